@@ -1,0 +1,10 @@
+"""Multi-source domain adaptation for image classifiers."""
+
+import os
+
+__version__ = "0.1.0"
+
+# These libraries read their switch when first imported, which is always after this line.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

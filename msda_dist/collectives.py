@@ -1,0 +1,33 @@
+"""Differentiable views of the global batch. In a single process they change nothing.
+
+With them, a mean over a rank's own rows, averaged over ranks as DDP and DeepSpeed do with
+gradients, has exactly the gradient that one process would compute on the whole batch.
+"""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import _functional_collectives as functional
+
+# The second name is the one in torch 2.11.
+_all_gather = getattr(functional, "all_gather_single_autograd", None) or (
+    functional.all_gather_tensor_autograd
+)
+
+
+def gather(rows: Tensor) -> Tensor:
+    """[rows, ...] on each rank to [global rows, ...] in slot order, with gradient."""
+    if not dist.is_initialized() or dist.get_world_size() == 1:
+        return rows
+    return _all_gather(rows.contiguous(), 0, dist.group.WORLD)
+
+
+def global_sum(value: Tensor) -> Tensor:
+    """The sum of `value` over ranks, with gradient."""
+    return gather(value[None]).sum(0)
+
+
+def own_slots(rows: Tensor) -> Tensor:
+    """Where `gather` puts this rank's `rows`."""
+    first = dist.get_rank() * len(rows) if dist.is_initialized() else 0
+    return torch.arange(first, first + len(rows), device=rows.device)

@@ -1,0 +1,63 @@
+"""The failures that users see as a message and an exit status, never as a traceback."""
+
+import errno
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Failure(Exception):
+    """A failure whose message names the cause and the fix."""
+
+    exit_status = 1
+
+
+class InputError(Failure):
+    """A fault in what the user gave us. The same command would fail again."""
+
+    exit_status = 2
+
+
+class RunStopped(Failure):
+    """A run that ended early. The same command continues it from its last checkpoint."""
+
+    exit_status = 3
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
+    """The choice most like `word`, whatever its letter case."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def unknown(what: str, word: str, choices: Iterable[str]) -> str:
+    """The message for a name that is not one of `choices`."""
+    choices = list(choices)
+    message = f"Unknown {what} '{word}'."
+    if choices:
+        message += f" Did you mean '{nearest(word, choices)}'?"
+    if 1 < len(choices) <= 20:
+        message += f" The choices are: {', '.join(choices)}."
+    return message
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def as_failure(error: Failure | OSError) -> Failure:
+    """What the operating system refused, with the fix."""
+    if isinstance(error, Failure):
+        return error
+    where = f" {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return RunStopped(
+            f"No space is left to write{where or ' a file'}: the disk is full or over its quota. "
+            "Free some, and run the same command again."
+        )
+    cause = error.strerror or first_line(error)
+    return InputError(
+        f"Cannot use{where or ' a file'}: {cause}. Check the path and its permissions."
+    )

@@ -1,0 +1,1 @@
+"""Files on a disk or in a bucket: writing them whole, locking, fetching and caching them."""

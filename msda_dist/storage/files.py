@@ -1,0 +1,55 @@
+"""Local files that are either whole or absent, whenever the process is killed."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msda_dist.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path to write, which takes the place of `path` if the block ends well."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        flush(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_version(stored: Any, supported: int, what: str) -> None:
+    """Refuse a file that a later release wrote."""
+    if isinstance(stored, int) and stored > supported:
+        raise InputError(
+            f"{what} has format version {stored}, and this release reads up to {supported}. "
+            "Upgrade msda_dist."
+        )

@@ -1,0 +1,92 @@
+"""A folder of fetched files with a size limit, shared by the processes of a node."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+
+def cache_home() -> Path:
+    return user_cache_path("msda_dist")
+
+
+class Cache:
+    """Files are named by their checksums, and the least recently used go first.
+
+    A file is fetched under its own lock, so one process fetches it while the others wait. Its room
+    is reserved beforehand by a marker that carries its size, so the limit holds during transfers.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        (folder / "locks").mkdir(parents=True, exist_ok=True)
+
+    def open(self, checksum: str, size: int, fetch: Callable[[Path], None]) -> BinaryIO:
+        """An open file stays readable even if it is evicted."""
+        path = self.folder / f"{checksum}.cached"
+        with suppress(FileNotFoundError):
+            return _use(path)
+        with self._lock(checksum):
+            with suppress(FileNotFoundError):
+                return _use(path)
+            claim = self.folder / f"{checksum}.{size}.claim"
+            partial = path.with_suffix(".partial")
+            try:
+                claim.unlink(missing_ok=True)
+                while not self._reserve(claim, size):
+                    time.sleep(0.05)
+                fetch(partial)
+                file = partial.open("rb")
+                with self._lock("room"):
+                    partial.replace(path)
+                    claim.unlink()
+                return file
+            finally:
+                partial.unlink(missing_ok=True)
+                claim.unlink(missing_ok=True)
+
+    def forget(self, checksum: str) -> None:
+        (self.folder / f"{checksum}.cached").unlink(missing_ok=True)
+
+    def _reserve(self, claim: Path, size: int) -> bool:
+        """False while other transfers take up too much of the room."""
+        with self._lock("room"):
+            room = self.limit - size - sum(map(self._claimed, self.folder.glob("*.claim")))
+            if room < 0:
+                return False
+            files = []
+            for path in self.folder.glob("*.cached"):
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    files.append((status.st_mtime_ns, status.st_size, path))
+            for _, taken, path in sorted(files, reverse=True):
+                room -= taken
+                if room < 0:
+                    path.unlink(missing_ok=True)
+            claim.touch()
+            return True
+
+    def _claimed(self, claim: Path) -> int:
+        """A claim whose lock is free was left by a killed process."""
+        checksum, size, _ = claim.name.split(".")
+        try:
+            with self._lock(checksum).acquire(blocking=False):
+                (self.folder / f"{checksum}.partial").unlink(missing_ok=True)
+                claim.unlink(missing_ok=True)
+                return 0
+        except Timeout:
+            return int(size)
+
+    def _lock(self, name: str) -> FileLock:
+        return FileLock(self.folder / "locks" / name)
+
+
+def _use(path: Path) -> BinaryIO:
+    file = path.open("rb")
+    os.utime(file.fileno())
+    return file

@@ -1,0 +1,123 @@
+"""A folder behind a URL, reached through fsspec, with every transfer retried."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_exponential
+
+from msda_dist.errors import Failure, InputError, first_line
+from msda_dist.storage import urls
+from msda_dist.storage.settings import StorageSettings
+
+T = TypeVar("T")
+
+
+class TransferFailed(Failure):
+    """A transfer that failed on every attempt."""
+
+    exit_status = 3
+
+
+class Remote:
+    """Names are relative to the folder. One that is absent raises `FileNotFoundError` at once."""
+
+    def __init__(self, url: str, settings: StorageSettings) -> None:
+        self._url, self._settings = url, settings
+        self._scheme, self._login, place, self._query = urls.split(url)
+        self._scheme, self._place = self._scheme.lower(), place.rstrip("/")
+        self._web = self._scheme in ("http", "https")
+        try:
+            self._filesystem()
+        except (ImportError, ValueError) as error:
+            raise InputError(
+                f"Cannot open {self}: {first_line(error).rstrip('.')}. HTTP and S3 come with this "
+                "package's `remote` extra; other stores need their fsspec package."
+            ) from None
+
+    def __str__(self) -> str:
+        return f"{self._scheme}://{self._place}"
+
+    def check_writable(self, what: str) -> None:
+        if self._web:
+            raise InputError(f"{what} cannot be a web address. Give a bucket, such as s3://name.")
+
+    def read(self, name: str) -> bytes:
+        return self._retry("read", name, lambda fs, url: fs.cat_file(url))
+
+    def download(self, name: str, to: Path, check: Callable[[Path], None] = lambda _: None) -> None:
+        """A download whose `check` raises is tried again, like one that was cut off."""
+
+        def attempt(filesystem: Any, url: str) -> None:
+            filesystem.get_file(url, str(to))
+            check(to)
+
+        self._retry("fetch", name, attempt)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._retry("write", name, lambda fs, url: fs.pipe_file(url, content))
+
+    def upload(self, name: str, file: Path) -> None:
+        self._retry("write", name, lambda fs, url: fs.put_file(str(file), url))
+
+    def remove(self, name: str) -> None:
+        self._retry("remove", name, lambda fs, url: fs.rm_file(url))
+
+    def names(self) -> list[str]:
+        """Every file below the folder."""
+
+        def find(filesystem: Any, url: str) -> list[str]:
+            top = filesystem._strip_protocol(url).rstrip("/") + "/"
+            return [path.removeprefix(top) for path in filesystem.find(top) if path != top]
+
+        return self._retry("list", "", find)
+
+    def _retry(self, verb: str, name: str, transfer: Callable[[Any, str], T]) -> T:
+        url = f"{self}/{name}"
+        if self._web:
+            url = f"{self}/{quote(name)}" + (f"?{self._query}" if self._query else "")
+        attempts = self._settings.attempts
+        retrying = Retrying(
+            stop=stop_after_attempt(attempts),
+            wait=wait_exponential(multiplier=0.5, max=30),
+            retry=retry_if_not_exception_type((FileNotFoundError, KeyboardInterrupt)),
+            reraise=True,
+        )
+        try:
+            return retrying(transfer, self._filesystem(), url)
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self}/{name} does not exist") from None
+        except Exception as error:  # Each store's client has its own types.
+            raise TransferFailed(
+                f"Could not {verb} {self}/{name} in {attempts} attempts: "
+                f"{urls.scrub(first_line(error), self._url).rstrip('.')}. "
+                "Check the address, the credentials and the stored file."
+            ) from None
+
+    def _filesystem(self) -> Any:
+        """fsspec keeps one per process and thread, so this is safe after a fork."""
+        import fsspec
+
+        fsspec.get_filesystem_class(self._scheme)
+        user, _, password = (unquote(part) for part in self._login.partition(":"))
+        seconds = self._settings.timeout
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if self._web:
+            from aiohttp import ClientTimeout
+
+            timeout = ClientTimeout(sock_connect=seconds, sock_read=seconds)
+            options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
+            if self._login:
+                token = base64.b64encode(f"{user}:{password}".encode()).decode()
+                options["client_kwargs"]["headers"] = {"Authorization": f"Basic {token}"}
+        elif self._scheme in ("s3", "s3a"):
+            limits = {"connect_timeout": seconds, "read_timeout": seconds}
+            options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
+            options |= {"key": user, "secret": password} if self._login else {}
+        elif self._scheme == "file":
+            options["auto_mkdir"] = True
+        elif self._login:
+            raise ValueError("it takes credentials from the environment, not from the URL")
+        return fsspec.filesystem(self._scheme, **options)

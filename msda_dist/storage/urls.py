@@ -1,0 +1,45 @@
+"""Keeping the credentials in a URL out of everything that we print or store."""
+
+import re
+from urllib.parse import unquote
+
+# A secret key may hold a slash, so whatever lies between `name:` and the last `@` is a password.
+# Digits and then a slash are a port.
+_URL = re.compile(
+    r"(?P<scheme>[A-Za-z][\w+.-]*)://"
+    r"(?:(?P<login>[^/?#:]*:(?!\d+/)[^?]*|[^/?#]*)@)?"
+    r"(?P<place>[^?]*)(?:\?(?P<query>.*))?",
+    re.DOTALL,
+)
+
+
+def is_url(location: str) -> bool:
+    return _URL.fullmatch(location) is not None
+
+
+def split(url: str) -> tuple[str, str, str, str]:
+    """Scheme, `user:password`, host and path, and query. Those that are absent are empty."""
+    match = _URL.fullmatch(url)
+    assert match, "not a URL"
+    return match["scheme"], match["login"] or "", match["place"], match["query"] or ""
+
+
+def public(location: str) -> str:
+    """A URL without its login and its query, which may hold a token. A path stays as it is."""
+    if not is_url(location):
+        return location
+    scheme, _, place, _ = split(location)
+    return f"{scheme}://{place}"
+
+
+def scrub(text: str, location: str) -> str:
+    """A library's message without the credentials of `location`."""
+    if not is_url(location):
+        return text
+    _, login, _, query = split(location)
+    text = re.sub(r"(?<=://)[^\s'\"]*@|\?[^\s'\"]+", "", text)
+    values = [pair.partition("=")[2] for pair in query.split("&")]
+    for secret in sorted({*login.split(":", 1), *values}, key=len, reverse=True):
+        if len(secret) > 3:
+            text = text.replace(secret, "***").replace(unquote(secret), "***")
+    return text

@@ -1,0 +1,109 @@
+"""`manifest.json` and the index beside each shard. `shards/README.md` describes the format."""
+
+import json
+from pathlib import PurePosixPath
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from msda_dist.errors import InputError
+from msda_dist.storage.files import check_version
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+NO_LABEL = -1
+INDEX_ROW = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
+
+
+class StoredFile(BaseModel, frozen=True):
+    path: str
+    size: PositiveInt
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+    @field_validator("path")
+    @classmethod
+    def _inside_the_folder(cls, path: str) -> str:
+        if path.startswith("/") or ".." in PurePosixPath(path).parts or not path.isprintable():
+            raise ValueError("must stay inside the shard folder")
+        return path
+
+
+class Shard(StoredFile, frozen=True):
+    count: PositiveInt
+    index: StoredFile
+
+    @model_validator(mode="after")
+    def _index_has_a_row_per_sample(self) -> Self:
+        if self.index.size != self.count * INDEX_ROW.itemsize:
+            raise ValueError(f"the count of {self.path} does not match its index")
+        return self
+
+
+class Split(BaseModel, frozen=True):
+    class_counts: tuple[NonNegativeInt, ...]
+    shards: tuple[Shard, ...] = Field(min_length=1)
+
+    @property
+    def count(self) -> int:
+        return sum(shard.count for shard in self.shards)
+
+    @property
+    def labelled(self) -> int:
+        return sum(self.class_counts)
+
+
+class Domain(BaseModel, frozen=True):
+    splits: dict[Literal["train", "val", "test"], Split] = Field(min_length=1)
+
+    @property
+    def count(self) -> int:
+        return sum(split.count for split in self.splits.values())
+
+    @property
+    def labelled(self) -> int:
+        return sum(split.labelled for split in self.splits.values())
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+
+class Manifest(BaseModel, frozen=True):
+    format_version: PositiveInt
+    stored_size: PositiveInt
+    classes: tuple[str, ...]
+    domains: dict[str, Domain] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _counts_cover_the_classes(self) -> Self:
+        for name, domain in self.domains.items():
+            if any(len(s.class_counts) != len(self.classes) for s in domain.splits.values()):
+                raise ValueError(f"the class counts of {name} do not match the classes")
+        return self
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for domain in self.domains.values() for shard in domain.shards]
+
+
+def parse_manifest(content: bytes, where: str) -> Manifest:
+    try:
+        fields = json.loads(content)
+        if isinstance(fields, dict):
+            check_version(fields.get("format_version"), FORMAT_VERSION, where)
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise InputError(f"{where} is damaged ({problem}). Copy it again, or rebuild the shards.")

@@ -1,0 +1,44 @@
+"""Reading and decoding chosen samples, each with one read at an offset from the shard's index."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msda_dist.data.images import Fit, to_input
+from msda_dist.data.manifest import INDEX_ROW, Shard
+from msda_dist.data.parts import Sample
+from msda_dist.data.store import Store
+
+_INDEXES_KEPT = 512
+
+
+class Reader:
+    def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
+        self.store, self._height_width, self._fit = store, height_width, fit
+        self._index = lru_cache(_INDEXES_KEPT)(self._read_index)
+
+    def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
+        """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
+        images = np.empty((len(samples), *self._height_width, 3), np.uint8)
+        labels = np.empty(len(samples), np.int64)
+        by_shard = defaultdict(list)
+        for place, sample in enumerate(samples):
+            by_shard[sample.shard.path].append(place)
+        for places in by_shard.values():
+            shard = samples[places[0]].shard
+            index = self._index(shard)
+            with self.store.open(shard) as file:
+                for place in places:
+                    offset, size, labels[place] = index[samples[place].row].item()
+                    stored = os.pread(file.fileno(), size, offset)
+                    images[place] = to_input(stored, self._height_width, self._fit)
+        return torch.from_numpy(images), labels
+
+    def _read_index(self, shard: Shard) -> np.ndarray:
+        with self.store.open(shard.index) as file:
+            return np.frombuffer(os.pread(file.fileno(), shard.index.size, 0), INDEX_ROW)

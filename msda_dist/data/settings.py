@@ -1,0 +1,83 @@
+"""The `data` and `augment` sections of the config."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+
+from msda_dist.data.images import Fit
+from msda_dist.data.operations import OPERATIONS
+from msda_dist.errors import unknown
+from msda_dist.settings import CommaSeparated, Fraction, Settings
+
+DEMO_ROOT = "builtin:demo"
+
+Side = Annotated[int, Field(ge=8, le=4096)]
+
+
+def _sides(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) and "," in value else value
+
+
+class DataSettings(Settings):
+    root: str = Field(DEMO_ROOT, min_length=1)
+    """A folder or URL of shards."""
+    target: str | None = None
+    """The domain to adapt to. Default: the only unlabelled domain."""
+    sources: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] | None = None
+    """Default: every other labelled domain."""
+    image_size: Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)] = 224
+    """The network's input in pixels: one side, or height and width."""
+    fit: Fit = "squash"
+    """How an image of another shape fills the input: `squash`, `crop` (the centre) or `pad`."""
+    source_batch: int = Field(64, ge=1, le=2**20)
+    """Source images per step, over all ranks."""
+    target_batch: int = Field(64, ge=1, le=2**20)
+    """Target images per step, over all ranks."""
+    validation: float = Field(0.05, ge=0, le=0.5)
+    """The share of each source held out for validation, unless it has a `val` split."""
+    workers: Literal["auto"] | NonNegativeInt = "auto"
+    """Loader processes per rank. `auto`: none on a CPU, up to 8 beside a GPU."""
+    lanes: PositiveInt = 1
+    """Parts of the batch that each read their own shards. Set it to the number of nodes."""
+    shuffle_window: PositiveInt = 4
+    """How many of a domain's shards are shuffled together."""
+
+    @property
+    def height_width(self) -> tuple[int, int]:
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else size
+
+
+class AugmentSettings(Settings):
+    flip: bool = True
+    """Mirror half of the images, in both views."""
+    shift: float = Field(0.0625, ge=0, le=0.5)
+    """The largest shift in both views, as a share of the side. Edges are reflected."""
+    operations: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] = tuple(OPERATIONS)
+    """What the strong view draws from."""
+    rounds: int = Field(2, ge=0, le=16)
+    """Operations per image in the strong view."""
+    magnitudes: dict[str, Annotated[tuple[float, float], CommaSeparated]] = Field({})
+    """Ranges in place of the usual ones, such as `augment.magnitudes.rotate=-10,10`."""
+    cutout: Fraction = 0.3
+    """The side of the strong view's grey patch, as a share of the image's. 0 for none."""
+
+    @field_validator("operations")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in OPERATIONS:
+                raise ValueError(unknown("operation", name, OPERATIONS))
+        return names
+
+    @field_validator("magnitudes")
+    @classmethod
+    def _in_range(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        limits = {name: kind.limits for name, kind in OPERATIONS.items() if any(kind.limits)}
+        for name, (low, high) in ranges.items():
+            if name not in limits:
+                raise ValueError(unknown("operation with a magnitude", name, limits))
+            least, most = limits[name]
+            if not least <= low <= high <= most:
+                raise ValueError(f"{name} takes low,high between {least:g} and {most:g}.")
+        return ranges

@@ -1,0 +1,28 @@
+"""Cross-entropy on mixed labels and on confident pseudo-labels. Logits are [rows, classes]."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from msda_dist.losses.precision import precise
+
+
+def mixed_cross_entropy(
+    logits: Tensor, labels: Tensor, partner_labels: Tensor, shares: Tensor
+) -> Tensor:
+    """Each row belongs to `labels` by its share, and to `partner_labels` by the rest."""
+    own = F.cross_entropy(precise(logits), labels, reduction="none")
+    partner = F.cross_entropy(precise(logits), partner_labels, reduction="none")
+    return (shares * own + (1 - shares) * partner).mean()
+
+
+def confident_consistency(
+    strong_logits: Tensor, weak_logits: Tensor, threshold: float
+) -> tuple[Tensor, Tensor]:
+    """The strong view learns the weak view's class where its probability is above `threshold`.
+
+    Returns the mean over all rows, confident or not, and the share of rows that were confident.
+    """
+    confidence, pseudo_labels = precise(weak_logits.detach()).softmax(1).max(1)
+    confident = (confidence > threshold).to(confidence.dtype)
+    errors = F.cross_entropy(precise(strong_logits), pseudo_labels, reduction="none")
+    return (confident * errors).mean(), confident.mean()

@@ -1,0 +1,34 @@
+"""Supervised contrastive learning on mixed samples, against the whole global batch."""
+
+import torch
+from torch import Tensor
+
+from msda_dist.collectives import gather, own_slots
+from msda_dist.losses.precision import precise
+
+
+def interpolated_contrastive(
+    embeddings: Tensor, labels: Tensor, partner_labels: Tensor, shares: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """CMSDA's L_iscl for this process's `embeddings` [rows, width], which have unit length.
+
+    The other tensors are [rows]. In a process group, every process must hold equally many rows.
+    Returns the loss, and the share of rows that have a positive for their dominant label.
+    """
+    z = precise(embeddings)
+    dominant = torch.where(shares >= 0.5, labels, partner_labels)
+    # One collective carries both. Labels are exact in fp32 up to 2**24.
+    gathered = gather(torch.cat([z, dominant[:, None].to(z.dtype)], 1))
+    all_z, all_dominant = gathered[:, :-1], gathered[:, -1].detach().long()
+    others = own_slots(z)[:, None] != torch.arange(len(all_z), device=z.device)
+
+    similarity = precise(z @ all_z.T) / temperature
+    log_probability = similarity.masked_fill(~others, -1e30).log_softmax(1)
+
+    def contrastive(label: Tensor) -> Tensor:
+        positives = others & (label[:, None] == all_dominant)
+        return -log_probability.masked_fill(~positives, 0).sum(1) / positives.sum(1).clamp(min=1)
+
+    loss = (shares * contrastive(labels) + (1 - shares) * contrastive(partner_labels)).mean()
+    has_positive = (others & (dominant[:, None] == all_dominant)).any(1)
+    return loss, has_positive.to(z.dtype).mean()

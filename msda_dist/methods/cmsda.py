@@ -1,0 +1,97 @@
+"""Contrastive Multi-Source Domain Adaptation.
+
+    L = L_ce + λ1 · L_iscl + λ2 · L_unsup
+
+L_ce and L_iscl are cross-entropy and a supervised contrastive loss on strongly augmented source
+images, mixed across domains. L_unsup teaches a target image's strong view the class of its weak
+view, where that is confident. A term whose weight is 0 is left out, with the passes it needs.
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from msda_dist.data.batch import Batch, Needs
+from msda_dist.data.mixing import Mixing
+from msda_dist.losses import confident_consistency, interpolated_contrastive, mixed_cross_entropy
+from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task, accuracy
+from msda_dist.models.heads import Projection
+from msda_dist.settings import Fraction
+
+
+class CmsdaOptions(MethodOptions):
+    alpha: PositiveFloat = 0.4
+    """α: the shares of a mix are drawn from Beta(α, α)."""
+    temperature: PositiveFloat = 0.1
+    """T, of the contrastive loss."""
+    threshold: Fraction = 0.95
+    """τ: a pseudo-label counts when its probability is above this."""
+    contrastive_weight: NonNegativeFloat = 0.1
+    """λ1."""
+    consistency_weight: NonNegativeFloat = 1
+    """λ2."""
+    projection_size: PositiveInt = 128
+    """The width of the contrastive embedding z."""
+    mix: Literal["mixup", "cutmix", "none"] = "mixup"
+    """How source images are mixed: `mixup`, `cutmix` or `none`."""
+    classify_on: Literal["features", "projection"] = "features"
+    """The classifier reads the `features` h or, as in the paper's ablation, the `projection` z."""
+    passes: Passes = "separate"
+    """Whether source and target go through the backbone in `separate` passes or a `shared` one."""
+
+
+class Cmsda(Method):
+    """Contrastive learning on mixed sources, and self-training on confident target images."""
+
+    name = "cmsda"
+    paper = (
+        "Scalbert, Vakalopoulou and Couzinié-Devy, Multi-Source Domain Adaptation via Supervised "
+        "Contrastive Learning and Confident Consistency Regularization, BMVC 2021"
+    )
+    Options = CmsdaOptions
+
+    def __init__(self, options: CmsdaOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options = options
+        self.needs = Needs(
+            source=("strong",),
+            target=("weak", "strong") if options.consistency_weight else (),
+            mixing=None if options.mix == "none" else Mixing(options.mix, options.alpha),
+        )
+        if options.contrastive_weight or options.classify_on == "projection":
+            self.projection = Projection(self.backbone.width, options.projection_size)
+        if options.classify_on == "projection":
+            self.classifier = nn.Linear(options.projection_size, task.classes)
+            self.inference_parts = ("backbone", "projection", "classifier")
+
+    def loss(self, batch: Batch) -> Outcome:
+        source, target, options = batch.source, batch.target, self.options
+        mixed_labels = source.labels, source.partner_labels, source.shares
+        strong = [side.views["strong"] for side in (source, target) if side.views]
+        h = self.features(options.passes, *strong)
+
+        logits = self.classify(h[0])
+        dominant = torch.where(source.shares >= 0.5, source.labels, source.partner_labels)
+        losses = {"classification": mixed_cross_entropy(logits, *mixed_labels)}
+        statistics = {"source_accuracy": accuracy(logits, dominant)}
+
+        if options.contrastive_weight:
+            contrastive, statistics["share_with_positive"] = interpolated_contrastive(
+                self.projection(h[0]), *mixed_labels, options.temperature
+            )
+            losses["contrastive"] = options.contrastive_weight * contrastive
+
+        if options.consistency_weight:
+            with torch.no_grad():
+                weak_logits = self.classify(self.backbone(*target.views["weak"]))
+            consistency, statistics["confident_share"] = confident_consistency(
+                self.classify(h[1]), weak_logits, options.threshold
+            )
+            losses["consistency"] = options.consistency_weight * consistency
+        return Outcome(losses, statistics)
+
+    def classify(self, features: Tensor) -> Tensor:
+        on_projection = self.options.classify_on == "projection"
+        return self.classifier(self.projection(features) if on_projection else features)

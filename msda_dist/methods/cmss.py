@@ -1,0 +1,135 @@
+"""Curriculum Manager for Source Selection.
+
+    w      = Ns · softmax of G(x_s) over the global source batch
+    L_wdom = − mean(w · log D(h_s)) − mean(log(1 − D(h_t)))
+    L      = CE(C(h_s), y) + L_wdom
+
+D minimises L_wdom. The backbone and the manager G maximise it, each through a reversal of
+strength λ. The paper's Algorithm 1 updates G, D and the backbone in turn and scales D's loss by λ;
+here all three move at once, and D learns at full strength from the first step.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveFloat
+from torch import Tensor
+
+from msda_dist.collectives import gather
+from msda_dist.data.batch import Batch, Needs
+from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
+from msda_dist.methods.base import Method, Outcome, Task, accuracy
+from msda_dist.methods.dann import DannOptions, discriminator_accuracy
+from msda_dist.models.building import build_backbone
+from msda_dist.models.heads import Discriminator, Scorer
+from msda_dist.settings import Weights
+
+
+class CmssOptions(DannOptions):
+    discriminator_loss: Literal["weighted", "unweighted"] = "weighted"
+    """What the discriminator minimises: `weighted` (Eq. 4) or `unweighted` (Algorithm 1)."""
+    manager: str | None = None
+    """The manager's backbone. Default: the same kind as `model.backbone`."""
+    manager_pretrained: Weights | None = None
+    """As `model.pretrained`, which it follows by default."""
+    manager_image_size: int | None = Field(None, ge=8, le=4096)
+    """The height to which the manager's input is shrunk. Default: as `data.image_size`."""
+    manager_trainable_blocks: NonNegativeInt | None = None
+    """As `model.trainable_blocks`. With 0 only the manager's last layer learns."""
+    score_bound: PositiveFloat | None = 1
+    """A tanh keeps scores within ± this, against collapse. `null`, as in the paper, for none."""
+
+
+class Cmss(Method):
+    """DANN, with a manager that learns which source images to align with the target first."""
+
+    name = "cmss"
+    paper = (
+        "Yang, Balaji, Lim and Shrivastava, Curriculum Manager for Source Selection in "
+        "Multi-Source Domain Adaptation, ECCV 2020"
+    )
+    Options = CmssOptions
+
+    def __init__(self, options: CmssOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options, self.domains = options, task.domains
+        self.needs = Needs(source=(options.views,), target=(options.views,))
+        self.discriminator = Discriminator(self.backbone.width, options.discriminator_width)
+        self.manager = _manager(options, task)
+
+    def loss(self, batch: Batch) -> Outcome:
+        source, target, options = batch.source, batch.target, self.options
+        x_s, x_t = source.views[options.views], target.views[options.views]
+        strength = options.adversarial_weight * adversarial_ramp(batch.progress)
+
+        scores = self.manager(*x_s)
+        everyone = gather(torch.stack([scores, source.domains.to(scores.dtype)], 1))
+        all_weights = source_weights(everyone[:, 0])
+        w = reverse_gradient(all_weights[source.slots], strength)
+
+        h_s, h_t = self.features(options.passes, x_s, x_t)
+        logits = self.classify(h_s)
+        d_t = self.discriminator(reverse_gradient(h_t, strength))
+        if options.discriminator_loss == "weighted":
+            d_s = self.discriminator(reverse_gradient(h_s, strength))
+            domain = domain_loss(d_s, d_t, w)
+        else:
+            # D sees no weights. They scale the backbone's gradient, and G's term has the value 0.
+            d_s = self.discriminator(reverse_gradient(h_s, strength * w.detach()[:, None]))
+            domain = domain_loss(d_s, d_t) - ((w - w.detach()) * F.logsigmoid(d_s.detach())).mean()
+
+        return Outcome(
+            {
+                "classification": F.cross_entropy(logits, source.labels),
+                "domain": options.domain_weight * domain,
+            },
+            {
+                "source_accuracy": accuracy(logits, source.labels),
+                "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
+                "lambda": strength,
+                **self._weight_statistics(all_weights, everyone[:, 1]),
+            },
+        )
+
+    def scores(self, images: Tensor) -> dict[str, Tensor]:
+        return {"manager": self.manager(images)}
+
+    def concerns(self, statistics: Mapping[str, float]) -> dict[str, str]:
+        if (share := statistics["weights/effective_share"]) >= 0.2:
+            return {}
+        return {
+            "weights": f"CMSS's weights have collapsed onto a few samples, in effect "
+            f"{share:.0%} of the batch. Lower optim.rates.manager or method.score_bound."
+        }
+
+    def _weight_statistics(self, weights: Tensor, domains: Tensor) -> dict[str, Tensor]:
+        effective_size = weights.sum().square() / weights.square().sum()
+        statistics = {
+            "weights/variance": (weights - 1).square().mean(),
+            "weights/effective_size": effective_size,
+            "weights/effective_share": effective_size / len(weights),
+        }
+        for number, name in enumerate(self.domains):
+            # 0/0 for a domain that the batch lacks, which the log leaves out.
+            members = domains == number
+            statistics[f"weights/mean/{name}"] = (weights * members).sum() / members.sum()
+        return statistics
+
+
+def _manager(options: CmssOptions, task: Task) -> Scorer:
+    height, width = task.height_width
+    if side := options.manager_image_size:
+        height, width = side, max(8, round(width * side / height))
+    pretrained = options.manager_pretrained
+    if pretrained is None and (options.manager is None or task.model.pretrained is False):
+        pretrained = task.model.pretrained
+    backbone = build_backbone(
+        options.manager or task.model.backbone,
+        pretrained,
+        (height, width),
+        options.manager_trainable_blocks,
+        keys=("method.manager", "method.manager_pretrained"),
+    )
+    return Scorer(backbone, (height, width), options.score_bound)

@@ -1,0 +1,42 @@
+"""A network from images to features, whichever library it comes from."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from msda_dist.models.digits import KeyedNet
+
+
+class Backbone(nn.Module):
+    """Mixed precision starts and ends here, so heads and losses are always in full precision."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, net: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.net = net
+        self.normalisation = {"mean": list(mean), "std": list(std)}
+        for name, values in self.normalisation.items():
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+        self.width = 0
+        """The number of features."""
+        self.origin: dict[str, str] = {}
+        """Where its starting weights came from."""
+        self.low_precision: torch.dtype | None = None
+
+    def forward(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
+        """From [rows, 3, height, width] between 0 and 1, to [rows, `width`]."""
+        inputs = (images - self.mean) / self.std
+        low = self.low_precision
+        with torch.autocast(images.device.type, low) if low else nullcontext():
+            features = (
+                self.net(inputs, keys) if isinstance(self.net, KeyedNet) else self.net(inputs)
+            )
+        return features.to(images.dtype)
+
+
+def backbones(module: nn.Module) -> dict[str, Backbone]:
+    return {name: each for name, each in module.named_modules() if isinstance(each, Backbone)}

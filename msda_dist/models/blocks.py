@@ -1,0 +1,45 @@
+"""A network's blocks, such as its residual units: the unit of freezing and of recomputation."""
+
+from functools import partial
+
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+_LISTS = (nn.Sequential, nn.ModuleList)
+
+
+def train_only_last(net: nn.Module, count: int) -> None:
+    """The stem counts as a block. Layers after the last block, such as a norm, belong to it."""
+    blocks = _blocks(net)
+    if count > len(blocks):
+        return
+    first_trained = next(blocks[-count].parameters()) if count else None
+    for parameter in net.parameters():
+        if parameter is first_trained:
+            return
+        parameter.requires_grad_(False)
+
+
+def recompute_activations(net: nn.Module) -> None:
+    """Keep only each block's input, and run the block again in the backward pass."""
+    for block in _blocks(net):
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+
+
+def _blocks(net: nn.Module) -> list[nn.Module]:
+    return _listed(net) or [child for child in net.children() if _is_composite(child)]
+
+
+def _listed(module: nn.Module) -> list[nn.Module]:
+    """The composite members of lists. A stage, which holds a list of such members, is opened."""
+    found = []
+    for child in module.children():
+        inner = _listed(child)
+        if len(inner) < 2 and isinstance(module, _LISTS) and _is_composite(child):
+            inner = [child]
+        found += inner
+    return found
+
+
+def _is_composite(module: nn.Module) -> bool:
+    return any(list(child.parameters()) for child in module.children())

@@ -1,0 +1,115 @@
+"""From a backbone's name to its network without a classifier, and to its published weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from msda_dist.errors import InputError, first_line, unknown
+from msda_dist.models.digits import DigitsCnn, SmallCnn
+from msda_dist.models.weight_files import read_weights
+
+OWN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MICROSOFT_RESNETS = {f"microsoft/resnet-{n}": f"resnet{n}" for n in (18, 34, 50, 101, 152)}
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Listing:
+    net: nn.Module
+    """With random weights."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    published: Callable[[], State] | None
+    """Fetches the weights, if there are any."""
+
+
+def look_up(name: str, height_width: tuple[int, int]) -> Listing:
+    """`name` may end in `@revision` if its weights are on the Hugging Face Hub."""
+    if name in OWN_NETS:
+        return Listing(OWN_NETS[name](), (0.5,) * 3, (0.5,) * 3, None)
+    import timm
+    import torchvision
+
+    repository, _, revision = name.partition("@")
+    if repository in _MICROSOFT_RESNETS:
+        net = timm.create_model(_MICROSOFT_RESNETS[repository], num_classes=0)
+        return Listing(net, *_IMAGENET, partial(_from_hub, repository, revision))
+    if name.startswith("torchvision/"):
+        return _from_torchvision(name.removeprefix("torchvision/"))
+    if timm.is_model(repository.removeprefix("timm/")):
+        return _from_timm(repository.removeprefix("timm/"), height_width, revision)
+    if "/" in name:
+        return _from_timm("hf-hub:" + name.removeprefix("hf-hub:"), height_width)
+    in_torchvision = torchvision.models.list_models(torchvision.models)
+    if name.partition(".")[0] in in_torchvision:
+        return _from_torchvision(name)
+    choices = [*OWN_NETS, *_MICROSOFT_RESNETS, *timm.list_models(), *in_torchvision]
+    raise InputError(unknown("backbone", name, choices))
+
+
+def _from_hub(repository: str, revision: str) -> State:
+    from huggingface_hub import hf_hub_download
+
+    file = hf_hub_download(repository, "model.safetensors", revision=revision or None)
+    return read_weights(Path(file))
+
+
+def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> Listing:
+    import timm
+
+    architecture, _, tag = name.partition(".")
+    if tag and "/" not in name and name not in (sets := timm.list_pretrained(architecture + ".*")):
+        raise InputError(unknown("set of weights", name, sets))
+    options: dict[str, Any] = {"num_classes": 0}
+    try:
+        net = timm.create_model(name, **options)
+    except (
+        Exception
+    ) as error:  # Only a name on the Hub fails here, with any of its client's errors.
+        raise InputError(
+            f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
+            f"models in timm's format, and {', '.join(_MICROSOFT_RESNETS)}. Check the name and the "
+            "network, or use timm's name for the model."
+        ) from None
+    facts = net.pretrained_cfg
+    if facts.get("fixed_input_size"):
+        options["img_size"] = height_width
+        net = timm.create_model(name, **options)
+    if revision and facts.get("hf_hub_id"):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{facts['hf_hub_id']}@{revision}"}
+
+    def published() -> State:
+        return timm.create_model(name, pretrained=True, **options).state_dict()
+
+    has_weights = facts.get("hf_hub_id") or facts.get("url")
+    return Listing(net, facts["mean"], facts["std"], published if has_weights else None)
+
+
+def _from_torchvision(name: str) -> Listing:
+    from torchvision import models
+
+    architecture, _, tag = name.partition(".")
+    if architecture not in (choices := models.list_models(models)):
+        raise InputError(unknown("torchvision model", architecture, choices))
+    sets = models.get_model_weights(architecture).__members__
+    tag = tag.upper() or next(iter(sets))  # The first release, which unlike DEFAULT never moves.
+    if tag not in sets:
+        raise InputError(unknown("set of weights", tag, sets))
+    has_side_heads = architecture in ("googlenet", "inception_v3")
+    options = {"aux_logits": False, "init_weights": False} if has_side_heads else {}
+    net = models.get_model(architecture, **options)
+    heads = [path for path, module in net.named_modules() if isinstance(module, nn.Linear)]
+    if not heads:
+        raise InputError(f"torchvision's {architecture} has no linear classifier to take off.")
+    parent, _, last = heads[-1].rpartition(".")
+    setattr(net.get_submodule(parent), last, nn.Identity())
+    transform = sets[tag].transforms()
+    published = partial(sets[tag].get_state_dict, progress=False, check_hash=True)
+    return Listing(net, tuple(transform.mean), tuple(transform.std), published)

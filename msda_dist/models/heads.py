@@ -1,0 +1,54 @@
+"""The small networks that methods put on top of a backbone's features."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from msda_dist.models.backbone import Backbone
+
+
+class Discriminator(nn.Sequential):
+    """The logit [rows] of "source". It has no BatchNorm, which would hide the shift from it."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__(
+            nn.Linear(width, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, 1),
+            nn.Flatten(0),
+        )
+
+
+class Projection(nn.Sequential):
+    """Embeddings [rows, size] of unit length."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__(
+            nn.Linear(width, width, bias=False),  # BatchNorm would take a bias off again.
+            nn.BatchNorm1d(width),
+            nn.ReLU(),
+            nn.Linear(width, size),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(super().forward(features))
+
+
+class Scorer(nn.Module):
+    """One score [rows] per image. All start at zero, so no image is preferred by chance."""
+
+    def __init__(
+        self, backbone: Backbone, height_width: tuple[int, int], bound: float | None
+    ) -> None:
+        super().__init__()
+        self.backbone, self.height_width, self.bound = backbone, height_width, bound
+        self.head = nn.Linear(backbone.width, 1, bias=False)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
+        if images.shape[2:] != self.height_width:
+            images = F.adaptive_avg_pool2d(images, self.height_width)
+        scores = self.head(self.backbone(images, keys)).flatten()
+        return scores if self.bound is None else self.bound * torch.tanh(scores / self.bound)

@@ -1,0 +1,18 @@
+"""The `model` section of the config."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt
+
+from msda_dist.settings import Settings, Weights
+
+
+class ModelSettings(Settings):
+    backbone: str = Field("microsoft/resnet-18", min_length=1)
+    """A timm, torchvision or Hugging Face name, `digits_cnn` or `small_cnn`."""
+    pretrained: Weights | None = None
+    """`true`, `false` or a weights file. Default: `true`, but `false` for our own two networks."""
+    norm: Literal["local", "sync", "frozen"] = "local"
+    """BatchNorm statistics: `local` to each rank, `sync` over the global batch, or `frozen`."""
+    trainable_blocks: NonNegativeInt | None = None
+    """Train only this many of the backbone's last blocks; a ResNet-18 has 9. Default: all."""

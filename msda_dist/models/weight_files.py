@@ -1,0 +1,71 @@
+"""Reading weights from a file, without running any code that it may hold."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from msda_dist.errors import InputError, first_line
+
+# Wrappers' prefixes, then the transformers layout of a ResNet in timm's and torchvision's names.
+_RENAMINGS = (
+    (r"^(module\.|_orig_mod\.|backbone\.net\.|resnet\.)+", ""),
+    (r"^embedder\.embedder\.convolution", "conv1"),
+    (r"^embedder\.embedder\.normalization", "bn1"),
+    (r"^encoder\.stages\.(\d)\.layers", lambda stage: f"layer{int(stage[1]) + 1}"),
+    (r"\.layer\.(\d)\.convolution", lambda layer: f".conv{int(layer[1]) + 1}"),
+    (r"\.layer\.(\d)\.normalization", lambda layer: f".bn{int(layer[1]) + 1}"),
+    (r"\.shortcut\.convolution", ".downsample.0"),
+    (r"\.shortcut\.normalization", ".downsample.1"),
+)
+_TRUNK_LAYER = re.compile(r"(layer\d+|blocks|stages|features)\.\d")
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give `true`, `false` or a weights file.")
+    try:
+        if path.suffix == ".safetensors":
+            stored = load_file(path)
+        else:
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        for wrapper in ("state_dict", "model"):
+            stored = stored.get(wrapper, stored)  # type: ignore[assignment]
+        return {_renamed(name): t for name, t in stored.items() if isinstance(t, Tensor)}
+    except Exception as error:  # Both readers raise many types on a file that is not theirs.
+        raise InputError(
+            f"Cannot read weights from {path} ({first_line(error).partition('. ')[0]}). "
+            "Give a .safetensors file, or a state dict of tensors saved by torch.save."
+        ) from None
+
+
+def load_weights(net: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
+    """Fill all of `net`. A classifier's tensors are passed over; a deeper network's are refused."""
+    state = net.state_dict()
+    needed = [name for name in state if not name.endswith("num_batches_tracked")]
+    wrong = [n for n in needed if n not in weights or weights[n].shape != state[n].shape]
+    wrong += [name for name in weights if name not in state and _TRUNK_LAYER.match(name)]
+    if wrong:
+        raise InputError(
+            f"The weights in {origin} do not fit the backbone: {len(wrong)} tensors are missing, "
+            f"left over or of another shape, such as {wrong[0]}. Name their own backbone."
+        )
+    net.load_state_dict(state | {name: weights[name] for name in needed})
+
+
+def fingerprint(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(module.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _renamed(name: str) -> str:
+    for pattern, replacement in _RENAMINGS:
+        name = re.sub(pattern, replacement, name)
+    return name

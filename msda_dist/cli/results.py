@@ -1,0 +1,29 @@
+"""`msda results`"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from msda_dist.cli.tables import print_table
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "results",
+        help="show finished runs side by side",
+        description="Target accuracy by method and target, with the standard deviation over seeds.",
+    )
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        type=Path,
+        metavar="DIR",
+        help="runs, or folders of runs (default: runs)",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.runs.table import accuracy_table
+
+    print_table(accuracy_table(arguments.folders or [Path("runs")]))

@@ -1,0 +1,37 @@
+"""`msda train`"""
+
+import argparse
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="train, or continue a run",
+        usage="msda train [RECIPE] [key=value ...]",
+        description="Train in one process. For several, run `torchrun --nproc_per_node=N -m "
+        "msda_dist.train` with the same arguments. The same command again continues its run.",
+        epilog="Example: msda train pacs-small data.root=data/pacs data.target=sketch",
+    )
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar="RECIPE, key=value",
+        help="a YAML file or a built-in recipe (demo, pacs-small, digits-small), then overrides",
+    )
+    parser.add_argument("--keys", action="store_true", help="list every config key, and stop")
+    # The deepspeed launcher adds this flag. It also sets LOCAL_RANK, which is what we read.
+    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.keys:
+        from msda_dist.config.keys import reference
+
+        print(reference())
+        return
+    from msda_dist.config.resolving import config_from_words
+    from msda_dist.job import training
+
+    training.run(config_from_words(arguments.words))

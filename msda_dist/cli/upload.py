@@ -1,0 +1,41 @@
+"""`msda upload`"""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "upload",
+        help="copy run folders to MLflow",
+        description="Send MLflow whatever it lacks of each run. Doing it twice changes nothing.",
+    )
+    parser.add_argument("folders", nargs="+", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
+    parser.add_argument("--experiment", help="default: the run's tracking.experiment")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.errors import Failure, InputError
+    from msda_dist.runs.folder import RunFolder
+    from msda_dist.runs.mlflow_mirror import Mirror
+    from msda_dist.runs.settings import TrackingSettings
+    from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
+    from msda_dist.storage.urls import public
+
+    if find_spec("mlflow") is None:
+        raise InputError(NOT_INSTALLED)
+    uri = tracking_uri(TrackingSettings(uri=arguments.uri))
+    for mirror in [
+        Mirror(RunFolder(path), uri, arguments.experiment) for path in arguments.folders
+    ]:
+        try:
+            mirror.sync(ended=True)
+        except Failure as failure:
+            raise Failure(
+                f"Could not upload to {public(uri)} ({failure}). Check the address, and try again."
+            ) from None
+    print(how_to_open(uri))

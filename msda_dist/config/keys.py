@@ -1,0 +1,73 @@
+"""Every config key, with its declaration."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from msda_dist.config.schema import Config
+from msda_dist.errors import InputError, nearest
+from msda_dist.methods import registry
+from msda_dist.settings import Settings
+
+_OPEN_ENDED = "augment.magnitudes."
+
+
+def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from declared(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def check_key(key: str, method: str) -> None:
+    options = {name: dict(declared(kind.Options, "method.")) for name, kind in registry().items()}
+    keys = [*dict(declared(Config)), *options[method]]
+    if key.startswith(_OPEN_ENDED) and key.count(".") == 2:
+        return
+    if key + "." == _OPEN_ENDED:
+        raise InputError(f"Set one range at a time, such as {_OPEN_ENDED}rotate=-10,10.")
+    if key in keys:
+        return
+    if inside := [each for each in keys if each.startswith(key + ".")]:
+        raise InputError(f"'{key}' is a section. Set one of its keys, such as {inside[0]}.")
+    if owners := [name for name in options if key in options[name]]:
+        own = ", ".join(
+            each.removeprefix("method.") for each in options[method] if each != "method.name"
+        )
+        raise InputError(f"{key} is an option of {' and '.join(owners)}. {method} has: {own}.")
+    same_ending = [each for each in keys if each.rpartition(".")[2] == key.rpartition(".")[2]]
+    raise InputError(f"Unknown key '{key}'. Did you mean '{nearest(key, same_ending or keys)}'?")
+
+
+def described(section: type[Settings], prefix: str = "") -> list[dict[str, Any]]:
+    return [
+        {
+            "key": key,
+            "default": field.default,
+            "meaning": " ".join((field.description or "").split()),
+        }
+        for key, field in declared(section, prefix)
+        if key != "method.name"
+    ]
+
+
+def reference() -> str:
+    """Markdown tables of all keys, which also read well in a terminal."""
+    tables = {"Keys of every run": described(Config)}
+    for name, kind in registry().items():
+        tables[f"Keys of `method.name={name}`"] = described(kind.Options, "method.")
+    lines = []
+    for title, keys in tables.items():
+        lines += ["", f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]
+        lines += [f"| `{k['key']}` | {_typed(k['default'])} | {k['meaning']} |" for k in keys]
+    return "\n".join(lines[1:])
+
+
+def _typed(default: Any) -> str:
+    if default is None or default == {}:
+        return ""
+    if isinstance(default, tuple):
+        return ", ".join(default)
+    return f"`{str(default).lower() if isinstance(default, bool) else default}`"

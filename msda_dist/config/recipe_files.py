@@ -1,0 +1,82 @@
+"""Reading recipes and `key=value` words. Values stay text until the schema says what they are.
+
+So `1e-3` is a number and a domain called `no` or `007` keeps its name, which YAML's own guesses
+would both get wrong.
+"""
+
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from msda_dist.config.schema import FORMAT_VERSION
+from msda_dist.errors import InputError, unknown
+from msda_dist.storage.files import check_version
+
+MAX_RECIPE_BYTES = 2**20
+
+_BUILT_IN = files("msda_dist.config") / "recipes"
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' appears twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("!null", re.compile("^(~|null|Null|NULL|None|)$"), [*"~nN", ""])
+_Loader.add_constructor("!null", lambda loader, node: None)  # type: ignore[type-var]
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
+
+
+def read_recipe(name: str) -> dict[str, Any]:
+    """A file, if there is one of that name, or else a built-in recipe."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise InputError(f"{name} is too large for a recipe: the limit is 1 MiB.")
+        content = path.read_bytes()
+    elif name in built_in_recipes():
+        content = (_BUILT_IN / f"{name}.yaml").read_bytes()
+    elif path.is_dir():
+        raise InputError(
+            f"{name} is a folder. Give shards as data.root={name}, or a run's config.yaml."
+        )
+    elif path.suffix or "/" in name:
+        raise InputError(f"There is no recipe file {name}. Write settings as key=value.")
+    else:
+        raise InputError(unknown("recipe", name, built_in_recipes()))
+    recipe = _parse(content, name) or {}
+    if not isinstance(recipe, dict):
+        raise InputError(f"{name} is not a recipe. It should hold sections such as `data:`.")
+    version = str(recipe.pop("format_version", ""))
+    check_version(int(version) if version.isdecimal() else None, FORMAT_VERSION, name)
+    return recipe
+
+
+def read_word(word: str) -> tuple[str, Any]:
+    key, _, text = (part.strip() for part in word.partition("="))
+    if text in ("", "null", "None") or text.startswith(("[", "{", '"', "'")):
+        return key, _parse(text, key)
+    return key, text
+
+
+def _parse(content: bytes | str, where: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{where}{line} is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{where} is not YAML text. Save it as UTF-8.") from None

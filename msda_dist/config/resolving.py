@@ -1,0 +1,122 @@
+"""A checked config from, in turn: defaults, a recipe, its method's settings, and overrides."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from msda_dist.config.keys import check_key
+from msda_dist.config.recipe_files import read_recipe, read_word
+from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Config, flatten, nest
+from msda_dist.data.settings import DEMO_ROOT
+from msda_dist.errors import InputError, unknown
+from msda_dist.methods import registry
+from msda_dist.storage import urls
+
+DEFAULT_METHOD = "cmsda"
+
+Values = dict[str, Any]
+
+
+def config_from_words(words: Sequence[str]) -> Config:
+    """`[RECIPE] [key=value ...]`. With neither a recipe nor `data.root`, the recipe is the demo."""
+    names = [word for word in words if "=" not in word or Path(word[:255]).is_file()]
+    overrides = dict(flatten(dict(read_word(word) for word in words if word not in names)))
+    if len(names) > 1:
+        raise InputError(
+            f"Expected one recipe, and got: {' '.join(map(urls.public, names))}. "
+            "Write settings as key=value, with no spaces and no dashes."
+        )
+    if not names and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
+        names = ["demo"]
+    return resolve(read_recipe(names[0]) if names else {}, overrides)
+
+
+def resolve(recipe: Mapping[str, Any], overrides: Values) -> Config:
+    per_method = recipe.get("per_method") or {}
+    if not isinstance(per_method, dict) or not all(
+        isinstance(v, dict) for v in per_method.values()
+    ):
+        raise InputError("per_method should hold, under each method's name, sections of settings.")
+    # An empty section is None.
+    values = dict(
+        flatten({k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)})
+    )
+    recipes_method = str(values.get("method.name") or DEFAULT_METHOD)
+    method = str(overrides.get("method.name") or recipes_method)
+    for name in (method, *per_method):
+        if name not in registry():
+            raise InputError(unknown("method", name, registry()))
+    if method != recipes_method and "method.name" in values:
+        values = {key: value for key, value in values.items() if not key.startswith("method.")}
+    for layer in (dict(flatten(per_method.get(method, {}))), overrides):
+        if "train.epochs" in layer:
+            values.pop("train.steps", None)
+        values |= layer
+    values["method.name"] = method
+    for key in values:
+        check_key(key, method)
+    if "data.root" in values and values["data.root"] is None:
+        raise InputError(
+            "Set data.root to a folder or URL of shards; `msda shards build` makes them."
+        )
+    return _with_absolute_paths(_validated(values))
+
+
+def as_recipe(config: Config) -> str:
+    """YAML that gives the same run from any folder, in a run folder of its own."""
+    tree = {"format_version": FORMAT_VERSION} | nest(config.public() | {"run.dir": None})
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the text "None", which we would read as null."""
+
+
+_Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])
+
+
+def _validated(values: Values) -> Config:
+    tree, prefix = nest(values), "method."
+    try:
+        tree["method"] = registry()[values["method.name"]].Options(**tree["method"])
+        prefix = ""
+        return Config(**tree)
+    except ValidationError as error:
+        raise InputError(_explain(error, prefix, values)) from None
+
+
+def _explain(error: ValidationError, prefix: str, values: Values) -> str:
+    problems = error.errors()
+    place = prefix + ".".join(map(str, problems[0]["loc"]))
+    key = max((k for k in values if f"{place}.".startswith(f"{k}.")), key=len, default=place)
+    problems = [
+        p for p in problems if f"{prefix}{'.'.join(map(str, p['loc']))}.".startswith(f"{key}.")
+    ]
+    first = problems[0]
+    if first["type"] == "value_error":
+        return f"{key}: {first['ctx']['error']}"
+    if first["type"] == "literal_error" and len(problems) == 1:
+        choices = re.findall(r"'(.*?)'", first["ctx"]["expected"])
+        return f"{key}: " + unknown("value", str(first["input"]), choices)
+    wanted = [p["msg"].removeprefix("Input should ").partition(", unable")[0] for p in problems]
+    given = "null" if first["input"] is None else urls.public(str(values.get(key, first["input"])))
+    return f"{key}={given}: it should {', or '.join(dict.fromkeys(wanted))}."
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    for key in PATH_KEYS:
+        section, name = key.split(".")
+        value = getattr(getattr(config, section), name, None)
+        if isinstance(value, str) and value != DEMO_ROOT and not urls.is_url(value):
+            config = replaced(config, key, str(Path(value).expanduser().resolve()))
+    return config
+
+
+def replaced(config: Config, key: str, value: Any) -> Config:
+    section, name = key.split(".")
+    changed = getattr(config, section).model_copy(update={name: value})
+    return config.model_copy(update={section: changed})

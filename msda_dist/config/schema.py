@@ -1,0 +1,80 @@
+"""The whole config. Each section is declared beside the component that reads it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import SerializeAsAny
+
+from msda_dist.data.settings import AugmentSettings, DataSettings
+from msda_dist.engine.settings import EngineSettings, OptimSettings, TrainSettings
+from msda_dist.methods.base import MethodOptions
+from msda_dist.models.settings import ModelSettings
+from msda_dist.runs.settings import RunSettings, TrackingSettings
+from msda_dist.settings import Settings
+from msda_dist.storage import urls
+from msda_dist.storage.settings import StorageSettings
+
+FORMAT_VERSION = 1
+
+URL_KEYS = ("data.root", "run.dir", "tracking.uri")
+PATH_KEYS = (
+    "data.root",
+    "run.dir",
+    "model.pretrained",
+    "method.manager_pretrained",
+    "engine.deepspeed_config",
+    "storage.cache_dir",
+)
+# These change where and how fast a run goes, and at most its rounding. What the other keys name
+# (the data, the weights file, the length) is in a run's identity under a key of its own.
+_HARMLESS = (
+    "run.",
+    "tracking.",
+    "storage.",
+    "engine.",
+    "data.root",
+    "data.workers",
+    "train.epochs",
+)
+
+
+class Config(Settings):
+    data: DataSettings = DataSettings()
+    augment: AugmentSettings = AugmentSettings()
+    method: SerializeAsAny[MethodOptions]
+    model: ModelSettings = ModelSettings()
+    optim: OptimSettings = OptimSettings()
+    train: TrainSettings = TrainSettings()
+    engine: EngineSettings = EngineSettings()
+    run: RunSettings = RunSettings()
+    tracking: TrackingSettings = TrackingSettings()
+    storage: StorageSettings = StorageSettings()
+
+    def public(self) -> dict[str, Any]:
+        """Every value by dotted key, without credentials: all that may be stored or shown."""
+        values = dict(flatten(self.model_dump(mode="json")))
+        return values | {key: urls.public(values[key]) for key in URL_KEYS if values[key]}
+
+    def decisive(self) -> dict[str, Any]:
+        """The values that can change the result."""
+        values = {k: v for k, v in self.public().items() if not k.startswith(_HARMLESS)}
+        return values | {"engine.precision": self.engine.precision}
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *path, last = key.split(".")
+        branch = tree
+        for name in path:
+            branch = branch.setdefault(name, {})
+        branch[last] = value
+    return tree

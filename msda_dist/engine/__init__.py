@@ -1,0 +1,1 @@
+"""Training any method on any hardware: ranks, precision, updates, checkpoints, evaluation."""

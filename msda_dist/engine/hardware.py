@@ -1,0 +1,89 @@
+"""What `auto` means on the device at hand, and what that device is."""
+
+import os
+import platform
+import resource
+import shutil
+import sys
+from dataclasses import dataclass
+
+import torch
+
+from msda_dist.engine.settings import EngineSettings
+from msda_dist.errors import InputError
+
+_STEPS_THAT_REPAY_COMPILING = 1000
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Numerics:
+    precision: str
+    compile_backend: str | None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of parameters, inputs and losses."""
+        return torch.float64 if self.precision == "fp64" else torch.float32
+
+    @property
+    def low_precision(self) -> torch.dtype | None:
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision)
+
+
+def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) -> Numerics:
+    precision = fast_precisions(device)[0] if settings.precision == "auto" else settings.precision
+    compiled = settings.compile
+    if compiled == "auto":
+        sharded = settings.strategy == "deepspeed" and settings.zero_stage == 3
+        repays = device.type == "cuda" and steps >= _STEPS_THAT_REPAY_COMPILING
+        compiled = repays and not sharded and compiler(device) is not None
+    if compiled and settings.compile_backend == "inductor" and compiler(device) is None:
+        raise InputError(
+            "engine.compile=true needs a compiler, and none was found. Install g++, or set "
+            "engine.compile=false."
+        )
+    return Numerics(precision, settings.compile_backend if compiled else None)
+
+
+def fast_precisions(device: torch.device) -> list[str]:
+    """Those that the hardware has, fastest first. Others are emulated."""
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return ["bf16", "fp16", "fp32"] if has_bf16 else ["fp16", "fp32"]
+    return ["bf16", "fp32"] if torch.cpu._is_avx512_bf16_supported() else ["fp32"]
+
+
+def compiler(device: torch.device) -> str | None:
+    """Inductor builds C++ for a CPU; on a GPU, Triton builds its launchers in C."""
+    variable, names = (
+        ("CC", ["gcc", "clang"]) if device.type == "cuda" else ("CXX", ["g++", "clang++"])
+    )
+    wanted = [os.environ[variable]] if variable in os.environ else names
+    return next(filter(None, map(shutil.which, wanted)), None)
+
+
+def choose_workers(setting: int | str, device: torch.device) -> int:
+    if isinstance(setting, int):
+        return setting
+    per_rank = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(_MOST_WORKERS, max(1, per_rank - 1)) if device.type == "cuda" else 0
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def peak_memory_gb(device: torch.device) -> dict[str, float]:
+    """Of this rank's process, without its loader workers."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9}
+    if device.type == "cuda":
+        peaks["device"] = torch.cuda.max_memory_allocated(device) / 1e9
+    return peaks

@@ -1,0 +1,89 @@
+"""One training step, whatever the strategy: the schedules, the phases, and a watch on the loss."""
+
+import torch
+from torch import Tensor
+
+from msda_dist.data.feed import Feed, Loaded
+from msda_dist.engine.optimiser import learning_rate
+from msda_dist.engine.settings import OptimSettings
+from msda_dist.engine.strategy import Report, Strategy
+from msda_dist.engine.world import World
+from msda_dist.errors import Failure
+from msda_dist.randomness import key
+
+ADVICE_ON_DIVERGENCE = (
+    "Earlier checkpoints are untouched. Start a new run with a lower optim.lr or with "
+    "optim.clip=1; in fp16, try engine.precision=bf16 or fp32."
+)
+
+
+class Learner:
+    def __init__(
+        self,
+        strategy: Strategy,
+        feed: Feed,
+        settings: OptimSettings,
+        steps: int,
+        dtype: torch.dtype,
+        world: World,
+    ) -> None:
+        self.strategy, self.feed, self.steps = strategy, feed, steps
+        self._settings, self._dtype, self._world = settings, dtype, world
+        self._terms: list[str] = []
+        self._first_bad: Tensor | None = None
+        """For each loss term, the first step at which it was not finite; until then, infinity."""
+
+    def rate(self, step: int) -> float:
+        return learning_rate(self._settings, step, self.steps)
+
+    def update(self, step: int, loaded: Loaded, measure: bool = False) -> Report:
+        """The update that follows `step` finished ones. It never waits for the device."""
+        self._reseed(step)
+        for group in self.strategy.optimiser.param_groups:
+            group["lr"] = self.rate(step) * getattr(self._settings.rates, group["name"])
+        progress = torch.full((), step / self.steps, dtype=self._dtype, device=self._world.device)
+        batch = self.feed.batch(loaded, step, progress)
+        whole = Report({}, {}, {})
+        for phase in range(len(self.strategy.objective.phases)):
+            for merged, part in zip(
+                whole, self.strategy.update(batch, phase, measure), strict=True
+            ):
+                merged.update(part)
+        self._watch(step + 1, whole.losses)
+        return whole
+
+    def restore(self, state: dict[str, Tensor], step: int, loaded: Loaded) -> None:
+        """Continue from `state`.
+
+        DDP and DeepSpeed lay out their buffers during their first update, and the layout decides
+        the order of sums. So that a resume is exact, one update is made first and thrown away.
+        """
+        self.update(step, loaded)
+        self._first_bad = None
+        self.strategy.load(state)
+
+    def check_finite(self) -> None:
+        """Raise on every rank if any rank's loss has been infinite or NaN."""
+        own = [] if self._first_bad is None else self._first_bad.tolist()
+        ranks = self._world.all_gather(own)
+        first = min((step for steps in ranks for step in steps), default=torch.inf)
+        if first < torch.inf:
+            terms = [t for n, t in enumerate(self._terms) if any(r[n] == first for r in ranks)]
+            raise Failure(
+                f"The loss was not finite at step {first:.0f}, in: {', '.join(terms)}. "
+                + ADVICE_ON_DIVERGENCE
+            )
+
+    def _watch(self, step: int, losses: dict[str, Tensor]) -> None:
+        finite = torch.stack(list(losses.values())).isfinite()
+        if self._first_bad is None:
+            self._terms = list(losses)
+            self._first_bad = torch.full_like(finite, torch.inf, dtype=torch.float64)
+        self._first_bad = torch.where(finite, self._first_bad, self._first_bad.clamp(max=step))
+
+    def _reseed(self, step: int) -> None:
+        """For the stochastic layers of others' backbones. Ours draw from the batch's keys."""
+        seed = key(self.feed.seed, step, self._world.rank)
+        torch.default_generator.manual_seed(seed)
+        if self._world.device.type == "cuda":
+            torch.cuda.manual_seed(seed)

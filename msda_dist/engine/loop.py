@@ -1,0 +1,51 @@
+"""The training loop."""
+
+import time
+from threading import Event
+
+from msda_dist.data.loading import loading
+from msda_dist.data.prefetch import prefetching
+from msda_dist.engine.checkpointer import Checkpointer
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.monitor import Monitor
+from msda_dist.engine.world import World
+from msda_dist.errors import Failure, RunStopped
+
+
+def train(
+    learner: Learner,
+    monitor: Monitor,
+    checkpointer: Checkpointer,
+    stop: Event,
+    workers: int,
+    world: World,
+) -> None:
+    """From the checkpointer's step to the last. `step` counts finished updates."""
+    feed, steps = learner.feed, range(checkpointer.saved_step, learner.steps)
+    with (
+        loading(feed.load, steps, workers, pin=world.device.type == "cuda") as batches,
+        prefetching(feed.reader.store, feed.shards, steps) as reached,
+        monitor.display.progress(steps.start, steps.stop),
+    ):
+        monitor.start(steps.start)
+        for step in steps:
+            reached(step)
+            asked_at = time.perf_counter()
+            loaded = next(batches)
+            monitor.waited(time.perf_counter() - asked_at)
+
+            # One vote, so that a signal or a bad shard on one rank stops all at the same step.
+            failure = loaded if isinstance(loaded, Failure) else None
+            stopping, due = world.any(bool(failure) or stop.is_set(), checkpointer.is_due(step))
+            if stopping or due:
+                checkpointer.save(step)
+            if stopping or isinstance(loaded, Failure):
+                world.raise_first(failure)
+                raise RunStopped(
+                    f"Stopped on request, and saved at step {step} of {steps.stop}. "
+                    "Run the same command again to continue."
+                )
+
+            report = learner.update(step, loaded, measure=monitor.logs(step + 1))
+            monitor.observe(step + 1, report)
+    checkpointer.save(steps.stop)

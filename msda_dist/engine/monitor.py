@@ -1,0 +1,130 @@
+"""What is recorded and shown as a run goes: metrics, snapshots, evaluations and warnings."""
+
+import time
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from msda_dist.data.plan import Plan
+from msda_dist.engine.evaluation import evaluate
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.snapshots import Snapshots, sample_accuracy, snapshot_steps
+from msda_dist.engine.strategy import Report
+from msda_dist.engine.world import World
+from msda_dist.runs import gpus, metrics
+from msda_dist.runs.collapse import collapse_warnings
+from msda_dist.runs.display import Display
+from msda_dist.runs.folder import METRICS, SNAPSHOTS, RunFolder
+from msda_dist.runs.settings import RunSettings
+
+
+@dataclass
+class Notes:
+    """What the result needs from every start of the run. Checkpoints carry it."""
+
+    starting_weights: dict[str, Any]
+    timed_steps: int = 0
+    timed_seconds: float = 0
+    """With logging and checkpoints; without evaluation or a start's first step, which compiles."""
+    warnings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Monitor:
+    learner: Learner
+    plan: Plan
+    inference: Inference
+    folder: RunFolder
+    settings: RunSettings
+    display: Display
+    notes: Notes
+    world: World
+
+    def __post_init__(self) -> None:
+        images = self.settings.snapshot_images
+        self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.plan, images, self.inference)
+        self._snapshot_steps = snapshot_steps(self.settings.snapshots, self.learner.steps)
+        self._gpu = gpus.GpuMeter(self.world.device)
+        self.start(0)
+
+    def start(self, step: int) -> None:
+        self._first_step = step + 1
+        self._restart_clock(step)
+
+    def waited(self, seconds: float) -> None:
+        """Count time spent waiting for data."""
+        self._waiting += seconds
+
+    def logs(self, step: int) -> bool:
+        return (
+            step % self.settings.log_every == 0
+            or step in (1, self.learner.steps, *self._snapshot_steps)
+            or self._evaluates(step)
+        )
+
+    def observe(self, step: int, report: Report) -> None:
+        """After `step` updates. Only a logged step waits for the device and the other ranks."""
+        line = None
+        if self.logs(step):
+            self.learner.check_finite()
+            line = self._training_line(step, report)
+            line |= self._inspect(step)
+            self.world.on_first(lambda: metrics.append(self.folder / METRICS, line))
+        if line or step == self._first_step:
+            self._restart_clock(step)
+        self.display.advance(step, line)
+
+    def _training_line(self, step: int, report: Report) -> dict[str, float]:
+        terms = {f"loss/{name}": value for name, value in report.losses.items()}
+        terms |= report.statistics
+        terms |= {f"grad_norm/{name}": value for name, value in report.gradient_norms.items()}
+        values = torch.stack([value.double() for value in terms.values()]).tolist()
+        steps, seconds = step - self._clock_step, time.perf_counter() - self._clock
+        if step > self._first_step or self.learner.steps == 1:
+            self.notes.timed_steps += steps
+            self.notes.timed_seconds += seconds
+
+        ranks = self.world.all_gather((values, self._waiting / seconds, self._gpu.read()))
+        means = {name: sum(r[0][n] for r in ranks) / len(ranks) for n, name in enumerate(terms)}
+        self._warn(step, self.learner.strategy.objective.method.concerns(means))
+        return {
+            "step": step,
+            "time": time.time(),
+            "loss": sum(means[f"loss/{name}"] for name in report.losses),
+            **means,
+            "lr": self.learner.rate(step - 1),
+            "seconds_per_step": seconds / steps,
+            "images_per_second": self.learner.feed.images_per_step * steps / seconds,
+            "data_wait_share": fmean(rank[1] for rank in ranks),
+            **gpus.combine([rank[2] for rank in ranks]),
+        }
+
+    def _inspect(self, step: int) -> dict[str, float]:
+        line = {}
+        if step in self._snapshot_steps:
+            target = self._snapshots.take(self.learner.strategy.whole_method(), step)
+            line |= sample_accuracy(target)
+            features = torch.from_numpy(target["features"])
+            predictions = torch.from_numpy(target["probabilities"].argmax(1))
+            self._warn(step, collapse_warnings(features, predictions, len(self.plan.classes)))
+        if self._evaluates(step):
+            scores = evaluate(self.learner.strategy.whole_method(), self.plan, self.inference)
+            found = {f"{name}/accuracy": score["accuracy"] for name, score in scores.items()}
+            line |= {name: value for name, value in found.items() if value is not None}
+        return line
+
+    def _evaluates(self, step: int) -> bool:
+        every = self.settings.evaluate_every
+        return every is not None and step % every == 0 and step < self.learner.steps
+
+    def _warn(self, step: int, warnings: dict[str, str]) -> None:
+        for name, text in warnings.items():
+            if name not in self.notes.warnings:
+                self.notes.warnings[name] = f"At step {step}: {text}"
+                self.display.warn(self.notes.warnings[name])
+
+    def _restart_clock(self, step: int) -> None:
+        self._clock, self._clock_step, self._waiting = time.perf_counter(), step, 0.0

@@ -1,0 +1,69 @@
+"""The `optim`, `train` and `engine` sections of the config."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from msda_dist.settings import Fraction, Settings
+
+
+class Rates(Settings):
+    backbone: NonNegativeFloat = 1
+    """The backbone's learning rate, as a multiple of `optim.lr`."""
+    heads: NonNegativeFloat = 1
+    """The same for the classifier and the projection."""
+    discriminator: NonNegativeFloat = 1
+    """The same for the discriminator."""
+    manager: NonNegativeFloat = 0.1
+    """The same for CMSS's manager."""
+
+
+class OptimSettings(Settings):
+    name: Literal["sgd", "adamw"] = "sgd"
+    """`sgd` or `adamw`."""
+    lr: PositiveFloat = 0.005
+    """The peak learning rate."""
+    rates: Rates = Rates()
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD's momentum, or AdamW's β1."""
+    nesterov: bool = True
+    """Nesterov momentum, for SGD."""
+    weight_decay: NonNegativeFloat = 5e-4
+    """Applied to every trained parameter."""
+    warmup: Fraction = 0.05
+    """The share of the run over which the rate rises to its peak."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """After the warm-up: `cosine` decay towards zero, or `constant`."""
+    clip: PositiveFloat | None = None
+    """The largest norm of all gradients together."""
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt | None = None
+    """The length of the run. It overrides `train.epochs`."""
+    epochs: PositiveFloat = 10
+    """The length in passes over the sources."""
+    seed: NonNegativeInt = 0
+    """Decides the starting weights, the hold-out, the sample order and the augmentation."""
+
+
+class EngineSettings(Settings):
+    strategy: Literal["ddp", "deepspeed"] = "ddp"
+    """`ddp` or `deepspeed`."""
+    zero_stage: int = Field(2, ge=0, le=3)
+    """DeepSpeed's ZeRO stage."""
+    deepspeed_config: str | None = None
+    """A DeepSpeed JSON file to merge with ours."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto`, `cpu` or `cuda`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
+    """`fp32`, `bf16`, `fp16`, or `fp64` for checks. `auto`: bf16 where the hardware has it, else
+    fp16 on a GPU and fp32 on a CPU."""
+    compile: Literal["auto"] | bool = "auto"
+    """Whether to use `torch.compile`. `auto`: on a GPU, for runs of 1,000 steps or more."""
+    compile_backend: Literal["inductor", "aot_eager"] = "inductor"
+    """`inductor`, or `aot_eager` to trace quickly without generating code."""
+    activation_checkpointing: bool = False
+    """Recompute the backbone's activations in the backward pass, to save memory."""
+    timeout: PositiveFloat = 600
+    """Seconds to wait for another rank before ending the job."""

@@ -1,0 +1,122 @@
+"""The ranks of a job, and how they agree on things."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from msda_dist.engine.settings import EngineSettings
+from msda_dist.errors import Failure, InputError, RunStopped, as_failure
+
+T = TypeVar("T")
+
+_LOST_PEER = re.compile(r"gloo.*(timed out|connection|socket|broken pipe)|timed out waiting", re.I)
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    device: torch.device
+    host_group: Any = None
+    """On gloo even beside NCCL, so that agreeing never waits for a GPU."""
+
+    def all_gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, self.host_group)
+        return values
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has raised it."""
+        if self.size == 1:
+            return list(flags)
+        votes = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(votes, group=self.host_group)
+        return votes.bool().tolist()
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Every rank does `work`, which uses no collective. If one fails, all raise its failure."""
+        result = _attempt(work)
+        self.raise_first(result if isinstance(result, Failure) else None)
+        return result  # type: ignore[return-value]
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Rank 0 does `work`. All ranks get its result, or raise its failure."""
+        box = [_attempt(work) if self.rank == 0 else None]
+        if self.size > 1:
+            dist.broadcast_object_list(box, 0, self.host_group)
+        if isinstance(box[0], Failure):
+            raise box[0]
+        return box[0]  # type: ignore[return-value]
+
+    def raise_first(self, failure: Failure | None) -> None:
+        for each in self.all_gather(failure):
+            if each is not None:
+                raise each
+
+
+def rank_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+@contextmanager
+def joined(settings: EngineSettings) -> Iterator[World]:
+    """Join the job that a launcher describes in the environment, or be a job of one."""
+    device, size = _device(settings), rank_count()
+    rank = int(os.environ["RANK"]) if size > 1 else 0
+    if size == 1 and settings.strategy == "ddp":
+        yield World(rank, size, device)
+        return
+    timeout = timedelta(seconds=settings.timeout)
+    on_gpu = device.type == "cuda"
+    try:
+        dist.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            timeout=timeout,
+            device_id=device if on_gpu else None,
+            **({"store": dist.HashStore(), "rank": 0, "world_size": 1} if size == 1 else {}),  # type: ignore[arg-type]
+        )
+        try:
+            yield World(rank, size, device, dist.new_group(backend="gloo", timeout=timeout))
+        except Failure:
+            dist.destroy_process_group()
+            raise
+        dist.destroy_process_group()
+    except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or _LOST_PEER.search(str(error))):
+            raise
+        raise RunStopped(
+            f"Another rank has died, or has not answered for engine.timeout={settings.timeout:g} "
+            "seconds; its own log may say why. Run the same command again to continue from the "
+            "last checkpoint. With NCCL, NCCL_DEBUG=WARN shows network faults."
+        ) from None
+
+
+def _device(settings: EngineSettings) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if settings.device == "cpu" or (settings.device == "auto" and not gpus):
+        return torch.device("cpu")
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
+    if local_ranks > gpus:
+        raise InputError(
+            f"This machine runs {local_ranks} rank(s), and torch sees {gpus} GPU(s). Start one "
+            "rank per GPU, or set engine.device=cpu. `msda doctor` checks the driver."
+        )
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+def _attempt(work: Callable[[], T]) -> T | Failure:
+    try:
+        return work()
+    except (Failure, OSError) as error:
+        return as_failure(error)

@@ -1,0 +1,1 @@
+"""One training job, from a config to a finished run folder."""

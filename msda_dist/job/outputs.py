@@ -1,0 +1,94 @@
+"""What a finished run leaves: the model, its description, and the result with its provenance."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from safetensors.torch import save
+
+from msda_dist import __version__
+from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.engine.monitor import Notes
+from msda_dist.engine.strategy import Strategy, on_host
+from msda_dist.engine.world import World
+from msda_dist.job.preparation import Prepared
+from msda_dist.methods.base import Method
+from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
+from msda_dist.storage.files import write_bytes
+
+
+def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
+    config = prepared.config
+    weights = {
+        name: on_host(tensor)
+        for name, tensor in method.state_dict().items()
+        if name.partition(".")[0] in method.inference_parts
+    }
+    write_bytes(folder / WEIGHTS, save(weights))
+    description = {
+        "classes": prepared.plan.classes,
+        "architecture": {
+            "backbone": config.model.backbone,
+            "features": method.backbone.width,
+            "parts": method.inference_parts,
+            "method": config.method.model_dump(mode="json"),
+        },
+        "preprocessing": {
+            "stored_size": prepared.feed.reader.store.manifest.stored_size,
+            "height": config.data.height_width[0],
+            "width": config.data.height_width[1],
+            "fit": config.data.fit,
+            "interpolation": "bilinear",
+            **method.backbone.normalisation,
+        },
+    }
+    folder.write(MODEL, description)
+
+
+def describe_run(
+    prepared: Prepared, strategy: Strategy, notes: Notes, world: World
+) -> dict[str, Any]:
+    """The result, but for the scores."""
+    peaks = world.all_gather(peak_memory_gb(world.device))
+    images = prepared.feed.images_per_step * notes.timed_steps
+    engine = strategy.describe()
+    libraries = ["torch", "torchvision", "timm", "numpy", "pillow"]
+    libraries += ["deepspeed"] if engine["strategy"] == "deepspeed" else []
+    return {
+        "method": prepared.method.name,
+        "oracle": prepared.method.trains_on_target_labels,
+        "steps": prepared.steps,
+        "images_per_second": images / notes.timed_seconds,
+        "peak_memory_gb": {kind: max(peak[kind] for peak in peaks) for kind in peaks[0]},
+        "warnings": list(notes.warnings.values()),
+        "engine": {
+            **engine,
+            "ranks": world.size,
+            "precision": prepared.numerics.precision,
+            "compiled": prepared.numerics.compile_backend is not None,
+        },
+        "provenance": {
+            "versions": {"msda_dist": __version__, "python": platform.python_version()}
+            | {name: version(name) for name in libraries},
+            "hardware": {
+                "device": device_name(world.device),
+                "cores": cores(),
+                "threads_per_rank": torch.get_num_threads(),
+                "system": platform.system(),
+            },
+            "data": prepared.plan.fingerprints,
+            "starting_weights": notes.starting_weights,
+        },
+    }
+
+
+def summary(result: dict[str, Any]) -> str:
+    target, held_out = result["target"], result["validation"]["accuracy"]
+    text = f"{result['method']} on {target['domain']}: "
+    if target["accuracy"] is None:
+        text += f"no labels to score its {target['count']:,} images with"
+    else:
+        text += f"{target['accuracy']:.1%} of {target['labelled']:,} images"
+    text += " (an oracle: it trained on target labels)" if result["oracle"] else ""
+    return text + ("." if held_out is None else f"; {held_out:.1%} on held-out training domains.")

@@ -1,0 +1,102 @@
+"""All that can be checked and built before the first step, by each rank on its own."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import PATH_KEYS, Config
+from msda_dist.data.demo import demo_shards
+from msda_dist.data.feed import Feed
+from msda_dist.data.plan import Plan, make_plan
+from msda_dist.data.reader import Reader
+from msda_dist.data.settings import DEMO_ROOT, DataSettings
+from msda_dist.data.store import Store, open_store
+from msda_dist.engine.hardware import Numerics, choose_numerics
+from msda_dist.engine.world import World
+from msda_dist.errors import InputError
+from msda_dist.methods import registry
+from msda_dist.methods.base import Method, Task
+from msda_dist.models.norm import FrozenNorm, SyncNorm, has_batch_norm, replace_batch_norms
+from msda_dist.randomness import key
+from msda_dist.storage.files import sha256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: Config
+    """With the target, the sources and the number of steps filled in."""
+    plan: Plan
+    method: Method
+    feed: Feed
+    numerics: Numerics
+    steps: int
+    identity: dict[str, Any]
+    """All that can change the result."""
+
+
+def check_batches(data: DataSettings, ranks: int) -> None:
+    unit = math.lcm(ranks, data.lanes)
+    for name, batch in ("source_batch", data.source_batch), ("target_batch", data.target_batch):
+        if batch % unit:
+            among = f"{ranks} ranks" if batch % ranks else f"{data.lanes} lanes"
+            nearest = max(unit, (batch + unit // 2) // unit * unit)
+            raise InputError(
+                f"data.{name}={batch} is the batch of all ranks together, and {among} do not "
+                f"divide it. The nearest that works is data.{name}={nearest}."
+            )
+
+
+def open_data(config: Config) -> Store:
+    root = config.data.root
+    return open_store(str(demo_shards()) if root == DEMO_ROOT else root, config.storage)
+
+
+def prepare(config: Config, world: World) -> Prepared:
+    kind, seed, data = registry()[config.method.name], config.train.seed, config.data
+    store = open_data(config)
+    plan = make_plan(store.manifest, data, seed, kind.trains_on_target_labels)
+    store.prepare(
+        shard for name in plan.fingerprints for shard in store.manifest.domains[name].shards
+    )
+    epoch = sum(map(len, plan.labelled)) / data.source_batch
+    steps = config.train.steps or max(1, round(config.train.epochs * epoch))
+    config = replaced(
+        replaced(config, "data.target", plan.test.domain), "data.sources", plan.sources
+    )
+    config = replaced(config, "train.steps", steps)
+    numerics = choose_numerics(config.engine, world.device, steps)
+
+    torch.manual_seed(key(seed, "starting weights"))
+    domains = tuple(part.domain for part in plan.labelled)
+    method = kind(config.method, Task(len(plan.classes), domains, data.height_width, config.model))
+    _set_norm(method, config, world.size)
+    reader = Reader(store, data.height_width, data.fit)
+    feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
+    return Prepared(config, plan, method, feed, numerics, steps, _identity(config, plan))
+
+
+def _set_norm(method: Method, config: Config, ranks: int) -> None:
+    norm, data = config.model.norm, config.data
+    batches = {"source_batch": data.source_batch}
+    batches |= {"target_batch": data.target_batch} if method.needs.target else {}
+    least = {"local": 2 * ranks, "sync": 2, "frozen": 1}[norm]
+    for name, batch in batches.items():
+        if batch < least and has_batch_norm(method):
+            raise InputError(
+                f"data.{name}={batch} leaves BatchNorm a single image. Set it to {least} or more, "
+                f"or set model.norm={'sync' if batch > 1 else 'frozen'}."
+            )
+    if norm == "frozen" or (norm == "sync" and ranks > 1):
+        replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)
+
+
+def _identity(config: Config, plan: Plan) -> dict[str, Any]:
+    identity = config.decisive()
+    for name in PATH_KEYS:  # A weights file may move, but not change.
+        if isinstance(identity.get(name), str):
+            identity[name] = f"a file with SHA-256 {sha256(Path(identity[name]))[:16]}"
+    return identity | {f"shards of {name}": value for name, value in plan.fingerprints.items()}

@@ -1,0 +1,149 @@
+"""Running a job: start or continue the run that a config describes, and finish it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event
+from typing import Any
+
+import torch
+
+from msda_dist.config.schema import Config
+from msda_dist.engine import loop
+from msda_dist.engine.checkpointer import Checkpointer
+from msda_dist.engine.ddp import Ddp
+from msda_dist.engine.evaluation import evaluate
+from msda_dist.engine.hardware import choose_workers
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.monitor import Monitor, Notes
+from msda_dist.engine.objective import Objective
+from msda_dist.engine.signals import stop_requests
+from msda_dist.engine.strategy import Strategy
+from msda_dist.engine.world import World, joined, rank_count
+from msda_dist.errors import Failure, InputError
+from msda_dist.job.home import Home
+from msda_dist.job.outputs import describe_run, summary, write_model
+from msda_dist.job.preparation import Prepared, check_batches, prepare
+from msda_dist.models.backbone import backbones
+from msda_dist.runs.display import Display
+from msda_dist.runs.folder import RESULT, differences
+from msda_dist.runs.tracking import tracking_uri
+
+
+def run(config: Config) -> dict[str, Any]:
+    """Every rank calls this, and gets the result."""
+    check_batches(config.data, rank_count())
+    if config.tracking.enabled:
+        tracking_uri(config.tracking)
+    with _explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
+        display = Display(shown=world.rank == 0)
+        prepared = world.together(lambda: prepare(config, world))
+        _check_ranks_agree(prepared, world)
+        starting_weights = {name: b.origin for name, b in backbones(prepared.method).items()}
+        learner = build_learner(prepared, world)
+        stop = exits.enter_context(stop_requests())
+        home = Home(prepared, display, exits)
+        if result := world.on_first(home.open):
+            display.say(f"This run has already finished, in {home}.")
+        else:
+            result = _train(prepared, learner, Notes(starting_weights), home, stop, display, world)
+            display.say(f"The run is in {home}")
+        display.say(summary(result))
+        return result
+
+
+def build_learner(prepared: Prepared, world: World) -> Learner:
+    config, numerics = prepared.config, prepared.numerics
+    if world.device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    recompute = config.engine.activation_checkpointing
+    objective = Objective(prepared.method, world.device, numerics, recompute)
+    strategy: Strategy = Ddp(objective, config.optim, numerics, world)
+    return Learner(strategy, prepared.feed, config.optim, prepared.steps, numerics.dtype, world)
+
+
+def _train(
+    prepared: Prepared,
+    learner: Learner,
+    notes: Notes,
+    home: Home,
+    stop: Event,
+    display: Display,
+    world: World,
+) -> dict[str, Any]:
+    config, plan, feed = prepared.config, prepared.plan, prepared.feed
+    display.say(_introduction(prepared, world))
+    start = 0
+    if checkpoint := world.on_first(home.resume):
+        start, notes = checkpoint.step, Notes(**checkpoint.notes)
+        display.say(f"Continuing from step {start}.")
+        learner.restore(checkpoint.tensors, start, world.together(lambda: feed.load(start)))
+        del checkpoint
+
+    workers = choose_workers(config.data.workers, world.device)
+    rows = max(32, feed.images_per_step // world.size)
+    inference = Inference(
+        feed.reader, plan.label_map, world, prepared.numerics.dtype, rows, workers
+    )
+    monitor = Monitor(learner, plan, inference, home.folder, config.run, display, notes, world)
+    checkpointer = Checkpointer(
+        learner, home.folder, config.run, notes, world, start, home.try_push
+    )
+    loop.train(learner, monitor, checkpointer, stop, workers, world)
+
+    method = learner.strategy.whole_method()
+    result = evaluate(method, plan, inference) | {"resumed_from_step": start or None}
+    result |= describe_run(prepared, learner.strategy, notes, world)
+    world.on_first(lambda: write_model(home.folder, method, prepared))
+    world.on_first(lambda: home.folder.write(RESULT, result))
+    world.on_first(home.push)
+    return result
+
+
+def _introduction(prepared: Prepared, world: World) -> str:
+    plan, numerics = prepared.plan, prepared.numerics
+    labelled = ", ".join(part.domain for part in plan.labelled)
+    return (
+        f"{prepared.method.name}: {labelled} ({sum(map(len, plan.labelled)):,} images, "
+        f"{len(plan.classes)} classes) to {plan.target.domain} ({len(plan.target):,}). "
+        f"{prepared.steps:,} steps on {world.size} × {world.device.type}, {numerics.precision}"
+        + (", compiled." if numerics.compile_backend else ".")
+    )
+
+
+def _check_ranks_agree(prepared: Prepared, world: World) -> None:
+    first, *others = world.all_gather(prepared.identity)
+    for rank, identity in enumerate(others, 1):
+        if changes := differences(first, identity):
+            raise InputError(
+                f"Ranks 0 and {rank} were given different runs ({changes[0]}). "
+                "Give every node the same arguments and the same shards."
+            )
+
+
+@contextmanager
+def _explaining_memory(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        text = str(error).lower()
+        if "shared memory" in text or "(shm)" in text:
+            raise Failure(
+                "The loader workers ran out of shared memory. Enlarge /dev/shm, or lower "
+                "data.workers."
+            ) from None
+        if "dataloader worker" in text and "killed" in text:
+            raise Failure(
+                "A loader worker was killed, most likely for lack of memory. Lower data.workers."
+            ) from None
+        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not (
+            is_memory or "out of memory" in text or "allocate memory" in text or "bad_alloc" in text
+        ):
+            raise
+        data = config.data
+        raise Failure(
+            f"Out of memory. Lower data.source_batch ({data.source_batch}), data.target_batch "
+            f"({data.target_batch}) or data.image_size; or, to keep the result, use more ranks or "
+            "set engine.activation_checkpointing=true."
+        ) from None

@@ -1,0 +1,96 @@
+"""Checkpoints on disk: `step-N/` with the tensors and a marker that vouches for them."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from msda_dist.storage.files import check_version, flush, write_bytes, write_json
+
+FORMAT_VERSION = 1
+TENSORS = "state.safetensors"
+MARKER = "checkpoint.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The same whatever the strategy and the number of ranks."""
+
+    step: int
+    tensors: dict[str, Tensor]
+    notes: dict[str, Any]
+    """What the result needs from earlier starts of the run."""
+
+
+def steps_among(names: Iterable[str]) -> dict[int, str]:
+    """The names that are checkpoints', by step, latest first."""
+    found = {int(match[1]): name for name in names if (match := re.fullmatch(r"step-(\d+)", name))}
+    return dict(sorted(found.items(), reverse=True))
+
+
+def stored(folder: Path) -> dict[int, Path]:
+    names = steps_among(path.name for path in folder.glob("step-*"))
+    return {step: folder / name for step, name in names.items()}
+
+
+def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
+    """One rename commits it. Older ones go only after that, so a failure costs none of them."""
+    final, scratch = folder / f"step-{checkpoint.step:08d}", folder / ".partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        scratch.mkdir(parents=True)
+        content = safetensors.torch.save(checkpoint.tensors)
+        write_bytes(scratch / TENSORS, content)
+        marker = {
+            "format_version": FORMAT_VERSION,
+            "step": checkpoint.step,
+            "notes": checkpoint.notes,
+        }
+        write_json(scratch / MARKER, marker | {"sha256": hashlib.sha256(content).hexdigest()})
+        flush(scratch)
+        _remove(final)
+        scratch.rename(final)
+        flush(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    # One from a later step is there only if a resume found it damaged.
+    usable = [step for step in stored(folder) if step <= checkpoint.step][:keep]
+    for step, path in stored(folder).items():
+        if step not in usable:
+            _remove(path)
+    return final
+
+
+def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+    for step, path in stored(folder).items():
+        try:
+            return _load(path, step)
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            is_oldest = step == min(stored(folder))
+            then = "Starting the run again" if is_oldest else "Falling back to the one before"
+            warn(f"The checkpoint {path} is damaged ({error}). {then}.")
+    return None
+
+
+def _load(path: Path, step: int) -> Checkpoint:
+    marker = json.loads((path / MARKER).read_bytes())
+    check_version(marker["format_version"], FORMAT_VERSION, str(path))
+    content = (path / TENSORS).read_bytes()
+    if marker["step"] != step or hashlib.sha256(content).hexdigest() != marker["sha256"]:
+        raise ValueError(f"{TENSORS} does not match {MARKER}")
+    return Checkpoint(step, safetensors.torch.load(content), marker["notes"])
+
+
+def _remove(path: Path) -> None:
+    """Renamed first, so that a kill cannot leave half a checkpoint under a checkpoint's name."""
+    doomed = path.with_name(".removed")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if path.exists():
+        shutil.rmtree(path.rename(doomed))

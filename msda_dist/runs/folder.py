@@ -1,0 +1,102 @@
+"""The run folder: its files, its lock, and whether it belongs to the run at hand."""
+
+import fcntl
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msda_dist.errors import InputError
+from msda_dist.storage.files import check_version, write_json
+
+FORMAT_VERSION = 1
+
+RECORD = "run.json"
+CONFIG = "config.yaml"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+SNAPSHOTS = "snapshots"
+MODEL = "model.json"
+WEIGHTS = "model.safetensors"
+RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """One of the JSON files, if it is there."""
+        try:
+            stored = json.loads((self / name).read_bytes())
+            check_version(stored["format_version"], FORMAT_VERSION, str(self / name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{self / name} is damaged, or is not ours. Restore it, or use another run folder."
+            ) from None
+        return stored
+
+    def write(self, name: str, fields: Mapping[str, Any]) -> None:
+        write_json(self / name, {"format_version": FORMAT_VERSION, **fields})
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A record lock: it dies with this process, and loader workers do not inherit it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self / ".lock").open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise InputError(
+                    f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
+                ) from None
+            yield
+
+    def claim(self, config: Mapping[str, Any], identity: Mapping[str, Any], steps: int) -> None:
+        """Start a run here, or confirm that the run here has the same `identity`.
+
+        That is all that can change the result, by dotted key. `config` is kept for the mirrors.
+        """
+        record = self.read(RECORD)
+        if record is None:
+            ours = (CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, RESULT)
+            if clashes := [name for name in ours if (self / name).exists()]:
+                raise InputError(
+                    f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
+                    "Set run.dir to a new folder."
+                )
+        elif changes := differences(record["identity"], identity):
+            if self._has_progress():
+                raise InputError(
+                    f"{self.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
+                    "Undo the change to continue that run, or set another run.dir."
+                )
+            record = None
+        if not (self / RESULT).exists():
+            run_id = record["id"] if record else uuid.uuid4().hex
+            self.write(
+                RECORD, {"id": run_id, "steps": steps, "identity": identity, "config": config}
+            )
+
+    def _has_progress(self) -> bool:
+        """A run that failed before its first step leaves nothing to protect."""
+        logged = (self / METRICS).exists() and (self / METRICS).stat().st_size > 0
+        return logged or any((self / CHECKPOINTS).glob("step-*")) or (self / RESULT).exists()
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    if stored.get("method.name") != given.get("method.name"):
+        stored, given = ({"method.name": each.get("method.name")} for each in (stored, given))
+    return [
+        f"{key}: was {json.dumps(stored.get(key))}, is now {json.dumps(given.get(key))}"
+        for key in sorted(stored.keys() | given.keys())
+        if stored.get(key) != given.get(key)
+    ]

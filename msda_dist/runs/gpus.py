@@ -1,0 +1,82 @@
+"""What NVML says about GPUs. Without the package or a driver it says nothing."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from statistics import fmean
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
+    "gpu/utilisation_percent": fmean,
+    "gpu/memory_gb": max,
+    "gpu/power_watts": sum,
+    "gpu/energy_joules": sum,
+}
+
+
+@cache
+def _nvml() -> ModuleType | None:
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
+
+
+class GpuMeter:
+    """Reads one rank's GPU. Energy counts from the meter's creation."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._readers: dict[str, Callable[[], float]] = {}
+        self._error: Any = ()
+        if device.type != "cuda" or (nvml := _nvml()) is None:
+            return
+        self._error = nvml.NVMLError
+        with suppress(self._error):
+            # NVML ignores CUDA_VISIBLE_DEVICES, so its numbering is not torch's.
+            uuid = torch.cuda.get_device_properties(device).uuid
+            gpu = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+            self._readers = {
+                "gpu/utilisation_percent": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+                "gpu/memory_gb": lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used / 1e9,
+                "gpu/power_watts": lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1e3,
+            }
+            millijoules = nvml.nvmlDeviceGetTotalEnergyConsumption
+            start = millijoules(gpu)
+            self._readers["gpu/energy_joules"] = lambda: (millijoules(gpu) - start) / 1e3
+
+    def read(self) -> dict[str, float]:
+        readings = {}
+        for name, reader in self._readers.items():
+            with suppress(self._error):  # Not every card has every counter.
+                readings[name] = reader()
+        return readings
+
+
+def combine(ranks: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {
+        name: across([rank[name] for rank in ranks])
+        for name, across in _ACROSS_RANKS.items()
+        if all(name in rank for rank in ranks)
+    }
+
+
+def installed_gpus() -> tuple[str, list[str]] | None:
+    """The driver's version, and a line on each GPU of the machine."""
+    if (nvml := _nvml()) is None:
+        return None
+    gpus = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+    lines = []
+    for gpu in gpus:
+        lines.append(nvml.nvmlDeviceGetName(gpu))
+        with suppress(nvml.NVMLError):
+            memory = nvml.nvmlDeviceGetMemoryInfo(gpu)
+            lines[-1] += f", {memory.free / 1e9:.0f} of {memory.total / 1e9:.0f} GB free"
+    return nvml.nvmlSystemGetDriverVersion(), lines

@@ -1,0 +1,178 @@
+"""Copying a run folder to MLflow. It can be repeated at any time, and never logs a step twice."""
+
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from msda_dist.errors import Failure, InputError, first_line
+from msda_dist.runs import metrics
+from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder
+from msda_dist.storage import urls
+
+_SECONDS_BETWEEN_SYNCS = 5
+_ORPHAN_SECONDS = 10
+_MOST_METRICS, _MOST_PARAMETERS = 1000, 100
+"""In one request: MLflow's limits."""
+_IDENTITY_TAG = "msda.run_id"
+_SCORES = ("target", "validation", "peak_memory_gb")
+
+
+class Mirror:
+    def __init__(self, folder: RunFolder, uri: str, experiment: str | None = None) -> None:
+        if (record := folder.read(RECORD)) is None:
+            raise InputError(f"{folder.path} is not a run folder: it has no {RECORD}.")
+        self._folder, self._record, self._uri = folder, record, uri
+        self._experiment = experiment or record["config"]["tracking.experiment"]
+        self._client: Any = None
+        self._run_id = ""
+        self._last_step = self._offset = 0
+
+    def sync(self, ended: bool) -> None:
+        try:
+            with FileLock(self._folder / ".mlflow.lock"):
+                if self._client is None:
+                    self._connect()
+                self._send_steps()
+                if ended:
+                    self._send_end()
+        except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+            self._client = None  # A failed request may still have arrived, so ask again.
+            raise Failure(urls.scrub(first_line(error), self._uri)[:200]) from None
+
+    def _connect(self) -> None:
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        from mlflow import MlflowClient
+        from mlflow.entities import Param
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        if self._uri.startswith("sqlite:///"):
+            _create_store(Path(self._uri.removeprefix("sqlite:///")), MlflowClient)
+        client = MlflowClient(self._uri)
+        if client.get_experiment_by_name(self._experiment) is None:
+            with suppress(Exception):  # Another job may be creating it too.
+                client.create_experiment(self._experiment)
+        experiment = client.get_experiment_by_name(self._experiment).experiment_id
+        identity, config = self._record["id"], self._record["config"]
+        found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'")
+        name = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
+        run = (
+            found[0]
+            if found
+            else client.create_run(experiment, None, {_IDENTITY_TAG: identity}, name)
+        )
+        self._run_id = run.info.run_id
+        if run.info.status != "FINISHED":
+            client.update_run(self._run_id, status="RUNNING")
+        # MLflow refuses a changed parameter, and a resume may change those that are harmless.
+        new = (Param(k, str(v)) for k, v in config.items() if k not in run.data.params)
+        while chunk := list(islice(new, _MOST_PARAMETERS)):
+            client.log_batch(self._run_id, params=chunk)
+        self._last_step, self._offset = int(run.data.metrics.get("step", 0)), 0
+        self._client = client
+
+    def _send_steps(self) -> None:
+        """Requests hold whole lines, each with a metric `step` that says how far they got."""
+        pending: list[Any] = []
+        for line, end in metrics.read(self._folder / METRICS, self._offset):
+            if line["step"] > self._last_step:
+                if len(pending) + len(line) > _MOST_METRICS:
+                    self._send(pending)
+                pending += _entries(line, line["step"], line.pop("time"))
+            self._offset = end
+        self._send(pending)
+
+    def _send_end(self) -> None:
+        if (result := self._folder.read(RESULT)) is None:
+            self._client.set_terminated(self._run_id, "KILLED")
+            return
+        from mlflow.entities import RunTag
+
+        known = self._client.get_run(self._run_id).data.metrics
+        if "result/images_per_second" not in known:
+            scores = dict(_leaves({key: result[key] for key in _SCORES}, skip="classes"))
+            scores["result/images_per_second"] = result["images_per_second"]
+            numbers = {k: v for k, v in scores.items() if isinstance(v, int | float)}
+            self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
+        facts = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
+        tags = (RunTag(_key(name), str(value)[:5000]) for name, value in _leaves(facts))
+        while chunk := list(islice(tags, _MOST_PARAMETERS)):
+            self._client.log_batch(self._run_id, tags=chunk)
+        self._client.set_terminated(self._run_id, "FINISHED")
+
+    def _send(self, entries: list[Any]) -> None:
+        if entries:
+            self._client.log_batch(self._run_id, metrics=list(entries))
+            entries.clear()
+
+
+def _entries(values: Mapping[str, float], step: int, seconds: float) -> list[Any]:
+    from mlflow.entities import Metric
+
+    return [Metric(_key(name), value, int(seconds * 1000), step) for name, value in values.items()]
+
+
+def _key(name: str) -> str:
+    """Domain names may hold what MLflow refuses in a key. Escapes keep different names apart."""
+    return re.sub(r"[^\w\- /]", lambda sign: f"_{ord(sign[0]):x}", name)[:250]
+
+
+def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if not isinstance(value, dict):
+            yield prefix + name, value
+        elif name != skip:
+            yield from _leaves(value, skip, f"{prefix}{name}/")
+
+
+def _create_store(path: Path, client: Any) -> None:
+    """A store that two processes create at once, or whose creation is killed, is lost for good."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+                client(f"sqlite:///{scratch}/new.db").search_experiments()
+                Path(scratch, "new.db").rename(path)
+
+
+def _follow() -> None:
+    """Sync until the trainer writes a line, or dies and so closes the pipe."""
+    order = json.loads(sys.stdin.readline())
+    os.nice(5)
+    mirror = Mirror(RunFolder(Path(order["folder"])), order["uri"])
+    ended = threading.Event()
+
+    def wait_for_the_trainer() -> None:
+        if not sys.stdin.readline():
+            signal.alarm(_ORPHAN_SECONDS)
+        ended.set()
+
+    threading.Thread(target=wait_for_the_trainer, daemon=True).start()
+    while not ended.is_set():
+        started = time.monotonic()
+        with suppress(Failure):
+            mirror.sync(ended=False)
+        ended.wait(max(_SECONDS_BETWEEN_SYNCS, min(60, time.monotonic() - started)))
+    try:
+        mirror.sync(ended=True)
+    except Failure as failure:
+        print(failure, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _follow()

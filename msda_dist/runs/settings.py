@@ -1,0 +1,35 @@
+"""The `run` and `tracking` sections of the config. None of their keys can change a result."""
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from msda_dist.settings import Settings
+
+
+class RunSettings(Settings):
+    dir: str | None = Field(None, min_length=1)
+    """The run folder, or a bucket's URL. Default: under `./runs`, named after the config."""
+    name: str | None = None
+    """The run's label in tables and in MLflow. Default: the method's name."""
+    log_every: PositiveInt = 10
+    """Steps between lines of `metrics.jsonl`. The first and the last step are always logged."""
+    checkpoint_every: PositiveInt | None = None
+    """Steps between checkpoints, in addition to those by the clock."""
+    checkpoint_minutes: PositiveFloat | None = 10
+    """The longest time between checkpoints."""
+    keep_checkpoints: PositiveInt = 2
+    """How many of the latest to keep. With 1 there is none to fall back on."""
+    evaluate_every: PositiveInt | None = None
+    """Steps between full evaluations, for the log only. Default: at the end alone."""
+    snapshots: NonNegativeInt = 4
+    """How many snapshots to take, evenly spaced, the last at the end."""
+    snapshot_images: int = Field(256, ge=1, le=10_000)
+    """Images of each domain in a snapshot."""
+
+
+class TrackingSettings(Settings):
+    enabled: bool = True
+    """Mirror the run to MLflow, if that is installed."""
+    uri: str | None = None
+    """Default: `MLFLOW_TRACKING_URI`, else an embedded store at `./runs/mlflow.db`."""
+    experiment: str = Field("msda", min_length=1)
+    """The MLflow experiment."""

@@ -1,0 +1,89 @@
+"""Starting and ending the process that mirrors a run folder to MLflow.
+
+Training only ever writes files. However slow or broken MLflow is, it costs a bounded wait at exit.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from msda_dist.errors import InputError
+from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.settings import TrackingSettings
+from msda_dist.storage import urls
+
+NOT_INSTALLED = "MLflow is not installed. It comes with this package's `tracking` extra."
+
+_EMBEDDED = Path("runs/mlflow.db")
+_SERVER_WAIT, _EMBEDDED_WAIT = 7, 60
+
+
+def tracking_uri(settings: TrackingSettings) -> str:
+    uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_EMBEDDED}"
+    if uri.startswith("sqlite:///"):
+        return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).absolute()}"
+    if uri.startswith("file:") or not (urls.is_url(uri) or uri.startswith("databricks")):
+        raise InputError(
+            f"MLflow cannot keep runs in '{uri}'. Set tracking.uri or MLFLOW_TRACKING_URI to a "
+            "server, such as http://host:5000, or a database, such as sqlite:///runs/mlflow.db."
+        )
+    return uri
+
+
+def how_to_open(uri: str) -> str:
+    if uri.startswith("http"):
+        return f"MLflow: open {urls.public(uri)}"
+    return f"MLflow: mlflow ui --backend-store-uri {shlex.quote(urls.public(uri))}"
+
+
+@contextmanager
+def mirroring(
+    folder: RunFolder, settings: TrackingSettings, say: Callable[[str], None]
+) -> Iterator[None]:
+    """Mirror `folder` while the block runs, then `say` how to see it."""
+    if not settings.enabled or find_spec("mlflow") is None:
+        yield
+        if settings.enabled:
+            say(NOT_INSTALLED)
+        return
+    uri = tracking_uri(settings)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "msda_dist.runs.mlflow_mirror"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,  # Out of reach of a launcher's signals, to record how the run ends.
+    )
+    assert process.stdin
+    # Through the pipe, because the URI may hold a password and arguments are public.
+    order = {"folder": str(folder.path), "uri": uri}
+    print(json.dumps(order), file=process.stdin, flush=True)
+    try:
+        yield
+    except BaseException:
+        _finish(process, uri)
+        raise
+    if problem := _finish(process, uri):
+        upload = f"msda upload {shlex.quote(str(folder.path))}"
+        upload += f" --uri {shlex.quote(urls.public(uri))}" if settings.uri else ""
+        say(f"MLflow did not get the whole run ({problem}). Send it later with: {upload}")
+    else:
+        say(how_to_open(uri))
+
+
+def _finish(process: subprocess.Popen[str], uri: str) -> str | None:
+    """What went wrong, if anything."""
+    wait = _EMBEDDED_WAIT if uri.startswith("sqlite:") else _SERVER_WAIT
+    with suppress(subprocess.TimeoutExpired):
+        report, _ = process.communicate("end\n", timeout=wait)
+        return (report.strip().splitlines() or ["it stopped"])[-1] if process.returncode else None
+    process.kill()
+    process.communicate()
+    return f"no answer within {wait} s"

@@ -28,7 +28,7 @@ class Ddp:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
-        self.optimiser = build_optimiser(self._groups, settings, fused=True)
+        self.optimiser = build_optimiser(self._groups, settings)
         for parameter in self._parameters.values():
             start_state(self.optimiser, parameter, settings)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")

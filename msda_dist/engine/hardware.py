@@ -32,7 +32,10 @@ class Numerics:
 
 
 def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) -> Numerics:
-    precision = fast_precisions(device)[0] if settings.precision == "auto" else settings.precision
+    precision: str = settings.precision
+    if precision == "auto":
+        usable = (p for p in fast_precisions(device) if p != "fp16" or settings.strategy == "ddp")
+        precision = next(usable)
     compiled = settings.compile
     if compiled == "auto":
         sharded = settings.strategy == "deepspeed" and settings.zero_stage == 3

@@ -20,14 +20,14 @@ def parameter_groups(method: Method) -> Groups:
     return groups
 
 
-def build_optimiser(groups: Groups, settings: OptimSettings, fused: bool) -> torch.optim.Optimizer:
+def build_optimiser(groups: Groups, settings: OptimSettings) -> torch.optim.Optimizer:
     listed = [{"params": list(group.values()), "name": name} for name, group in groups.items()]
     rate, decay, momentum = settings.lr, settings.weight_decay, settings.momentum
     if settings.name == "adamw":
-        return torch.optim.AdamW(listed, rate, (momentum, 0.999), weight_decay=decay, fused=fused)
+        return torch.optim.AdamW(listed, rate, (momentum, 0.999), weight_decay=decay, fused=True)
     nesterov = settings.nesterov and momentum > 0
     return torch.optim.SGD(
-        listed, rate, momentum, weight_decay=decay, nesterov=nesterov, fused=fused
+        listed, rate, momentum, weight_decay=decay, nesterov=nesterov, fused=True
     )
 
 
@@ -45,9 +45,7 @@ def start_state(
     state = optimiser.state[parameter]
     state.update({name: torch.zeros_like(parameter) for name in moments(settings)})
     if settings.name == "adamw":
-        state["step"] = torch.zeros(
-            (), device=parameter.device if optimiser.defaults["fused"] else "cpu"
-        )
+        state["step"] = torch.zeros((), device=parameter.device)
 
 
 def learning_rate(settings: OptimSettings, step: int, steps: int) -> float:

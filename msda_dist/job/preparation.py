@@ -17,6 +17,8 @@ from msda_dist.data.settings import DEMO_ROOT, DataSettings
 from msda_dist.data.store import Store, open_store
 from msda_dist.engine.hardware import Numerics, choose_numerics
 from msda_dist.engine.world import World
+from msda_dist.engine.zero import check_supported
+from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method, Task
@@ -36,6 +38,7 @@ class Prepared:
     steps: int
     identity: dict[str, Any]
     """All that can change the result."""
+    deepspeed_config: dict[str, Any] | None
 
 
 def check_batches(data: DataSettings, ranks: int) -> None:
@@ -76,7 +79,11 @@ def prepare(config: Config, world: World) -> Prepared:
     _set_norm(method, config, world.size)
     reader = Reader(store, data.height_width, data.fit)
     feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
-    return Prepared(config, plan, method, feed, numerics, steps, _identity(config, plan))
+    zero = None
+    if config.engine.strategy == "deepspeed":
+        check_supported(config.engine, numerics, method)
+        zero = deepspeed_config(config.engine, data.source_batch, world.size, config.optim.clip)
+    return Prepared(config, plan, method, feed, numerics, steps, _identity(config, plan), zero)
 
 
 def _set_norm(method: Method, config: Config, ranks: int) -> None:

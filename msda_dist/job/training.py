@@ -20,6 +20,7 @@ from msda_dist.engine.objective import Objective
 from msda_dist.engine.signals import stop_requests
 from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World, joined, rank_count
+from msda_dist.engine.zero import Zero
 from msda_dist.errors import Failure, InputError
 from msda_dist.job.home import Home
 from msda_dist.job.outputs import describe_run, summary, write_model
@@ -58,7 +59,11 @@ def build_learner(prepared: Prepared, world: World) -> Learner:
         torch.backends.cudnn.benchmark = True
     recompute = config.engine.activation_checkpointing
     objective = Objective(prepared.method, world.device, numerics, recompute)
-    strategy: Strategy = Ddp(objective, config.optim, numerics, world)
+    strategy: Strategy
+    if prepared.deepspeed_config:
+        strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
+    else:
+        strategy = Ddp(objective, config.optim, numerics, world)
     return Learner(strategy, prepared.feed, config.optim, prepared.steps, numerics.dtype, world)
 
 

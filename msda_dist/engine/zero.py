@@ -1,0 +1,179 @@
+"""Training under DeepSpeed, which can share out optimiser state, gradients and weights."""
+
+import copy
+import logging
+import os
+import sys
+import warnings
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import get_total_norm
+
+from msda_dist.data.batch import Batch
+from msda_dist.engine.hardware import Numerics
+from msda_dist.engine.objective import Objective
+from msda_dist.engine.optimiser import build_optimiser, moments, parameter_groups, start_state
+from msda_dist.engine.settings import EngineSettings, OptimSettings
+from msda_dist.engine.strategy import Report, on_host, section
+from msda_dist.engine.world import World
+from msda_dist.errors import InputError, first_line
+from msda_dist.methods.base import Method
+
+
+def check_supported(settings: EngineSettings, numerics: Numerics, method: Method) -> None:
+    if find_spec("deepspeed") is None:
+        raise InputError(
+            "DeepSpeed is not installed. It comes with this package's `deepspeed` extra; or set "
+            "engine.strategy=ddp."
+        )
+    if numerics.precision in ("fp16", "fp64"):
+        # With fp32 weights, DeepSpeed changes the loss scale between one group's update and the
+        # next, and clips before it unscales.
+        raise InputError(
+            f"engine.precision={numerics.precision} does not work under DeepSpeed. Use bf16 or "
+            "fp32, or set engine.strategy=ddp."
+        )
+    if settings.zero_stage == 3 and numerics.compile_backend:
+        raise InputError(
+            "ZeRO stage 3 fetches weights in hooks that cannot be compiled. Set "
+            "engine.compile=false, or engine.zero_stage=2."
+        )
+    if len(method.phases()) > 1:
+        raise InputError(
+            f"{method.name} updates in several phases, and DeepSpeed moves every weight in each. "
+            "Set engine.strategy=ddp."
+        )
+
+
+class Zero:
+    """DeepSpeed sees an fp32 model. Mixed precision stays inside the backbones, as under DDP."""
+
+    def __init__(
+        self, objective: Objective, settings: OptimSettings, config: dict[str, Any], world: World
+    ) -> None:
+        self.objective, self._world, self._moments = objective, world, moments(settings)
+        self._deepspeed = _import_deepspeed(world.device)
+        self._groups = parameter_groups(objective.method)
+        self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
+        self._is_sharded = config["zero_optimization"]["stage"] == 3
+        self._outline = copy.deepcopy(objective.method).to("meta") if self._is_sharded else None
+        self.optimiser = build_optimiser(self._groups, settings)
+        try:
+            self._engine, *_ = self._deepspeed.initialize(
+                model=objective, optimizer=self.optimiser, config=config
+            )
+        except (ValueError, AssertionError, TypeError) as error:
+            reason = " ".join(str(error).splitlines()[:3]) or first_line(error)
+            raise InputError(
+                f"DeepSpeed refused its config ({reason}). Check engine.deepspeed_config."
+            ) from None
+        # DeepSpeed links its view of the state after the first group's first update, and so
+        # would miss the other groups'.
+        for group in self.optimiser.param_groups:
+            for partition in group["params"]:
+                start_state(self.optimiser, partition, settings)
+
+    def update(self, batch: Batch, phase: int, measure: bool) -> Report:
+        loss, losses, statistics = self._engine(batch, phase)
+        with self.objective.backward_pass():
+            self._engine.backward(loss)
+        norms = {name: self._norm(name) for name in self._groups} if measure else {}
+        self._engine.step()
+        return Report(losses, statistics, norms)
+
+    def state(self) -> dict[str, Tensor]:
+        state = {}
+
+        def keep(name: str, tensor: Tensor) -> None:
+            if self._world.rank == 0:
+                state[name] = on_host(tensor)
+
+        for name, tensor in self.objective.method.state_dict(keep_vars=True).items():
+            with self._gathered(tensor):
+                keep(f"model/{name}", tensor)
+        for name, parameter in self._parameters.items():
+            for key in self._moments:
+                keep(f"optimiser/{name}/{key}", self._moment(parameter, key))
+            for count in self._step_counts()[:1]:
+                keep(f"optimiser/{name}/step", count)
+        return state
+
+    @torch.no_grad()
+    def load(self, state: dict[str, Tensor]) -> None:
+        weights = section(state, "model/")
+        for name, tensor in self.objective.method.state_dict(keep_vars=True).items():
+            with self._gathered(tensor, modifier_rank=0):
+                tensor.copy_(weights[name])
+        for name, parameter in self._parameters.items():
+            self._set_own_share(parameter, None, weights[name])
+            for key in self._moments:
+                self._set_own_share(parameter, key, state[f"optimiser/{name}/{key}"])
+        for count in self._step_counts():
+            count.copy_(state[f"optimiser/{next(iter(self._parameters))}/step"])
+
+    @torch.no_grad()
+    def whole_method(self) -> Method:
+        """At stage 3 a plain copy, because there a forward pass is itself a collective."""
+        if self._outline is None:
+            return self.objective.method
+        whole = copy.deepcopy(self._outline).to_empty(device=self._world.device)
+        copies = dict(whole.named_parameters()) | dict(whole.named_buffers())
+        method = self.objective.method
+        for name, tensor in (*method.named_parameters(), *method.named_buffers()):
+            with self._gathered(tensor):
+                copies[name].copy_(tensor)
+        return whole
+
+    def describe(self) -> dict[str, Any]:
+        return {"strategy": "deepspeed", "zero_stage": int(self._engine.zero_optimization_stage())}
+
+    def _norm(self, group: str) -> Tensor:
+        gradients = map(self._deepspeed.utils.safe_get_full_grad, self._groups[group].values())
+        return get_total_norm([gradient.norm() for gradient in gradients])
+
+    def _gathered(self, tensor: Tensor, modifier_rank: int | None = None) -> Any:
+        enabled = self._is_sharded and isinstance(tensor, nn.Parameter)
+        return self._deepspeed.zero.GatheredParameters([tensor], modifier_rank, enabled=enabled)
+
+    def _moment(self, parameter: nn.Parameter, key: str) -> Tensor:
+        whole = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, key)
+        return self.optimiser.state[parameter][key] if whole is None else whole
+
+    def _step_counts(self) -> list[Tensor]:
+        return [state["step"] for state in self.optimiser.state.values() if "step" in state]
+
+    def _set_own_share(self, parameter: nn.Parameter, key: str | None, whole: Tensor) -> None:
+        """Of a moment or, with no `key`, of DeepSpeed's master copy of the weights."""
+        tools, whole = self._deepspeed.utils, whole.to(self._world.device)
+        if self._is_sharded:
+            # Its setter for whole tensors fails on those that the ranks do not divide.
+            padded = F.pad(whole.flatten(), (0, -whole.numel() % self._world.size))
+            own = padded.chunk(self._world.size)[self._world.rank]
+            if key:
+                tools.safe_set_local_optimizer_state(parameter, own, key)
+            else:
+                tools.safe_set_local_fp32_param(parameter, own)
+        elif not key:
+            tools.safe_set_full_fp32_param(parameter, whole)
+        elif self._engine.zero_optimization():
+            tools.safe_set_full_optimizer_state(parameter, whole, key)
+        else:
+            self.optimiser.state[parameter][key].copy_(whole)
+
+
+def _import_deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type
+    os.environ.setdefault("LOCAL_RANK", "0")
+    with redirect_stdout(sys.stderr):
+        import deepspeed
+    # On a CPU it would spend a minute compiling a shared-memory transport that training never uses.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # It calls torch by older names, which would be reported on every step.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    return deepspeed

@@ -19,7 +19,7 @@ def gather(rows: Tensor) -> Tensor:
     """[rows, ...] on each rank to [global rows, ...] in slot order, with gradient."""
     if not dist.is_initialized() or dist.get_world_size() == 1:
         return rows
-    return _all_gather(rows.contiguous(), 0, dist.group.WORLD)
+    return _all_gather(rows.contiguous(), 0, dist.group.WORLD)  # type: ignore[arg-type]
 
 
 def global_sum(value: Tensor) -> Tensor:

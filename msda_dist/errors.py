@@ -57,7 +57,5 @@ def as_failure(error: Failure | OSError) -> Failure:
             f"No space is left to write{where or ' a file'}: the disk is full or over its quota. "
             "Free some, and run the same command again."
         )
-    cause = error.strerror or first_line(error)
-    return InputError(
-        f"Cannot use{where or ' a file'}: {cause}. Check the path and its permissions."
-    )
+    cause = f"Cannot use{where}: {error.strerror}" if where else first_line(error)
+    return InputError(f"{cause}. Check the path and its permissions.")

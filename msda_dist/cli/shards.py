@@ -54,7 +54,7 @@ def build(arguments: argparse.Namespace) -> None:
     from msda_dist.storage.urls import public
 
     built = build_at(
-        arguments.source.expanduser(),
+        arguments.source,
         arguments.out,
         size=arguments.size,
         shard_samples=arguments.shard_samples,

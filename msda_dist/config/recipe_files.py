@@ -5,15 +5,15 @@ would both get wrong.
 """
 
 import re
+from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from msda_dist.config.schema import FORMAT_VERSION
 from msda_dist.errors import InputError, unknown
-from msda_dist.storage.files import check_version
+from msda_dist.storage.files import check_version, typed_path
 
 MAX_RECIPE_BYTES = 2**20
 
@@ -33,7 +33,7 @@ class _Loader(yaml.BaseLoader):
 
 
 _Loader.add_implicit_resolver("!null", re.compile("^(~|null|Null|NULL|None|)$"), [*"~nN", ""])
-_Loader.add_constructor("!null", lambda loader, node: None)  # type: ignore[type-var]
+_Loader.add_constructor("!null", lambda loader, node: None)
 
 
 def built_in_recipes() -> list[str]:
@@ -42,7 +42,7 @@ def built_in_recipes() -> list[str]:
 
 def read_recipe(name: str) -> dict[str, Any]:
     """A file, if there is one of that name, or else a built-in recipe."""
-    path = Path(name).expanduser()
+    path = typed_path(name)
     if path.is_file():
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise InputError(f"{name} is too large for a recipe: the limit is 1 MiB.")
@@ -68,7 +68,8 @@ def read_recipe(name: str) -> dict[str, Any]:
 def read_word(word: str) -> tuple[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
     if text in ("", "null", "None") or text.startswith(("[", "{", '"', "'")):
-        return key, _parse(text, key)
+        with suppress(InputError):  # Text may start with a bracket too.
+            return key, _parse(text, key)
     return key, text
 
 

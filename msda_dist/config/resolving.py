@@ -15,6 +15,7 @@ from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods import registry
 from msda_dist.storage import urls
+from msda_dist.storage.files import typed_path
 
 DEFAULT_METHOD = "cmsda"
 
@@ -112,7 +113,7 @@ def _with_absolute_paths(config: Config) -> Config:
         section, name = key.split(".")
         value = getattr(getattr(config, section), name, None)
         if isinstance(value, str) and value != DEMO_ROOT and not urls.is_url(value):
-            config = replaced(config, key, str(Path(value).expanduser().resolve()))
+            config = replaced(config, key, str(typed_path(value).resolve()))
     return config
 
 

@@ -89,7 +89,7 @@ class Feed:
         own = replace(draws, slots=self._own)
         partners = beside(images, self._partner_rows)
         shares = torch.ones(count, dtype=dtype, device=images.device)
-        views = {}
+        views: dict[str, View] = {}
         for name in self.needs.source:
             pixels = _VIEWS[name](images, draws, self.augment).to(dtype)
             if name == "strong" and self.needs.mixing:

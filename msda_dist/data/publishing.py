@@ -9,6 +9,7 @@ from msda_dist.data.build import Built, Track, build_shards
 from msda_dist.data.manifest import MANIFEST
 from msda_dist.errors import InputError
 from msda_dist.storage import urls
+from msda_dist.storage.files import typed_path
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
@@ -18,7 +19,7 @@ _UPLOADS_AT_ONCE = 8
 def build_at(source: Path, out: str, *, track: Track, **options: Any) -> Built:
     """For a bucket, shards are built in the temporary folder and then sent, the manifest last."""
     if not urls.is_url(out):
-        return build_shards(source, Path(out).expanduser(), track=track, **options)
+        return build_shards(source, typed_path(out), track=track, **options)
     bucket = Remote(out, StorageSettings())
     bucket.check_writable("--out")
     if MANIFEST in bucket.names():

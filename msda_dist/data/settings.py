@@ -19,7 +19,7 @@ def _sides(value: Any) -> Any:
 
 
 class DataSettings(Settings):
-    root: str = Field(DEMO_ROOT, min_length=1)
+    root: str = Field(default=DEMO_ROOT, min_length=1)
     """A folder or URL of shards."""
     target: str | None = None
     """The domain to adapt to. Default: the only unlabelled domain."""
@@ -29,11 +29,11 @@ class DataSettings(Settings):
     """The network's input in pixels: one side, or height and width."""
     fit: Fit = "squash"
     """How an image of another shape fills the input: `squash`, `crop` (the centre) or `pad`."""
-    source_batch: int = Field(64, ge=1, le=2**20)
+    source_batch: int = Field(default=64, ge=1, le=2**20)
     """Source images per step, over all ranks."""
-    target_batch: int = Field(64, ge=1, le=2**20)
+    target_batch: int = Field(default=64, ge=1, le=2**20)
     """Target images per step, over all ranks."""
-    validation: float = Field(0.05, ge=0, le=0.5)
+    validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of each source held out for validation, unless it has a `val` split."""
     workers: Literal["auto"] | NonNegativeInt = "auto"
     """Loader processes per rank. `auto`: none on a CPU, up to 8 beside a GPU."""
@@ -51,13 +51,13 @@ class DataSettings(Settings):
 class AugmentSettings(Settings):
     flip: bool = True
     """Mirror half of the images, in both views."""
-    shift: float = Field(0.0625, ge=0, le=0.5)
+    shift: float = Field(default=0.0625, ge=0, le=0.5)
     """The largest shift in both views, as a share of the side. Edges are reflected."""
     operations: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] = tuple(OPERATIONS)
     """What the strong view draws from."""
-    rounds: int = Field(2, ge=0, le=16)
+    rounds: int = Field(default=2, ge=0, le=16)
     """Operations per image in the strong view."""
-    magnitudes: dict[str, Annotated[tuple[float, float], CommaSeparated]] = Field({})
+    magnitudes: dict[str, Annotated[tuple[float, float], CommaSeparated]] = Field(default={})
     """Ranges in place of the usual ones, such as `augment.magnitudes.rotate=-10,10`."""
     cutout: Fraction = 0.3
     """The side of the strong view's grey patch, as a share of the image's. 0 for none."""

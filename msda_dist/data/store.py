@@ -11,6 +11,7 @@ from msda_dist.data.manifest import MANIFEST, Manifest, Shard, StoredFile, parse
 from msda_dist.errors import InputError
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
+from msda_dist.storage.files import typed_path
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
@@ -40,7 +41,7 @@ class Store(ABC):
 def open_store(root: str, settings: StorageSettings | None = None) -> Store:
     if urls.is_url(root):
         return RemoteStore(root, settings or StorageSettings())
-    return LocalStore(Path(root).expanduser())
+    return LocalStore(typed_path(root))
 
 
 class _Checker:
@@ -63,7 +64,7 @@ class _Checker:
 def _problem(opened: BinaryIO, file: StoredFile) -> str | None:
     if problem := _size_problem(os.fstat(opened.fileno()).st_size, file):
         return problem
-    if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:  # type: ignore[arg-type]
+    if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:  # type: ignore[call-overload]
         return "has been altered: its checksum is not the manifest's"
     return None
 

@@ -1,5 +1,6 @@
 """What `auto` means on the device at hand, and what that device is."""
 
+import ctypes
 import os
 import platform
 import resource
@@ -14,6 +15,7 @@ from msda_dist.errors import InputError
 
 _STEPS_THAT_REPAY_COMPILING = 1000
 _MOST_WORKERS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,17 @@ class Numerics:
     @property
     def low_precision(self) -> torch.dtype | None:
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision)
+
+
+def tune_for_fixed_shapes(device: torch.device) -> None:
+    """Every step asks for the same kernels and the same memory."""
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # By default it hands large blocks back to the kernel, and each step faults them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) -> Numerics:

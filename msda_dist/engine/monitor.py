@@ -103,7 +103,7 @@ class Monitor:
         }
 
     def _inspect(self, step: int) -> dict[str, float]:
-        line = {}
+        line: dict[str, float] = {}
         if step in self._snapshot_steps:
             target = self._snapshots.take(self.learner.strategy.whole_method(), step)
             line |= sample_accuracy(target)

@@ -24,7 +24,7 @@ class OptimSettings(Settings):
     lr: PositiveFloat = 0.005
     """The peak learning rate."""
     rates: Rates = Rates()
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     """SGD's momentum, or AdamW's β1."""
     nesterov: bool = True
     """Nesterov momentum, for SGD."""
@@ -50,7 +50,7 @@ class TrainSettings(Settings):
 class EngineSettings(Settings):
     strategy: Literal["ddp", "deepspeed"] = "ddp"
     """`ddp` or `deepspeed`."""
-    zero_stage: int = Field(2, ge=0, le=3)
+    zero_stage: int = Field(default=2, ge=0, le=3)
     """DeepSpeed's ZeRO stage."""
     deepspeed_config: str | None = None
     """A DeepSpeed JSON file to merge with ours."""

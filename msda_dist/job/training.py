@@ -12,7 +12,7 @@ from msda_dist.engine import loop
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
 from msda_dist.engine.evaluation import evaluate
-from msda_dist.engine.hardware import choose_workers
+from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor, Notes
@@ -55,8 +55,7 @@ def run(config: Config) -> dict[str, Any]:
 
 def build_learner(prepared: Prepared, world: World) -> Learner:
     config, numerics = prepared.config, prepared.numerics
-    if world.device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
+    tune_for_fixed_shapes(world.device)
     recompute = config.engine.activation_checkpointing
     objective = Objective(prepared.method, world.device, numerics, recompute)
     strategy: Strategy

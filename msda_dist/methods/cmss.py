@@ -34,7 +34,7 @@ class CmssOptions(DannOptions):
     """The manager's backbone. Default: the same kind as `model.backbone`."""
     manager_pretrained: Weights | None = None
     """As `model.pretrained`, which it follows by default."""
-    manager_image_size: int | None = Field(None, ge=8, le=4096)
+    manager_image_size: int | None = Field(default=None, ge=8, le=4096)
     """The height to which the manager's input is shrunk. Default: as `data.image_size`."""
     manager_trainable_blocks: NonNegativeInt | None = None
     """As `model.trainable_blocks`. With 0 only the manager's last layer learns."""

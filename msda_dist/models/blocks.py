@@ -23,7 +23,7 @@ def train_only_last(net: nn.Module, count: int) -> None:
 def recompute_activations(net: nn.Module) -> None:
     """Keep only each block's input, and run the block again in the backward pass."""
     for block in _blocks(net):
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 def _blocks(net: nn.Module) -> list[nn.Module]:

@@ -8,7 +8,7 @@ from msda_dist.settings import Settings, Weights
 
 
 class ModelSettings(Settings):
-    backbone: str = Field("microsoft/resnet-18", min_length=1)
+    backbone: str = Field(default="microsoft/resnet-18", min_length=1)
     """A timm, torchvision or Hugging Face name, `digits_cnn` or `small_cnn`."""
     pretrained: Weights | None = None
     """`true`, `false` or a weights file. Default: `true`, but `false` for our own two networks."""

@@ -69,11 +69,10 @@ class Bucket:
                     self._check_owner()
                 self.remote.upload(name, self._folder / name)
                 self._sent[name] = local[name]
-        pruned = [
-            n for n in self.remote.names() if n.startswith(CHECKPOINTS + "/") and n not in local
-        ]
-        for name in sorted(pruned, key=_rank, reverse=True):
-            self.remote.remove(name)
+        if _whole_checkpoints(list(local)):  # A finished run's are not fetched, and must stay.
+            for name in sorted(self.remote.names(), key=_rank, reverse=True):
+                if name.startswith(CHECKPOINTS + "/") and name not in local:
+                    self.remote.remove(name)
 
     def _check_owner(self) -> None:
         try:

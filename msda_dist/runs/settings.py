@@ -6,7 +6,7 @@ from msda_dist.settings import Settings
 
 
 class RunSettings(Settings):
-    dir: str | None = Field(None, min_length=1)
+    dir: str | None = Field(default=None, min_length=1)
     """The run folder, or a bucket's URL. Default: under `./runs`, named after the config."""
     name: str | None = None
     """The run's label in tables and in MLflow. Default: the method's name."""
@@ -22,7 +22,7 @@ class RunSettings(Settings):
     """Steps between full evaluations, for the log only. Default: at the end alone."""
     snapshots: NonNegativeInt = 4
     """How many snapshots to take, evenly spaced, the last at the end."""
-    snapshot_images: int = Field(256, ge=1, le=10_000)
+    snapshot_images: int = Field(default=256, ge=1, le=10_000)
     """Images of each domain in a snapshot."""
 
 
@@ -31,5 +31,5 @@ class TrackingSettings(Settings):
     """Mirror the run to MLflow, if that is installed."""
     uri: str | None = None
     """Default: `MLFLOW_TRACKING_URI`, else an embedded store at `./runs/mlflow.db`."""
-    experiment: str = Field("msda", min_length=1)
+    experiment: str = Field(default="msda", min_length=1)
     """The MLflow experiment."""

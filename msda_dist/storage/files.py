@@ -11,6 +11,11 @@ from typing import Any
 from msda_dist.errors import InputError
 
 
+def typed_path(text: str) -> Path:
+    """A shell leaves `~` alone after `key=` and in a recipe. One that names no user stays."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path to write, which takes the place of `path` if the block ends well."""

@@ -12,5 +12,5 @@ class StorageSettings(Settings):
     """The most that the cache holds, in units of 10⁹ bytes."""
     timeout: PositiveFloat = 30
     """Seconds of silence after which a transfer counts as stalled."""
-    attempts: PositiveInt = Field(6, le=100)
+    attempts: PositiveInt = Field(default=6, le=100)
     """Tries per transfer. The pause between them doubles from half a second, up to 30."""

@@ -23,3 +23,9 @@ per_method:
   cmsda:
     method:
       threshold: 0.9
+  cmss:
+    method:
+      discriminator_width: 128
+  dann:
+    method:
+      discriminator_width: 128

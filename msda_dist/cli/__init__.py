@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from msda_dist import __version__
-from msda_dist.cli import methods, results, shards, train, upload
+from msda_dist.cli import doctor, methods, results, shards, train, upload
 from msda_dist.cli.exiting import exit_status
 
 
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, shards, methods, results, upload):
+    for command in (train, shards, methods, results, upload, doctor):
         command.register(commands)
     parsed = parser.parse_args(arguments)
     return exit_status(lambda: parsed.run(parsed))

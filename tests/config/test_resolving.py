@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from msda_dist.config.keys import declared, reference
+from msda_dist.config.recipe_files import built_in_recipes
+from msda_dist.config.resolving import as_recipe, config_from_words, replaced
+from msda_dist.config.schema import Config
+from msda_dist.errors import InputError
+from msda_dist.methods import registry
+from tests.jobs import ROOT
+
+RECIPE = """
+# A comment, with an accent: é
+data: {root: shards, target: no, sources: [007, 1.10]}
+method: {name: cmsda, alpha: 0.2}
+optim:
+  lr: 1e-3
+train.steps: 5
+run:
+per_method:
+  cmss:
+    optim: {lr: 0.5}
+    method: {score_bound: null}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_recipe_means_what_it_looks_like_however_it_was_saved(encoding, newline):
+    Path("mine.yaml").write_text(RECIPE, encoding, newline=newline)
+    config = config_from_words(["mine.yaml"])
+    assert (config.data.target, config.data.sources) == ("no", ("007", "1.10"))
+    assert (config.optim.lr, config.train.steps, config.method.alpha) == (0.001, 5, 0.2)
+    assert config.data.root == str(Path("shards").resolve())
+
+
+def test_overrides_beat_a_methods_settings_which_beat_the_recipe():
+    Path("mine.yaml").write_text(RECIPE)
+    switched = config_from_words(["mine.yaml", "method.name=cmss"])
+    assert (switched.optim.lr, switched.method.score_bound) == (0.5, None)
+    overridden = config_from_words(
+        ["optim.lr=2", "mine.yaml", "method.name=cmss", "train.epochs=3"]
+    )
+    assert (overridden.optim.lr, overridden.train.steps) == (2, None)
+
+
+@pytest.mark.parametrize("text", ["a,b", "a, b", "[a,b]", "['a', \"b\"]"])
+def test_a_list_may_be_typed_in_several_ways(text):
+    assert config_from_words([f"data.sources={text}"]).data.sources == ("a", "b")
+
+
+@pytest.mark.parametrize("recipe", built_in_recipes())
+@pytest.mark.parametrize("method", registry())
+def test_every_recipe_takes_every_method_and_is_stored_whole(recipe, method):
+    config = config_from_words([recipe, "data.root=x", f"method.name={method}"])
+    Path("stored.yaml").write_text(as_recipe(config))
+    assert config_from_words(["stored.yaml"]) == config
+
+
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@in_one_folder
+@given(
+    st.sampled_from(["null", "None", "~", "yes", "1e3", "a: b", "#x", "[a]"]) | st.text(min_size=1)
+)
+def test_any_domain_name_survives_being_stored(name):
+    config = replaced(config_from_words([]), "data.target", name)
+    Path("stored.yaml").write_bytes(as_recipe(config).encode())
+    assert config_from_words(["stored.yaml"]).data.target == name
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([key for key, _ in declared(Config)] + ["augment.magnitudes.rotate", "data"]),
+    st.sampled_from(["", "[]", "[[1]]", "{a: 1}", "{}", "-1", "nan", "1e999", "[", "1,2,3", "~x/y"])
+    | st.text(st.characters(min_codepoint=1, codec="utf-8"), max_size=5),
+)
+def test_any_value_is_taken_or_refused_with_a_message(key, text):
+    try:
+        assert isinstance(config_from_words([f"{key}={text}"]), Config)
+    except InputError as error:
+        assert str(error).endswith((".", "?"))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("optim: {lr: 1}\noptim: {name: sgd}", "line 2.*'optim' appears twice"),
+        ("optim:\n\tlr: 1", "line 2 is not valid YAML"),
+        ("- a list", "not a recipe"),
+        ("format_version: 2", "Upgrade"),
+        ("per_method: {cmsa: {optim: {lr: 1}}}", "Unknown method 'cmsa'"),
+        ("optim: &a {rates: *a}", "not valid YAML"),
+        ("optim: &a {lr: 1}\nrun: {a: *a, b: *a}", "Unknown key"),
+    ],
+)
+def test_a_bad_recipe_is_explained(text, expected):
+    Path("mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=expected):
+        config_from_words(["mine.yaml"])
+
+
+def test_the_docs_list_every_key_as_it_is_declared():
+    assert reference() in (ROOT / "docs/configuration.md").read_text(encoding="utf-8")

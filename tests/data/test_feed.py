@@ -1,0 +1,64 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+from msda_dist.data.batch import Needs
+from msda_dist.data.loading import loading
+from msda_dist.data.order import Order
+from msda_dist.data.parts import Part, Segment
+from tests.jobs import learner_for, tiny
+
+
+def batch_of(feed, step):
+    return feed.batch(feed.load(step), step, torch.tensor(0.0))
+
+
+@pytest.mark.parametrize(("ranks", "lanes"), [(2, 1), (3, 2), (12, 1), (2, 4)])
+def test_ranks_only_divide_the_batch_among_themselves(shards, ranks, lanes):
+    feed = learner_for(tiny(shards, "data.target_batch=12", f"data.lanes={lanes}")).feed
+    whole = batch_of(feed, 9)
+    shares = [batch_of(replace(feed, rank=rank, ranks=ranks), 9) for rank in range(ranks)]
+    for expected, *pieces in zip(*(tree_leaves(b[:2]) for b in (whole, *shares)), strict=True):
+        assert torch.equal(torch.cat(pieces), expected)
+
+
+def test_workers_deliver_the_same_steps_in_order(shards):
+    feed = learner_for(tiny(shards)).feed
+    with loading(feed.load, range(3, 9), workers=2, pin=False) as steps:
+        for step, loaded in zip(range(3, 9), steps, strict=True):
+            assert all(map(torch.equal, loaded, feed.load(step)))
+
+
+def test_labels_domains_and_partners_belong_to_their_images(shards):
+    plain = ("augment.rounds=0", "augment.shift=0", "augment.cutout=0", "augment.flip=false")
+    feed = learner_for(tiny(shards, *plain)).feed
+    source = batch_of(replace(feed, needs=replace(feed.needs, source=("weak", "strong"))), 2).source
+    images, shares = source.views["weak"].images, source.shares.view(-1, 1, 1, 1)
+    assert torch.equal(images.sum((1, 3))[:, :15].view(-1, 3, 5).sum(2).argmax(1), source.labels)
+    assert torch.equal(images.sum((2, 3)).argmax(1), source.domains)
+    assert torch.equal(source.partner_labels, source.labels.roll(-1))
+    mixed = shares * images + (1 - shares) * images.roll(-1, 0)
+    torch.testing.assert_close(source.views["strong"].images, mixed)
+
+
+def test_methods_with_one_seed_see_the_same_images(shards):
+    feed = learner_for(tiny(shards)).feed
+    plain = replace(feed, needs=Needs(source=("weak",)))
+    assert torch.equal(batch_of(feed, 4).source.ids, batch_of(plain, 4).source.ids)
+
+
+def test_the_order_of_ten_million_samples_takes_little_memory():
+    segments = tuple(Segment(n, range(1000), 1000 * n) for n in range(10_000))
+    order = Order([Part("big", segments)], 256, 0, "source", 1, 4)
+    tracemalloc.start()
+    ids = [
+        s.id for step in range(10**6, 10**6 + 40) for _, s in order.samples(step, np.arange(256))
+    ]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(set(ids)) == len(ids)
+    assert peak < 4e6

@@ -1,0 +1,66 @@
+"""Run under torchrun: train briefly in each way that a JSON file lists, and save the outcomes."""
+
+import json
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch._dynamo.utils import counters
+
+from msda_dist import collectives
+from msda_dist.config.resolving import config_from_words
+from msda_dist.engine.evaluation import evaluate
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.world import joined
+from tests.jobs import advance, finish, learner_for, torchrun
+
+STEPS = 3
+
+
+def outcome(scenario, world):
+    """A scenario has `words`, and may `resume` after two steps under other words."""
+    torch._dynamo.reset()
+    counters.clear()
+    learner, start = learner_for(scenario["words"], world), 0
+    if "resume" in scenario:
+        advance(learner, range(start := 2))
+        state = world.all_gather(learner.strategy.state())[0]
+        learner = learner_for(scenario["resume"], world)
+        learner.restore(state, start, learner.feed.load(start))
+    reports = advance(learner, range(start, STEPS))
+    feed, method = learner.feed, learner.strategy.whole_method()
+    inference = Inference(feed.reader, feed.plan.label_map, world, method.backbone.mean.dtype, 4, 0)
+    return {
+        "state": learner.strategy.state(),
+        "norms": reports[-1].gradient_norms,
+        "scores": evaluate(method, feed.plan, inference),
+        "engine": learner.strategy.describe(),
+        "graphs": counters["stats"]["unique_graphs"],
+        "breaks": len(counters["graph_break"]),
+    }
+
+
+def on_ranks(ranks, scenarios, folder):
+    (folder / "scenarios.json").write_text(json.dumps(scenarios))
+    finish(torchrun(ranks, [str(folder)], "tests.engine.scenarios"), folder / "job.log")
+    return torch.load(folder / "outcomes.pt")
+
+
+def _gather_without_gradient(rows, dimension, group):
+    """The usual mistake: a detached gather, with the rank's own rows put back."""
+    pieces = [torch.empty_like(rows) for _ in range(group.size())]
+    torch.distributed.all_gather(pieces, rows.detach())
+    pieces[group.rank()] = rows
+    return torch.cat(pieces)
+
+
+if __name__ == "__main__":
+    folder, outcomes = Path(sys.argv[1]), {}
+    with joined(config_from_words(["engine.device=cpu"]).engine) as world:
+        for name, scenario in json.loads((folder / "scenarios.json").read_text()).items():
+            gather = _gather_without_gradient if scenario.get("broken") else collectives._all_gather
+            with mock.patch.object(collectives, "_all_gather", gather):
+                outcomes[name] = outcome(scenario, world)
+        if world.rank == 0:
+            torch.save(outcomes, folder / "outcomes.pt")

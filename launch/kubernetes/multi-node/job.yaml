@@ -1,0 +1,52 @@
+# Needs no operator. When one pod is lost the others exit too, and all come back to continue.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: msda-nodes
+  labels: {app.kubernetes.io/name: msda, app.kubernetes.io/component: train}
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  # Each lost pod costs one failure for every other node.
+  backoffLimit: 24
+  podFailurePolicy:
+    rules:
+      # An eviction or pre-emption does not count against the limit.
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
+  template:
+    spec:
+      restartPolicy: Never
+      subdomain: msda-nodes
+      # A step and a save must fit in torchrun's shutdown time, and that in this.
+      terminationGracePeriodSeconds: 120
+      securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
+      containers:
+        - name: train
+          image: msda-dist
+          # With exec, SIGTERM reaches torchrun. It reads its flags from the PET_ variables.
+          command: [sh, -c, exec torchrun -m msda_dist.train $(ARGS)]
+          env:
+            - {name: ARGS, value: from-settings}
+            - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "90"}
+            - {name: PET_NPROC_PER_NODE, value: gpu}
+            - {name: PET_NNODES, value: "2"}
+            - {name: PET_MASTER_ADDR, value: msda-nodes-0.msda-nodes}
+            - {name: PET_MASTER_PORT, value: "29500"}
+            - name: PET_NODE_RANK
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+          # Optional: variables such as AWS_ACCESS_KEY_ID and MLFLOW_TRACKING_URI.
+          envFrom:
+            - secretRef: {name: msda-environment, optional: true}
+          resources:
+            requests: {cpu: "32", memory: 64Gi}
+            limits: {nvidia.com/gpu: 8}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: shared-memory, mountPath: /dev/shm}
+      volumes:
+        - {name: data, persistentVolumeClaim: {claimName: from-settings}}
+        - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 16Gi}}

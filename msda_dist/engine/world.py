@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -82,7 +84,9 @@ def joined(settings: EngineSettings) -> Iterator[World]:
             "nccl" if on_gpu else "gloo",
             timeout=timeout,
             device_id=device if on_gpu else None,
-            **({"store": dist.HashStore(), "rank": 0, "world_size": 1} if size == 1 else {}),  # type: ignore[arg-type]
+            store=dist.HashStore() if size == 1 else _fresh_store(timeout),
+            rank=rank,
+            world_size=size,
         )
         try:
             yield World(rank, size, device, dist.new_group(backend="gloo", timeout=timeout))
@@ -98,6 +102,30 @@ def joined(settings: EngineSettings) -> Iterator[World]:
             "seconds; its own log may say why. Run the same command again to continue from the "
             "last checkpoint. With NCCL, NCCL_DEBUG=WARN shows network faults."
         ) from None
+
+
+def _fresh_store(timeout: timedelta) -> dist.Store:
+    """The launcher's store, under a prefix that is new with this start.
+
+    torchrun keeps its store when it restarts workers, and they would call the dead ones' addresses.
+    Nodes may disagree on the number of restarts, so rank 0 invents the prefix. Any fixed key could
+    hold a dead worker's value, so it answers each rank under a name which that rank invents.
+    """
+    store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
+    prefix = name = uuid.uuid4().hex
+    if rank:
+        store.set(f"asking/{rank}", name)
+        prefix = store.get(f"answer/{name}").decode()
+        store.set(f"{prefix}/told/{rank}", "")
+    deadline = time.monotonic() + timeout.total_seconds()
+    untold = [] if rank else list(range(1, size))
+    while untold := [other for other in untold if not store.check([f"{prefix}/told/{other}"])]:
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError(f"Rank {untold[0]} did not join")
+        for other in untold:
+            store.set(f"answer/{store.get(f'asking/{other}').decode()}", prefix)
+        time.sleep(0.02)
+    return dist.PrefixStore(prefix, store)
 
 
 def _device(settings: EngineSettings) -> torch.device:

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.world import World
 from msda_dist.job import training
+from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
 
 ROOT = Path(__file__).parent.parent
@@ -50,7 +51,7 @@ def train(words):
 
 
 def learner_for(words, world=ALONE):
-    return training.build_learner(prepare(config_from_words(words), world), world)
+    return build_learner(prepare(config_from_words(words), world), world)
 
 
 def advance(learner, steps):

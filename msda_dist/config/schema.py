@@ -34,6 +34,7 @@ _HARMLESS = (
     "engine.",
     "data.root",
     "data.workers",
+    "data.decode",
     "train.epochs",
 )
 

@@ -1,36 +1,26 @@
-"""One rank's batches: its slots of each step, decoded on the host, augmented on the device."""
+"""What the host prepares for one rank's slots of each step: images, facts and random choices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from msda_dist.data.batch import Batch, Needs, Source, Target, View
+from msda_dist.data.assembly import Loaded, Rows
+from msda_dist.data.batch import Needs
+from msda_dist.data.choices import strong_choices, weak_choices
+from msda_dist.data.device_decoding import Encoded
 from msda_dist.data.manifest import Shard
 from msda_dist.data.order import Order
 from msda_dist.data.parts import Part, Sample
 from msda_dist.data.plan import Plan
 from msda_dist.data.reader import Reader
 from msda_dist.data.settings import AugmentSettings, DataSettings
-from msda_dist.data.transfer import beside
-from msda_dist.data.views import strong_view, weak_view
 from msda_dist.randomness import Draws
 
-_VIEWS = {"weak": weak_view, "strong": strong_view}
-
-
-class Loaded(NamedTuple):
-    """A step's samples on the host. Source rows are the rank's own, then partners from beyond."""
-
-    source_images: Tensor
-    source_facts: Tensor
-    """[3, rows]: ids, domains and labels."""
-    target_images: Tensor
-    target_ids: Tensor
+_CHOICES = {"weak": weak_choices, "strong": strong_choices}
 
 
 @dataclass
@@ -65,49 +55,33 @@ class Feed:
 
     def load(self, step: int) -> Loaded:
         source, target = self._samples(step)
-        images, labels = self.reader.read([sample for _, sample in source])
-        facts = [[s.id for _, s in source], [part for part, _ in source], self._label_map[labels]]
-        return Loaded(
-            images,
-            torch.from_numpy(np.array(facts)),
-            self.reader.read([sample for _, sample in target])[0],
-            torch.tensor([sample.id for _, sample in target], dtype=torch.long),
-        )
+        return Loaded(self._source_rows(step, source), self._target_rows(step, target))
 
-    def batch(self, loaded: Loaded, step: int, progress: Tensor) -> Batch:
-        """The views of `loaded`, with the device and dtype of `progress`."""
-        loaded = Loaded(*(tensor.to(progress.device, non_blocking=True) for tensor in loaded))
-        return Batch(
-            self._source(loaded, step, progress.dtype),
-            self._target_rows(loaded, step, progress.dtype),
-            progress,
-        )
-
-    def _source(self, loaded: Loaded, step: int, dtype: torch.dtype) -> Source:
-        images, count = loaded.source_images, len(self._own)
+    def _source_rows(self, step: int, samples: list[tuple[int, Sample]]) -> Rows:
+        images, stored_labels = self._read(samples)
+        labels, count = self._label_map[stored_labels], len(self._own)
         draws = Draws(self.seed, step, "source", self._source_slots)
         own = replace(draws, slots=self._own)
-        partners = beside(images, self._partner_rows)
-        shares = torch.ones(count, dtype=dtype, device=images.device)
-        views: dict[str, View] = {}
-        for name in self.needs.source:
-            pixels = _VIEWS[name](images, draws, self.augment).to(dtype)
-            if name == "strong" and self.needs.mixing:
-                pixels, shares = self.needs.mixing(pixels[:count], pixels[partners], own)
-            views[name] = _view(pixels[:count], own, name)
-        ids, domains, labels = (fact[:count].clone() for fact in loaded.source_facts)
-        partner_labels = loaded.source_facts[2, partners]
-        return Source(
-            views, beside(images, self._own), ids, domains, labels, partner_labels, shares
-        )
+        choices = self._choices(draws, self.needs.source)
+        if self.needs.mixing:
+            choices["mix"] = self.needs.mixing.choices(own, *self.data.height_width)
+        domains, partners = [part for part, _ in samples[:count]], self._partner_rows
+        more = domains, labels[:count], labels[partners], partners
+        return Rows(images, _facts(own, self.needs.source, samples[:count], *more), choices)
 
-    def _target_rows(self, loaded: Loaded, step: int, dtype: torch.dtype) -> Target:
-        images, draws = loaded.target_images, Draws(self.seed, step, "target", self._target_slots)
-        views: dict[str, View] = {
-            name: _view(_VIEWS[name](images, draws, self.augment).to(dtype), draws, name)
-            for name in self.needs.target
-        }
-        return Target(views, beside(images, self._target_slots), loaded.target_ids)
+    def _target_rows(self, step: int, samples: list[tuple[int, Sample]]) -> Rows:
+        draws, views = Draws(self.seed, step, "target", self._target_slots), self.needs.target
+        images, _ = self._read(samples)
+        return Rows(images, _facts(draws, views, samples), self._choices(draws, views))
+
+    def _read(self, samples: list[tuple[int, Sample]]) -> tuple[Any, np.ndarray]:
+        if self.data.decode == "host":
+            return self.reader.read([sample for _, sample in samples])
+        files, labels = self.reader.stored([sample for _, sample in samples])
+        return Encoded(files, self.data.height_width, self.data.fit), labels
+
+    def _choices(self, draws: Draws, views: Sequence[str]) -> dict[str, torch.Tensor]:
+        return {v: _CHOICES[v](draws, self.augment, *self.data.height_width) for v in views}
 
     def _samples(self, step: int) -> tuple[list[tuple[int, Sample]], list[tuple[int, Sample]]]:
         source = self._sources.samples(step, self._source_slots)
@@ -120,10 +94,8 @@ class Feed:
         return np.arange(batch // self.ranks) + self.rank * (batch // self.ranks)
 
 
-def as_input(pixels: Tensor) -> Tensor:
-    """Real-valued [n, height, width, 3] from 0 to 255, as a network takes it: channels last."""
-    return pixels.permute(0, 3, 1, 2) / 255
-
-
-def _view(pixels: Tensor, draws: Draws, name: str) -> View:
-    return View(as_input(pixels), beside(pixels, draws.keys(name).numpy()))
+def _facts(
+    draws: Draws, views: Sequence[str], samples: list[tuple[int, Sample]], *more: Any
+) -> torch.Tensor:
+    keys, ids = [draws.keys(view).numpy() for view in views], [sample.id for _, sample in samples]
+    return torch.from_numpy(np.array([*keys, draws.slots, ids, *more], np.int64))

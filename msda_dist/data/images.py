@@ -1,10 +1,11 @@
-"""Image files to the bytes in a shard, and those bytes to the network's input."""
+"""Image files to the bytes in a shard."""
 
 import io
 import warnings
 from typing import Literal
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
 from msda_dist.errors import first_line
@@ -56,8 +57,10 @@ def _to_stored(content: bytes, size: int) -> tuple[str, bytes]:
         and file.getexif().get(ExifTags.Base.Orientation, 1) == 1
         and not getattr(file, "is_animated", False)
     )
-    if scale >= 1 and plain and file.format in ("JPEG", "PNG"):
-        return "jpg" if file.format == "JPEG" else "png", content
+    if scale >= 1 and plain and file.format == "PNG":
+        return "png", content
+    if scale >= 1 and plain and file.format == "JPEG" and _loader_reads(content):
+        return "jpg", content
     if scale < 1:
         shrunk = round(image.width * scale), round(image.height * scale)
         image = image.resize(shrunk, Image.Resampling.BICUBIC)
@@ -68,6 +71,16 @@ def _to_stored(content: bytes, size: int) -> tuple[str, bytes]:
         return "png", stored.getvalue()
     image.save(stored, "JPEG", quality=_JPEG_QUALITY)
     return "jpg", stored.getvalue()
+
+
+def _loader_reads(jpeg: bytes) -> bool:
+    """The loader's decoder refuses a few rare layouts of colour that Pillow takes."""
+    try:
+        simplejpeg.decode_jpeg_header(jpeg, strict=False)
+        simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1, strict=False)
+    except (ValueError, KeyError):
+        return False
+    return True
 
 
 def _as_shown(file: Image.Image) -> Image.Image:
@@ -82,22 +95,3 @@ def _as_shown(file: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image.convert("L" if image.mode in ("1", "L") else "RGB")
-
-
-def to_input(stored: bytes, height_width: tuple[int, int], fit: Fit) -> np.ndarray:
-    """Stored bytes as uint8 [height, width, 3]. This is all of the evaluation transform."""
-    image: Image.Image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
-    size, bilinear = height_width[::-1], Image.Resampling.BILINEAR
-    image.draft(None, size)  # A JPEG of twice the size or more is decoded smaller, and faster.
-    if fit == "squash":
-        image = image.resize(size, bilinear)
-    elif fit == "crop":
-        image = ImageOps.fit(image, size, bilinear)
-    else:
-        scale = min(size[0] / image.width, size[1] / image.height)
-        inner = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        canvas = Image.new("RGB", size, (GREY,) * 3)
-        corner = (size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2
-        canvas.paste(image.resize(inner, bilinear), corner)
-        image = canvas
-    return np.asarray(image.convert("RGB"))

@@ -8,8 +8,8 @@ import torch
 from scipy.special import betaincinv
 from torch import Tensor
 
-from msda_dist.data.transfer import beside
-from msda_dist.data.views import box_mask, boxes
+from msda_dist.data.choices import boxes, packed
+from msda_dist.data.views import box_mask
 from msda_dist.randomness import Draws
 
 
@@ -18,14 +18,19 @@ class Mixing:
     kind: Literal["mixup", "cutmix"]
     alpha: float
 
-    def __call__(self, images: Tensor, partners: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Mixed real-valued images [n, height, width, 3], and the share [n] that `images` keep."""
+    def choices(self, draws: Draws, height: int, width: int) -> Tensor:
+        """The share that each image keeps, and for CutMix the box that it gives up."""
         uniform = draws.uniform("mix", 3)
         shares = betaincinv(self.alpha, self.alpha, uniform[:, 0])
         if self.kind == "mixup":
-            kept = beside(images, shares).to(images.dtype)
-            return torch.lerp(partners, images, kept.view(-1, 1, 1, 1)), kept
-        rows, columns = boxes(images, uniform[:, 1:], np.sqrt(1 - shares))
+            return packed(shares)
+        cut = boxes(uniform[:, 1:], np.sqrt(1 - shares), height, width)
         # A box may run over the edge, so the share is what it really leaves.
-        kept = beside(images, 1 - rows.mean(1) * columns.mean(1)).to(images.dtype)
-        return torch.where(box_mask(images, rows, columns), partners, images), kept
+        return packed(1 - cut[:, 1] * cut[:, 3] / (height * width), cut)
+
+    def mix(self, images: Tensor, partners: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """Mixed real-valued images [n, height, width, 3], and the share [n] that `images` keep."""
+        kept = choices[:, 0].to(images.dtype, copy=True)
+        if self.kind == "mixup":
+            return torch.lerp(partners, images, kept.view(-1, 1, 1, 1)), kept
+        return torch.where(box_mask(images, choices[:, 1:]), partners, images), kept

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msda_dist.data.images import Fit, to_input
+from msda_dist.data.decoding import to_input
+from msda_dist.data.images import Fit
 from msda_dist.data.manifest import INDEX_ROW, Shard
 from msda_dist.data.parts import Sample
 from msda_dist.data.store import Store
@@ -24,8 +25,15 @@ class Reader:
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
         """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
-        images = np.empty((len(samples), *self._height_width, 3), np.uint8)
-        labels = np.empty(len(samples), np.int64)
+        files, labels = self.stored(samples)
+        images = np.empty((len(files), *self._height_width, 3), np.uint8)
+        for place, stored in enumerate(files):
+            images[place] = to_input(stored, self._height_width, self._fit)
+        return torch.from_numpy(images), labels
+
+    def stored(self, samples: Sequence[Sample]) -> tuple[list[bytes], np.ndarray]:
+        """The same, with the images as their shards hold them."""
+        files, labels = [b""] * len(samples), np.empty(len(samples), np.int64)
         by_shard = defaultdict(list)
         for place, sample in enumerate(samples):
             by_shard[sample.shard.path].append(place)
@@ -35,9 +43,8 @@ class Reader:
             with self.store.open(shard) as file:
                 for place in places:
                     offset, size, labels[place] = index[samples[place].row].item()
-                    stored = os.pread(file.fileno(), size, offset)
-                    images[place] = to_input(stored, self._height_width, self._fit)
-        return torch.from_numpy(images), labels
+                    files[place] = os.pread(file.fileno(), size, offset)
+        return files, labels
 
     def _read_index(self, shard: Shard) -> np.ndarray:
         with self.store.open(shard.index) as file:

@@ -37,6 +37,8 @@ class DataSettings(Settings):
     """The share of each source held out for validation, unless it has a `val` split."""
     workers: Literal["auto"] | NonNegativeInt = "auto"
     """Loader processes per rank. `auto`: none on a CPU, up to 8 beside a GPU."""
+    decode: Literal["host", "device"] = "host"
+    """Where training decodes JPEGs: `host` or `device`. `msda bench` says which is faster."""
     lanes: PositiveInt = 1
     """Parts of the batch that each read their own shards. Set it to the number of nodes."""
     shuffle_window: PositiveInt = 4

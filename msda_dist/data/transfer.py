@@ -1,15 +1,27 @@
-"""Sending small arrays from the host to the training device without waiting for it."""
+"""Sending a step's data to the training device, without waiting for it."""
 
-import numpy as np
+from functools import cache
+
 import torch
-from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from msda_dist.data.assembly import Loaded
+from msda_dist.data.device_decoding import Encoded
 
 
-def beside(images: Tensor, values: np.ndarray) -> Tensor:
-    """`values` on the device of `images`; real numbers become float32."""
-    tensor = torch.from_numpy(np.ascontiguousarray(values))
-    if tensor.is_floating_point():
-        tensor = tensor.float()
-    if images.is_cuda:
-        tensor = tensor.pin_memory()
-    return tensor.to(images.device, non_blocking=True)
+def to_device(loaded: Loaded, device: torch.device) -> Loaded:
+    """The host runs ahead of a GPU, so a copy on its own stream overlaps the step before."""
+    if device.type == "cuda":
+        compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
+        with torch.cuda.stream(copying):
+            loaded = tree_map_only(torch.Tensor, lambda t: t.to(device, non_blocking=True), loaded)
+        compute.wait_stream(copying)
+        for leaf in tree_leaves(loaded):
+            if isinstance(leaf, torch.Tensor):
+                leaf.record_stream(compute)  # Or the next copy could reuse its memory too soon.
+    return tree_map_only(Encoded, lambda encoded: encoded.decode(device), loaded)
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -24,11 +24,11 @@ class Ddp:
     ) -> None:
         self.objective, self._clip, self._rank = objective, settings.clip, world.rank
         for parameter in objective.parameters():
-            if parameter.dim() == 4:
+            if parameter.dim() == 4 and numerics.channels_last:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
-        self.optimiser = build_optimiser(self._groups, settings)
+        self.optimiser = build_optimiser(self._groups, settings, numerics.fused_optimiser)
         for parameter in self._parameters.values():
             start_state(self.optimiser, parameter, settings)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")

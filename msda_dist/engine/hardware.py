@@ -6,12 +6,17 @@ import platform
 import resource
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.errors import InputError
+from msda_dist.storage.cache import cache_home
+
+Function = TypeVar("Function", bound=Callable)
 
 _STEPS_THAT_REPAY_COMPILING = 1000
 _MOST_WORKERS = 8
@@ -22,6 +27,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 class Numerics:
     precision: str
     compile_backend: str | None
+    cuda_graphs: bool = False
+    channels_last: bool = True
+    fused_optimiser: bool = True
+    """This and `channels_last` are off only where the benchmark shows what they add."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -32,11 +41,31 @@ class Numerics:
     def low_precision(self) -> torch.dtype | None:
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision)
 
+    def compiled(self, function: Function, graphs: bool = True) -> Function:
+        """One graph of static shapes, if this run compiles."""
+        if not self.compile_backend:
+            return function
+        _keep_compiled_code()
+        mode = "reduce-overhead" if graphs and self.cuda_graphs else None
+        return torch.compile(  # type: ignore[return-value]
+            function, backend=self.compile_backend, mode=mode, fullgraph=True, dynamic=False
+        )
 
-def tune_for_fixed_shapes(device: torch.device) -> None:
+
+def _keep_compiled_code() -> None:
+    """Torch's default is the temporary folder, which a reboot or a new pod empties."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
+
+    if cache_dir() == default_cache_dir():
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_home() / "compiled")
+
+
+def tune_for_fixed_shapes(device: torch.device, numerics: Numerics) -> None:
     """Every step asks for the same kernels and the same memory."""
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
+        # Under mixed precision only heads and losses are left in fp32, and they keep all of it.
+        torch.backends.cuda.matmul.allow_tf32 = numerics.precision == "fp32"
     elif platform.libc_ver()[0] == "glibc":
         # By default it hands large blocks back to the kernel, and each step faults them in again.
         mallopt = ctypes.CDLL(None).mallopt
@@ -50,16 +79,21 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
         usable = (p for p in fast_precisions(device) if p != "fp16" or settings.strategy == "ddp")
         precision = next(usable)
     compiled = settings.compile
+    graphs = settings.cuda_graphs and device.type == "cuda"
+    if graphs and not (compiled and settings.compile_backend == "inductor"):
+        raise InputError("engine.cuda_graphs=true needs engine.compile=true, with Inductor.")
     if compiled == "auto":
         sharded = settings.strategy == "deepspeed" and settings.zero_stage == 3
         repays = device.type == "cuda" and steps >= _STEPS_THAT_REPAY_COMPILING
-        compiled = repays and not sharded and compiler(device) is not None
+        compiled = (repays or graphs) and not sharded and compiler(device) is not None
     if compiled and settings.compile_backend == "inductor" and compiler(device) is None:
         raise InputError(
             "engine.compile=true needs a compiler, and none was found. Install g++, or set "
             "engine.compile=false."
         )
-    return Numerics(precision, settings.compile_backend if compiled else None)
+    return Numerics(
+        precision, settings.compile_backend if compiled else None, graphs and bool(compiled)
+    )
 
 
 def fast_precisions(device: torch.device) -> list[str]:

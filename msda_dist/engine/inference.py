@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from msda_dist.data.feed import as_input
+from msda_dist.data.assembly import as_input
 from msda_dist.data.loading import loading
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.parts import Part

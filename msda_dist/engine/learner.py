@@ -2,8 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.profiler import record_function
 
-from msda_dist.data.feed import Feed, Loaded
+from msda_dist.data.assembly import Loaded, assemble
+from msda_dist.data.batch import Batch
+from msda_dist.data.feed import Feed
+from msda_dist.data.transfer import to_device
+from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.optimiser import learning_rate
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.engine.strategy import Report, Strategy
@@ -24,11 +29,14 @@ class Learner:
         feed: Feed,
         settings: OptimSettings,
         steps: int,
-        dtype: torch.dtype,
+        numerics: Numerics,
         world: World,
     ) -> None:
         self.strategy, self.feed, self.steps = strategy, feed, steps
-        self._settings, self._dtype, self._world = settings, dtype, world
+        self._settings, self._dtype, self._world = settings, numerics.dtype, world
+        # A CPU groups images by operation, which has no static shapes to compile.
+        on_cpu = world.device.type == "cpu"
+        self._assemble = assemble if on_cpu else numerics.compiled(assemble, graphs=False)
         self._terms: list[str] = []
         self._first_bad: Tensor | None = None
         """For each loss term, the first step at which it was not finite; until then, infinity."""
@@ -38,11 +46,18 @@ class Learner:
 
     def update(self, step: int, loaded: Loaded, measure: bool = False) -> Report:
         """The update that follows `step` finished ones. It never waits for the device."""
+        return self.learn(step, self.batch(step, loaded), measure)
+
+    def batch(self, step: int, loaded: Loaded) -> Batch:
+        device = self._world.device
+        progress = torch.full((), step / self.steps, dtype=self._dtype, device=device)
+        with record_function("augment"):
+            return self._assemble(to_device(loaded, device), self.feed.needs, progress)
+
+    def learn(self, step: int, batch: Batch, measure: bool = False) -> Report:
         self._reseed(step)
         for group in self.strategy.optimiser.param_groups:
             group["lr"] = self.rate(step) * getattr(self._settings.rates, group["name"])
-        progress = torch.full((), step / self.steps, dtype=self._dtype, device=self._world.device)
-        batch = self.feed.batch(loaded, step, progress)
         whole = Report({}, {}, {})
         for phase in range(len(self.strategy.objective.phases)):
             for merged, part in zip(

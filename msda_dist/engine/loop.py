@@ -1,6 +1,7 @@
 """The training loop."""
 
 import time
+from collections.abc import Generator
 from threading import Event
 
 from msda_dist.data.loading import loading
@@ -19,8 +20,8 @@ def train(
     stop: Event,
     workers: int,
     world: World,
-) -> None:
-    """From the checkpointer's step to the last. `step` counts finished updates."""
+) -> Generator[int, None, None]:
+    """From the checkpointer's step to the last, yielding the number of finished updates."""
     feed, steps = learner.feed, range(checkpointer.saved_step, learner.steps)
     with (
         loading(feed.load, steps, workers, pin=world.device.type == "cuda") as batches,
@@ -48,4 +49,5 @@ def train(
 
             report = learner.update(step, loaded, measure=monitor.logs(step + 1))
             monitor.observe(step + 1, report)
+            yield step + 1
     checkpointer.save(steps.stop)

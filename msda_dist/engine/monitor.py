@@ -48,6 +48,7 @@ class Monitor:
         self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.plan, images, self.inference)
         self._snapshot_steps = snapshot_steps(self.settings.snapshots, self.learner.steps)
         self._gpu = gpus.GpuMeter(self.world.device)
+        self.seconds_waiting = 0.0
         self.start(0)
 
     def start(self, step: int) -> None:
@@ -56,7 +57,7 @@ class Monitor:
 
     def waited(self, seconds: float) -> None:
         """Count time spent waiting for data."""
-        self._waiting += seconds
+        self.seconds_waiting += seconds
 
     def logs(self, step: int) -> bool:
         return (
@@ -87,7 +88,8 @@ class Monitor:
             self.notes.timed_steps += steps
             self.notes.timed_seconds += seconds
 
-        ranks = self.world.all_gather((values, self._waiting / seconds, self._gpu.read()))
+        waiting = self.seconds_waiting - self._waiting_before
+        ranks = self.world.all_gather((values, waiting / seconds, self._gpu.read()))
         means = {name: sum(r[0][n] for r in ranks) / len(ranks) for n, name in enumerate(terms)}
         self._warn(step, self.learner.strategy.objective.method.concerns(means))
         return {
@@ -127,4 +129,5 @@ class Monitor:
                 self.display.warn(self.notes.warnings[name])
 
     def _restart_clock(self, step: int) -> None:
-        self._clock, self._clock_step, self._waiting = time.perf_counter(), step, 0.0
+        self._clock, self._clock_step = time.perf_counter(), step
+        self._waiting_before = self.seconds_waiting

@@ -1,6 +1,6 @@
 """A method as the module that DDP or DeepSpeed wraps: on its device, in its precision, compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
-from msda_dist.methods.base import Method, Outcome
+from msda_dist.methods.base import Method
 from msda_dist.models.backbone import backbones
 from msda_dist.models.blocks import recompute_activations
 
@@ -27,13 +27,16 @@ class Objective(nn.Module):
                 recompute_activations(backbone.net)
         self.phases = method.phases()
         # The wrappers' own `forward` cannot be traced whole, so the function inside it is compiled.
-        self._losses = [_compiled(phase.loss, numerics.compile_backend) for phase in self.phases]
+        self._losses = [numerics.compiled(phase.loss) for phase in self.phases]
+        self._replays = numerics.cuda_graphs
 
     def forward(self, batch: Batch, phase: int) -> tuple[Tensor, Terms, Terms]:
         """The loss, and without gradient its terms and the statistics."""
+        if self._replays:
+            torch.compiler.cudagraph_mark_step_begin()
         losses, statistics = self._losses[phase](batch)
         total = torch.stack(list(losses.values())).sum()
-        return total, _detached(losses), _detached(statistics)
+        return total, self._kept(losses), self._kept(statistics)
 
     @contextmanager
     def backward_pass(self) -> Iterator[None]:
@@ -43,10 +46,6 @@ class Objective(nn.Module):
         for buffer, value in kept:
             buffer.copy_(value)
 
-
-def _compiled(loss: Callable[[Batch], Outcome], backend: str | None) -> Callable[[Batch], Outcome]:
-    return torch.compile(loss, backend=backend, fullgraph=True, dynamic=False) if backend else loss
-
-
-def _detached(terms: Terms) -> Terms:
-    return {name: value.detach() for name, value in terms.items()}
+    def _kept(self, terms: Terms) -> Terms:
+        """A CUDA graph's next replay overwrites its outputs."""
+        return {n: t.detach().clone() if self._replays else t.detach() for n, t in terms.items()}

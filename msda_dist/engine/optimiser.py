@@ -20,14 +20,18 @@ def parameter_groups(method: Method) -> Groups:
     return groups
 
 
-def build_optimiser(groups: Groups, settings: OptimSettings) -> torch.optim.Optimizer:
+def build_optimiser(
+    groups: Groups, settings: OptimSettings, fused: bool = True
+) -> torch.optim.Optimizer:
     listed = [{"params": list(group.values()), "name": name} for name, group in groups.items()]
     rate, decay, momentum = settings.lr, settings.weight_decay, settings.momentum
     if settings.name == "adamw":
-        return torch.optim.AdamW(listed, rate, (momentum, 0.999), weight_decay=decay, fused=True)
+        return torch.optim.AdamW(
+            listed, rate, (momentum, 0.999), weight_decay=decay, fused=fused or None
+        )
     nesterov = settings.nesterov and momentum > 0
     return torch.optim.SGD(
-        listed, rate, momentum, weight_decay=decay, nesterov=nesterov, fused=True
+        listed, rate, momentum, weight_decay=decay, nesterov=nesterov, fused=fused or None
     )
 
 

@@ -63,6 +63,8 @@ class EngineSettings(Settings):
     """Whether to use `torch.compile`. `auto`: on a GPU, for runs of 1,000 steps or more."""
     compile_backend: Literal["inductor", "aot_eager"] = "inductor"
     """`inductor`, or `aot_eager` to trace quickly without generating code."""
+    cuda_graphs: bool = False
+    """On a GPU, replay the compiled step as CUDA graphs. `msda bench` says whether it pays."""
     activation_checkpointing: bool = False
     """Recompute the backbone's activations in the backward pass, to save memory."""
     timeout: PositiveFloat = 600

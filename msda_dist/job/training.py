@@ -9,25 +9,20 @@ import torch
 
 from msda_dist.config.schema import Config
 from msda_dist.engine import loop
-from msda_dist.engine.checkpointer import Checkpointer
-from msda_dist.engine.ddp import Ddp
 from msda_dist.engine.evaluation import evaluate
-from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
-from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.monitor import Monitor, Notes
-from msda_dist.engine.objective import Objective
+from msda_dist.engine.monitor import Notes
+from msda_dist.engine.profiling import profiled
 from msda_dist.engine.signals import stop_requests
-from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World, joined, rank_count
-from msda_dist.engine.zero import Zero
 from msda_dist.errors import Failure, InputError
+from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.home import Home
 from msda_dist.job.outputs import describe_run, summary, write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
-from msda_dist.runs.folder import RESULT, differences
+from msda_dist.runs.folder import RESULT, TRACE, differences
 from msda_dist.runs.tracking import tracking_uri
 
 
@@ -36,7 +31,7 @@ def run(config: Config) -> dict[str, Any]:
     check_batches(config.data, rank_count())
     if config.tracking.enabled:
         tracking_uri(config.tracking)
-    with _explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
+    with explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
         prepared = world.together(lambda: prepare(config, world))
         _check_ranks_agree(prepared, world)
@@ -51,19 +46,6 @@ def run(config: Config) -> dict[str, Any]:
             display.say(f"The run is in {home}")
         display.say(summary(result))
         return result
-
-
-def build_learner(prepared: Prepared, world: World) -> Learner:
-    config, numerics = prepared.config, prepared.numerics
-    tune_for_fixed_shapes(world.device)
-    recompute = config.engine.activation_checkpointing
-    objective = Objective(prepared.method, world.device, numerics, recompute)
-    strategy: Strategy
-    if prepared.deepspeed_config:
-        strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
-    else:
-        strategy = Ddp(objective, config.optim, numerics, world)
-    return Learner(strategy, prepared.feed, config.optim, prepared.steps, numerics.dtype, world)
 
 
 def _train(
@@ -84,19 +66,14 @@ def _train(
         learner.restore(checkpoint.tensors, start, world.together(lambda: feed.load(start)))
         del checkpoint
 
-    workers = choose_workers(config.data.workers, world.device)
-    rows = max(32, feed.images_per_step // world.size)
-    inference = Inference(
-        feed.reader, plan.label_map, world, prepared.numerics.dtype, rows, workers
-    )
-    monitor = Monitor(learner, plan, inference, home.folder, config.run, display, notes, world)
-    checkpointer = Checkpointer(
-        learner, home.folder, config.run, notes, world, start, home.try_push
-    )
-    loop.train(learner, monitor, checkpointer, stop, workers, world)
+    monitor, checkpointer = build_watchers(prepared, learner, notes, start, home, display, world)
+    steps = loop.train(learner, monitor, checkpointer, stop, monitor.inference.workers, world)
+    recorded = config.run.profile_steps if world.rank == 0 else 0
+    for _ in profiled(steps, prepared.steps - start, recorded, home.folder / TRACE):
+        pass
 
     method = learner.strategy.whole_method()
-    result = evaluate(method, plan, inference) | {"resumed_from_step": start or None}
+    result = evaluate(method, plan, monitor.inference) | {"resumed_from_step": start or None}
     result |= describe_run(prepared, learner.strategy, notes, world)
     world.on_first(lambda: write_model(home.folder, method, prepared))
     world.on_first(lambda: home.folder.write(RESULT, result))
@@ -126,7 +103,7 @@ def _check_ranks_agree(prepared: Prepared, world: World) -> None:
 
 
 @contextmanager
-def _explaining_memory(config: Config) -> Iterator[None]:
+def explaining_memory(config: Config) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:

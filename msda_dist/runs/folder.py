@@ -22,6 +22,7 @@ SNAPSHOTS = "snapshots"
 MODEL = "model.json"
 WEIGHTS = "model.safetensors"
 RESULT = "result.json"
+TRACE = "trace.json"
 
 
 @dataclass(frozen=True)

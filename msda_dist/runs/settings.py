@@ -24,6 +24,8 @@ class RunSettings(Settings):
     """How many snapshots to take, evenly spaced, the last at the end."""
     snapshot_images: int = Field(default=256, ge=1, le=10_000)
     """Images of each domain in a snapshot."""
+    profile_steps: NonNegativeInt = Field(default=0, le=100)
+    """Steps to record with `torch.profiler` in `trace.json`, after a start's first five."""
 
 
 class TrackingSettings(Settings):

@@ -4,8 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
+from msda_dist.data.assembly import assemble
 from msda_dist.data.batch import Needs
 from msda_dist.data.loading import loading
 from msda_dist.data.order import Order
@@ -14,7 +15,7 @@ from tests.jobs import learner_for, tiny
 
 
 def batch_of(feed, step):
-    return feed.batch(feed.load(step), step, torch.tensor(0.0))
+    return assemble(feed.load(step), feed.needs, torch.tensor(0.0))
 
 
 @pytest.mark.parametrize(("ranks", "lanes"), [(2, 1), (3, 2), (12, 1), (2, 4)])
@@ -30,7 +31,7 @@ def test_workers_deliver_the_same_steps_in_order(shards):
     feed = learner_for(tiny(shards)).feed
     with loading(feed.load, range(3, 9), workers=2, pin=False) as steps:
         for step, loaded in zip(range(3, 9), steps, strict=True):
-            assert all(map(torch.equal, loaded, feed.load(step)))
+            assert all(map(torch.equal, tree_leaves(loaded), tree_leaves(feed.load(step))))
 
 
 def test_labels_domains_and_partners_belong_to_their_images(shards):
@@ -49,6 +50,25 @@ def test_methods_with_one_seed_see_the_same_images(shards):
     feed = learner_for(tiny(shards)).feed
     plain = replace(feed, needs=Needs(source=("weak",)))
     assert torch.equal(batch_of(feed, 4).source.ids, batch_of(plain, 4).source.ids)
+
+
+@pytest.mark.parametrize("mix", ["mixup", "cutmix"])
+def test_off_the_cpu_views_compile_once_and_neither_read_a_value_nor_use_the_host(shards, mix):
+    feed, graphs = learner_for(tiny(shards, f"method.mix={mix}")).feed, []
+    torch._dynamo.reset()
+    compiled = torch.compile(
+        assemble, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
+    )
+    for step in range(3):
+        loaded = tree_map(lambda tensor: tensor.to("meta"), feed.load(step))
+        batch = compiled(loaded, feed.needs, torch.zeros((), device="meta"))
+        assert all(tensor.is_meta for tensor in tree_leaves(batch))
+    assert len(graphs) == 1
+
+
+def test_images_cross_to_the_device_as_bytes(shards):
+    source, target = learner_for(tiny(shards)).feed.load(0)
+    assert source.images.dtype == target.images.dtype == torch.uint8
 
 
 def test_the_order_of_ten_million_samples_takes_little_memory():

@@ -4,10 +4,11 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import stats
 
+from msda_dist.data import choices, views
+from msda_dist.data.choices import draw_operations
 from msda_dist.data.mixing import Mixing
 from msda_dist.data.operations import OPERATIONS
 from msda_dist.data.settings import AugmentSettings
-from msda_dist.data.views import draw_operations, operate, strong_view, weak_view
 from msda_dist.randomness import Draws
 
 GREY = (128, 128, 128)
@@ -51,12 +52,35 @@ def draws(count, step=0):
     return Draws(0, step, "source", np.arange(count))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_each_image_gets_its_own_operation_within_one_level_of_pillow(device):
+def operate(images, names, magnitudes, way=views.operate_in_groups):
+    columns = choices.packed(choices.round_columns(names, magnitudes, *images.shape[1:3]))
+    return way(images, choices.unpack_round(columns.to(images.device)))
+
+
+def weak_view(images, draws, settings):
+    return views.weak_view(images, choices.weak_choices(draws, settings, *images.shape[1:3]))
+
+
+def strong_view(images, draws, settings):
+    return views.strong_view(images, choices.strong_choices(draws, settings, *images.shape[1:3]))
+
+
+@pytest.mark.parametrize(
+    ("device", "way", "compiled"),
+    [
+        ("cpu", views.operate_in_groups, False),
+        ("cpu", views.operate_at_once, False),
+        pytest.param("cpu", views.operate_at_once, True, marks=pytest.mark.slow),
+        pytest.param("cuda", views.operate_at_once, False, marks=pytest.mark.gpu),
+        pytest.param("cuda", views.operate_at_once, True, marks=pytest.mark.gpu),
+    ],
+)
+def test_each_image_gets_its_own_operation_within_one_level_of_pillow(device, way, compiled):
+    way = torch.compile(way, fullgraph=True) if compiled else way
     images = pictures(300)
     names, magnitudes = draw_operations(draws(300), 0, AugmentSettings())
     assert set(names) == set(OPERATIONS) == set(PILLOW)
-    ours = operate(images.to(device), names, magnitudes).cpu().numpy().astype(int)
+    ours = operate(images.to(device), names, magnitudes, way).cpu().numpy().astype(int)
     for image, name, magnitude, result in zip(images, names, magnitudes, ours, strict=True):
         expected = np.asarray(PILLOW[name](Image.fromarray(image.numpy()), float(magnitude)))
         assert np.abs(result - expected).max() <= 1, (name, magnitude)
@@ -106,7 +130,8 @@ def test_a_view_does_not_depend_on_its_neighbours_in_the_batch():
 @pytest.mark.parametrize("kind", ["mixup", "cutmix"])
 def test_the_share_of_a_mix_is_the_share_of_its_pixels(kind):
     ones = torch.ones(2000, 10, 12, 3)
-    mixed, shares = Mixing(kind, 0.4)(ones, 0 * ones, draws(2000))
+    mixing = Mixing(kind, 0.4)
+    mixed, shares = mixing.mix(ones, 0 * ones, mixing.choices(draws(2000), 10, 12))
     torch.testing.assert_close(mixed.mean((1, 2, 3)), shares)
     if kind == "mixup":
         assert stats.kstest(shares, "beta", (0.4, 0.4)).pvalue > 0.01

@@ -33,7 +33,7 @@ def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
         optimiser = torch.optim.AdamW(groups, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 6)
     for step, report in enumerate(advance(learner, range(3))):
-        batch = feed.batch(feed.load(step), step, torch.tensor(step / 6, dtype=torch.float64))
+        batch = learner.batch(step, feed.load(step))
         optimiser.zero_grad()
         sum(plain.loss(batch).losses.values()).backward()
         before = torch.cat([p.grad.flatten() for p in plain.backbone.parameters()]).norm()
@@ -50,9 +50,7 @@ def test_a_phase_leaves_other_groups_and_their_state_alone(shards, monkeypatch):
     learner = learner_for(tiny(shards, "method.name=dann", "optim.name=adamw", "model.norm=frozen"))
     advance(learner, [0])
     before = learner.strategy.state()
-    learner.strategy.update(
-        learner.feed.batch(learner.feed.load(1), 1, torch.tensor(0.5)), 0, False
-    )
+    learner.strategy.update(learner.batch(1, learner.feed.load(1)), 0, False)
     for name, tensor in learner.strategy.state().items():
         assert torch.equal(tensor, before[name]) == ("discriminator" not in name), name
 

@@ -64,7 +64,7 @@ def test_in_mixed_precision_its_losses_are_fp32_and_close(shards, name, precisio
 
 def test_it_neither_reads_a_value_nor_makes_a_tensor_on_the_host(shards, name):
     learner = learner_for(tiny(shards, f"method.name={name}"))
-    batch = learner.feed.batch(learner.feed.load(0), 0, torch.tensor(0.5))
+    batch = learner.batch(0, learner.feed.load(0))
     objective = learner.strategy.objective.to("meta")
     for phase in range(len(objective.phases)):
         loss, *_ = objective(tree_map(lambda tensor: tensor.to("meta"), batch), phase)

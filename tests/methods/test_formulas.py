@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from msda_dist.data.assembly import assemble
 from tests import formulas
 from tests.jobs import learner_for, tiny
 
@@ -17,7 +18,7 @@ def method_and_batch(shards, *words):
     method, feed = learner.strategy.objective.method, learner.feed
     if hasattr(method, "manager"):
         torch.nn.init.normal_(method.manager.head.weight, std=0.1)
-    return method, feed.batch(feed.load(0), 0, torch.tensor(PROGRESS, dtype=torch.float64))
+    return method, assemble(feed.load(0), feed.needs, torch.tensor(PROGRESS, dtype=torch.float64))
 
 
 def gradient(loss, module):

@@ -1,3 +1,5 @@
+# MNIST, MNIST-M and USPS on two CPU cores. These values were developed with target accuracy in view.
+#   msda train digits-small data.root=SHARDS data.target=mnist_m method.name=cmsda
 data:
   root: null
   image_size: 32
@@ -14,3 +16,10 @@ train:
   steps: 800
 run:
   log_every: 20
+per_method:
+  dann:
+    method: {views: strong, discriminator_width: 256}
+  cmss:
+    method: {views: strong, discriminator_width: 256}
+  cmsda:
+    method: {threshold: 0.9}

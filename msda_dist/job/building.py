@@ -1,0 +1,48 @@
+"""Putting the engine's parts together for a prepared run."""
+
+from msda_dist.engine.checkpointer import Checkpointer
+from msda_dist.engine.ddp import Ddp
+from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.monitor import Monitor, Notes
+from msda_dist.engine.objective import Objective
+from msda_dist.engine.strategy import Strategy
+from msda_dist.engine.world import World
+from msda_dist.engine.zero import Zero
+from msda_dist.job.home import Home
+from msda_dist.job.preparation import Prepared
+from msda_dist.runs.display import Display
+
+
+def build_learner(prepared: Prepared, world: World) -> Learner:
+    config, numerics = prepared.config, prepared.numerics
+    tune_for_fixed_shapes(world.device, numerics)
+    recompute = config.engine.activation_checkpointing
+    objective = Objective(prepared.method, world.device, numerics, recompute)
+    strategy: Strategy
+    if prepared.deepspeed_config:
+        strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
+    else:
+        strategy = Ddp(objective, config.optim, numerics, world)
+    return Learner(strategy, prepared.feed, config.optim, prepared.steps, numerics, world)
+
+
+def build_watchers(
+    prepared: Prepared,
+    learner: Learner,
+    notes: Notes,
+    start: int,
+    home: Home,
+    display: Display,
+    world: World,
+) -> tuple[Monitor, Checkpointer]:
+    plan, feed, settings = prepared.plan, prepared.feed, prepared.config.run
+    workers = choose_workers(prepared.config.data.workers, world.device)
+    rows = max(32, feed.images_per_step // world.size)
+    dtype = prepared.numerics.dtype
+    inference = Inference(feed.reader, plan.label_map, world, dtype, rows, workers)
+    return (
+        Monitor(learner, plan, inference, home.folder, settings, display, notes, world),
+        Checkpointer(learner, home.folder, settings, notes, world, start, home.try_push),
+    )

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from msda_dist import __version__
-from msda_dist.cli import doctor, methods, results, shards, train, upload
+from msda_dist.cli import bench, doctor, methods, results, shards, train, upload
 from msda_dist.cli.exiting import exit_status
 
 
@@ -14,7 +14,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, shards, methods, results, upload, doctor):
+    for command in (train, shards, methods, results, upload, bench, doctor):
         command.register(commands)
-    parsed = parser.parse_args(arguments)
+    parsed, more = parser.parse_known_args(arguments)
+    # argparse takes only one run of positional words, and users put options between them.
+    if more and (not hasattr(parsed, "words") or any(word.startswith("-") for word in more)):
+        parser.error(f"unrecognized arguments: {' '.join(more)}")
+    if more:
+        parsed.words += more
     return exit_status(lambda: parsed.run(parsed))

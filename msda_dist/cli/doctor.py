@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from msda_dist.cli.arguments import add_recipe
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -12,7 +14,7 @@ def register(commands: Any) -> None:
         description="Check what a run with these arguments needs. Under `torchrun -m msda_dist "
         "doctor` it also times an all-reduce. The exit status is 1 if there is a problem.",
     )
-    parser.add_argument("words", nargs="*", metavar="RECIPE, key=value", help="as for `msda train`")
+    add_recipe(parser)
     parser.set_defaults(run=run)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from msda_dist.cli.arguments import positive
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import Failure, InputError
 
@@ -25,18 +26,18 @@ def register(commands: Any) -> None:
     building.add_argument("source", type=Path, metavar="SOURCE")
     building.add_argument("--out", required=True, metavar="DIR", help="a new folder, or a bucket")
     building.add_argument(
-        "--size", type=_positive, default=256, metavar="PX",
+        "--size", type=positive, default=256, metavar="PX",
         help="shrink images to this shorter side (default: %(default)s)",
     )  # fmt: skip
     building.add_argument(
-        "--shard-samples", type=_positive, default=1000, metavar="N",
+        "--shard-samples", type=positive, default=1000, metavar="N",
         help="images per shard (default: %(default)s)",
     )  # fmt: skip
     building.add_argument(
         "--unlabelled", action="append", default=[], metavar="DOMAIN",
         help="a domain whose subfolders are not classes; may be repeated",
     )  # fmt: skip
-    building.add_argument("--workers", type=_positive, metavar="N", help="default: one per core")
+    building.add_argument("--workers", type=positive, metavar="N", help="default: one per core")
     building.set_defaults(run=build)
 
     describing = actions.add_parser("info", help="count images by domain and class")
@@ -122,9 +123,3 @@ def _track(items: Iterable[Any], total: int, title: str) -> Iterable[Any]:
     from rich.progress import track
 
     return track(items, title, total, transient=True, disable=not sys.stdout.isatty())
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)

@@ -36,7 +36,7 @@ class DataSettings(Settings):
     validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of each source held out for validation, unless it has a `val` split."""
     workers: Literal["auto"] | NonNegativeInt = "auto"
-    """Loader processes per rank. `auto`: none on a CPU, up to 8 beside a GPU."""
+    """Loader processes per rank. `auto`: none on a CPU, up to 12 beside a GPU."""
     decode: Literal["host", "device"] = "host"
     """Where training decodes JPEGs: `host` or `device`. `msda bench` says which is faster."""
     lanes: PositiveInt = 1

@@ -32,7 +32,7 @@ class Ddp:
         for parameter in self._parameters.values():
             start_state(self.optimiser, parameter, settings)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")
-        self._wrapped: nn.Module = _wrap(objective) if world.size > 1 else objective
+        self._wrapped: nn.Module = wrap_in_ddp(objective) if world.size > 1 else objective
 
     def update(self, batch: Batch, phase: int, measure: bool) -> Report:
         loss, losses, statistics = self._wrapped(batch, phase)
@@ -84,7 +84,7 @@ class Ddp:
         return get_total_norm([p.grad for p in self._groups[group].values() if p.grad is not None])
 
 
-def _wrap(objective: Objective) -> DistributedDataParallel:
+def wrap_in_ddp(objective: Objective) -> DistributedDataParallel:
     # Buffers are not sent with every step: only rank 0's are ever evaluated or saved.
     known = inspect.signature(DistributedDataParallel).parameters
     buffers = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"

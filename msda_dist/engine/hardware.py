@@ -19,7 +19,7 @@ from msda_dist.storage.cache import cache_home
 Function = TypeVar("Function", bound=Callable)
 
 _STEPS_THAT_REPAY_COMPILING = 1000
-_MOST_WORKERS = 8
+_MOST_WORKERS = 12
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -116,8 +116,11 @@ def compiler(device: torch.device) -> str | None:
 def choose_workers(setting: int | str, device: torch.device) -> int:
     if isinstance(setting, int):
         return setting
-    per_rank = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(_MOST_WORKERS, max(1, per_rank - 1)) if device.type == "cuda" else 0
+    return min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if device.type == "cuda" else 0
+
+
+def cores_per_rank() -> int:
+    return max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def cores() -> int:

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save
 
 from msda_dist import __version__
-from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.engine.hardware import cores_per_rank, device_name, peak_memory_gb
 from msda_dist.engine.monitor import Notes
 from msda_dist.engine.strategy import Strategy, on_host
 from msda_dist.engine.world import World
@@ -53,7 +53,7 @@ def describe_run(
     peaks = world.all_gather(peak_memory_gb(world.device))
     images = prepared.feed.images_per_step * notes.timed_steps
     engine = strategy.describe()
-    libraries = ["torch", "torchvision", "timm", "numpy", "pillow"]
+    libraries = ["torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg"]
     libraries += ["deepspeed"] if engine["strategy"] == "deepspeed" else []
     return {
         "method": prepared.method.name,
@@ -71,15 +71,19 @@ def describe_run(
         "provenance": {
             "versions": {"msda_dist": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
-            "hardware": {
-                "device": device_name(world.device),
-                "cores": cores(),
-                "threads_per_rank": torch.get_num_threads(),
-                "system": platform.system(),
-            },
+            "hardware": describe_machine(world),
             "data": prepared.plan.fingerprints,
             "starting_weights": notes.starting_weights,
         },
+    }
+
+
+def describe_machine(world: World) -> dict[str, Any]:
+    return {
+        "device": device_name(world.device),
+        "cores_per_rank": cores_per_rank(),
+        "threads_per_rank": torch.get_num_threads(),
+        "system": platform.system(),
     }
 
 

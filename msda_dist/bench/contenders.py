@@ -1,0 +1,109 @@
+"""The pieces of our training, each set up to be timed alone."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import count
+from threading import Event
+
+import torch
+from torch.utils._pytree import tree_map
+
+from msda_dist.bench.timing import Contender
+from msda_dist.data.feed import Feed
+from msda_dist.data.loading import loading
+from msda_dist.data.transfer import to_device
+from msda_dist.engine import loop
+from msda_dist.engine.hardware import Numerics, compiler, fast_precisions
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.monitor import Notes
+from msda_dist.engine.world import World
+from msda_dist.errors import Failure
+from msda_dist.job.building import build_learner, build_watchers
+from msda_dist.job.home import Home
+from msda_dist.job.preparation import Prepared
+from msda_dist.runs.display import Display
+
+ENDLESS = 10**9
+
+
+class Training:
+    """The real loop in a real run folder, with its log and its mirror, a step at a time."""
+
+    def __init__(self, prepared: Prepared, world: World, exits: ExitStack) -> None:
+        silent = Display(shown=False)
+        self.learner = build_learner(prepared, world)
+        home = Home(prepared, silent, exits)
+        world.on_first(home.open)
+        world.on_first(home.resume)
+        self.monitor, self._checkpointer = build_watchers(
+            prepared, self.learner, Notes({}), 0, home, silent, world
+        )
+        self.workers, self._done = self.monitor.inference.workers, 0
+        steps = loop.train(
+            self.learner, self.monitor, self._checkpointer, Event(), self.workers, world
+        )
+        self._steps = exits.enter_context(closing(steps))
+
+    def step(self) -> None:
+        self._done = next(self._steps)
+
+    def waiting(self) -> float:
+        return self.monitor.seconds_waiting
+
+    def save(self) -> None:
+        self._checkpointer.save(self._done)
+
+
+def loader(feed: Feed, workers: int, world: World, exits: ExitStack) -> Contender:
+    """From the shards to bytes on the device."""
+    pin = world.device.type == "cuda"
+    batches = exits.enter_context(loading(feed.load, range(ENDLESS), workers, pin))
+
+    def step() -> None:
+        if isinstance(loaded := next(batches), Failure):
+            raise loaded
+        to_device(loaded, world.device)
+
+    return Contender(step, 2 * workers)
+
+
+def augmentation(learner: Learner, world: World) -> Contender:
+    steps = [to_device(learner.feed.load(step), world.device) for step in range(4)]
+    numbers = count()
+    return Contender(lambda: learner.batch(0, steps[next(numbers) % len(steps)]))
+
+
+def step_alone(learner: Learner, channels_last: bool = True) -> Contender:
+    batch = learner.batch(0, learner.feed.load(0))
+    if not channels_last:
+        batch = tree_map(torch.Tensor.contiguous, batch)
+    return Contender(lambda: learner.learn(0, batch))
+
+
+def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender, int]:
+    """In the step's precision; and the FLOPs of one."""
+    side = 8192 if device.type == "cuda" else 2048
+    left, right, out = torch.randn(3, side, side, device=device).to(
+        numerics.low_precision or numerics.dtype
+    )
+    return Contender(lambda: torch.mm(left, right, out=out)), 2 * side**3
+
+
+def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[str, Numerics]:
+    """From a plain step to the fastest that the device can try, one technique at a time."""
+    rungs = {"fp32": Numerics("fp32", None, channels_last=False, fused_optimiser=False)}
+
+    def add(name: str, **change: object) -> None:
+        rungs[name] = replace([*rungs.values()][-1], **change)  # type: ignore[arg-type]
+
+    add("channels_last", channels_last=True)
+    asked = prepared.numerics.precision
+    if (precision := asked if asked in ("bf16", "fp16") else fast_precisions(device)[0]) != "fp32":
+        add("mixed_precision", precision=precision)
+    add("fused_optimiser", fused_optimiser=True)
+    backend = prepared.config.engine.compile_backend
+    if compiling and (compiler(device) or backend != "inductor"):
+        add("compilation", compile_backend=backend)
+        if device.type == "cuda" and backend == "inductor":
+            add("cuda_graphs", cuda_graphs=True)
+    return rungs

@@ -1,0 +1,138 @@
+"""The loop of a research script: eager fp32, `ImageFolder`, and Pillow on one image at a time.
+
+It calls the method's own loss, so its forward and backward passes are ours.
+"""
+
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from msda_dist.data.batch import Batch, Source, Target, View
+from msda_dist.data.decoding import is_jpeg
+from msda_dist.data.images import GREY
+from msda_dist.data.parts import Part
+from msda_dist.data.reader import Reader
+from msda_dist.engine.ddp import wrap_in_ddp
+from msda_dist.engine.hardware import Numerics
+from msda_dist.engine.objective import Objective
+from msda_dist.engine.optimiser import build_optimiser, parameter_groups
+from msda_dist.engine.world import World
+from msda_dist.job.preparation import Prepared
+
+_IMAGES_UNPACKED = 2048
+
+
+class PlainLoop:
+    def __init__(self, prepared: Prepared, world: World, scratch: Path) -> None:
+        config, method, plan = prepared.config, prepared.method, prepared.plan
+        self._prepared, self._world = prepared, world
+        objective = Objective(method, world.device, Numerics("fp32", None))
+        self._phases = len(objective.phases)
+        self._optimiser = build_optimiser(parameter_groups(method), config.optim, fused=False)
+        for group in self._optimiser.param_groups:
+            group["lr"] *= 1e-6  # As in our own warm-up: the same work, and no divergence.
+        self._model: nn.Module = objective
+        if world.size > 1:
+            self._model = wrap_in_ddp(objective)
+        sides = [("source", plan.labelled, config.data.source_batch, method.needs.source)]
+        if method.needs.target:
+            sides.append(("target", (plan.target,), config.data.target_batch, method.needs.target))
+        self._sides = [
+            (_unpacked(parts, prepared.feed.reader, scratch / name, self._views(views)), batch)
+            for name, parts, batch, views in sides
+        ]
+        self._loaders: list[Iterator[Any]] = []
+
+    def use_workers(self, workers: int) -> None:
+        """So many for the source, and as many for the target."""
+        with warnings.catch_warnings(action="ignore"):  # About more workers than cores.
+            self._loaders = [
+                iter(
+                    DataLoader(
+                        images,
+                        batch // self._world.size,
+                        sampler=RandomSampler(images, num_samples=2**40),
+                        num_workers=workers,
+                        pin_memory=self._world.device.type == "cuda",
+                        multiprocessing_context="fork" if workers else None,
+                    )
+                )
+                for images, batch in self._sides
+            ]
+
+    def close(self) -> None:
+        self._loaders = []
+
+    def step(self) -> float:
+        batch = self._batch()
+        for phase in range(self._phases):
+            loss, *_ = self._model(batch, phase)
+            self._optimiser.zero_grad()
+            loss.backward()
+            self._optimiser.step()
+        return loss.item()
+
+    def _batch(self) -> Batch:
+        device, prepared = self._world.device, self._prepared
+        (source, labels), *target = map(next, self._loaders)
+        labels = labels.to(device) % len(prepared.plan.classes)
+        views, slots = self._on_device(source)
+        shares = torch.ones(len(labels), device=device)
+        if mixing := prepared.method.needs.mixing:
+            share = random.betavariate(mixing.alpha, mixing.alpha)
+            images, keys = views["strong"]
+            views["strong"] = View(share * images + (1 - share) * images.roll(1, 0), keys)
+            shares *= share
+        domains = slots % len(prepared.plan.labelled)
+        target_views, target_slots = self._on_device(target[0][0] if target else {})
+        return Batch(
+            Source(views, slots, slots, domains, labels, labels.roll(1), shares),
+            Target(target_views, target_slots, target_slots),
+            torch.zeros((), device=device),
+        )
+
+    def _on_device(self, views: dict[str, Tensor]) -> tuple[dict[str, View], Tensor]:
+        device, rows = self._world.device, max(map(len, views.values()), default=0)
+        slots = torch.arange(rows, device=device) + rows * self._world.rank
+        return {n: View(v.to(device, non_blocking=True), slots) for n, v in views.items()}, slots
+
+    def _views(self, names: Sequence[str]) -> Callable[[Image.Image], dict[str, Tensor]]:
+        settings, size = self._prepared.config.augment, self._prepared.config.data.height_width
+        resize = transforms.Resize(size)
+        weak = [
+            transforms.RandomCrop(size, round(settings.shift * min(size)), padding_mode="reflect"),
+            transforms.RandomHorizontalFlip(0.5 * settings.flip),
+        ]
+        bilinear = transforms.InterpolationMode.BILINEAR
+        operations = transforms.RandAugment(settings.rounds, interpolation=bilinear, fill=GREY)
+        cutout = transforms.RandomErasing(1, (settings.cutout**2,) * 2, (1, 1), 0.5)
+        views = {
+            "weak": transforms.Compose([*weak, transforms.ToTensor()]),
+            "strong": transforms.Compose([*weak, operations, transforms.ToTensor(), cutout]),
+        }
+
+        def make(image: Image.Image) -> dict[str, Tensor]:
+            image = resize(image)
+            return {name: views[name](image) for name in names}
+
+        return make
+
+
+def _unpacked(parts: Sequence[Part], reader: Reader, folder: Path, views: Callable) -> ImageFolder:
+    """A fair sample of the stored images, as files in class folders."""
+    share = min(1, _IMAGES_UNPACKED / sum(map(len, parts)))
+    samples = [s for part in parts for s in part.between(0, max(1, int(share * len(part))))]
+    for sample, stored, label in zip(samples, *reader.stored(samples), strict=True):
+        path = folder / str(label) / f"{sample.id}.{'jpg' if is_jpeg(stored) else 'png'}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(stored)
+    return ImageFolder(folder, views)

@@ -1,0 +1,63 @@
+"""The benchmark's figures, for people."""
+
+from typing import Any
+
+_STAGES = {
+    "plain_loop": "plain loop",
+    "loader": "our loader alone",
+    "loader_decoding_elsewhere": "our loader, with the other data.decode",
+    "augmentation": "our augmentation alone",
+    "step": "our step alone",
+    "end_to_end": "our training, end to end",
+}
+_TECHNIQUES = {
+    "fp32": "the step in eager fp32",
+    "channels_last": "+ channels-last",
+    "mixed_precision": "+ mixed precision",
+    "fused_optimiser": "+ fused optimiser",
+    "compilation": "+ compilation",
+    "cuda_graphs": "+ CUDA graphs",
+}
+
+
+def heading(figures: dict[str, Any]) -> str:
+    setup = figures["setup"]
+    return (
+        f"{setup['method']}, {setup['backbone'].partition('@')[0]} at "
+        f"{'×'.join(map(str, setup['image_size']))}, {setup['images_per_step']} images a step, "
+        f"{setup['precision']}{', compiled' * setup['compiled']}, on {setup['ranks']} × "
+        f"{setup['device']}.\nLoader workers: {setup['workers']} for us, "
+        f"{setup['plain_loop_workers']} for the plain loop."
+    )
+
+
+def table(figures: dict[str, Any]) -> list[list[str]]:
+    rows = [["", f"median of {figures['setup']['rounds']}", "least", "most"]]
+
+    def add(name: str, spread: dict[str, float], form: str, scale: float = 1) -> None:
+        rows.append([name, *(form.format(spread[k] * scale) for k in ("median", "min", "max"))])
+
+    for name, spread in figures["images_per_second"].items():
+        add(f"{_STAGES[name]}, images/s", spread, "{:,.0f}")
+    ratios, flops = figures["ratios"], figures["flops_per_second"]
+    add("end to end against the plain loop", ratios["end_to_end_to_plain_loop"], "{:.2f}×")
+    add("end to end against the step alone", ratios["end_to_end_to_step"], "{:.0%}")
+    add("time spent waiting for data", figures["data_wait_share"], "{:.1%}")
+    add("one checkpoint, s", figures["checkpoint"]["seconds"], "{:.2f}")
+    add("matrix product, GFLOP/s a rank", flops["matrix_product"], "{:,.0f}", 1e-9)
+    add("our step, GFLOP/s a rank", flops["step"], "{:,.0f}", 1e-9)
+    add("our step against the matrix product", ratios["step_to_matrix_product"], "{:.0%}")
+    for name, technique in figures["techniques"].items():
+        if name == "fp32":
+            add(f"{_TECHNIQUES[name]}, images/s", technique["images_per_second"], "{:,.0f}")
+        else:
+            add(_TECHNIQUES[name], technique["gain"], "{:.2f}×")
+    return rows
+
+
+def ending(figures: dict[str, Any]) -> str:
+    peaks = ", ".join(f"{gb:.2f} GB on the {k}" for k, gb in figures["peak_memory_gb"].items())
+    return (
+        f"Peak memory of a rank: {peaks}. First step after "
+        f"{figures['seconds_to_first_step']:.1f} s.\n{figures['verdict']}"
+    )

@@ -1,0 +1,83 @@
+"""Timing contenders in turns, so that a machine's drift falls on all alike."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import median
+
+import torch
+
+from msda_dist.engine.world import World
+
+
+@dataclass(frozen=True)
+class Contender:
+    step: Callable[[], object]
+    queue: int = 0
+    """Batches that its workers prepare while it waits for its turn. They are not timed."""
+    waited: Callable[[], float] = float
+    """The seconds that it has spent waiting for data so far."""
+    once: bool = False
+    """A turn is one step, with no warm-up."""
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    world: World
+    turn_seconds: float
+
+    def seconds(self, step: Callable[[], object], count: int = 1) -> float:
+        """Per step, on the slowest rank. So all ranks get one answer, and make the same choices."""
+        self._settle()
+        self.world.any(False)
+        started = time.perf_counter()
+        for _ in range(count):
+            step()
+        self._settle()
+        return max(self.world.all_gather(time.perf_counter() - started)) / count
+
+    def warm_up(self, contender: Contender) -> int:
+        """Compile and allocate. Returns the number of steps that fill a turn."""
+        if contender.once:
+            return 1
+        contender.step()
+        seconds = self.seconds(contender.step)
+        if seconds < self.turn_seconds / 10:
+            seconds = self.seconds(contender.step, max(5, 2 * contender.queue))
+        return max(1, math.ceil(self.turn_seconds / seconds))
+
+    def turn(self, contender: Contender, count: int) -> tuple[float, float]:
+        """Seconds per step, and the share of them spent waiting for data."""
+        # In a turn shorter than the queue, the loader is far ahead and the queue is always full.
+        for _ in range(contender.queue if count > contender.queue else 0):
+            contender.step()
+        before = contender.waited()
+        seconds = self.seconds(contender.step, count)
+        return seconds, max(self.world.all_gather(contender.waited() - before)) / count / seconds
+
+    def race(
+        self, contenders: Mapping[str, Contender], rounds: int, say: Callable[[str], None]
+    ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+        """The two figures of each contender's turn, in each round."""
+        counts = {}
+        for name, contender in contenders.items():
+            say(f"Warming up: {name.replace('_', ' ')}")
+            counts[name] = self.warm_up(contender)
+        seconds: dict[str, list[float]] = {name: [] for name in contenders}
+        waiting: dict[str, list[float]] = {name: [] for name in contenders}
+        for number in range(rounds):
+            say(f"Round {number + 1} of {rounds}")
+            for name, contender in contenders.items():
+                per_step, share = self.turn(contender, counts[name])
+                seconds[name].append(per_step)
+                waiting[name].append(share)
+        return seconds, waiting
+
+    def _settle(self) -> None:
+        if self.world.device.type == "cuda":
+            torch.cuda.synchronize(self.world.device)
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": median(values), "min": min(values), "max": max(values)}

@@ -24,6 +24,7 @@ RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --constraint constraints.txt --index-url "$TORCH_INDEX" torch torchvision
 
 COPY pyproject.toml README.md ./
+COPY shards ./shards
 COPY msda_dist ./msda_dist
 RUN pip install --no-cache-dir --constraint constraints.txt ".[all]" \
     && useradd --create-home --uid 10001 msda

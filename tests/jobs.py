@@ -47,7 +47,7 @@ def tiny(shards, *more):
 
 
 def train(words):
-    return training.run(config_from_words(words))
+    return training.run(config_from_words(words)).result
 
 
 def learner_for(words, world=ALONE):
@@ -130,7 +130,7 @@ def started(command, log="job.log", env=None):
             job.kill()
 
 
-def finish(command, log="job.log", env=None):
+def finish(command, log="job.log", env=None, seconds=600):
     with started(command, log, env) as job:
-        assert job.wait(600) == 0, job.output
+        assert job.wait(seconds) == 0, job.output
         return job.output

@@ -61,14 +61,17 @@ class _Files(SimpleHTTPRequestHandler):
         name = self.path.partition("?")[0].lstrip("/")
         self.server.requests.append((self.path, self.headers.get("Authorization")))
         fault = self.server.fault(name)
+        asked = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0]
+        self.server.starts.append(start := 0 if fault == "no ranges" else int(asked))
         if fault == "refuse":
             self.send_error(503)
-        elif fault:
-            content = Path(self.directory, name).read_bytes()
-            self.send_response(200)
+        elif fault or start:
+            content = Path(self.directory, name).read_bytes()[start:]
+            self.send_response(206 if start else 200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
-            self.wfile.write(content[::-1] if fault == "corrupt" else content[: len(content) // 2])
+            sent = content[: len(content) // 2] if fault in ("cut", "stall") else content
+            self.wfile.write(sent[::-1] if fault == "corrupt" else sent)
             self.wfile.flush()
             time.sleep(5 * (fault == "stall"))
         else:
@@ -80,9 +83,9 @@ class _Files(SimpleHTTPRequestHandler):
 
 @contextmanager
 def file_server(folder, fault=lambda name: None):
-    """`fault(name)` may answer "refuse", "cut", "stall" or "corrupt" for a request."""
+    """`fault(name)` may answer "refuse", "cut", "stall", "corrupt" or "no ranges" for a request."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder)) as server:
-        server.fault, server.requests = fault, []
+        server.fault, server.requests, server.starts = fault, [], []
         server.address = f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

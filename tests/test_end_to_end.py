@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from msda_dist.data.build import build_shards
-from tests.jobs import ROOT, finish, result_of, torchrun, train
+from tests.jobs import ROOT, finish, result_of, started, torchrun, train
 
 QUIET = ["tracking.enabled=false", "engine.device=cpu"]
 
@@ -56,3 +56,5 @@ def test_the_wheel_trains_away_from_the_checkout():
     assert where.startswith(env["PYTHONPATH"])
     finish(["site/bin/msda", "train", "train.steps=2", "run.dir=run", *QUIET], env=env)
     assert result_of()["target"]["count"] == 449
+    with started(["site/bin/msda", "shards", "download", "pacs"], env=env) as job:
+        assert job.wait() == 2 and "Licence: " in job.output

@@ -4,7 +4,18 @@ import argparse
 from collections.abc import Sequence
 
 from msda_dist import __version__
-from msda_dist.cli import bench, doctor, methods, results, shards, train, upload
+from msda_dist.cli import (
+    bench,
+    doctor,
+    evaluate,
+    export,
+    methods,
+    predict,
+    results,
+    shards,
+    train,
+    upload,
+)
 from msda_dist.cli.exiting import exit_status
 
 
@@ -14,7 +25,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, shards, methods, results, upload, bench, doctor):
+    for command in (
+        shards,
+        train,
+        evaluate,
+        predict,
+        export,
+        methods,
+        results,
+        upload,
+        bench,
+        doctor,
+    ):
         command.register(commands)
     parsed, more = parser.parse_known_args(arguments)
     # argparse takes only one run of positional words, and users put options between them.

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from msda_dist.cli.arguments import BENCHMARKS
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -17,7 +19,8 @@ def register(commands: Any) -> None:
         "words",
         nargs="*",
         metavar="RECIPE, key=value",
-        help="a YAML file or a built-in recipe (demo, pacs-small, digits-small), then overrides",
+        help=f"a YAML file or a built-in recipe (demo, pacs-small, digits-small, {BENCHMARKS}), "
+        "then overrides",
     )
     parser.add_argument("--keys", action="store_true", help="list every config key, and stop")
     # The deepspeed launcher adds this flag. It also sets LOCAL_RANK, which is what we read.

@@ -1,5 +1,6 @@
 """A checked config from, in turn: defaults, a recipe, its method's settings, and overrides."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,17 +24,23 @@ Values = dict[str, Any]
 
 
 def config_from_words(words: Sequence[str]) -> Config:
-    """`[RECIPE] [key=value ...]`. With neither a recipe nor `data.root`, the recipe is the demo."""
+    """`[RECIPE] [key=value ...]`."""
     names = [word for word in words if "=" not in word or Path(word[:255]).is_file()]
-    overrides = dict(flatten(dict(read_word(word) for word in words if word not in names)))
+    overrides = dict(read_word(word) for word in words if word not in names)
     if len(names) > 1:
         raise InputError(
             f"Expected one recipe, and got: {' '.join(map(urls.public, names))}. "
             "Write settings as key=value, with no spaces and no dashes."
         )
-    if not names and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
-        names = ["demo"]
-    return resolve(read_recipe(names[0]) if names else {}, overrides)
+    return config_from(names[0] if names else None, overrides)
+
+
+def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
+    """With neither a recipe nor `data.root`, the recipe is the demo."""
+    overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings)}
+    if not recipe and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
+        recipe = "demo"
+    return resolve(read_recipe(recipe) if recipe else {}, overrides)
 
 
 def resolve(recipe: Mapping[str, Any], overrides: Values) -> Config:

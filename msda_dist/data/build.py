@@ -1,153 +1,139 @@
-"""Building a set of shards and its manifest from a user's images."""
+"""Building a set of shards from a user's images, or adding domains to one."""
 
-import hashlib
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing import get_context
-from pathlib import Path
-from typing import Any
 
-from filelock import FileLock, Timeout
-
-from msda_dist.data.images import UnreadableImage
-from msda_dist.data.layout import Entry, class_key, find_entries
-from msda_dist.data.manifest import FORMAT_VERSION, MANIFEST, Domain, Manifest, Split
-from msda_dist.data.shard_writer import ShardOrder, Written, write_shard
+from msda_dist.data.cutting import Cut
+from msda_dist.data.destinations import destination, publish
+from msda_dist.data.importing.benchmarks import Copy
+from msda_dist.data.importing.classes import class_names, class_notes
+from msda_dist.data.importing.descriptions import benchmark_called
+from msda_dist.data.importing.entries import Entry, Reading
+from msda_dist.data.importing.settling import settle
+from msda_dist.data.importing.sources import read_sources
+from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
+from msda_dist.data.shard_writer import HEAVY_SHRINKING, write_shard
+from msda_dist.data.working import Track, Work, untracked, working
 from msda_dist.errors import InputError
-from msda_dist.storage.files import write_json
+from msda_dist.storage.files import Place, typed_path
 
 DEFAULT_SIZE = 256
 DEFAULT_SHARD_SAMPLES = 1000
-MAX_UNREADABLE_SHARE = 0.05
-
-_BUILDING = ".building"
-
-Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
-"""Wraps an iterable of known length, to show progress under a title."""
 
 
 @dataclass(frozen=True)
 class Built:
     manifest: Manifest
+    added: list[str]
+    """The domains that were not there before."""
     skipped: list[str]
     """Each unreadable file, with the reason."""
+    notes: list[str]
+    """What was assumed, and what looks wrong."""
 
 
 def build_shards(
-    source: Path,
-    out: Path,
+    source: Place | Sequence[Place],
+    out: Place,
     *,
-    size: int = DEFAULT_SIZE,
-    shard_samples: int = DEFAULT_SHARD_SAMPLES,
+    size: int | None = None,
+    benchmark: str | None = None,
+    domain: str | None = None,
+    images: Place | None = None,
     unlabelled: Collection[str] = (),
+    rename: Mapping[str, str] | None = None,
+    shard_samples: int = DEFAULT_SHARD_SAMPLES,
     workers: int = 1,
-    track: Track = lambda items, total, title: items,
+    track: Track = untracked,
 ) -> Built:
-    """Write shards to `out`. The manifest comes last, so a folder that has one is whole."""
-    _check_is_free(out)
-    entries = find_entries(source, out, unlabelled)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _BUILDING).touch()
-    try:
-        with FileLock(out / f"{_BUILDING}.lock", timeout=0):
-            if workers == 1:
-                built = _build(entries, out, size, shard_samples, map, track)
-            else:
-                with ProcessPoolExecutor(workers, get_context("fork")) as pool:
-                    built = _build(entries, out, size, shard_samples, pool.map, track)
-            write_json(out / MANIFEST, built.manifest.model_dump(mode="json"))
-    except Timeout:
-        raise InputError(f"Another build is writing to {out}. Wait, or change --out.") from None
-    for marker in out.glob(f"{_BUILDING}*"):
-        marker.unlink()
-    return built
+    """The arguments are those of `msda shards build`."""
+    sources = list(map(typed_path, [source] if isinstance(source, str | os.PathLike) else source))
+    for path in [*sources, *([typed_path(images)] if images else [])]:
+        if not path.exists():
+            raise InputError(
+                f"{path} does not exist. Give a folder, an archive, a list or a table."
+            )
+    described = benchmark_called(benchmark) if benchmark else None
+    if described and (domain or images or rename):
+        raise InputError("A benchmark has its own domains and classes. Give --benchmark alone.")
+    if min(1 if size is None else size, shard_samples, workers) < 1:
+        raise InputError("The size, the images per shard and the workers must be 1 or more.")
 
-
-def _check_is_free(out: Path) -> None:
-    if (out / MANIFEST).exists():
-        raise InputError(f"{out} already holds shards. Use them, delete them, or change --out.")
-    if out.exists() and not (out / _BUILDING).exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Give --out a new or empty one.")
-
-
-def _build(
-    entries: list[Entry], out: Path, size: int, shard_samples: int, run: Callable, track: Track
-) -> Built:
-    classes = _class_names(entries)
-    labels = {key: label for label, key in enumerate(classes)}
-    chunks = _chunks(entries, 256)
-    digests = [d for chunk in track(run(_digests, chunks), len(chunks), "Reading") for d in chunk]
-
-    # Sorting by content shuffles the samples without a look at their paths, which hold labels.
-    splits: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for _, entry in sorted(zip(digests, entries, strict=True), key=lambda pair: pair[0]):
-        splits[entry.domain, entry.split].append(entry)
-    orders = [
-        ShardOrder(out, f"{_folder_name(domain)}/{split}-{number:05d}", chunk, labels, size)
-        for (domain, split), members in sorted(splits.items())
-        for number, chunk in enumerate(_chunks(members, shard_samples))
-    ]
-    results: dict[str, dict[str, list[Written]]] = defaultdict(lambda: defaultdict(list))
-    done = track(run(write_shard, orders), len(orders), "Writing")
-    for order, written in zip(orders, done, strict=True):
-        results[order.entries[0].domain][order.entries[0].split].append(written)
-
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        stored_size=size,
-        classes=tuple(classes.values()),
-        domains={name: _domain(name, parts, len(classes)) for name, parts in results.items()},
-    )
-    return Built(manifest, [line for parts in results.values() for line in _skipped(parts)])
-
-
-def _domain(name: str, parts: dict[str, list[Written]], class_count: int) -> Domain:
-    skipped = _skipped(parts)
-    total = len(skipped) + sum(len(each.labels) for part in parts.values() for each in part)
-    if len(skipped) == total or len(skipped) > max(1, MAX_UNREADABLE_SHARE * total):
-        raise InputError(
-            f"{len(skipped)} of the {total} images of '{name}' are unreadable, and the limit is "
-            f"{MAX_UNREADABLE_SHARE:.0%}. Replace or remove them:\n  " + "\n  ".join(skipped[:20])
+    with working(workers, track) as work, destination(os.fspath(out)) as place:
+        old = place.existing()
+        if old and size not in (None, old.stored_size):
+            raise InputError(f"{place} holds shards of --size {old.stored_size}. Leave --size out.")
+        size = old.stored_size if old else size or (described.size if described else DEFAULT_SIZE)
+        shutil.rmtree(scratch := place.workshop / ".expanded", ignore_errors=True)
+        scratch.mkdir()
+        reading = Reading(scratch, place.path, domain, typed_path(images) if images else None)
+        copy = Copy(described, sources, reading) if described else None
+        entries = copy.entries() if copy else read_sources(sources, reading)
+        built = {name: old.classes_of(name) for name in old.domains} if old else {}
+        entries = settle(entries, reading, built, unlabelled, rename or {})
+        classes = class_names(
+            entries, (old.classes if old else ()) + (copy.classes() if copy else ())
         )
-    splits: dict[Any, Split] = {}
-    for split, part in parts.items():
-        counts = Counter(label for each in part for label in each.labels)
-        if shards := tuple(each.shard for each in part if each.shard):
-            class_counts = tuple(counts[label] for label in range(class_count))
-            splits[split] = Split(class_counts=class_counts, shards=shards)
-    return Domain(splits=splits)
+
+        domains = {name: old.domains[name].with_classes(len(classes)) for name in built if old}
+        cuts = _new_cuts(entries, domains, str(place), work)
+        orders = [
+            o for cut in cuts for o in cut.orders(place.workshop, classes, size, shard_samples)
+        ]
+        written = work(write_shard, orders, "Writing shards")
+        for cut in cuts:
+            own = [
+                p for p in zip(orders, written, strict=True) if p[0].entries[0].domain == cut.name
+            ]
+            domains[cut.name] = _judged(cut.name, cut.domain(own, len(classes)), copy)
+            reading.notes += _on_shrinking(cut.name, sum(w.shrunk_heavily for _, w in own), size)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION, stored_size=size, classes=classes, domains=domains
+        )
+        added = [cut.name for cut in cuts]
+        publish(place, manifest, added, track)
+    notes = [*reading.notes, *concerns(manifest)]
+    return Built(manifest, added, [line for cut in cuts for line in cut.skipped], notes)
 
 
-def _skipped(parts: dict[str, list[Written]]) -> list[str]:
-    return sorted(line for part in parts.values() for each in part for line in each.skipped)
+def concerns(manifest: Manifest) -> Iterator[str]:
+    yield from manifest.deviations(manifest.domains)
+    yield from class_notes({name: manifest.classes_of(name) for name in manifest.domains})
 
 
-def _class_names(entries: list[Entry]) -> dict[str, str]:
-    """Each class's key and its commonest spelling, in label order: alphabetical, 2 before 10."""
-    spellings = Counter(entry.class_name for entry in entries if entry.class_name is not None)
-    names = {class_key(name): name for name, _ in reversed(spellings.most_common())}
-    order = sorted(names, key=lambda key: (re.sub(r"\d+", lambda n: n[0].zfill(20), key), key))
-    return {key: names[key] for key in order}
-
-
-def _folder_name(domain: str) -> str:
-    """A name that is safe in a URL, a brace pattern and a sample key, and unique to `domain`."""
-    safe = re.sub(r"[^a-z0-9_-]+", "_", domain.lower())[:48]
-    return safe if safe == domain else f"{safe}-{hashlib.sha256(domain.encode()).hexdigest()[:8]}"
-
-
-def _digests(entries: Sequence[Entry]) -> list[bytes]:
-    digests = []
+def _new_cuts(entries: list[Entry], built: dict[str, Domain], place: str, work: Work) -> list[Cut]:
+    by_domain = defaultdict(list)
     for entry in entries:
-        try:
-            digests.append(hashlib.sha256(entry.original.read()).digest())
-        except UnreadableImage:  # The writer meets it again, and reports it.
-            digests.append(b"")
-    return digests
+        by_domain[entry.domain].append(entry)
+    cuts = [Cut(name, own, work) for name, own in sorted(by_domain.items())]
+    for cut in cuts:
+        if cut.name in built and built[cut.name].origin != cut.origin:
+            raise InputError(
+                f"{place} already holds shards of '{cut.name}', made from other images or labels. "
+                "Runs may rely on them, so give the domain another name, or change --out."
+            )
+    return [cut for cut in cuts if cut.name not in built]
 
 
-def _chunks(entries: list[Entry], length: int) -> list[list[Entry]]:
-    return [entries[start : start + length] for start in range(0, len(entries), length)]
+def _judged(name: str, domain: Domain, copy: Copy | None) -> Domain:
+    if copy is None:
+        return domain
+    counts: dict[str, int] = {split: each.count for split, each in domain.splits.items()}
+    return domain.model_copy(
+        update={
+            "protocol": copy.benchmark.protocol,
+            "benchmark": copy.benchmark.name,
+            "deviations": copy.deviations(name, counts),
+        }
+    )
+
+
+def _on_shrinking(domain: str, count: int, size: int) -> Iterator[str]:
+    if count:
+        yield (
+            f"{count:,} image(s) of '{domain}' were shrunk more than {HEAVY_SHRINKING} times, to "
+            f"{size} px. If small details tell the classes apart, raise --size or crop the images."
+        )

@@ -4,7 +4,7 @@ They travel with the images as one float32 tensor [n, columns], so making a view
 code: it has static shapes, compiles, and never reports back from the device.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -64,7 +64,7 @@ def draw_operations(
 
 def round_columns(names: np.ndarray, magnitudes: np.ndarray, height: int, width: int) -> np.ndarray:
     places = {name: place for place, name in enumerate(OPERATIONS)}
-    matrices = [
+    matrices: list[Any] = [
         kind.matrix(magnitude, height, width) if isinstance(kind, Warp) else _IDENTITY
         for kind, magnitude in zip(map(OPERATIONS.get, names), magnitudes, strict=True)
     ]

@@ -14,7 +14,7 @@ from msda_dist.randomness import Draws, permutation
 from msda_dist.storage.cache import cache_home
 
 SIDE = 16
-_EDITION = "demo-1"
+_EDITION = "demo-2"
 """Names the cached shards. Other pictures need another name."""
 
 Noise = Callable[[str, int], np.ndarray]

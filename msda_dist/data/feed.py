@@ -35,7 +35,8 @@ class Feed:
     ranks: int = 1
 
     def __post_init__(self) -> None:
-        self._sources = self._order(self.plan.labelled, self.data.source_batch, "source")
+        parts, self._domains, shares = zip(*self.plan.strata, strict=True)
+        self._sources = self._order(parts, self.data.source_batch, "source", shares)
         self._target = self._order((self.plan.target,), self.data.target_batch, "target")
         self._own = self._slots(self.data.source_batch)
         self._target_slots = self._slots(self.data.target_batch if self.needs.target else 0)
@@ -65,7 +66,7 @@ class Feed:
         choices = self._choices(draws, self.needs.source)
         if self.needs.mixing:
             choices["mix"] = self.needs.mixing.choices(own, *self.data.height_width)
-        domains, partners = [part for part, _ in samples[:count]], self._partner_rows
+        domains, partners = [self._domains[part] for part, _ in samples[:count]], self._partner_rows
         more = domains, labels[:count], labels[partners], partners
         return Rows(images, _facts(own, self.needs.source, samples[:count], *more), choices)
 
@@ -87,8 +88,11 @@ class Feed:
         source = self._sources.samples(step, self._source_slots)
         return source, self._target.samples(step, self._target_slots)
 
-    def _order(self, parts: tuple[Part, ...], batch: int, side: str) -> Order:
-        return Order(parts, batch, self.seed, side, self.data.lanes, self.data.shuffle_window)
+    def _order(
+        self, parts: tuple[Part, ...], batch: int, side: str, shares: Sequence[int] = ()
+    ) -> Order:
+        lanes, window = self.data.lanes, self.data.shuffle_window
+        return Order(parts, batch, self.seed, side, lanes, window, shares)
 
     def _slots(self, batch: int) -> np.ndarray:
         return np.arange(batch // self.ranks) + self.rank * (batch // self.ranks)

@@ -2,7 +2,10 @@
 
 import io
 import warnings
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -25,62 +28,90 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _LOSSLESS_UP_TO = 64
 _JPEG_QUALITY = 92
 
+# About odd metadata and large images, for which we have our own limit. `catch_warnings` would do it
+# for a moment, but is not safe in the threads that read images for predictions.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
 
 class UnreadableImage(Exception):
     pass
 
 
-def to_stored(content: bytes, size: int) -> tuple[str, bytes]:
+class Stored(NamedTuple):
+    suffix: str
+    content: bytes
+    pixels: np.ndarray
+    """RGB, before any loss to JPEG: equal for one picture in two lossless formats."""
+    shrinking: float
+    """The original's shorter side over the stored one's."""
+
+
+def to_stored(content: bytes, size: int) -> Stored:
     """A file as a shard holds it: `jpg` or `png`, upright, opaque, shorter side at most `size`.
 
     A file that is all that already keeps its bytes.
     """
+    with _reading():
+        Image.init()
+        file = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+        _check_size(file)
+        shrinking = max(1, min(file.size) / size)
+        if shrinking == 1 and _is_plain(file):
+            if file.format == "PNG":
+                return Stored("png", content, np.asarray(file.convert("RGB")), 1)
+            with suppress(ValueError, KeyError):  # The loader's decoder takes less than Pillow.
+                simplejpeg.decode_jpeg_header(content)
+                return Stored("jpg", content, simplejpeg.decode_jpeg(content), 1)
+        file.draft(None, (2 * size, 2 * size))  # A large JPEG decodes faster at a smaller size.
+        image = _as_shown(file)
+        if shrinking > 1:
+            scale = size / min(image.size)
+            shrunk = round(image.width * scale), round(image.height * scale)
+            image = image.resize(shrunk, Image.Resampling.BICUBIC)
+        image.info.clear()
+        lossless = shrinking == 1 or size <= _LOSSLESS_UP_TO
+        image.save(stored := io.BytesIO(), "PNG" if lossless else "JPEG", quality=_JPEG_QUALITY)
+        pixels = np.asarray(image.convert("RGB"))
+        return Stored("png" if lossless else "jpg", stored.getvalue(), pixels, shrinking)
+
+
+def as_file(image: Image.Image) -> bytes:
+    """The bytes of its own file if it still shows that, so that both give one prediction."""
+    with _reading():
+        _check_size(image)
+        with suppress(AttributeError, OSError), Image.open(image.filename) as file:  # type: ignore[attr-defined]
+            if (file.size, file.mode, file.tobytes()) == (image.size, image.mode, image.tobytes()):
+                return Path(file.filename).read_bytes()  # type: ignore[arg-type]
+        _as_shown(image).save(shown := io.BytesIO(), "PPM")
+        return shown.getvalue()
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _to_stored(content, size)
+        yield
     except Image.UnidentifiedImageError:
         raise UnreadableImage("not an image in a format that we read") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
         raise UnreadableImage(first_line(error)) from None
 
 
-def _to_stored(content: bytes, size: int) -> tuple[str, bytes]:
-    Image.init()
-    file = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
-    if file.width * file.height > MAX_PIXELS:
-        raise ValueError(f"{file.width}×{file.height} is above the limit of {MAX_PIXELS:,} pixels")
-    image = _as_shown(file)
-    scale = size / min(image.size)
-    plain = (
-        file.mode in ("RGB", "L")
+def _check_size(image: Image.Image) -> None:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width}×{height} is above the limit of {MAX_PIXELS:,} pixels")
+
+
+def _is_plain(file: Image.Image) -> bool:
+    return (
+        file.format in ("JPEG", "PNG")
+        and file.mode in ("RGB", "L")
         and not file.has_transparency_data
         and file.getexif().get(ExifTags.Base.Orientation, 1) == 1
         and not getattr(file, "is_animated", False)
     )
-    if scale >= 1 and plain and file.format == "PNG":
-        return "png", content
-    if scale >= 1 and plain and file.format == "JPEG" and _loader_reads(content):
-        return "jpg", content
-    if scale < 1:
-        shrunk = round(image.width * scale), round(image.height * scale)
-        image = image.resize(shrunk, Image.Resampling.BICUBIC)
-    image.info.clear()
-    stored = io.BytesIO()
-    if scale >= 1 or size <= _LOSSLESS_UP_TO:
-        image.save(stored, "PNG")
-        return "png", stored.getvalue()
-    image.save(stored, "JPEG", quality=_JPEG_QUALITY)
-    return "jpg", stored.getvalue()
-
-
-def _loader_reads(jpeg: bytes) -> bool:
-    """The loader's decoder refuses a few rare layouts of colour that Pillow takes."""
-    try:
-        simplejpeg.decode_jpeg_header(jpeg, strict=False)
-        simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1, strict=False)
-    except (ValueError, KeyError):
-        return False
-    return True
 
 
 def _as_shown(file: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """`manifest.json` and the index beside each shard. `shards/README.md` describes the format."""
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Literal, Self
 
@@ -21,7 +22,13 @@ from msda_dist.storage.files import check_version
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 NO_LABEL = -1
-INDEX_ROW = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4")])
+NO_GROUP = 0
+INDEX_ROW = np.dtype(
+    [("offset", "<u8"), ("size", "<u4"), ("label", "<i4"), ("group", "<u8"), ("content", "<u8")]
+)
+
+Protocol = Literal["split", "whole"]
+"""A target is adapted on `train` and scored on `test`, or both on all of it."""
 
 
 class StoredFile(BaseModel, frozen=True):
@@ -50,6 +57,7 @@ class Shard(StoredFile, frozen=True):
 
 class Split(BaseModel, frozen=True):
     class_counts: tuple[NonNegativeInt, ...]
+    grouped: bool = False
     shards: tuple[Shard, ...] = Field(min_length=1)
 
     @property
@@ -62,11 +70,15 @@ class Split(BaseModel, frozen=True):
 
 
 class Domain(BaseModel, frozen=True):
+    count: PositiveInt
+    """Of distinct files. One that is in two splits counts once."""
+    origin: str
+    """A hash of the files, paths, labels and groups that it was built from."""
+    protocol: Protocol = "split"
+    benchmark: str | None = None
+    deviations: tuple[str, ...] = ()
+    """How it differs from the benchmark's official copy."""
     splits: dict[Literal["train", "val", "test"], Split] = Field(min_length=1)
-
-    @property
-    def count(self) -> int:
-        return sum(split.count for split in self.splits.values())
 
     @property
     def labelled(self) -> int:
@@ -75,6 +87,16 @@ class Domain(BaseModel, frozen=True):
     @property
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
+
+    def with_classes(self, count: int) -> Self:
+        """For a manifest that has gained classes."""
+        splits = {
+            name: split.model_copy(
+                update={"class_counts": (*split.class_counts, *[0] * count)[:count]}
+            )
+            for name, split in self.splits.items()
+        }
+        return self.model_copy(update={"splits": splits})
 
 
 class Manifest(BaseModel, frozen=True):
@@ -93,6 +115,25 @@ class Manifest(BaseModel, frozen=True):
     @property
     def shards(self) -> list[Shard]:
         return [shard for domain in self.domains.values() for shard in domain.shards]
+
+    def classes_of(self, domain: str) -> list[str]:
+        splits = self.domains[domain].splits.values()
+        return [
+            name for n, name in enumerate(self.classes) if any(s.class_counts[n] for s in splits)
+        ]
+
+    def deviations(self, domains: Iterable[str]) -> Iterator[str]:
+        """A warning for each benchmark of which `domains` are a wrong copy."""
+        found: dict[str | None, list[str]] = {}
+        for domain in (self.domains[name] for name in domains):
+            found.setdefault(domain.benchmark, []).extend(domain.deviations)
+        for benchmark, lines in found.items():
+            if lines:
+                yield (
+                    f"This is not the official copy of {benchmark}, so results will not match "
+                    f"published ones: {'; '.join(dict.fromkeys(lines))}. `msda shards download "
+                    f"{benchmark}` says where to get it."
+                )
 
 
 def parse_manifest(content: bytes, where: str) -> Manifest:

@@ -1,9 +1,9 @@
 """Which sample fills each slot of each step's global batch: a function of the seed and the step.
 
 The batch is cut into lanes of equal width, and each lane reads its slots off an endless stream.
-A place in a stream becomes a sample in two moves. `_block` gives its domain, in proportion to the
-domains' sizes, and how many draws from that domain came before. `_Pass` turns that number into a
-sample, by shuffling the lane's shards and then the samples within a window of shards.
+A place in a stream becomes a sample in two moves. `_block` gives its part, usually a domain, in
+proportion to the parts' shares, and how many draws from that part came before. `_Pass` turns that
+number into a sample, by shuffling the lane's shards and then the samples within a window of shards.
 """
 
 from bisect import bisect_right
@@ -23,13 +23,22 @@ _BLOCK = 4096
 
 class Order:
     def __init__(
-        self, parts: Sequence[Part], batch: int, seed: int, side: str, lanes: int, window: int
+        self,
+        parts: Sequence[Part],
+        batch: int,
+        seed: int,
+        side: str,
+        lanes: int,
+        window: int,
+        shares: Sequence[int] = (),
     ) -> None:
+        """`shares` are each part's draws in an epoch; by default, its size."""
         self.parts, self.batch = parts, batch
         self._key, self._lanes, self._window = (seed, side), lanes, window
         self._width = batch // lanes
         self._sizes = [len(part) for part in parts]
-        self._epoch = sum(self._sizes)
+        self._shares = shares or self._sizes
+        self._epoch = sum(self._shares)
         self._blocks = lru_cache(4 * lanes)(self._block)
         self._passes = lru_cache(2 * lanes * len(parts))(self._pass)
 
@@ -63,9 +72,9 @@ class Order:
     def _draws(self, places: int) -> list[int]:
         """How many of a lane's first `places` each part fills. Exact at every epoch's end."""
         counts, total = [], self._epoch
-        for size in self._sizes:
-            counts.append(places * size // total)
-            places, total = places - counts[-1], total - size
+        for share in self._shares:
+            counts.append(places * share // total)
+            places, total = places - counts[-1], total - share
         return counts
 
     def _pass(self, part: int, number: int, lane: int) -> "_Pass":
@@ -94,5 +103,5 @@ class _Pass:
         place = self._edges[window] + int(self._shuffle(window)[turn - self._edges[window]])
         number = bisect_right(self._starts, place) - 1
         shard, rows, first_id = self._segments[number]
-        row = rows[place - self._starts[number]]
+        row = int(rows[place - self._starts[number]])
         return Sample(shard, row, first_id + row)

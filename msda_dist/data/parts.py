@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from msda_dist.data.manifest import Shard
+import numpy as np
+
+from msda_dist.data.manifest import Manifest, Shard
 
 
 class Sample(NamedTuple):
@@ -16,7 +18,7 @@ class Sample(NamedTuple):
 
 class Segment(NamedTuple):
     shard: Shard
-    rows: range
+    rows: range | np.ndarray
     first_id: int
     """The id of the shard's row 0."""
 
@@ -33,16 +35,38 @@ class Part:
 
     def __iter__(self) -> Iterator[Sample]:
         for shard, rows, first_id in self.segments:
-            for row in rows:
+            for row in map(int, rows):
                 yield Sample(shard, row, first_id + row)
 
-    def __add__(self, other: Self) -> "Part":
+    def __add__(self, other: "Part") -> "Part":
         return Part(self.domain, self.segments + other.segments)
 
     def between(self, start: int, stop: int) -> "Part":
         kept = []
         for segment in self.segments:
-            if rows := segment.rows[max(start, 0) : max(stop, 0)]:
+            if len(rows := segment.rows[max(start, 0) : max(stop, 0)]):
                 kept.append(segment._replace(rows=rows))
             start, stop = start - len(segment.rows), stop - len(segment.rows)
         return Part(self.domain, tuple(kept))
+
+    def where(self, wanted: np.ndarray) -> "Part":
+        """`wanted` has a flag for each sample."""
+        kept, start = [], 0
+        for segment in self.segments:
+            own = wanted[start : (start := start + len(segment.rows))]
+            if own.any():
+                kept.append(segment._replace(rows=np.asarray(segment.rows, np.int32)[own]))
+        return Part(self.domain, tuple(kept))
+
+
+def split_parts(manifest: Manifest, domain: str) -> dict[str, Part]:
+    before = list(manifest.domains.values())[: list(manifest.domains).index(domain)]
+    first_id = sum(shard.count for each in before for shard in each.shards)
+    parts: dict[str, Part] = {}
+    for name, split in manifest.domains[domain].splits.items():
+        segments = []
+        for shard in split.shards:
+            segments.append(Segment(shard, range(shard.count), first_id))
+            first_id += shard.count
+        parts[name] = Part(domain, tuple(segments))
+    return parts

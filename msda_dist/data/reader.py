@@ -11,17 +11,16 @@ from torch import Tensor
 
 from msda_dist.data.decoding import to_input
 from msda_dist.data.images import Fit
-from msda_dist.data.manifest import INDEX_ROW, Shard
 from msda_dist.data.parts import Sample
 from msda_dist.data.store import Store
 
-_INDEXES_KEPT = 512
+_INDEXES_KEPT = 1024
 
 
 class Reader:
     def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
         self.store, self._height_width, self._fit = store, height_width, fit
-        self._index = lru_cache(_INDEXES_KEPT)(self._read_index)
+        self._index = lru_cache(_INDEXES_KEPT)(store.index)
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
         """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
@@ -42,10 +41,6 @@ class Reader:
             index = self._index(shard)
             with self.store.open(shard) as file:
                 for place in places:
-                    offset, size, labels[place] = index[samples[place].row].item()
+                    offset, size, labels[place] = index[samples[place].row].item()[:3]
                     files[place] = os.pread(file.fileno(), size, offset)
         return files, labels
-
-    def _read_index(self, shard: Shard) -> np.ndarray:
-        with self.store.open(shard.index) as file:
-            return np.frombuffer(os.pread(file.fileno(), shard.index.size, 0), INDEX_ROW)

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from msda_dist.data.images import Fit
+from msda_dist.data.manifest import Protocol
 from msda_dist.data.operations import OPERATIONS
 from msda_dist.errors import unknown
 from msda_dist.settings import CommaSeparated, Fraction, Settings
 
 DEMO_ROOT = "builtin:demo"
 
+Sampling = Literal["pooled", "domains", "classes"]
 Side = Annotated[int, Field(ge=8, le=4096)]
 
 
@@ -25,6 +27,11 @@ class DataSettings(Settings):
     """The domain to adapt to. Default: the only unlabelled domain."""
     sources: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] | None = None
     """Default: every other labelled domain."""
+    protocol: Protocol | None = None
+    """`split`: adapt on the target's `train` and score its `test`. `whole`: both on all of it.
+    Default: the benchmark's, or else `split`."""
+    sampling: Sampling = "pooled"
+    """How sources are drawn: `pooled`, or in equal shares of `domains` or of `classes`."""
     image_size: Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)] = 224
     """The network's input in pixels: one side, or height and width."""
     fit: Fit = "squash"

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from msda_dist.data.manifest import MANIFEST, Manifest, Shard, StoredFile, parse_manifest
+import numpy as np
+
+from msda_dist.data.manifest import INDEX_ROW, MANIFEST, Manifest, Shard, StoredFile, parse_manifest
+from msda_dist.data.parts import Part
 from msda_dist.errors import InputError
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
@@ -36,6 +39,14 @@ class Store(ABC):
     @abstractmethod
     def prepare(self, shards: Iterable[Shard]) -> None:
         """Find, quickly, what would stop a run that reads `shards`."""
+
+    def index(self, shard: Shard) -> np.ndarray:
+        with self.open(shard.index) as file:
+            return np.frombuffer(os.pread(file.fileno(), shard.index.size, 0), INDEX_ROW)
+
+    def rows(self, part: Part) -> np.ndarray:
+        """The index's row for each sample."""
+        return np.concatenate([self.index(each.shard)[each.rows] for each in part.segments])
 
 
 def open_store(root: str, settings: StorageSettings | None = None) -> Store:

@@ -33,6 +33,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
             "features": method.backbone.width,
             "parts": method.inference_parts,
             "method": config.method.model_dump(mode="json"),
+            "normalisation": method.backbone.normalisation,
         },
         "preprocessing": {
             "stored_size": prepared.feed.reader.store.manifest.stored_size,
@@ -40,7 +41,9 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
             "width": config.data.height_width[1],
             "fit": config.data.fit,
             "interpolation": "bilinear",
-            **method.backbone.normalisation,
+            "layout": "NCHW",
+            "channels": "RGB",
+            "range": [0, 1],
         },
     }
     folder.write(MODEL, description)

@@ -61,7 +61,7 @@ def open_data(config: Config) -> Store:
 def prepare(config: Config, world: World) -> Prepared:
     kind, seed, data = registry()[config.method.name], config.train.seed, config.data
     store = open_data(config)
-    plan = make_plan(store.manifest, data, seed, kind.trains_on_target_labels)
+    plan = make_plan(store, data, seed, kind.trains_on_target_labels)
     store.prepare(
         shard for name in plan.fingerprints for shard in store.manifest.domains[name].shards
     )

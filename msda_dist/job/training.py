@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,7 +27,13 @@ from msda_dist.runs.folder import RESULT, TRACE, differences
 from msda_dist.runs.tracking import tracking_uri
 
 
-def run(config: Config) -> dict[str, Any]:
+class Run(NamedTuple):
+    folder: Path
+    result: dict[str, Any]
+    """As in `result.json`."""
+
+
+def run(config: Config) -> Run:
     """Every rank calls this, and gets the result."""
     check_batches(config.data, rank_count())
     if config.tracking.enabled:
@@ -45,7 +52,7 @@ def run(config: Config) -> dict[str, Any]:
             result = _train(prepared, learner, Notes(starting_weights), home, stop, display, world)
             display.say(f"The run is in {home}")
         display.say(summary(result))
-        return result
+        return Run(home.folder.path, result)
 
 
 def _train(
@@ -59,6 +66,9 @@ def _train(
 ) -> dict[str, Any]:
     config, plan, feed = prepared.config, prepared.plan, prepared.feed
     display.say(_introduction(prepared, world))
+    for warning in feed.reader.store.manifest.deviations(plan.fingerprints):
+        notes.warnings[warning] = warning
+        display.warn(warning)
     start = 0
     if checkpoint := world.on_first(home.resume):
         start, notes = checkpoint.step, Notes(**checkpoint.notes)

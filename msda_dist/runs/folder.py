@@ -1,16 +1,15 @@
 """The run folder: its files, its lock, and whether it belongs to the run at hand."""
 
-import fcntl
 import json
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msda_dist.errors import InputError
-from msda_dist.storage.files import check_version, write_json
+from msda_dist.storage.files import check_version, locked, write_json
 
 FORMAT_VERSION = 1
 
@@ -48,18 +47,9 @@ class RunFolder:
     def write(self, name: str, fields: Mapping[str, Any]) -> None:
         write_json(self / name, {"format_version": FORMAT_VERSION, **fields})
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """A record lock: it dies with this process, and loader workers do not inherit it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self / ".lock").open("w") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                raise InputError(
-                    f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
-                ) from None
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        busy = f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
+        return locked(self.path, busy)
 
     def claim(self, config: Mapping[str, Any], identity: Mapping[str, Any], steps: int) -> None:
         """Start a run here, or confirm that the run here has the same `identity`.

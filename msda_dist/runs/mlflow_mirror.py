@@ -1,12 +1,10 @@
 """Copying a run folder to MLflow. It can be repeated at any time, and never logs a step twice."""
 
 import json
-import logging
 import os
 import re
 import signal
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +18,7 @@ from filelock import FileLock
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.runs import metrics
 from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder
+from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.storage import urls
 
 _SECONDS_BETWEEN_SYNCS = 5
@@ -53,19 +52,7 @@ class Mirror:
             raise Failure(urls.scrub(first_line(error), self._uri)[:200]) from None
 
     def _connect(self) -> None:
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-        from mlflow import MlflowClient
-        from mlflow.entities import Param
-
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
-        if self._uri.startswith("sqlite:///"):
-            _create_store(Path(self._uri.removeprefix("sqlite:///")), MlflowClient)
-        client = MlflowClient(self._uri)
-        if client.get_experiment_by_name(self._experiment) is None:
-            with suppress(Exception):  # Another job may be creating it too.
-                client.create_experiment(self._experiment)
-        experiment = client.get_experiment_by_name(self._experiment).experiment_id
+        client, experiment = connect(self._uri, self._experiment)
         identity, config = self._record["id"], self._record["config"]
         found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'")
         name = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
@@ -78,7 +65,11 @@ class Mirror:
         if run.info.status != "FINISHED":
             client.update_run(self._run_id, status="RUNNING")
         # MLflow refuses a changed parameter, and a resume may change those that are harmless.
-        new = (Param(k, str(v)) for k, v in config.items() if k not in run.data.params)
+        new = (
+            library().entities.Param(k, str(v))
+            for k, v in config.items()
+            if k not in run.data.params
+        )
         while chunk := list(islice(new, _MOST_PARAMETERS)):
             client.log_batch(self._run_id, params=chunk)
         self._last_step, self._offset = int(run.data.metrics.get("step", 0)), 0
@@ -99,8 +90,6 @@ class Mirror:
         if (result := self._folder.read(RESULT)) is None:
             self._client.set_terminated(self._run_id, "KILLED")
             return
-        from mlflow.entities import RunTag
-
         known = self._client.get_run(self._run_id).data.metrics
         if "result/images_per_second" not in known:
             scores = dict(_leaves({key: result[key] for key in _SCORES}, skip="classes"))
@@ -108,7 +97,8 @@ class Mirror:
             numbers = {k: v for k, v in scores.items() if isinstance(v, int | float)}
             self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
         facts = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
-        tags = (RunTag(_key(name), str(value)[:5000]) for name, value in _leaves(facts))
+        tag = library().entities.RunTag
+        tags = (tag(_key(name), str(value)[:5000]) for name, value in _leaves(facts))
         while chunk := list(islice(tags, _MOST_PARAMETERS)):
             self._client.log_batch(self._run_id, tags=chunk)
         self._client.set_terminated(self._run_id, "FINISHED")
@@ -120,9 +110,8 @@ class Mirror:
 
 
 def _entries(values: Mapping[str, float], step: int, seconds: float) -> list[Any]:
-    from mlflow.entities import Metric
-
-    return [Metric(_key(name), value, int(seconds * 1000), step) for name, value in values.items()]
+    metric = library().entities.Metric
+    return [metric(_key(name), value, int(seconds * 1000), step) for name, value in values.items()]
 
 
 def _key(name: str) -> str:
@@ -136,16 +125,6 @@ def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterat
             yield prefix + name, value
         elif name != skip:
             yield from _leaves(value, skip, f"{prefix}{name}/")
-
-
-def _create_store(path: Path, client: Any) -> None:
-    """A store that two processes create at once, or whose creation is killed, is lost for good."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        if not path.exists():
-            with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-                client(f"sqlite:///{scratch}/new.db").search_experiments()
-                Path(scratch, "new.db").rename(path)
 
 
 def _follow() -> None:

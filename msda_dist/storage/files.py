@@ -1,5 +1,6 @@
 """Local files that are either whole or absent, whenever the process is killed."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -10,8 +11,10 @@ from typing import Any
 
 from msda_dist.errors import InputError
 
+Place = str | os.PathLike[str]
 
-def typed_path(text: str) -> Path:
+
+def typed_path(text: Place) -> Path:
     """A shell leaves `~` alone after `key=` and in a recipe. One that names no user stays."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
@@ -26,6 +29,18 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, busy: str) -> Iterator[None]:
+    """A record lock: it dies with this process, and workers do not inherit it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise InputError(busy) from None
+        yield
 
 
 def flush(path: Path) -> None:

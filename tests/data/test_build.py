@@ -1,28 +1,21 @@
 import io
 import json
 import shutil
-import zipfile
+import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import webdataset
 from PIL import Image
 
 from msda_dist.data.build import build_shards
+from msda_dist.data.census import census
+from msda_dist.data.store import open_store
 from msda_dist.errors import InputError
-from tests.pictures import CLASSES, DOMAINS
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
-
-
-def zip_up(folder, path, prefix=""):
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in contents(folder).items():
-            archive.writestr(prefix + name.as_posix(), content)
-        archive.writestr("__MACOSX/._x.png", b"junk")
+from tests.jobs import same_weights, started, tiny, train
+from tests.pictures import CLASSES, DOMAINS, contents, draw_domains, zip_up
 
 
 def test_the_stock_reader_finds_every_image_with_its_label(images, shards):
@@ -86,7 +79,8 @@ def test_large_images_shrink_to_the_stored_size():
     for name in ("a", "b"):
         Path("in/d", name).mkdir(parents=True)
         Image.new("RGB", (400, 200), "red").save(f"in/d/{name}/x.bmp")
-    build_shards(Path("in"), Path("out"), size=100)
+    assert not build_shards("in", "out", size=100).notes
+    assert "shrunk more than 4 times" in build_shards("in", "small", size=40).notes[0]
     samples = list(webdataset.WebDataset("out/d/train-00000.tar", shardshuffle=False))
     assert [Image.open(io.BytesIO(sample["jpg"])).size for sample in samples] == [(200, 100)] * 2
     assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 1
@@ -97,13 +91,17 @@ def test_a_build_overwrites_nothing(images, shards):
     Path("mine/notes.txt").write_text("keep")
     with pytest.raises(InputError, match="not an empty folder"):
         build_shards(images, Path("mine"))
-    with pytest.raises(InputError, match="already holds shards"):
-        build_shards(images, shards)
+    before = contents(shards)
+    assert build_shards(images, shards).added == []
+    with pytest.raises(InputError, match="already holds shards of 'red', made from other"):
+        build_shards(images, shards, unlabelled=["red"])
+    assert contents(shards) == before
 
 
 def test_one_domain_given_as_the_source_is_explained(images):
     with pytest.raises(InputError, match="give the folder above it"):
         build_shards(images / "red", Path("out"))
+    assert not Path("out").exists()
 
 
 def test_the_real_digit_zips_are_counted_right(real_data):
@@ -111,3 +109,58 @@ def test_the_real_digit_zips_are_counted_right(real_data):
     counts = {name: domain.labelled for name, domain in manifest.domains.items()}
     assert counts == {"mnist": 10_000, "mnist_m": 6_000, "usps": 9_298}
     assert manifest.classes == tuple("0123456789")
+
+
+def test_a_killed_build_continues_and_gives_the_same_bytes():
+    draw_domains(Path("in"), {"a": 300, "b": 300})
+    words = ["shards", "build", "in", "--out", "out", "--shard-samples", "5", "--workers", "2"]
+    with started([sys.executable, "-m", "msda_dist", *words]) as job:
+        job.until(lambda: Path("out/.building/a/train-00003.receipt").exists())
+        with pytest.raises(InputError, match="Another build"):
+            build_shards("in", "out")
+        workers = psutil.Process(job.process.pid).children()
+        job.process.kill()
+        job.wait()
+    _, alive = psutil.wait_procs(workers, timeout=5)
+    assert len(workers) == 2 and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+    assert not Path("out/manifest.json").exists()
+    kept = Path("out/.building/a/train-00003.tar").stat().st_mtime_ns
+    build_shards("in", "out", shard_samples=5)
+    build_shards("in", "unbroken", shard_samples=5)
+    assert Path("out/a/train-00003.tar").stat().st_mtime_ns == kept
+    assert contents("out") == contents("unbroken")
+
+
+def test_added_domains_rewrite_nothing_and_train_as_if_built_at_once(images, shards):
+    shutil.copytree(images / "red", "red", ignore=shutil.ignore_patterns("cat"))
+    build_shards("red", "out", domain="first", shard_samples=10)
+    first = {path: path.stat().st_mtime_ns for path in Path("out/first").iterdir()}
+    assert build_shards(images, "out", shard_samples=10).manifest.classes == ("dog", "eel", "cat")
+    assert first == {path: path.stat().st_mtime_ns for path in Path("out/first").iterdir()}
+    train(tiny("out", "data.sources=blue,green"))
+    train(tiny(shards, "run.dir=at_once"))
+    assert same_weights("run", "at_once")
+
+    draw_domains(Path("more"), {"later": 6}, ("cat", "ant"))
+    build_shards("more", "out")
+    assert train(tiny("out", "data.sources=blue,green"))["steps"] == 6  # Still the same run.
+    with pytest.raises(InputError, match="holds shards of --size 256"):
+        build_shards("more", "out", size=32)
+
+
+def test_the_census_finds_imbalance_and_the_same_picture_in_another_format(images):
+    shutil.copytree(images / "blue", "in/a/train")
+    shutil.copytree(images / "red", "in/b")
+    Path("in/a/test/cat").mkdir(parents=True)
+    for number in (0, 3):
+        Image.open(f"in/a/train/cat/{number}.png").save(f"in/a/test/cat/{number}.bmp")
+    Image.open("in/a/train/dog/1.png").save("in/b/dog/copy.tif")
+    build_shards("in", "out")
+    found = census(open_store("out"))
+    assert found["shared_images"] == [
+        {"between": ["a", "b"], "count": 1},
+        {"between": ["a/test", "a/train"], "count": 2},
+    ]
+    own = found["domains"]["a"]
+    assert (own["count"], own["repeats"], own["imbalance"]) == (33, 2, 1.3)
+    assert own["classes"] == {"cat": 13, "dog": 10, "eel": 10}

@@ -1,5 +1,6 @@
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from msda_dist.data.assembly import assemble
 from msda_dist.data.batch import Needs
+from msda_dist.data.build import build_shards
 from msda_dist.data.loading import loading
 from msda_dist.data.order import Order
 from msda_dist.data.parts import Part, Segment
 from tests.jobs import learner_for, tiny
+from tests.pictures import draw_domains
 
 
 def batch_of(feed, step):
@@ -82,3 +85,26 @@ def test_the_order_of_ten_million_samples_takes_little_memory():
     tracemalloc.stop()
     assert len(set(ids)) == len(ids)
     assert peak < 4e6
+
+
+@pytest.mark.parametrize(
+    ("sampling", "first_domain", "first_class"),
+    [("pooled", 60 / 72, 24 / 72), ("domains", 1 / 2, 1 / 3), ("classes", None, 1 / 4)],
+)
+def test_sources_are_drawn_in_the_shares_asked_for(sampling, first_domain, first_class):
+    draw_domains(Path("in"), {"a": 60, "red": 6})
+    draw_domains(Path("in"), {"b": 12}, ("cat", "dog", "fox"))
+    build_shards("in", "out", shard_samples=7)
+    words = f"data.sampling={sampling}", "data.validation=0", "data.source_batch=500"
+    feed = learner_for(tiny("out", "method.name=source_only", *words)).feed
+    sources = [batch_of(feed, step).source for step in range(8)]
+    ids, domains, labels = (
+        torch.cat([getattr(each, name) for each in sources])
+        for name in ("ids", "domains", "labels")
+    )
+    assert torch.equal(domains, (ids >= 60).long()) and len(ids.unique()) == 72
+    assert (labels == 0).float().mean() == pytest.approx(first_class, abs=0.01)
+    if first_domain:
+        assert (domains == 0).float().mean() == pytest.approx(first_domain, abs=0.01)
+    else:
+        assert labels.bincount().tolist() == [1000] * 4

@@ -27,6 +27,7 @@ def test_transparency_is_shown_on_white():
     assert (seen(encoded(Image.new("RGBA", (8, 8), (255, 0, 0, 0)))) == 255).all()
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_huge_image_is_refused_before_it_is_decoded():
     with pytest.raises(UnreadableImage, match="limit"):
         to_stored(b"P5 11000 11000 255 ", 256)

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from webdataset import WebDataset
 
 from msda_dist.data.build import build_shards
 from msda_dist.data.plan import UNSEEN_CLASS, make_plan
@@ -10,8 +11,9 @@ from msda_dist.data.store import open_store
 
 
 def plan_of(shards, seed=0, oracle=False, **settings):
-    manifest = open_store(str(shards)).manifest
-    return make_plan(manifest, DataSettings(**{"target": "red"} | settings), seed, oracle)
+    return make_plan(
+        open_store(str(shards)), DataSettings(**{"target": "red"} | settings), seed, oracle
+    )
 
 
 def ids(*parts):
@@ -58,3 +60,40 @@ def test_official_splits_are_used(images):
         44,
         25,
     ]
+
+
+def test_the_whole_protocol_joins_the_targets_splits(images):
+    for place, origin in {"a": "blue", "b/train": "green", "b/test": "red"}.items():
+        shutil.copytree(images / origin, f"in/{place}")
+    build_shards("in", "out")
+    plan = plan_of("out", target="b", protocol="whole")
+    assert sorted(ids(plan.test)) == sorted(ids(plan.target)) == list(range(31, 100))
+
+
+@pytest.fixture
+def grouped(images):
+    """Twelve patients, seen at every site. A fifth of the images have no label."""
+    rows = [
+        f"{path},{path.parts[-3]},{path.parent.name * (n % 5 > 0)},patient {n % 12}"
+        for n, path in enumerate(sorted(images.rglob("*.png")))
+    ]
+    Path("table.csv").write_text("\n".join(["path,domain,label,group", *rows]))
+    build_shards("table.csv", "out", shard_samples=10)
+    members = WebDataset([str(p) for p in Path("out").rglob("*.tar")], shardshuffle=False).decode()
+    by_key = {member["__key__"]: member for member in members}
+    return lambda *parts: [
+        by_key[f"{s.shard.path.removesuffix('.tar')}-{s.row:06d}"] for part in parts for s in part
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_stays_on_one_side_and_only_labelled_images_are_trained_on(grouped, seed):
+    def groups(*parts):
+        return {member["json"]["group"] for member in grouped(*parts)}
+
+    plan = plan_of("out", seed, validation=0.2)
+    assert 12 <= len(ids(*plan.validation)) <= 24
+    assert groups(*plan.labelled).isdisjoint(groups(*plan.validation))
+    assert ["cls" in member for member in grouped(*plan.labelled, *plan.validation)] == [True] * 60
+    oracle = plan_of("out", seed, oracle=True)
+    assert groups(oracle.test) and groups(oracle.test).isdisjoint(groups(*oracle.labelled))

@@ -116,7 +116,8 @@ def test_shards_built_into_a_bucket_train_through_a_small_cache(
         "--workers",
         "1",
     ]
-    assert [main(build), main(["shards", "verify", root]), main(build)] == [0, 0, 2]
+    assert [main(build), main(["shards", "verify", root]), main(build)] == [0, 0, 0]
+    assert main([*build, "--unlabelled", "red"]) == 2
     train(words(root, "storage.cache_gb=0.00015", "data.workers=1"))
     held = [path.stat().st_size for path in Path("cache").glob("*.cached")]
     assert sum(held) <= 150_000 < sum(path.stat().st_size for path in shards.rglob("*.tar"))

@@ -26,7 +26,7 @@ def test_stock_libraries_reproduce_the_reported_accuracy_from_the_folder(images,
     net.load_state_dict(
         {k.removeprefix("backbone.net.").replace("classifier", "fc"): v for k, v in weights.items()}
     )
-    paths, steps = sorted((images / "red").rglob("*.png")), model["preprocessing"]
+    paths, steps = sorted((images / "red").rglob("*.png")), model["architecture"]["normalisation"]
     pixels = (np.stack([Image.open(path) for path in paths]) / 255 - steps["mean"]) / steps["std"]
     logits = net.eval()(torch.tensor(pixels).float().permute(0, 3, 1, 2))
     right = [

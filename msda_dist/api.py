@@ -1,0 +1,87 @@
+"""The Python API. These names, and those of `msda_dist.losses`, are all that is public.
+
+A fault in the input raises `InputError`, with the message that the command would print.
+"""
+
+import os
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from msda_dist.config.resolving import config_from
+from msda_dist.data import build
+from msda_dist.engine.hardware import cores
+from msda_dist.errors import Failure, InputError
+from msda_dist.job import training
+from msda_dist.job.training import Run
+from msda_dist.serving import exporting, registering, scoring
+from msda_dist.serving.model import Model, Prediction
+from msda_dist.storage.files import Place, typed_path
+
+__all__ = [
+    "Failure",
+    "InputError",
+    "Model",
+    "Prediction",
+    "Run",
+    "build_shards",
+    "evaluate",
+    "export",
+    "load_model",
+    "train",
+]
+
+
+def build_shards(
+    source: Place | Sequence[Place],
+    out: Place,
+    *,
+    size: int | None = None,
+    benchmark: str | None = None,
+    domain: str | None = None,
+    images: Place | None = None,
+    unlabelled: Collection[str] = (),
+    rename: Mapping[str, str] | None = None,
+    workers: int | None = None,
+) -> dict[str, int]:
+    """As `msda shards build`. Returns each domain's number of images; its notes are warnings."""
+    built = build.build_shards(
+        source,
+        out,
+        size=size,
+        benchmark=benchmark,
+        domain=domain,
+        images=images,
+        unlabelled=[unlabelled] if isinstance(unlabelled, str) else unlabelled,
+        rename=rename,
+        workers=workers or cores(),
+    )
+    for note in (*(f"Skipped {line}" for line in built.skipped), *built.notes):
+        warnings.warn(note, stacklevel=2)
+    return {name: each.count for name, each in built.manifest.domains.items()}
+
+
+def train(recipe: Place | None = None, settings: Mapping[str, Any] | None = None) -> Run:
+    """As `msda train`. `settings` has dotted keys, or sections as in a recipe."""
+    return training.run(config_from(os.fspath(recipe) if recipe else None, settings or {}))
+
+
+def load_model(folder: Place, device: str = "auto") -> Model:
+    """From a run folder or an export, on `cpu`, `cuda` or `auto`."""
+    return Model(folder, device)
+
+
+def evaluate(
+    folder: Place, root: Place | None = None, domain: str | None = None, split: str | None = None
+) -> dict[str, Any]:
+    """As `msda eval --json`."""
+    return scoring.score(Model(folder), os.fspath(root) if root else None, domain, split)
+
+
+def export(
+    run: Place, out: Place, *, register: str | None = None, uri: str | None = None
+) -> str | None:
+    """As `msda export`. With `register`, returns the model's address in MLflow."""
+    registry = registering.registry_uri(uri) if register else ""
+    exporting.export(run, out)
+    return registering.register(typed_path(out), register, registry) if register else None

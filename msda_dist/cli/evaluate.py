@@ -1,0 +1,84 @@
+"""`msda eval`"""
+
+import argparse
+import json
+from typing import Any
+
+from msda_dist.cli.progress import track
+from msda_dist.cli.tables import print_table
+from msda_dist.errors import InputError, unknown
+
+_KEYS = ("data.root", "data.target", "data.split", "engine.device")
+_HEADLINES = {
+    "accuracy": "accuracy",
+    "mean_class_accuracy": "mean per-class accuracy",
+    "macro_f1": "macro F1",
+    "top5_accuracy": "top-5 accuracy",
+    "calibration_error": "calibration error (ECE)",
+}
+_WIDEST_MATRIX, _MOST_CONFUSIONS = 20, 20
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "eval",
+        help="score a model on a labelled domain",
+        usage="msda eval RUN [key=value ...] [--json]",
+        description="By default, on the images that the run itself was scored on.",
+    )
+    parser.add_argument("folder", metavar="RUN", help="a run folder or an export")
+    parser.add_argument(
+        "words", nargs="*", metavar="key=value",
+        help="data.root, data.target, data.split (train, val, test or all) and engine.device",
+    )  # fmt: skip
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    given = dict(word.partition("=")[::2] for word in arguments.words)
+    for key in given.keys() - _KEYS:
+        raise InputError(unknown("key of eval", key.partition(":")[0], _KEYS))
+    root, domain, split, device = (given.get(key) or None for key in _KEYS)
+    from msda_dist.serving.model import Model
+    from msda_dist.serving.scoring import score
+
+    scores = score(Model(arguments.folder, device or "auto"), root, domain, split, track)
+    if arguments.json:
+        print(json.dumps(scores, indent=2))
+        return
+    where = "/".join(filter(None, (scores["domain"], scores["split"])))
+    heading = [f"{where}, {scores['labelled']:,} labelled images", "%"]
+    print_table([heading, *([name, _percent(scores[key])] for key, name in _HEADLINES.items())])
+    rows = [
+        [
+            name,
+            f"{own['count']:,}",
+            *(_percent(own[key]) for key in ("accuracy", "precision", "f1")),
+        ]
+        for name, own in scores["classes"].items()
+    ]
+    for table in ([["class", "images", "accuracy", "precision", "F1"], *rows], _confusions(scores)):
+        print()
+        print_table(table)
+    if scores["trained_on"]:
+        print(
+            f"Warning: the model trained on the labels of {scores['trained_on']:,} of these images."
+        )
+    if lacked := scores["unknown_classes"]:
+        print(f"Warning: the model lacks {', '.join(lacked)}. Their images count as errors.")
+
+
+def _confusions(scores: dict[str, Any]) -> list[list[str]]:
+    """The matrix, or if it is too wide to read, its largest errors."""
+    names, matrix = list(scores["classes"]), scores["confusion"]
+    if len(names) <= _WIDEST_MATRIX:
+        rows = [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]
+        return [["true ↓, predicted →", *names], *rows]
+    errors = [(n, a, b) for a, row in enumerate(matrix) for b, n in enumerate(row) if n and a != b]
+    rows = [[names[a], names[b], f"{n:,}"] for n, a, b in sorted(errors, reverse=True)]
+    return [["true (--json has the matrix)", "predicted", "images"], *rows[:_MOST_CONFUSIONS]]
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.1f}"

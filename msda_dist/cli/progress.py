@@ -1,0 +1,48 @@
+"""Showing progress on the standard error stream: a bar on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+def track(items: Iterable[Any], total: int, title: str) -> Iterator[Any]:
+    if sys.stderr.isatty():
+        from rich import progress
+        from rich.markup import escape
+
+        yield from progress.track(items, escape(title), total, transient=True, console=_console())
+        return
+    say = now_and_then()
+    for done, item in enumerate(items, 1):
+        say(f"{title}: {done / total:.0%}")
+        yield item
+
+
+def watch(stream: Any, size: int, title: str) -> AbstractContextManager[Any]:
+    from rich.progress import wrap_file
+
+    quiet = not sys.stderr.isatty()
+    return wrap_file(stream, size, description=title, console=_console(), disable=quiet)
+
+
+def now_and_then() -> Callable[[str], None]:
+    """A function that prints a line, unless it or the work began only a moment ago."""
+    last = time.monotonic()
+
+    def say(line: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
+
+    return say
+
+
+def _console() -> Any:
+    from rich.console import Console
+
+    return Console(stderr=True)

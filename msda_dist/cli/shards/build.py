@@ -1,0 +1,70 @@
+"""`msda shards build`"""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from msda_dist.cli.arguments import BENCHMARKS, positive
+from msda_dist.cli.progress import track
+
+
+def register(actions: Any) -> None:
+    parser = actions.add_parser(
+        "build",
+        help="turn images into shards, or add domains to existing ones",
+        description="A SOURCE is a folder, zip or tar of <domain>/<class>/<image>, with "
+        "<domain>/<image> for a domain without labels; a list of `path label` lines; a CSV or TSV "
+        "with the columns path, domain, label, split and group; or WebDataset tars. The same "
+        "command again continues a build that was stopped.",
+    )
+    add = parser.add_argument
+    add("words", nargs="+", metavar="SOURCE")
+    add("--out", required=True, metavar="DIR", help="a new folder or bucket, or shards to add to")
+    add("--size", type=positive, metavar="PX", help="the most for the shorter side (default: 256)")
+    add("--benchmark", metavar="NAME", help=f"read SOURCE as a copy of: {BENCHMARKS}")
+    add("--domain", metavar="NAME", help="all of SOURCE is one domain, of this name")
+    add("--images", metavar="DIR", help="where the paths in lists and tables start")
+    add(
+        "--unlabelled", action="append", default=[], metavar="DOMAIN",
+        help="store this domain without labels; may be repeated",
+    )  # fmt: skip
+    add(
+        "--rename", action="append", default=[], metavar="OLD=NEW",
+        help="rename or merge a class: OLD=NEW, DOMAIN/OLD=NEW, or a YAML file; may be repeated",
+    )  # fmt: skip
+    add("--shard-samples", type=positive, default=1000, metavar="N", help="(default: %(default)s)")
+    add("--workers", type=positive, metavar="N", help="(default: one per core)")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.data.build import build_shards
+    from msda_dist.data.importing.renaming import read_renames
+    from msda_dist.storage.urls import public
+
+    built = build_shards(
+        arguments.words,
+        arguments.out,
+        size=arguments.size,
+        benchmark=arguments.benchmark,
+        domain=arguments.domain,
+        images=arguments.images,
+        unlabelled=arguments.unlabelled,
+        rename=read_renames(arguments.rename),
+        shard_samples=arguments.shard_samples,
+        workers=arguments.workers or min(32, os.cpu_count() or 1),
+        track=track,
+    )
+    for line in built.skipped:
+        print(f"Skipped {line}", file=sys.stderr)
+    manifest = built.manifest
+    for name, domain in manifest.domains.items():
+        remarks = ", the official count" * bool(domain.benchmark and not domain.deviations)
+        remarks += ", already there" * (name not in built.added)
+        labelled = min(domain.labelled, domain.count)
+        print(f"{name}: {domain.count:,} images, {labelled:,} with labels{remarks}")
+    shards = f"{len(manifest.shards)} shards in {public(arguments.out)}"
+    print(f"{len(manifest.classes)} classes, {shards}", flush=True)
+    for note in built.notes:
+        print(f"Warning: {note}", file=sys.stderr)

@@ -1,0 +1,42 @@
+# Digit-Five at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
+#   torchrun --nproc_per_node=8 -m msda_dist.train digit-five data.root=SHARDS data.target=mnist_m
+data:
+  root: null
+  protocol: split  # paper (CMSS)
+  image_size: 32  # customary
+  fit: squash  # customary
+  source_batch: 256  # customary
+  target_batch: 64  # customary
+  validation: 0  # customary
+augment:
+  flip: false  # customary
+model:
+  backbone: digits_cnn  # paper (CMSS)
+  norm: sync  # ours
+optim:
+  name: sgd  # customary
+  lr: 0.05  # customary
+  momentum: 0.9  # customary
+  weight_decay: 0.0005  # customary
+  schedule: cosine  # customary
+  warmup: 0.05  # ours
+train:
+  epochs: 30  # customary
+per_method:
+  cmss:
+    data:
+      source_batch: 16  # paper
+      target_batch: 16  # ours
+    optim:
+      lr: 0.003  # ours
+    method:
+      manager: digits_cnn  # ours
+      adversarial_weight: 1  # paper
+      score_bound: 1  # ours
+  cmsda:
+    method:
+      alpha: 0.4  # paper
+      temperature: 0.1  # paper
+      threshold: 0.95  # paper
+      contrastive_weight: 0.1  # ours
+      consistency_weight: 1  # ours

@@ -1,0 +1,40 @@
+# DomainNet at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
+#   torchrun --nproc_per_node=8 -m msda_dist.train domainnet data.root=SHARDS data.target=clipart
+data:
+  root: null
+  protocol: split  # customary
+  image_size: 224  # customary
+  fit: squash  # customary
+  source_batch: 120  # ours
+  target_batch: 24  # ours
+  validation: 0  # customary
+model:
+  backbone: resnet101.tv_in1k  # paper (CMSS); its weights are customary
+  norm: sync  # ours
+optim:
+  name: sgd  # customary
+  lr: 0.008  # ours: the customary 0.002 at 30 + 6, scaled with the batch
+  momentum: 0.9  # customary
+  weight_decay: 0.0005  # customary
+  schedule: cosine  # customary
+  warmup: 0.05  # ours
+train:
+  epochs: 40  # customary
+per_method:
+  cmss:
+    data:
+      source_batch: 128  # paper
+      target_batch: 128  # ours
+    optim:
+      lr: 0.008  # ours
+    method:
+      manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # paper
+      adversarial_weight: 1  # paper
+      score_bound: 1  # ours
+  cmsda:
+    method:
+      alpha: 0.4  # paper
+      temperature: 0.1  # paper
+      threshold: 0.95  # paper
+      contrastive_weight: 0.1  # ours
+      consistency_weight: 1  # ours

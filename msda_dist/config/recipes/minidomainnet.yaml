@@ -1,0 +1,40 @@
+# miniDomainNet at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
+#   torchrun --nproc_per_node=8 -m msda_dist.train minidomainnet data.root=SHARDS data.target=clipart
+data:
+  root: null
+  protocol: split  # customary
+  image_size: 96  # customary
+  fit: squash  # customary
+  source_batch: 192  # customary
+  target_batch: 64  # customary
+  validation: 0  # customary
+model:
+  backbone: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # customary
+  norm: sync  # ours
+optim:
+  name: sgd  # customary
+  lr: 0.005  # customary
+  momentum: 0.9  # customary
+  weight_decay: 0.0005  # customary
+  schedule: cosine  # customary
+  warmup: 0.05  # ours
+train:
+  epochs: 60  # customary
+per_method:
+  cmss:
+    data:
+      source_batch: 192  # ours
+      target_batch: 192  # ours
+    optim:
+      lr: 0.005  # ours
+    method:
+      manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # ours
+      adversarial_weight: 1  # paper
+      score_bound: 1  # ours
+  cmsda:
+    method:
+      alpha: 0.4  # paper
+      temperature: 0.1  # paper
+      threshold: 0.95  # paper
+      contrastive_weight: 0.1  # ours
+      consistency_weight: 1  # ours

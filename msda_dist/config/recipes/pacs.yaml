@@ -1,0 +1,43 @@
+# PACS at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
+#   torchrun --nproc_per_node=8 -m msda_dist.train pacs data.root=SHARDS data.target=sketch
+data:
+  root: null
+  protocol: whole  # customary
+  image_size: 224  # customary
+  fit: squash  # customary
+  source_batch: 64  # ours
+  target_batch: 32  # ours
+  validation: 0  # customary
+model:
+  backbone: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # paper (CMSS)
+  norm: sync  # ours
+optim:
+  name: sgd  # customary
+  lr: 0.002  # ours
+  momentum: 0.9  # customary
+  weight_decay: 0.0005  # customary
+  schedule: cosine  # customary
+  warmup: 0.05  # ours
+  rates:
+    heads: 10  # customary
+    discriminator: 10  # customary
+train:
+  epochs: 30  # ours
+per_method:
+  cmss:
+    data:
+      source_batch: 32  # paper
+      target_batch: 32  # ours
+    optim:
+      lr: 0.001  # ours
+    method:
+      manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # paper
+      adversarial_weight: 1  # paper
+      score_bound: 1  # ours
+  cmsda:
+    method:
+      alpha: 0.4  # paper
+      temperature: 0.1  # paper
+      threshold: 0.95  # paper
+      contrastive_weight: 0.1  # ours
+      consistency_weight: 1  # ours

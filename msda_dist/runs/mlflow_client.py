@@ -1,0 +1,44 @@
+"""The one place that imports MLflow."""
+
+import logging
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+
+def library() -> Any:
+    # With its own settings, a server that is down holds a process for four minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    import mlflow
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    return mlflow
+
+
+def connect(uri: str, experiment: str) -> tuple[Any, str]:
+    """A client, and the experiment's id. An embedded store keeps its artifacts beside it."""
+    artifacts = None
+    if uri.startswith("sqlite:///"):
+        path = Path(uri.removeprefix("sqlite:///"))
+        _create_store(path)
+        artifacts = (path.parent / "mlflow-artifacts").as_uri()
+    client = library().MlflowClient(uri, uri)
+    if client.get_experiment_by_name(experiment) is None:
+        with suppress(Exception):  # Another job may be creating it too.
+            client.create_experiment(experiment, artifacts)
+    return client, client.get_experiment_by_name(experiment).experiment_id
+
+
+def _create_store(path: Path) -> None:
+    """A store that two processes create at once, or whose creation is killed, is lost for good."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+                library().MlflowClient(f"sqlite:///{scratch}/new.db").search_experiments()
+                Path(scratch, "new.db").rename(path)

@@ -1,0 +1,79 @@
+"""Writing a model as ONNX, and checking the file against stock onnxruntime."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from msda_dist.errors import Failure, first_line
+from msda_dist.serving.model import Model
+from msda_dist.serving.network import Network
+
+INPUT, OUTPUTS = "images", ("logits", "probabilities")
+TOLERANCE = 1e-3
+"""In a probability; and in a logit, as a share of the largest."""
+
+
+class _Deployed(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits, _ = self.network(images)
+        return logits, logits.softmax(1)
+
+
+def write_onnx(model: Model, path: Path) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _Deployed(model.network).eval(),
+                (_probes(2, model),),
+                input_names=[INPUT],
+                output_names=OUTPUTS,
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise Failure(
+            f"torch cannot write this backbone as ONNX ({first_line(error.__cause__ or error)}). "
+            "The run folder still works with `msda predict`."
+        ) from None
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    for name in ("classes", "preprocessing"):
+        program.model.metadata_props[name] = json.dumps(model.description[name])
+    program.save(path, external_data=False)
+
+
+def check_onnx(model: Model, path: Path) -> float:
+    """The largest difference from torch, at two batch sizes other than the traced one."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    differences = []
+    for images in (_probes(1, model), _probes(5, model)):
+        ours = _Deployed(model.network)(images)
+        for expected, given in zip(ours, session.run(None, {INPUT: images.numpy()}), strict=True):
+            scale = max(1, float(expected.abs().max()))
+            differences.append(np.abs(expected.numpy() - given).max() / scale)
+    if not (difference := float(np.max(differences))) <= TOLERANCE:
+        raise Failure(
+            f"onnxruntime differs from torch by {difference:.2g} on this model, so nothing was "
+            "exported. Upgrade onnxruntime and onnxscript, or use the run with `msda predict`."
+        )
+    return difference
+
+
+def _probes(count: int, model: Model) -> Tensor:
+    """Smooth patches of colour, which move a network more as images do than noise would."""
+    patches = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
+    return nn.functional.interpolate(patches, model.height_width, mode="bilinear")

@@ -1,0 +1,75 @@
+"""Registering an export in MLflow, as an ONNX model with a signature."""
+
+import io
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_dist.errors import Failure, InputError, first_line
+from msda_dist.runs.folder import MODEL, RunFolder
+from msda_dist.runs.mlflow_client import connect, library
+from msda_dist.runs.settings import TrackingSettings
+from msda_dist.runs.tracking import NOT_INSTALLED, tracking_uri
+from msda_dist.serving.exporting import CARD, ONNX
+from msda_dist.serving.onnx_file import INPUT, OUTPUTS
+from msda_dist.storage import urls
+
+
+def registry_uri(uri: str | None) -> str:
+    if find_spec("mlflow") is None:
+        raise InputError(NOT_INSTALLED)
+    return tracking_uri(TrackingSettings(uri=uri))
+
+
+def register(export: Path, name: str, uri: str) -> str:
+    """Returns the address that `mlflow.pyfunc.load_model` takes."""
+    mlflow, description = library(), RunFolder(export).read(MODEL)
+    assert description
+    previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    try:
+        _, experiment = connect(uri, TrackingSettings().experiment)
+        mlflow.set_tracking_uri(uri)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),  # Its messages repeat the URI, with any password.
+            redirect_stderr(io.StringIO()),
+            mlflow.start_run(experiment_id=experiment, run_name=f"export of {name}"),
+        ):
+            mlflow.set_tag("msda.exported_from", description["training"]["run_id"])
+            mlflow.log_artifact(str(export / CARD))
+            logged = _log(mlflow, export, description, name)
+    except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+        raise Failure(
+            f"The export is in {export}, but {urls.public(uri)} did not register it "
+            f"({urls.scrub(first_line(error), uri)}). Check the address and the name."
+        ) from None
+    finally:
+        mlflow.set_tracking_uri(previous)
+    return f"models:/{name}/{logged.registered_model_version}"
+
+
+def _log(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> Any:
+    import onnx
+
+    def schema(names: tuple[str, ...], *shape: int) -> Any:
+        spec, dtype = mlflow.types.TensorSpec, np.dtype("float32")
+        return mlflow.types.Schema([spec(dtype, (-1, *shape), each) for each in names])
+
+    steps = description["preprocessing"]
+    return mlflow.onnx.log_model(
+        onnx.load(export / ONNX),
+        name="model",
+        registered_model_name=name,
+        signature=mlflow.models.ModelSignature(
+            schema((INPUT,), 3, steps["height"], steps["width"]),
+            schema(OUTPUTS, len(description["classes"])),
+        ),
+        metadata={key: description[key] for key in ("classes", "preprocessing")},
+        pip_requirements=[f"{each}=={version(each)}" for each in ("onnx", "onnxruntime")],
+        save_as_external_data=False,
+    )

@@ -1,0 +1,104 @@
+"""Scoring a trained model on a labelled domain or split of any set of shards."""
+
+from typing import Any
+
+import numpy as np
+
+from msda_dist.config.resolving import config_from_words, replaced
+from msda_dist.config.schema import Config
+from msda_dist.data.manifest import NO_LABEL
+from msda_dist.data.parts import Part, split_parts
+from msda_dist.data.plan import (
+    UNSEEN_CLASS,
+    Plan,
+    fingerprint,
+    label_map,
+    make_plan,
+    target_parts,
+    whole_domain,
+)
+from msda_dist.data.reader import Reader
+from msda_dist.data.store import Store
+from msda_dist.data.working import Track, untracked
+from msda_dist.errors import InputError, unknown
+from msda_dist.job.preparation import open_data
+from msda_dist.methods import registry
+from msda_dist.runs.folder import CONFIG, RECORD
+from msda_dist.serving.model import BATCH, Model
+from msda_dist.serving.scores import Scores
+
+
+def score(
+    model: Model,
+    root: str | None = None,
+    domain: str | None = None,
+    split: str | None = None,
+    track: Track = untracked,
+) -> dict[str, Any]:
+    """By default, on the images that the run itself was scored on."""
+    record = model.folder.read(RECORD)
+    if not record and not (root and domain):
+        raise InputError("An export does not know its data. Set data.root and data.target.")
+    config = config_from_words([str(model.folder / CONFIG)] if record else [])
+    store = open_data(replaced(config, "data.root", root) if root else config)
+    manifest, domain = store.manifest, domain or config.data.target
+    if domain is None or domain not in manifest.domains:
+        raise InputError("data.target: " + unknown("domain", str(domain), manifest.domains))
+    plan = _plan(config, record["identity"], store) if record else None
+    part = _part(store, domain, split, plan)
+    scored = part.where(store.rows(part)["label"] != NO_LABEL)
+    if not len(scored):
+        raise InputError(f"'{domain}' has no labels to score with there. Use `msda predict`.")
+
+    labels = np.array(label_map(manifest, model.classes))
+    own = set(manifest.classes_of(domain))
+    lacked = [
+        n for n, name in enumerate(manifest.classes) if name in own and labels[n] == UNSEEN_CLASS
+    ]
+    labels[lacked] = len(model.classes) + np.arange(len(lacked))
+    scores = Scores([*model.classes, *(manifest.classes[n] for n in lacked)])
+    reader, starts = Reader(store, model.height_width, model.fit), range(0, len(scored), BATCH)
+    for start in track(starts, len(starts), "Scoring"):
+        pixels, stored = reader.read(list(scored.between(start, start + BATCH)))
+        scores.add(labels[stored], model.run(pixels)[0])
+    trained = [each for each in plan.labelled if each.domain == domain] if plan else []
+    seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
+    return {
+        "domain": domain,
+        "split": split,
+        "count": len(part),
+        "trained_on": len(seen) if plan else None,
+        "unknown_classes": [manifest.classes[n] for n in lacked],
+        **scores.summary(),
+    }
+
+
+def _plan(config: Config, identity: dict[str, Any], store: Store) -> Plan | None:
+    """The run's own, if these are the shards that it trained on."""
+    manifest = store.manifest
+    for name in (*(config.data.sources or ()), str(config.data.target)):
+        if (
+            name not in manifest.domains
+            or fingerprint(manifest, name) != identity[f"shards of {name}"]
+        ):
+            return None
+    oracle = registry()[config.method.name].trains_on_target_labels
+    return make_plan(store, config.data, config.train.seed, oracle)
+
+
+def _part(store: Store, domain: str, split: str | None, plan: Plan | None) -> Part:
+    if split is None and plan and plan.test.domain == domain:
+        return plan.test
+    if split is None:
+        return target_parts(store.manifest, domain, None)[1]
+    if split == "all":
+        return whole_domain(store.manifest, domain)
+    splits = split_parts(store.manifest, domain)
+    for held_out in plan.validation if plan else ():
+        if held_out.domain == domain:
+            splits.setdefault("val", held_out)
+    if split not in splits:
+        raise InputError(
+            f"'{domain}' has no split '{split}'. Choose from: {', '.join(splits)}, all."
+        )
+    return splits[split]

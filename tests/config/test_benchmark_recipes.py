@@ -1,0 +1,39 @@
+import re
+
+import pytest
+import torch
+
+from msda_dist.config.resolving import config_from_words
+from msda_dist.data.importing.descriptions import benchmarks
+from msda_dist.job.preparation import check_batches
+from msda_dist.methods import registry
+from tests.jobs import ROOT, advance, learner_for
+
+pytestmark = pytest.mark.parametrize("name", benchmarks())
+
+
+def test_it_suits_every_method_on_one_and_on_eight_ranks(name):
+    for method in registry():
+        config = config_from_words([name, "data.root=x", f"method.name={method}"])
+        check_batches(config.data, 8)
+        assert (config.model.norm, config.data.protocol) == ("sync", benchmarks()[name].protocol)
+
+
+def test_every_value_is_marked(name):
+    text = (ROOT / f"msda_dist/config/recipes/{name}.yaml").read_text()
+    values = re.findall(r"^ +(?!root)\w+: .*", text, re.MULTILINE)
+    assert len(values) > 20
+    assert all(re.search("  # (paper|customary|ours)", value) for value in values)
+
+
+@pytest.mark.parametrize("method", ["cmss", "cmsda"])
+def test_it_takes_real_steps(shards, name, method):
+    small = "data.source_batch=2", "data.target_batch=2", "model.pretrained=false"
+    words = name, f"data.root={shards}", "data.target=red", f"method.name={method}"
+    learner = learner_for([*words, *small, "engine.device=cpu", "engine.precision=fp32"])
+    before = learner.strategy.objective.method.classifier.weight.clone()
+    for report in advance(learner, range(2)):
+        assert (
+            torch.stack([*report.losses.values(), *report.gradient_norms.values()]).isfinite().all()
+        )
+    assert not torch.equal(before, learner.strategy.objective.method.classifier.weight)

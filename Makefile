@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint gpu-check
 
 install: $(INSTALLED)
 
@@ -24,6 +24,10 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# It installs nothing, for GPU hosts without a network. Without .venv it uses $(PYTHON) as it is.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.speed.gpu_check $(or $(OUT),gpu-check)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -5,19 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msda_dist.data.order import Order
-from msda_dist.data.parts import Part, Segment
-
-
-def parts_of(sizes, per_shard):
-    parts, first = [], 0
-    for number, size in enumerate(sizes):
-        starts = range(0, size, per_shard)
-        segments = [
-            Segment((number, s), range(min(per_shard, size - s)), first + s) for s in starts
-        ]
-        parts.append(Part(f"d{number}", tuple(segments)))
-        first += size
-    return parts
+from tests.speed.order import fetches_per_shard, parts_of
 
 
 def stream(order, steps):
@@ -73,3 +61,8 @@ def test_a_lane_keeps_to_its_own_shards_and_to_a_window_of_them():
     per_step = [{s.shard for _, s in order.samples(step, range(10))} for step in range(300)]
     assert len(set().union(*per_step)) == 10
     assert max(map(len, per_step)) == 2
+
+
+def test_with_a_lane_per_node_a_shard_is_fetched_about_once_a_pass():
+    assert fetches_per_shard([40_000], nodes=8, lanes=8, batch=400) <= 1 + 8 / 40
+    assert fetches_per_shard([40_000], nodes=8, lanes=1, batch=400) == 8

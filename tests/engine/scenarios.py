@@ -2,11 +2,13 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
 import torch
 from torch._dynamo.utils import counters
+from torch.profiler import profile
 
 from msda_dist import collectives
 from msda_dist.config.resolving import config_from_words
@@ -28,7 +30,9 @@ def outcome(scenario, world):
         state = world.all_gather(learner.strategy.state())[0]
         learner = learner_for(scenario["resume"], world)
         learner.restore(state, start, learner.feed.load(start))
-    reports = advance(learner, range(start, STEPS))
+    reports = advance(learner, range(start, STEPS - 1))
+    with profile() if scenario.get("counted") else nullcontext() as trace:
+        reports += advance(learner, [STEPS - 1])
     feed, method = learner.feed, learner.strategy.whole_method()
     inference = Inference(feed.reader, feed.plan.label_map, world, method.backbone.mean.dtype, 4, 0)
     return {
@@ -36,6 +40,7 @@ def outcome(scenario, world):
         "norms": reports[-1].gradient_norms,
         "scores": evaluate(method, feed.plan, inference),
         "engine": learner.strategy.describe(),
+        "collectives": trace and [e.name for e in trace.events() if e.name.startswith("gloo:")],
         "graphs": counters["stats"]["unique_graphs"],
         "breaks": len(counters["graph_break"]),
     }

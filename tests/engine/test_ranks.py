@@ -1,5 +1,7 @@
 """Real processes against one."""
 
+from collections import Counter
+
 import pytest
 import torch
 
@@ -33,6 +35,8 @@ def many(request, shards, tmp_path_factory):
     scenarios |= {"unbroken": local, "resumed": local | {"resume": local["words"]}}
     if request.param == 2:
         scenarios["compiled"] = scenario(shards, "cmss", *COMPILED)
+        for name in ("source_only", "cmss", "cmsda"):
+            scenarios[f"counted {name}"] = scenario(shards, name, "model.norm=local", counted=True)
     return on_ranks(request.param, scenarios, tmp_path_factory.mktemp("ranks"))
 
 
@@ -65,6 +69,15 @@ def test_a_restored_learner_continues_bit_for_bit(many):
 def test_gathers_and_synchronised_norms_compile_into_the_one_graph(many):
     assert (many["compiled"]["graphs"], many["compiled"]["breaks"]) == (1, 0)
     assert_same_update(many["compiled"], many["cmss"])
+
+
+@pytest.mark.parametrize("many", [2], indirect=True)
+@pytest.mark.parametrize("name", ["cmss", "cmsda"])
+def test_a_method_adds_one_gather_and_its_gradient_to_a_step(many, name):
+    plain, own = (Counter(many[f"counted {each}"]["collectives"]) for each in ("source_only", name))
+    assert plain.keys() == {"gloo:all_reduce"} and plain.total() <= 2
+    assert own["gloo:all_gather"] == 1
+    assert own.total() <= 4  # The gather, its gradient, and DDP's two buckets.
 
 
 def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path):

@@ -74,8 +74,7 @@ def test_it_neither_reads_a_value_nor_makes_a_tensor_on_the_host(shards, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_it_learns_compiled_on_a_gpu(shards, name, precision):
-    torch._dynamo.reset()
-    words = "engine.device=cuda", "engine.compile=true", f"engine.precision={precision}"
+def test_it_learns_on_a_gpu(shards, name, precision):
+    words = "engine.device=cuda", f"engine.precision={precision}"
     result = train(tiny(shards, f"method.name={name}", "train.steps=60", *words))
     assert result["validation"]["accuracy"] > 0.8

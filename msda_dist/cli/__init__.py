@@ -1,6 +1,8 @@
 """The `msda` command. Subcommands import what they need when they run, so `--help` is quick."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 
 from msda_dist import __version__
@@ -20,6 +22,8 @@ from msda_dist.cli.exiting import exit_status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         "msda", description="Train an image classifier for an unlabelled domain from labelled ones."
     )

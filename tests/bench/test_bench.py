@@ -36,7 +36,7 @@ def test_a_slow_loader_is_measured_and_named(shards, capsys, monkeypatch):
 
 def test_under_torchrun_one_table_is_printed(shards):
     words = ["bench", *tiny(shards, "method.name=cmss"), *BRIEF, "--skip", "techniques"]
-    output = finish(torchrun(2, ["--", *words], "msda_dist"))
+    output = finish(torchrun(2, words, "msda_dist"))
     assert output.count("our training, end to end") == output.count("The bottleneck is") == 1
     assert "on 2 × " in output
 

@@ -81,9 +81,8 @@ def test_a_method_adds_one_gather_and_its_gradient_to_a_step(many, name):
 
 
 def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path):
-    eager = tiny(shards, *VARIANTS["cmsda"])
+    eager = tiny(shards, *VARIANTS["cmsda"], "engine.precision=fp64")
     scenarios = {"eager": {"words": eager}, "inductor": {"words": [*eager, "engine.compile=true"]}}
     outcomes = on_ranks(2, scenarios, tmp_path)
     assert (outcomes["inductor"]["graphs"], outcomes["inductor"]["breaks"]) == (1, 0)
-    states = outcomes["inductor"]["state"], outcomes["eager"]["state"]
-    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-3)
+    assert_same_update(outcomes["inductor"], outcomes["eager"])

@@ -25,7 +25,11 @@ LAYOUTS = {
         "test/a/dog": ("a", "test", "dog"),
         "train/site": SITE,
     },
-    "splits below classes": {"a/cat/train": SOURCES["a/cat"], "b/cat/test": ("b", "test", "cat")},
+    "splits below classes": {
+        "a/cat/train": SOURCES["a/cat"],
+        "a/dog/test": ("a", "test", "dog"),
+        "b/cat": ("b", "train", "cat"),
+    },
     "train and test as domains": {
         "train/cat": ("train", "train", "cat"),
         "train/dog": ("train", "train", "dog"),

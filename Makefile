@@ -19,8 +19,9 @@ demo: $(INSTALLED)
 	done
 	@$(BIN)/msda results runs/demo
 
+# A file's tests share the jobs that its fixtures start, so each file stays in one process.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

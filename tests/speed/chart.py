@@ -1,0 +1,33 @@
+"""The chart of docs/performance.md, from the output of `msda bench --json`.
+
+python -m tests.speed.chart OUT.svg BENCH.json ...
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+BARS = {
+    "plain_loop": ("plain loop", "#9aa0a6"),
+    "end_to_end": ("ours, end to end", "#1a66b3"),
+    "step": ("our step alone", "#9cc3e8"),
+}
+
+if __name__ == "__main__":
+    out, *paths = sys.argv[1:]
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "msda"}
+    figure, (panels,) = plt.subplots(
+        1, len(paths), figsize=(8, 2), sharex=True, sharey=True, squeeze=False, layout="constrained"
+    )
+    for panel, path in zip(panels, paths, strict=True):
+        figures = json.loads(Path(path).read_text())
+        for name, (label, colour) in reversed(BARS.items()):
+            least, middle, most = map(
+                figures["images_per_second"][name].get, ("min", "median", "max")
+            )
+            panel.barh(label, middle, xerr=[[middle - least], [most - middle]], color=colour)
+        panel.set(title=figures["setup"]["method"].upper(), xlabel="images/s: median and range")
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(out, metadata={"Date": None, "Creator": None})

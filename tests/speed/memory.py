@@ -1,0 +1,25 @@
+"""A rank's peak memory and speed over a few steps, without the evaluation and saving of a run.
+
+torchrun --nproc_per_node=N -m tests.speed.memory [RECIPE] [key=value ...]
+"""
+
+import sys
+from itertools import count
+from statistics import median
+
+from msda_dist.bench.timing import Stopwatch
+from msda_dist.config.resolving import config_from_words
+from msda_dist.engine.hardware import peak_memory_gb
+from msda_dist.engine.world import joined
+from tests.jobs import advance, learner_for
+
+if __name__ == "__main__":
+    with joined(config_from_words(sys.argv[1:]).engine) as world:
+        learner, watch, steps = learner_for(sys.argv[1:], world), Stopwatch(world, 0), count()
+        seconds = [watch.seconds(lambda: advance(learner, [next(steps)])) for _ in range(7)][2:]
+        peaks = world.all_gather(peak_memory_gb(world.device))
+        if world.rank == 0:
+            print(f"{learner.feed.images_per_step / median(seconds):,.1f} images/s", end="")
+            for kind in peaks[0]:
+                print(f", {max(peak[kind] for peak in peaks):.2f} GB on the {kind}", end="")
+            print()

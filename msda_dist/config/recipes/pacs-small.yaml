@@ -17,11 +17,13 @@ optim:
 train:
   steps: 300
 per_method:
+  # At full strength, alignment forces a target's commonest class into other classes.
   dann:
-    method: {views: strong, domain_weight: 0.5, discriminator_width: 256}
+    method: {views: strong, adversarial_weight: 0.3, domain_weight: 0.5, discriminator_width: 256}
   cmss:
     method:
       views: strong
+      adversarial_weight: 0.3
       domain_weight: 0.5
       discriminator_width: 256
       manager_image_size: 48

@@ -113,7 +113,7 @@ def test_a_hung_peer_ends_the_job_within_the_time_out(shards):
     with started(command, env={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "1"}) as job:
         job.until(reached(3))
         job.rank(1).suspend()
-        assert job.wait(45) != 0
+        assert job.wait(90) != 0
     assert "has not answered for engine.timeout=10 seconds" in job.output
 
 

@@ -25,6 +25,7 @@ RUN python3 -m venv /opt/venv \
 
 COPY pyproject.toml README.md ./
 COPY shards ./shards
+COPY tune ./tune
 COPY msda_dist ./msda_dist
 RUN pip install --no-cache-dir --constraint constraints.txt ".[all]" \
     && useradd --create-home --uid 10001 msda

@@ -13,9 +13,11 @@ from msda_dist.cli import (
     export,
     methods,
     predict,
+    report,
     results,
     shards,
     train,
+    tune,
     upload,
 )
 from msda_dist.cli.exiting import exit_status
@@ -35,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         evaluate,
         predict,
         export,
+        tune,
+        report,
         methods,
         results,
         upload,

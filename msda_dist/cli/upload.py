@@ -12,7 +12,9 @@ def register(commands: Any) -> None:
         help="copy run folders to MLflow",
         description="Send MLflow whatever it lacks of each run. Doing it twice changes nothing.",
     )
-    parser.add_argument("folders", nargs="+", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="RUN", help="a run's or a study's folder"
+    )
     parser.add_argument("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
     parser.add_argument("--experiment", help="default: the run's tracking.experiment")
     parser.set_defaults(run=run)
@@ -21,17 +23,23 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.errors import Failure, InputError
     from msda_dist.runs.folder import RunFolder
-    from msda_dist.runs.mlflow_mirror import Mirror
+    from msda_dist.runs.mlflow_mirror import Mirror, Syncing
     from msda_dist.runs.settings import TrackingSettings
     from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
     from msda_dist.storage.urls import public
+    from msda_dist.studies.folder import StudyFolder
+    from msda_dist.studies.mirror import StudyMirror
 
     if find_spec("mlflow") is None:
         raise InputError(NOT_INSTALLED)
     uri = tracking_uri(TrackingSettings(uri=arguments.uri))
-    for mirror in [
-        Mirror(RunFolder(path), uri, arguments.experiment) for path in arguments.folders
-    ]:
+    mirrors: list[Syncing] = [
+        StudyMirror(path, uri, arguments.experiment)
+        if StudyFolder(path).read()
+        else Mirror(RunFolder(path), uri, arguments.experiment)
+        for path in arguments.folders
+    ]
+    for mirror in mirrors:
         try:
             mirror.sync(ended=True)
         except Failure as failure:

@@ -7,6 +7,7 @@ would both get wrong.
 import re
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -44,9 +45,7 @@ def read_recipe(name: str) -> dict[str, Any]:
     """A file, if there is one of that name, or else a built-in recipe."""
     path = typed_path(name)
     if path.is_file():
-        if path.stat().st_size > MAX_RECIPE_BYTES:
-            raise InputError(f"{name} is too large for a recipe: the limit is 1 MiB.")
-        content = path.read_bytes()
+        content = read_limited(path, "recipe")
     elif name in built_in_recipes():
         content = (_BUILT_IN / f"{name}.yaml").read_bytes()
     elif path.is_dir():
@@ -57,12 +56,23 @@ def read_recipe(name: str) -> dict[str, Any]:
         raise InputError(f"There is no recipe file {name}. Write settings as key=value.")
     else:
         raise InputError(unknown("recipe", name, built_in_recipes()))
-    recipe = _parse(content, name) or {}
-    if not isinstance(recipe, dict):
-        raise InputError(f"{name} is not a recipe. It should hold sections such as `data:`.")
-    version = str(recipe.pop("format_version", ""))
-    check_version(int(version) if version.isdecimal() else None, FORMAT_VERSION, name)
-    return recipe
+    return read_document(content, name, FORMAT_VERSION, "recipe", "sections such as `data:`")
+
+
+def read_limited(path: Path, kind: str) -> bytes:
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is too large for a {kind}: the limit is 1 MiB.")
+    return path.read_bytes()
+
+
+def read_document(content: bytes, name: str, version: int, kind: str, hint: str) -> dict[str, Any]:
+    """A YAML mapping, whose `format_version` is checked and taken out."""
+    document = _parse(content, name) or {}
+    if not isinstance(document, dict):
+        raise InputError(f"{name} is not a {kind}. It should hold {hint}.")
+    stored = str(document.pop("format_version", ""))
+    check_version(int(stored) if stored.isdecimal() else None, version, name)
+    return document
 
 
 def read_word(word: str) -> tuple[str, Any]:

@@ -74,9 +74,20 @@ def resolve(recipe: Mapping[str, Any], overrides: Values) -> Config:
     return _with_absolute_paths(_validated(values))
 
 
-def as_recipe(config: Config) -> str:
-    """YAML that gives the same run from any folder, in a run folder of its own."""
-    tree = {"format_version": FORMAT_VERSION} | nest(config.public() | {"run.dir": None})
+def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
+    """YAML that gives the same run from any folder, in a run folder of its own.
+
+    With the `method.name` of one of `others`, it gives that one.
+    """
+    values = config.public() | {"run.dir": None}
+    tree: Values = {"format_version": FORMAT_VERSION} | nest(values)
+    for other in others:
+        own = {
+            k: v for k, v in other.public().items() if k.startswith("method.") or v != values.get(k)
+        }
+        if "train.epochs" in own:  # It would take the place of the recipe's steps.
+            own["train.steps"] = other.train.steps
+        tree.setdefault("per_method", {})[own.pop("method.name")] = nest(own | {"run.dir": None})
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 

@@ -1,5 +1,6 @@
 """Scoring a model, in full precision, on the target and on the sources' hold-outs."""
 
+from collections import Counter
 from statistics import fmean
 from typing import Any
 
@@ -9,26 +10,40 @@ from torch import Tensor
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.parts import Part
 from msda_dist.data.plan import Plan
-from msda_dist.engine.inference import Inference, Stored, predicting
+from msda_dist.engine.inference import Inference, Stored, joined, predicting
 from msda_dist.methods.base import Method
+from msda_dist.runs.scores import label_free_scores
+from msda_dist.runs.snapshots import Arrays
+
+SCORED_IMAGES = 4096
+"""The label-free scores read this many of the target's images at most."""
 
 
 def evaluate(method: Method, plan: Plan, inference: Inference) -> dict[str, Any]:
-    """The `target` and `validation` entries of a result."""
+    """The `target`, `validation` and `scores` entries of a result."""
 
-    def predict(stored: Stored, images: Tensor) -> np.ndarray:
-        predictions = method.classify(method.backbone(images)).argmax(1)
-        return np.stack([stored.labels.numpy(), predictions.cpu().numpy()])
+    def describe(stored: Stored, images: Tensor) -> Arrays:
+        features = method.backbone(images)
+        logits = method.classify(features)
+        return {
+            "pairs": np.stack([stored.labels.numpy(), logits.argmax(1).cpu().numpy()], 1),
+            "probabilities": logits.softmax(1).cpu().numpy(),
+            "features": features.float().cpu().numpy(),
+        }
 
     def labels_and_predictions(part: Part) -> np.ndarray:
-        return np.concatenate(inference.over(part, predict), 1)
+        pairs = inference.over(part, lambda *batch: describe(*batch)["pairs"])
+        return np.concatenate([np.empty((0, 2), int), *pairs]).T
 
     with predicting(method, inference.world, full_precision=True):
-        target = labels_and_predictions(plan.test)
+        first = joined(inference.over(plan.test.between(0, SCORED_IMAGES), describe))
+        rest = labels_and_predictions(plan.test.between(SCORED_IMAGES, len(plan.test)))
         held_out = {part.domain: labels_and_predictions(part) for part in plan.validation}
-    pooled = np.concatenate([np.empty((2, 0)), *held_out.values()], 1)
-    by_class = {
-        name: _score(target[:, target[0] == label])
+    target = np.concatenate([first["pairs"].T, rest], 1)
+    validation = _score(np.concatenate([np.empty((2, 0)), *held_out.values()], 1))
+    by_class: dict[str, Any] = {
+        name: _score(own := target[:, target[0] == label])
+        | {"predicted_as": {plan.classes[n]: k for n, k in Counter(own[1]).most_common()}}
         for label, name in enumerate(plan.classes)
         if label in target[0]
     }
@@ -41,7 +56,12 @@ def evaluate(method: Method, plan: Plan, inference: Inference) -> dict[str, Any]
             "mean_class_accuracy": mean,
             "classes": by_class,
         },
-        "validation": _score(pooled) | {"domains": {n: _score(p) for n, p in held_out.items()}},
+        "validation": validation | {"domains": {n: _score(p) for n, p in held_out.items()}},
+        "scores": inference.world.on_first(
+            lambda: label_free_scores(
+                first["probabilities"], first["features"], validation["accuracy"]
+            )
+        ),
     }
 
 

@@ -19,6 +19,7 @@ from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import backbones
+from msda_dist.runs.snapshots import Arrays
 
 T = TypeVar("T")
 
@@ -65,6 +66,10 @@ class Inference:
         return [
             each for results in self.world.all_gather(self.world.together(run)) for each in results
         ]
+
+
+def joined(batches: list[Arrays]) -> Arrays:
+    return {n: np.ascontiguousarray(np.concatenate([b[n] for b in batches])) for n in batches[0]}
 
 
 @contextmanager

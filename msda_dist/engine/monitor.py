@@ -11,7 +11,7 @@ from msda_dist.data.plan import Plan
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.snapshots import Snapshots, sample_accuracy, snapshot_steps
+from msda_dist.engine.snapshots import Snapshots, snapshot_steps
 from msda_dist.engine.strategy import Report
 from msda_dist.engine.world import World
 from msda_dist.runs import gpus, metrics
@@ -19,6 +19,8 @@ from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import METRICS, SNAPSHOTS, RunFolder
 from msda_dist.runs.settings import RunSettings
+
+_EVALUATED = "target", "validation"
 
 
 @dataclass
@@ -107,14 +109,13 @@ class Monitor:
     def _inspect(self, step: int) -> dict[str, float]:
         line: dict[str, float] = {}
         if step in self._snapshot_steps:
-            target = self._snapshots.take(self.learner.strategy.whole_method(), step)
-            line |= sample_accuracy(target)
+            target, line = self._snapshots.take(self.learner.strategy.whole_method(), step)
             features = torch.from_numpy(target["features"])
             predictions = torch.from_numpy(target["probabilities"].argmax(1))
             self._warn(step, collapse_warnings(features, predictions, len(self.plan.classes)))
         if self._evaluates(step):
             scores = evaluate(self.learner.strategy.whole_method(), self.plan, self.inference)
-            found = {f"{name}/accuracy": score["accuracy"] for name, score in scores.items()}
+            found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}
             line |= {name: value for name, value in found.items() if value is not None}
         return line
 

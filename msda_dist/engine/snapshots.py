@@ -1,25 +1,21 @@
 """What the model makes of a fixed, bounded sample of each domain, at a few points of a run."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.numpy import save
 from torch import Tensor
 
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.plan import Plan
-from msda_dist.engine.inference import Inference, Stored, predicting
+from msda_dist.engine.inference import Inference, Stored, joined, predicting
 from msda_dist.methods.base import Method
-from msda_dist.storage.files import write_bytes
+from msda_dist.runs import snapshots
+from msda_dist.runs.scores import label_free_scores
+from msda_dist.runs.snapshots import THUMBNAILS, Arrays, Snapshot
 
-FORMAT_VERSION = 1
-THUMBNAILS = "thumbnails.safetensors"
 _THUMBNAIL_HEIGHT = 48
-
-Arrays = dict[str, np.ndarray]
 
 
 def snapshot_steps(count: int, steps: int) -> set[int]:
@@ -32,14 +28,11 @@ class Snapshots:
     def __init__(self, folder: Path, plan: Plan, images: int, inference: Inference) -> None:
         self._folder, self._inference = folder, inference
         self._parts = [part.between(0, images) for part in (*plan.labelled, plan.test)]
-        self._metadata = {
-            "format_version": str(FORMAT_VERSION),
-            "domains": json.dumps([part.domain for part in self._parts]),
-            "classes": json.dumps(plan.classes),
-        }
+        self._held_out = [part.between(0, images) for part in plan.validation]
+        self._names = [part.domain for part in self._parts], list(plan.classes)
 
-    def take(self, method: Method, step: int) -> Arrays:
-        """Write the snapshot, and return the target's rows."""
+    def take(self, method: Method, step: int) -> tuple[Arrays, dict[str, float]]:
+        """Write the snapshot. Returns the target's rows, and what to log of them."""
         world = self._inference.world
         with_thumbnails = world.on_first(lambda: not (self._folder / THUMBNAILS).exists())
 
@@ -57,22 +50,25 @@ class Snapshots:
             }
             return {name: values.cpu().numpy() for name, values in rows.items()}
 
+        def is_right(stored: Stored, images: Tensor) -> np.ndarray:
+            predictions = method.classify(method.backbone(images)).argmax(1)
+            return (predictions.cpu() == stored.labels).numpy()
+
         with predicting(method, world, full_precision=False):
-            domains = [_joined(self._inference.over(part, describe)) for part in self._parts]
+            domains = [joined(self._inference.over(part, describe)) for part in self._parts]
+            right = [b for part in self._held_out for b in self._inference.over(part, is_right)]
         for number, rows in enumerate(domains):
             rows["domains"] = np.full(len(rows["ids"]), number)
-        world.on_first(lambda: self._write(_joined(domains), step))
-        return domains[-1]
-
-    def _write(self, rows: Arrays, step: int) -> None:
-        self._folder.mkdir(exist_ok=True)
-        if "thumbnails" in rows:
-            pictures = {"ids": rows["ids"], "thumbnails": rows.pop("thumbnails")}
-            write_bytes(self._folder / THUMBNAILS, save(pictures, self._metadata))
-        write_bytes(self._folder / f"step-{step:08d}.safetensors", save(rows, self._metadata))
+        snapshot, target = Snapshot(step, *self._names, joined(domains)), domains[-1]
+        world.on_first(lambda: snapshots.write(self._folder, snapshot))
+        validation = float(np.concatenate(right).mean()) if right else None
+        scores = world.on_first(
+            lambda: label_free_scores(target["probabilities"], target["features"], validation)
+        )
+        return target, _sample_accuracy(target) | {f"score/{n}": v for n, v in scores.items()}
 
 
-def sample_accuracy(rows: Arrays) -> dict[str, float]:
+def _sample_accuracy(rows: Arrays) -> dict[str, float]:
     right = (rows["probabilities"].argmax(1) == rows["labels"])[rows["labels"] != NO_LABEL]
     return {"target/sample_accuracy": float(right.mean())} if len(right) else {}
 
@@ -83,7 +79,3 @@ def _thumbnails(images: Tensor) -> Tensor:
         size = _THUMBNAIL_HEIGHT, max(1, width * _THUMBNAIL_HEIGHT // height)
         images = F.adaptive_avg_pool2d(images, size)
     return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1)
-
-
-def _joined(batches: list[Arrays]) -> Arrays:
-    return {n: np.ascontiguousarray(np.concatenate([b[n] for b in batches])) for n in batches[0]}

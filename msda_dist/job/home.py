@@ -52,7 +52,7 @@ class Home:
         checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
         metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
         tracking = self._prepared.config.tracking
-        self._exits.enter_context(mirroring(self.folder, tracking, self._display.say))
+        self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))
         return checkpoint
 
     def push(self) -> None:

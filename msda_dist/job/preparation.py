@@ -65,12 +65,7 @@ def prepare(config: Config, world: World) -> Prepared:
     store.prepare(
         shard for name in plan.fingerprints for shard in store.manifest.domains[name].shards
     )
-    epoch = sum(map(len, plan.labelled)) / data.source_batch
-    steps = config.train.steps or max(1, round(config.train.epochs * epoch))
-    config = replaced(
-        replaced(config, "data.target", plan.test.domain), "data.sources", plan.sources
-    )
-    config = replaced(config, "train.steps", steps)
+    config, steps = completed(config, plan)
     numerics = choose_numerics(config.engine, world.device, steps)
 
     torch.manual_seed(key(seed, "starting weights"))
@@ -83,7 +78,15 @@ def prepare(config: Config, world: World) -> Prepared:
     if config.engine.strategy == "deepspeed":
         check_supported(config.engine, numerics, method)
         zero = deepspeed_config(config.engine, data.source_batch, world.size, config.optim.clip)
-    return Prepared(config, plan, method, feed, numerics, steps, _identity(config, plan), zero)
+    return Prepared(config, plan, method, feed, numerics, steps, identity_of(config, plan), zero)
+
+
+def completed(config: Config, plan: Plan) -> tuple[Config, int]:
+    """With the target, the sources and the number of steps filled in; and that number."""
+    epoch = sum(map(len, plan.labelled)) / config.data.source_batch
+    steps = config.train.steps or max(1, round(config.train.epochs * epoch))
+    config = replaced(config, "data.target", plan.test.domain)
+    return replaced(replaced(config, "data.sources", plan.sources), "train.steps", steps), steps
 
 
 def _set_norm(method: Method, config: Config, ranks: int) -> None:
@@ -101,7 +104,7 @@ def _set_norm(method: Method, config: Config, ranks: int) -> None:
         replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)
 
 
-def _identity(config: Config, plan: Plan) -> dict[str, Any]:
+def identity_of(config: Config, plan: Plan) -> dict[str, Any]:
     identity = config.decisive()
     for name in PATH_KEYS:  # A weights file may move, but not change.
         if isinstance(identity.get(name), str):

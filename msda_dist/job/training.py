@@ -16,7 +16,7 @@ from msda_dist.engine.monitor import Notes
 from msda_dist.engine.profiling import profiled
 from msda_dist.engine.signals import stop_requests
 from msda_dist.engine.world import World, joined, rank_count
-from msda_dist.errors import Failure, InputError
+from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.home import Home
 from msda_dist.job.outputs import describe_run, summary, write_model
@@ -33,8 +33,12 @@ class Run(NamedTuple):
     """As in `result.json`."""
 
 
-def run(config: Config) -> Run:
-    """Every rank calls this, and gets the result."""
+class Paused(RunStopped):
+    """The run has reached the step at which its caller wanted it to wait."""
+
+
+def run(config: Config, pause_at: int | None = None) -> Run:
+    """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`."""
     check_batches(config.data, rank_count())
     if config.tracking.enabled:
         tracking_uri(config.tracking)
@@ -49,7 +53,8 @@ def run(config: Config) -> Run:
         if result := world.on_first(home.open):
             display.say(f"This run has already finished, in {home}.")
         else:
-            result = _train(prepared, learner, Notes(starting_weights), home, stop, display, world)
+            notes = Notes(starting_weights)
+            result = _train(prepared, learner, notes, home, stop, pause_at, display, world)
             display.say(f"The run is in {home}")
         display.say(summary(result))
         return Run(home.folder.path, result)
@@ -61,6 +66,7 @@ def _train(
     notes: Notes,
     home: Home,
     stop: Event,
+    pause_at: int | None,
     display: Display,
     world: World,
 ) -> dict[str, Any]:
@@ -79,8 +85,11 @@ def _train(
     monitor, checkpointer = build_watchers(prepared, learner, notes, start, home, display, world)
     steps = loop.train(learner, monitor, checkpointer, stop, monitor.inference.workers, world)
     recorded = config.run.profile_steps if world.rank == 0 else 0
-    for _ in profiled(steps, prepared.steps - start, recorded, home.folder / TRACE):
-        pass
+    for step in profiled(steps, prepared.steps - start, recorded, home.folder / TRACE):
+        if step == pause_at:
+            checkpointer.save(step)
+            steps.close()
+            raise Paused(f"Paused at step {step}.")
 
     method = learner.strategy.whole_method()
     result = evaluate(method, plan, monitor.inference) | {"resumed_from_step": start or None}

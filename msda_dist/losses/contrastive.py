@@ -8,11 +8,17 @@ from msda_dist.losses.precision import precise
 
 
 def interpolated_contrastive(
-    embeddings: Tensor, labels: Tensor, partner_labels: Tensor, shares: Tensor, temperature: float
+    embeddings: Tensor,
+    labels: Tensor,
+    partner_labels: Tensor,
+    shares: Tensor,
+    temperature: float,
+    groups: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """CMSDA's L_iscl for this process's `embeddings` [rows, width], which have unit length.
 
     The other tensors are [rows]. In a process group, every process must hold equally many rows.
+    With several `groups`, the global batch is cut into that many, and a row meets only its own.
     Returns the loss, and the share of rows that have a positive for their dominant label.
     """
     z = precise(embeddings)
@@ -20,7 +26,8 @@ def interpolated_contrastive(
     # One collective carries both. Labels are exact in fp32 up to 2**24.
     gathered = gather(torch.cat([z, dominant[:, None].to(z.dtype)], 1))
     all_z, all_dominant = gathered[:, :-1], gathered[:, -1].detach().long()
-    others = own_slots(z)[:, None] != torch.arange(len(all_z), device=z.device)
+    rows, columns = own_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
+    others = (rows != columns) & (rows * groups // len(all_z) == columns * groups // len(all_z))
 
     similarity = precise(z @ all_z.T) / temperature
     log_probability = similarity.masked_fill(~others, -1e30).log_softmax(1)

@@ -34,6 +34,8 @@ class CmsdaOptions(MethodOptions):
     """λ2."""
     projection_size: PositiveInt = 128
     """The width of the contrastive embedding z."""
+    contrastive_groups: PositiveInt | None = None
+    """An ablation: contrast within this many shares of the batch, as unconnected ranks would."""
     mix: Literal["mixup", "cutmix", "none"] = "mixup"
     """How source images are mixed: `mixup`, `cutmix` or `none`."""
     classify_on: Literal["features", "projection"] = "features"
@@ -79,7 +81,10 @@ class Cmsda(Method):
 
         if options.contrastive_weight:
             contrastive, statistics["share_with_positive"] = interpolated_contrastive(
-                self.projection(h[0]), *mixed_labels, options.temperature
+                self.projection(h[0]),
+                *mixed_labels,
+                options.temperature,
+                options.contrastive_groups or 1,
             )
             losses["contrastive"] = options.contrastive_weight * contrastive
 

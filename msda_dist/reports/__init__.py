@@ -1,1 +1,1 @@
-"""Pictures for people."""
+"""Pages, tables and pictures for people."""

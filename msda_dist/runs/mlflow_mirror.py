@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from filelock import FileLock
 
@@ -21,6 +21,8 @@ from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.storage import urls
 
+NAME_TAG = "mlflow.runName"
+
 _SECONDS_BETWEEN_SYNCS = 5
 _ORPHAN_SECONDS = 10
 _MOST_METRICS, _MOST_PARAMETERS = 1000, 100
@@ -29,38 +31,46 @@ _IDENTITY_TAG = "msda.run_id"
 _SCORES = ("target", "validation", "peak_memory_gb")
 
 
+class Syncing(Protocol):
+    def sync(self, ended: bool) -> None: ...
+
+
 class Mirror:
-    def __init__(self, folder: RunFolder, uri: str, experiment: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        uri: str,
+        experiment: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        """`tags` are added to the run's own."""
         if (record := folder.read(RECORD)) is None:
             raise InputError(f"{folder.path} is not a run folder: it has no {RECORD}.")
         self._folder, self._record, self._uri = folder, record, uri
         self._experiment = experiment or record["config"]["tracking.experiment"]
+        self._tags = tags or {}
         self._client: Any = None
         self._run_id = ""
         self._last_step = self._offset = 0
 
-    def sync(self, ended: bool) -> None:
+    def sync(self, ended: bool, status: str = "KILLED") -> None:
+        """`status` is that of a run that has ended without a result."""
         try:
-            with FileLock(self._folder / ".mlflow.lock"):
+            with explained(self._uri), FileLock(self._folder / ".mlflow.lock"):
                 if self._client is None:
                     self._connect()
                 self._send_steps()
                 if ended:
-                    self._send_end()
-        except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+                    self._send_end(status)
+        except Failure:
             self._client = None  # A failed request may still have arrived, so ask again.
-            raise Failure(urls.scrub(first_line(error), self._uri)[:200]) from None
+            raise
 
     def _connect(self) -> None:
         client, experiment = connect(self._uri, self._experiment)
-        identity, config = self._record["id"], self._record["config"]
-        found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'")
+        config = self._record["config"]
         name = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
-        run = (
-            found[0]
-            if found
-            else client.create_run(experiment, None, {_IDENTITY_TAG: identity}, name)
-        )
+        run = find_or_create(client, experiment, self._record["id"], {NAME_TAG: name, **self._tags})
         self._run_id = run.info.run_id
         if run.info.status != "FINISHED":
             client.update_run(self._run_id, status="RUNNING")
@@ -86,14 +96,15 @@ class Mirror:
             self._offset = end
         self._send(pending)
 
-    def _send_end(self) -> None:
+    def _send_end(self, status: str) -> None:
         if (result := self._folder.read(RESULT)) is None:
-            self._client.set_terminated(self._run_id, "KILLED")
+            self._client.set_terminated(self._run_id, status)
             return
         known = self._client.get_run(self._run_id).data.metrics
         if "result/images_per_second" not in known:
             scores = dict(_leaves({key: result[key] for key in _SCORES}, skip="classes"))
             scores["result/images_per_second"] = result["images_per_second"]
+            scores |= {f"result/{name}": v for name, v in result.get("scores", {}).items()}
             numbers = {k: v for k, v in scores.items() if isinstance(v, int | float)}
             self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
         facts = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
@@ -107,6 +118,24 @@ class Mirror:
         if entries:
             self._client.log_batch(self._run_id, metrics=list(entries))
             entries.clear()
+
+
+def find_or_create(client: Any, experiment: str, identity: str, tags: Mapping[str, str]) -> Any:
+    """The MLflow run of a run or a study."""
+    found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'")
+    return (
+        found[0]
+        if found
+        else client.create_run(experiment, None, {_IDENTITY_TAG: identity, **tags})
+    )
+
+
+@contextmanager
+def explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+        raise Failure(urls.scrub(first_line(error), uri)[:200]) from None
 
 
 def _entries(values: Mapping[str, float], step: int, seconds: float) -> list[Any]:
@@ -127,11 +156,11 @@ def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterat
             yield from _leaves(value, skip, f"{prefix}{name}/")
 
 
-def _follow() -> None:
+def follow(mirror_of: Callable[[Path, str], Syncing]) -> None:
     """Sync until the trainer writes a line, or dies and so closes the pipe."""
     order = json.loads(sys.stdin.readline())
     os.nice(5)
-    mirror = Mirror(RunFolder(Path(order["folder"])), order["uri"])
+    mirror = mirror_of(Path(order["folder"]), order["uri"])
     ended = threading.Event()
 
     def wait_for_the_trainer() -> None:
@@ -154,4 +183,4 @@ def _follow() -> None:
 
 
 if __name__ == "__main__":
-    _follow()
+    follow(lambda path, uri: Mirror(RunFolder(path), uri))

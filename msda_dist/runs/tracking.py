@@ -14,7 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from msda_dist.errors import InputError
-from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.storage import urls
 
@@ -44,9 +43,12 @@ def how_to_open(uri: str) -> str:
 
 @contextmanager
 def mirroring(
-    folder: RunFolder, settings: TrackingSettings, say: Callable[[str], None]
+    folder: Path,
+    settings: TrackingSettings,
+    say: Callable[[str], None],
+    copier: str = "msda_dist.runs.mlflow_mirror",
 ) -> Iterator[None]:
-    """Mirror `folder` while the block runs, then `say` how to see it."""
+    """Have the module `copier` mirror `folder` while the block runs, then `say` how to see it."""
     if not settings.enabled or find_spec("mlflow") is None:
         yield
         if settings.enabled:
@@ -54,7 +56,7 @@ def mirroring(
         return
     uri = tracking_uri(settings)
     process = subprocess.Popen(
-        [sys.executable, "-m", "msda_dist.runs.mlflow_mirror"],
+        [sys.executable, "-m", copier],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -63,7 +65,7 @@ def mirroring(
     )
     assert process.stdin
     # Through the pipe, because the URI may hold a password and arguments are public.
-    order = {"folder": str(folder.path), "uri": uri}
+    order = {"folder": str(folder), "uri": uri}
     print(json.dumps(order), file=process.stdin, flush=True)
     try:
         yield
@@ -71,7 +73,7 @@ def mirroring(
         _finish(process, uri)
         raise
     if problem := _finish(process, uri):
-        upload = f"msda upload {shlex.quote(str(folder.path))}"
+        upload = f"msda upload {shlex.quote(str(folder))}"
         upload += f" --uri {shlex.quote(urls.public(uri))}" if settings.uri else ""
         say(f"MLflow did not get the whole run ({problem}). Send it later with: {upload}")
     else:

@@ -1,7 +1,6 @@
 """Predicting for any number of files, a batch at a time, into a CSV."""
 
 import csv
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,12 +19,9 @@ from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
 from msda_dist.serving.model import BATCH, Model, batches
 from msda_dist.storage.files import replacing
+from msda_dist.storage.spreadsheets import as_text
 
 _MOST_THREADS = 8
-# A formula; our own escape; and what would come back as another number, a date or a truth value.
-_CHANGED_BY_A_SPREADSHEET = re.compile(
-    r"\s*[=+\-@＝＋－＠]|['\t\r\n]|(?!(0|[1-9]\d{0,10})$)[$(]?[\d.,][\d\s.,:/%)eE+-]*$|(?i:true|false)$"
-)
 
 
 @dataclass(frozen=True)
@@ -112,7 +108,7 @@ def _cells(probabilities: np.ndarray, classes: Sequence[str], options: Options) 
 
 
 def _text(name: str, options: Options) -> str:
-    return f"'{name}" if not options.raw and _CHANGED_BY_A_SPREADSHEET.match(name) else name
+    return name if options.raw else as_text(name)
 
 
 @contextmanager

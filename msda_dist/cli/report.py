@@ -1,0 +1,41 @@
+"""`msda report`"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from msda_dist.errors import InputError
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "report",
+        help="write a page of figures for a run or a study",
+        description="Write DIR/report.html, and each figure in DIR/figures as PNG and PDF. For a "
+        "study also table.md, table.tex and table.csv. The run or study may be unfinished.",
+    )
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run's or a study's folder")
+    parser.add_argument("--baseline", metavar="ROW", help="a study's row to measure gains over")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.runs.recorded import Recorded
+    from msda_dist.storage.files import typed_path
+    from msda_dist.studies.findings import Findings
+    from msda_dist.studies.folder import StudyFolder
+
+    path = typed_path(arguments.folder)
+    if study := (folder := StudyFolder(path)).read():
+        from msda_dist.reports.study import write_study_report
+
+        _, page = write_study_report(Findings(folder, study), arguments.baseline)
+    elif not (recorded := Recorded(path)).record:
+        raise InputError(f"{path} is neither a run nor a study. Give a run.dir, or a tune's --out.")
+    elif arguments.baseline:
+        raise InputError(f"{path} is a single run. --baseline is for a study.")
+    else:
+        from msda_dist.reports.run import write_run_report
+
+        page = write_run_report(recorded)
+    print(f"The report is {page}")

@@ -1,0 +1,57 @@
+"""`msda tune`"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msda_dist.cli.tables import print_table
+from msda_dist.errors import Failure
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "tune",
+        help="run a sweep or a study",
+        usage="msda tune SPEC --out DIR [--dry-run] [key=value ...]",
+        description="Run a study's trials on Ray Tune, choose among them without target labels, "
+        "and write best.yaml and a report. The same command again runs only what is missing.",
+        epilog="Example: msda tune tune/demo.yaml --out studies/demo seeds=0,1",
+    )
+    parser.add_argument("spec", metavar="SPEC", help="a study file, or a built-in study's name")
+    parser.add_argument("words", nargs="*", metavar="key=value", help="study keys or config keys")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.storage.files import typed_path
+    from msda_dist.studies.findings import Findings
+    from msda_dist.studies.folder import BEST, StudyFolder
+    from msda_dist.studies.tuning import plan_study, tune
+
+    folder = StudyFolder(typed_path(arguments.out).resolve())
+    planner, study = plan_study(arguments.spec, arguments.words, folder)
+    if arguments.dry_run:
+        from msda_dist.studies.estimate import dry_run
+
+        table, estimate = dry_run(planner, study, folder)
+        print_table(table)
+        print(estimate)
+        return
+    tune(planner, study, folder, partial(print, flush=True))
+
+    from msda_dist.reports.formats import as_markdown
+    from msda_dist.reports.study import write_study_report
+
+    findings = Findings(folder, study)
+    table_of_results, page = write_study_report(findings)
+    print(f"\n{as_markdown(table_of_results)}\nThe report is {page}")
+    if not any(findings.run(trial).result for _, _, trial in study.trials()):
+        raise Failure("No trial finished. Mend what the lines above name, and run this again.")
+    if ranking := findings.ranking():
+        winner = ", ".join(filter(None, (ranking[0][0].label, str(ranking[0][1]))))
+        print(f"The winner is {winner}. To train it: msda train {folder.path / BEST}")
+    else:
+        print(f"There is no {BEST}: no candidate that may compete finished all its trials.")

@@ -1,0 +1,91 @@
+"""The look that all figures share."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+MOST_CLASSES = 40
+"""That a figure names one by one."""
+
+_STYLE: Any = {
+    "text.parse_math": False,  # Names come from users' data.
+    "svg.fonttype": "none",  # The browser has fonts for every script.
+    "svg.hashsalt": "msda",
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+}
+
+Series = tuple[Any, Any]
+
+
+class Picture(NamedTuple):
+    name: str
+    """Of its files."""
+    caption: str
+    figure: Figure
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|constrained_layout|Matplotlib currently"
+        )
+        yield
+
+
+def panels(count: int, across: int = 3, height: float = 2.7) -> tuple[Figure, list[Axes]]:
+    columns = min(count, across)
+    rows, width = math.ceil(count / columns), max(6.5, 10.5 * columns / across)
+    figure = Figure((width, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def colour(number: int) -> Any:
+    """Ten strong colours, and then their pale forms."""
+    return matplotlib.colormaps["tab20"](2 * number % 20 + number // 10 % 2)
+
+
+def short(name: str, length: int = 36) -> str:
+    text = "".join(sign if sign.isprintable() else " " for sign in name)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def curves(axes: Axes, title: str, named: Mapping[str, Series], legend: bool = True) -> list[Any]:
+    """Lines over the steps of training."""
+    drawn = [
+        axes.plot(steps, values, color=colour(number), marker="o" if len(steps) < 13 else "")[0]
+        for number, (steps, values) in enumerate(named.values())
+    ]
+    axes.set(title=textwrap.fill(short(title, 80), 40), xlabel="step")
+    if legend and any(named):
+        axes.legend(drawn, list(map(short, named)))
+    return drawn
+
+
+def side_legend(figure: Figure, handles: list[Any], names: list[str], place: str = "upper") -> None:
+    location: Any = f"outside right {place}"
+    figure.legend(handles, list(map(short, names)), loc=location, ncols=1 + len(names) // 21)
+
+
+def smoothed(series: Series, points: int = 60) -> Series:
+    """Means over runs of logged steps, so that a long run's curve is a line and not a band."""
+    steps, values = series
+    if len(steps) <= points:
+        return steps, values
+    return tuple([part.mean() for part in np.array_split(each, points)] for each in series)  # type: ignore[return-value]

@@ -1,0 +1,122 @@
+"""The papers' analyses of one run. Each appears for any method that records what it needs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from msda_dist.reports.analyses import PERCENTILES, domain_preference, pseudo_labels
+from msda_dist.reports.drawing import Picture, colour, curves, panels, short, side_legend, smoothed
+from msda_dist.reports.run_figures import class_bars
+from msda_dist.runs.folder import SNAPSHOTS
+from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.snapshots import Snapshot, thumbnails
+
+_SCORE = "scores/manager"
+_MOST_RANKED_CLASSES, _SHOWN = 8, 5
+
+
+def source_weights(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+    if run.logged("weights/variance"):
+        figure, (means, variance, effective) = panels(3)
+        prefix = "weights/mean/"
+        by_source = {
+            k.removeprefix(prefix): smoothed(run.series(k)) for k in sorted(run.logged(prefix))
+        }
+        curves(means, "mean weight by source", by_source)
+        means.axhline(1, color="grey", lw=0.8, ls=":")
+        curves(variance, "variance of the weights", {"": smoothed(run.series("weights/variance"))})
+        share = smoothed(run.series("weights/effective_share"))
+        curves(effective, "effective share of the batch", {"": share})
+        caption = "The weights of source images. Over a whole batch their mean is always 1."
+        yield Picture("weights", caption, figure)
+    if snapshots and _SCORE in snapshots[-1].rows:
+        yield _preference(snapshots[-1])
+        if pictures := thumbnails(run.folder / SNAPSHOTS):
+            yield _ranked(snapshots[-1], pictures)
+
+
+def self_training(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+    threshold = run.record["config"].get("method.threshold")
+    if threshold is None or not run.logged("confident_share"):
+        return
+    figure, axes = panels(3 if snapshots else 1, height=3.2)
+    steps, found = (
+        [each.step for each in snapshots],
+        [pseudo_labels(s, threshold) for s in snapshots],
+    )
+    passed = [c.sum() / s.in_target.sum() for (c, _), s in zip(found, snapshots, strict=True)]
+    shares = {"training batches": smoothed(run.series("confident_share"))}
+    shares |= {"fixed sample": (steps, passed)} if snapshots else {}
+    curves(axes[0], f"share above τ = {threshold:g}", shares)
+    axes[0].set_ylim(0, 1.02)
+    caption = "The target's pseudo-labels."
+    if snapshots:
+        last, (counts, _) = snapshots[-1], found[-1]
+        curves(axes[1], "pseudo-label accuracy", {"": (steps, [right for _, right in found])})
+        axes[1].set_ylim(0, 1.02)
+        balance, labels = {"pseudo-labels": counts / max(1, counts.sum())}, last.target("labels")
+        if (labels >= 0).any():
+            balance["true labels"] = np.bincount(labels[labels >= 0], minlength=len(counts)) / len(
+                labels
+            )
+        else:
+            axes[1].text(0.5, 0.5, "no target labels", ha="center", transform=axes[1].transAxes)
+        class_bars(axes[2], last.classes, balance, f"class balance at step {last.step:,}")
+        caption += " Accuracy and balance are those of the fixed sample, without augmentation."
+    yield Picture("pseudo-labels", caption, figure)
+
+
+def _preference(snapshot: Snapshot) -> Picture:
+    shares, sources = domain_preference(snapshot, _SCORE), snapshot.domains[:-1]
+    figure, (axes,) = panels(1)
+    places, width = np.arange(len(PERCENTILES)), 0.8 / len(sources)
+    bars = [
+        axes.bar(places - 0.4 + width * (n + 0.5), shares[:, n], width, color=colour(n))
+        for n in range(len(sources))
+    ]
+    even = [1 - level / 100 for level in PERCENTILES]
+    axes.hlines(even, places - 0.45, places + 0.45, "black", "dotted", linewidth=1)
+    axes.set_xticks(places, [f"above the {level}th" for level in PERCENTILES])
+    axes.set(
+        title="domain preference", xlabel="percentile of all scores", ylabel="share of the source"
+    )
+    side_legend(figure, bars, sources)
+    caption = (
+        f"The manager's scores at step {snapshot.step:,}, on an equal sample of each source. "
+        "With no preference, all bars would reach the dotted lines."
+    )
+    return Picture("domain-preference", caption, figure)
+
+
+def _ranked(snapshot: Snapshot, pictures: dict[int, np.ndarray]) -> Picture:
+    labels, ids = snapshot.source("labels"), snapshot.source("ids")
+    order, target_labels = np.argsort(-snapshot.source(_SCORE)), snapshot.target("labels")
+    is_labelled = (target_labels >= 0).any()
+    target_classes = target_labels if is_labelled else snapshot.target("probabilities").argmax(1)
+    counts = np.bincount(labels)
+    shown = sorted(n for n in np.argsort(-counts)[:_MOST_RANKED_CLASSES] if counts[n])
+    figure = Figure((10.5, 0.4 + 0.68 * len(shown)), layout="constrained")
+    grid = figure.subplots(len(shown), 3, squeeze=False)
+    for row, label in zip(grid, shown, strict=True):
+        ranked = ids[order][labels[order] == label]
+        count = min(_SHOWN, max(1, len(ranked) // 2))
+        examples = snapshot.target("ids")[target_classes == label][:_SHOWN]
+        for axes, members in zip(
+            row, (ranked[:count], ranked[::-1][:count], examples), strict=True
+        ):
+            blank = np.full_like(next(iter(pictures.values())), 255)
+            strip = [pictures.get(n, blank) for n in members] + [blank] * (_SHOWN - len(members))
+            axes.imshow(
+                np.hstack([np.pad(p, ((0, 0), (0, 1), (0, 0)), constant_values=255) for p in strip])
+            )
+            axes.set(xticks=[], yticks=[])
+            axes.spines[:].set_visible(False)
+        row[0].set_ylabel(short(snapshot.classes[label], 16), rotation=0, ha="right", va="center")
+    titles = "highest ranked", "lowest ranked", "target" if is_labelled else "target, as predicted"
+    for axes, title in zip(grid[0], titles, strict=True):
+        axes.set_title(title)
+    caption = (
+        f"Source images by the manager's score at step {snapshot.step:,}, beside the target's."
+    )
+    return Picture("ranked-images", caption, figure)

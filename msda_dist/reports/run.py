@@ -1,0 +1,58 @@
+"""The report of one run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msda_dist.config.schema import flatten
+from msda_dist.job.outputs import summary
+from msda_dist.reports import method_figures, run_figures
+from msda_dist.reports.formats import Grid
+from msda_dist.reports.page import Part, write_page
+from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.scores import MEANINGS
+from msda_dist.studies.folder import as_typed
+
+_MOST_SNAPSHOTS = 6
+
+
+def write_run_report(run: Recorded) -> Path:
+    config, snapshots = run.record["config"], run.snapshots(_MOST_SNAPSHOTS)
+    notices = list(run.result.get("warnings", ()))
+    if not run.result:
+        step = run.lines[-1]["step"] if run.lines else 0
+        notices.append(
+            f"The run is unfinished: it has logged step {step:,} of {run.record['steps']:,}."
+        )
+    sections = {
+        "Result": _result(run),
+        "Training": run_figures.training(run),
+        "Classes": run_figures.classes(run, snapshots),
+        "Source weights": method_figures.source_weights(run, snapshots),
+        "Self-training": method_figures.self_training(run, snapshots),
+        "Features": run_figures.features(snapshots),
+        "Provenance": _provenance(run),
+    }
+    title = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
+    return write_page(run.folder.path, title, notices, sections)
+
+
+def _result(run: Recorded) -> Iterator[Part]:
+    if run.result:
+        yield summary(run.result)
+    if scores := run.result.get("scores"):
+        rows = [[name, f"{value:.3f}", MEANINGS[name]] for name, value in scores.items()]
+        caption = "Scores that need no target labels. Higher is better, and none is accuracy."
+        yield Grid(caption, [["score", "value", "meaning"], *rows])
+
+
+def _provenance(run: Recorded) -> Iterator[Part]:
+    kept = "steps", "resumed_from_step", "images_per_second", "peak_memory_gb", "engine"
+    facts = {"run id": run.record["id"]} | {k: run.result[k] for k in kept if k in run.result}
+    for caption, values in (
+        (
+            "What ran, where, and on which data and weights.",
+            facts | run.result.get("provenance", {}),
+        ),
+        ("The config.", run.record["config"]),
+    ):
+        yield Grid(caption, [["key", "value"], *([k, as_typed(v)] for k, v in flatten(values))])

@@ -1,0 +1,166 @@
+"""The figures that every run has."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from sklearn.manifold import TSNE
+
+from msda_dist.reports.analyses import class_separation
+from msda_dist.reports.drawing import (
+    MOST_CLASSES,
+    Picture,
+    Series,
+    colour,
+    curves,
+    panels,
+    short,
+    side_legend,
+    smoothed,
+)
+from msda_dist.runs.folder import MODEL
+from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.snapshots import Snapshot
+
+_ACCURACIES = {
+    "source_accuracy": "source batch",
+    "score/source_validation": "held-out source",
+    "target/sample_accuracy": "target sample",
+    "target/accuracy": "whole target",
+}
+_MOST_EMBEDDED, _LEAST_EMBEDDED = 800, 8
+_GREY = (0.75, 0.75, 0.75, 1.0)
+
+
+def training(run: Recorded) -> Iterator[Picture]:
+    def named(prefix: str) -> dict[str, Series]:
+        return {key.removeprefix(prefix): smoothed(run.series(key)) for key in run.logged(prefix)}
+
+    accuracies = {
+        n: smoothed(run.series(key)) for key, n in _ACCURACIES.items() if key in run.logged()
+    }
+    steps, rates = run.series("images_per_second")
+    groups = {
+        "losses, weighted": named("loss/"),
+        "accuracy": accuracies,
+        "gradient norms": named("grad_norm/"),
+        "label-free scores": {n: s for n, s in named("score/").items() if n != "source_validation"},
+        # The first step compiles.
+        "images per second": {"": smoothed((steps[1:], rates[1:]))} if len(steps) > 1 else {},
+        "share of time spent waiting for data": named("data_wait_share"),
+        **{
+            key.replace("gpu/", "GPU "): {"": smoothed(run.series(key))}
+            for key in run.logged("gpu/")
+        },
+    }
+    if groups := {title: series for title, series in groups.items() if series}:
+        figure, axes = panels(len(groups))
+        for each, (title, series) in zip(axes, groups.items(), strict=True):
+            curves(each, title, series)
+            each.set_ylim(bottom=min(0, each.dataLim.y0), top=each.get_ylim()[1] * 1.05)
+        gpu = "" if run.logged("gpu/") else " The run recorded no use of a GPU."
+        yield Picture("training", "The run over time." + gpu, figure)
+
+
+def classes(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+    """From the whole target if the run has scored it, and else from the latest sample."""
+    by_class = run.result["target"]["classes"] if run.result else {}
+    if by_class and all("predicted_as" in each for each in by_class.values()):
+        names = (run.folder.read(MODEL) or {}).get("classes") or list(by_class)
+        counts = [by_class.get(name, {}).get("predicted_as", {}) for name in names]
+        confusion = np.array([[row.get(name, 0) for name in names] for row in counts])
+        yield _confusion(confusion, names, "the whole target")
+    elif snapshots:
+        last = snapshots[-1]
+        labels, predictions = last.target("labels"), last.target("probabilities").argmax(1)
+        where = f"{len(labels):,} target images at step {last.step:,}"
+        confusion = np.zeros((len(last.classes),) * 2, int)
+        np.add.at(confusion, (labels[labels >= 0], predictions[labels >= 0]), 1)
+        if confusion.any():
+            yield _confusion(confusion, last.classes, where)
+        else:
+            figure, (axes,) = panels(1, height=_height(last.classes))
+            shares = np.bincount(predictions, minlength=len(last.classes)) / len(predictions)
+            class_bars(axes, last.classes, {"": shares}, "share of predictions")
+            yield Picture("classes", f"The predicted classes of {where}, without labels.", figure)
+
+
+def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
+    usable = [each for each in snapshots if np.isfinite(each.rows["features"]).all()]
+    if not usable or len(usable[0].rows["ids"]) < _LEAST_EMBEDDED:
+        return
+    figures = {
+        by: panels(len(usable), 3 if len(usable) > 4 else 4, 2.6) for by in ("domain", "class")
+    }
+    for number, snapshot in enumerate(usable):
+        rows = np.random.default_rng(0).permutation(len(snapshot.rows["ids"]))[:_MOST_EMBEDDED]
+        points, in_target = _embedded(snapshot.rows["features"][rows]), snapshot.in_target[rows]
+        for by, key in (("domain", "domains"), ("class", "labels")):
+            axes = figures[by][1][number]
+            colours = np.array([colour(n) if n >= 0 else _GREY for n in snapshot.rows[key][rows]])
+            for chosen, marker in ((~in_target, "o"), (in_target, "x")):
+                style: Any = {"marker": marker, "linewidths": 0.7 * (marker == "x"), "alpha": 0.8}
+                x, y = points[chosen].T
+                axes.scatter(x, y, 9, colours[chosen], rasterized=True, **style)
+            axes.set(title=f"step {snapshot.step:,}", xticks=[], yticks=[])
+            axes.spines[:].set_visible(False)
+    *sources, target = usable[0].domains
+    for by, names in (("domain", [*sources, f"{target} (target)"]), ("class", usable[0].classes)):
+        if len(names) <= 20:
+            dots = [Line2D([], [], ls="", marker="o", color=colour(n)) for n in range(len(names))]
+            side_legend(figures[by][0], dots, names)
+        caption = f"t-SNE of the features, by {by}. Crosses are target images"
+        caption += "." if by == "domain" else "; grey ones have no label, or one of another class."
+        yield Picture(f"tsne-by-{by}", caption, figures[by][0])
+
+    figure, (axes,) = panels(1)
+    series = [each.step for each in usable], list(map(class_separation, usable))
+    curves(axes, "Calinski-Harabasz index", {"": series})
+    caption = "How tightly the source features cluster by class. Higher is tighter."
+    yield Picture("class-separation", caption, figure)
+
+
+def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], title: str) -> None:
+    places, height = np.arange(len(names)), 0.8 / len(bars)
+    drawn = [
+        axes.barh(places - 0.4 + height * (n + 0.5), values, height, color=colour(n))
+        for n, values in enumerate(bars.values())
+    ]
+    axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
+    if len(names) <= MOST_CLASSES:
+        axes.set_yticks(places, [short(name, 20) for name in names])
+    else:
+        axes.set_ylabel("class number")
+    if len(bars) > 1:
+        axes.legend(drawn, list(bars), loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
+
+
+def _confusion(confusion: np.ndarray, names: list[str], where: str) -> Picture:
+    shares = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
+    figure, (bars, matrix) = panels(2, 2, _height(names) + 1)
+    class_bars(bars, names, {"": shares.diagonal()}, "accuracy by class")
+    bars.set_xlim(0, 1)
+    matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    matrix.set(title="confusion", xlabel="predicted", ylabel="true")
+    if len(names) <= MOST_CLASSES:
+        labels = [short(name, 20) for name in names]
+        matrix.set_xticks(range(len(names)), labels, rotation=45, ha="right")
+        matrix.set_yticks(range(len(names)), labels)
+    for true, predicted in np.argwhere(confusion) if len(names) <= 12 else ():
+        ink = "white" if shares[true, predicted] > 0.5 else "black"
+        count = str(confusion[true, predicted])
+        matrix.text(predicted, true, count, ha="center", va="center", color=ink, size=7)
+    return Picture("classes", f"On {where}. Colours are shares of the true class.", figure)
+
+
+def _height(names: list[str]) -> float:
+    return min(7, max(2.7, 1 + 0.2 * len(names)))
+
+
+def _embedded(features: np.ndarray) -> np.ndarray:
+    if not np.ptp(features, axis=0).any():
+        return np.zeros((len(features), 2))
+    tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), random_state=0, max_iter=500)
+    return tsne.fit_transform(features.astype(np.float32))

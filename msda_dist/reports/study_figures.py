@@ -1,0 +1,188 @@
+"""The figures of a study: a key against the result, and rows against each other over training."""
+
+from collections.abc import Callable, Iterator, Mapping
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from msda_dist.reports.analyses import class_separation
+from msda_dist.reports.drawing import (
+    Picture,
+    Series,
+    colour,
+    curves,
+    panels,
+    short,
+    side_legend,
+    smoothed,
+)
+from msda_dist.runs.recorded import Recorded
+from msda_dist.studies.findings import Findings
+from msda_dist.studies.folder import Candidate, Row, as_typed
+
+_THRESHOLD = "method.threshold"
+
+
+def sensitivity(findings: Findings) -> Iterator[Picture]:
+    study = findings.study
+    measure = "accuracy, %" if study.labelled else study.select
+    for number, row in enumerate(study.rows, 1):
+        swept = (
+            {key: _along(findings, row, key) for key in row.candidates[0].values}
+            if row.candidates
+            else {}
+        )
+        swept = {key: found for key, found in swept.items() if len(found) > 1}
+        if not any(_by_seed(findings, each) for found in swept.values() for each in found):
+            continue
+        figure, axes = panels(len(swept))
+        for each, (key, candidates) in zip(axes, swept.items(), strict=True):
+            _curve(each, findings, row, key, candidates)
+            each.set(xlabel=key, ylabel=measure if each in axes[::3] else "")
+            each.sharey(axes[0])
+        others = {
+            "sensitivity": "Other keys have the recipe's values. A dotted line marks this one's.",
+            "grid": "The other keys have the winner's values.",
+            "space": "Each point is a candidate, with its own values of the other keys.",
+        }
+        caption = f"{row.label}: the mean over targets against each key. {others[row.kind]}"
+        caption += " Bars are standard deviations over seeds." * (len(study.seeds) > 1)
+        caption += " A star is the chosen setting, and a red cross one that lacks a trial."
+        yield Picture(f"sensitivity-{number}", caption, _marked(figure, findings))
+
+
+def over_training(findings: Findings) -> Iterator[Picture]:
+    rows = [row for row in findings.study.rows if not row.trains_on_target_labels]
+    winners = {row.label: winner for row in rows if (winner := findings.winner(row))}
+
+    def logged(key: str) -> Callable[[Recorded], Series]:
+        return lambda run: run.series(key)
+
+    def separation(run: Recorded) -> Series:
+        snapshots = run.snapshots(6)
+        return np.array([each.step for each in snapshots]), list(map(class_separation, snapshots))
+
+    wanted: list[tuple[str, str, Mapping[str, Candidate], Callable[[Recorded], Series]]] = [
+        (
+            "accuracy",
+            "Accuracy on a fixed sample of the target",
+            winners,
+            logged("target/sample_accuracy"),
+        ),
+        (
+            "weight-variance",
+            "The variance of the source weights, whose mean is 1",
+            winners,
+            logged("weights/variance"),
+        ),
+        (
+            "class-separation",
+            "The Calinski-Harabasz index of source features by class",
+            winners,
+            separation,
+        ),
+    ]
+    for number, row in enumerate(findings.study.rows, 1):
+        if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
+            named = {f"τ = {c.values[_THRESHOLD]:g}": c for c in _along(findings, row, _THRESHOLD)}
+            caption = f"{row.label}: the share of the target above τ"
+            wanted.append((f"confident-share-{number}", caption, named, logged("confident_share")))
+    for name, caption, candidates, read in wanted:
+        if figure := _by_target(findings, candidates, read):
+            yield Picture(
+                name, f"{caption}. Lines are means over seeds.", _marked(figure, findings)
+            )
+
+
+def _along(findings: Findings, row: Row, key: str) -> list[Candidate]:
+    """The candidates that differ from the row's reference in `key` alone; of a search, all."""
+    reference = (findings.winner(row) if row.kind == "grid" else None) or row.candidates[0]
+    found = [
+        each
+        for each in row.candidates
+        if row.kind == "space" or each.values | {key: None} == reference.values | {key: None}
+    ]
+    return sorted(found, key=lambda c: c.values[key]) if _is_numeric(found, key) else found
+
+
+def _is_numeric(candidates: list[Candidate], key: str) -> bool:
+    return all(type(each.values[key]) in (int, float) for each in candidates)
+
+
+def _by_seed(findings: Findings, candidate: Candidate) -> list[float]:
+    """Means over the targets; none at all if a trial is missing."""
+    study = findings.study
+    rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
+    if findings.score(candidate, rule) is None:
+        return []
+    return [
+        scale * fmean(findings.value(t, rule) or 0 for t in candidate.trials if t.seed == seed)
+        for seed in study.seeds
+    ]
+
+
+def _curve(axes: Axes, findings: Findings, row: Row, key: str, candidates: list[Candidate]) -> None:
+    is_numeric = _is_numeric(candidates, key)
+    places: list[Any] = [each.values[key] for each in candidates]
+    if not is_numeric:
+        names = list(dict.fromkeys(map(as_typed, places)))
+        places = [names.index(as_typed(place)) for place in places]
+        axes.set_xticks(range(len(names)), [short(name, 16) for name in names])
+    elif min(places) > 0 and max(places) / min(places) > 15:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+    seeds = [_by_seed(findings, each) for each in candidates]
+    means = [fmean(each) if each else np.nan for each in seeds]
+    spreads = [stdev(each) if each[1:] else np.nan for each in seeds]
+    style = "o-" if is_numeric and row.kind != "space" else "o"
+    axes.errorbar(
+        places, means, spreads if findings.study.seeds[1:] else None, fmt=style, capsize=2
+    )
+    for place, mean, candidate in zip(places, means, candidates, strict=True):
+        if np.isnan(mean):
+            axes.plot(place, 0.04, "x", color="red", transform=axes.get_xaxis_transform())
+        elif candidate is findings.winner(row):
+            axes.plot(place, mean, "*", color=colour(1), markersize=12, zorder=3)
+        if row.kind == "sensitivity" and candidate is row.candidates[0]:
+            axes.axvline(place, color="grey", lw=0.8, ls=":")
+
+
+def _by_target(
+    findings: Findings, candidates: Mapping[str, Candidate], read: Callable[[Recorded], Series]
+) -> Figure | None:
+    targets = findings.study.targets
+    found = {
+        name: [
+            _mean([read(findings.run(t)) for t in each.trials if t.target == target])
+            for target in targets
+        ]
+        for name, each in candidates.items()
+    }
+    found = {name: lines for name, lines in found.items() if any(len(line[0]) for line in lines)}
+    if not found:
+        return None
+    figure, axes = panels(
+        len(targets), 2 if len(targets) == 4 else 3, 3.8 if len(found) > 12 else 2.8
+    )
+    for number, (each, target) in enumerate(zip(axes, targets, strict=True)):
+        drawn = curves(each, target, {n: lines[number] for n, lines in found.items()}, legend=False)
+    side_legend(figure, drawn, list(found))
+    return figure
+
+
+def _mean(seeds: list[Series]) -> Series:
+    """Over the steps that every seed has reached."""
+    by_step = [dict(zip(*series, strict=True)) for series in seeds]
+    steps = np.array([step for step in by_step[0] if all(step in each for each in by_step)])
+    return smoothed((steps, np.array([fmean(each[step] for each in by_step) for step in steps])))
+
+
+def _marked(figure: Figure, findings: Findings) -> Figure:
+    if findings.study.select == "oracle":
+        figure.supxlabel("ORACLE: settings chosen by target accuracy", color="red", size=9)
+    return figure

@@ -1,0 +1,46 @@
+"""Scores of a model that need no target labels. Higher is better, and none is accuracy."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import entr
+
+MEANINGS = {
+    "source_validation": "accuracy on held-out source images",
+    "infomax": "InfoMax of the target's predictions",
+    "bnm": "the nuclear norm of the target's predictions (BNM)",
+    "class_ami": "agreement of the target's predictions with its feature clusters (ClassAMI)",
+    "ensv": "agreement with the mean prediction of all candidates (EnsV)",
+}
+
+
+def label_free_scores(
+    probabilities: np.ndarray, features: np.ndarray, validation: float | None
+) -> dict[str, float]:
+    """Those that one run has on its own, from the target's [rows, classes] and [rows, width]."""
+    scores = {} if validation is None else {"source_validation": validation}
+    if np.isfinite(probabilities).all() and np.isfinite(features).all():
+        p = probabilities.astype(np.float64)
+        scores["infomax"] = entr(p.mean(0)).sum() - entr(p).sum(1).mean()
+        scores["bnm"] = np.linalg.norm(p, "nuc") / len(p)
+        scores["class_ami"] = _class_ami(p, features.astype(np.float32))
+    return {name: round(float(value), 6) for name, value in scores.items()}
+
+
+def ensemble_agreement(candidates: Sequence[np.ndarray]) -> list[float]:
+    """EnsV of each candidate, from their probabilities [rows, classes] for the same images."""
+    consensus = np.mean(candidates, 0).argmax(1)
+    return [float((each.argmax(1) == consensus).mean()) for each in candidates]
+
+
+def _class_ami(probabilities: np.ndarray, features: np.ndarray) -> float:
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    with warnings.catch_warnings(action="ignore"):  # Collapsed features fill too few clusters.
+        clusters = KMeans(min(probabilities.shape), n_init=3, random_state=0).fit_predict(features)
+        predictions = probabilities.argmax(1)
+        # Two partitions into a single part agree perfectly, which must not count as a good score.
+        is_collapsed = len(np.unique(predictions)) == 1
+        return 0.0 if is_collapsed else adjusted_mutual_info_score(clusters, predictions)

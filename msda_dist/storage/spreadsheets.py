@@ -1,0 +1,12 @@
+"""Names in a CSV file that stay text when a spreadsheet opens it."""
+
+import re
+
+# A formula; our own escape; and what would come back as another number, a date or a truth value.
+_CHANGED = re.compile(
+    r"\s*[=+\-@＝＋－＠]|['\t\r\n]|(?!(0|[1-9]\d{0,10})$)[$(]?[\d.,][\d\s.,:/%)eE+-]*$|(?i:true|false)$"
+)
+
+
+def as_text(name: str) -> str:
+    return f"'{name}" if _CHANGED.match(name) else name

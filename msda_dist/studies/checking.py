@@ -1,0 +1,61 @@
+"""Finding, before anything starts, what would stop a trial or the choice among trials."""
+
+import json
+
+import torch
+
+from msda_dist.config.schema import Config
+from msda_dist.engine.world import World
+from msda_dist.errors import InputError
+from msda_dist.job.preparation import check_batches, completed, prepare
+from msda_dist.runs.tracking import tracking_uri
+from msda_dist.studies.folder import Study
+from msda_dist.studies.planning import Planner
+from msda_dist.studies.searching import extremes
+
+
+def check(planner: Planner, study: Study) -> None:
+    """It builds each kind of model once, which also downloads its weights once."""
+    spec, searches = planner.spec, [row for row in study.rows if row.kind == "space"]
+    for row in searches:
+        for values in extremes(planner.layouts[row.label].axes):
+            planner.candidate(row, values)
+    is_steered = searches and (spec.search.asha or spec.search.algorithm == "optuna")
+    if spec.select == "oracle" and not study.labelled:
+        raise InputError("select=oracle needs labels on every target. Choose another score.")
+    if spec.select == "ensv" and is_steered:
+        raise InputError(
+            "EnsV compares finished candidates, so it cannot steer ASHA or Optuna. Choose another "
+            "score with select=, or a random search without ASHA."
+        )
+    if planner.common.tracking.enabled:
+        tracking_uri(planner.common.tracking)
+
+    snapshots = spec.search.reduction if searches and spec.search.asha else spec.select == "ensv"
+    for config in planner.configs.values():
+        check_batches(config.data, spec.resources.ranks)
+        if spec.select == "source_validation" and not planner.plan(config).validation:
+            raise InputError("select=source_validation needs a hold-out. Set data.validation=0.05.")
+        if config.run.snapshots < snapshots:
+            raise InputError(
+                f"This way of choosing reads snapshots. Set run.snapshots={snapshots:d} or more."
+            )
+        steps, usual = completed(config, planner.plan(config))[1], planner.common.run.snapshots
+        if snapshots > 1 and not usual == config.run.snapshots <= steps:
+            raise InputError(
+                "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "
+                "at least as many steps."
+            )
+    world = World(0, spec.resources.ranks, torch.device("cpu"))
+    for config in {shape_of(config): config for config in planner.configs.values()}.values():
+        prepare(config, world)
+
+
+def shape_of(config: Config) -> str:
+    """Equal for trials that have the same networks and passes, and so the same cost per step."""
+    values = {
+        key: bool(value) if isinstance(value, float) else value
+        for key, value in config.public().items()
+        if not key.startswith(("train.", "run.", "data.target")) or key == "data.target_batch"
+    }
+    return json.dumps(values)

@@ -1,0 +1,76 @@
+"""Where Ray runs: the user's cluster, or a local one that contacts nothing outside the machine."""
+
+import math
+import os
+import site
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msda_dist.errors import InputError, first_line
+from msda_dist.studies.spec import Resources
+from msda_dist.studies.working import Share
+
+# Otherwise Ray finds its own address by connecting to a public one. It reads these when imported.
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def scratch_home(folder: Path) -> dict[str, str]:
+    """Variables under which Ray's head does not ask the clouds' metadata services where it is.
+
+    It asks even with usage statistics off, unless this file is in its home.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def check_address(address: str) -> None:
+    """Ray itself keeps trying a wrong address for many minutes."""
+    if address == "auto":
+        return
+    advice = "Run this on a node of the cluster, with address=auto or the head's HOST:PORT."
+    if "://" in address:
+        raise InputError(
+            f"A study keeps its files on a node, so it takes no URL of Ray's. {advice}"
+        )
+    try:
+        place = urlsplit(f"//{address}")
+        socket.create_connection((place.hostname, place.port or 0), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray head answers at {address} ({first_line(error)}). {advice}"
+        ) from None
+
+
+def share_of(
+    wanted: Resources, device: str, nodes: Sequence[Mapping[str, float]], home: str | None
+) -> Share:
+    """What a trial gets on these `nodes`. One that no node could ever run is an error."""
+    with_gpus = [node for node in nodes if node.get("GPU")]
+    gpus = float(device == "cuda" or (device == "auto" and bool(with_gpus)))
+    gpus = gpus if wanted.gpus is None else wanted.gpus
+    beside_a_gpu = min((node.get("CPU", 0) / node["GPU"] for node in with_gpus), default=0)
+    cpus = wanted.cpus or max(1, math.floor(beside_a_gpu * gpus))
+    needs = {"CPU": cpus * wanted.ranks, "GPU": gpus * wanted.ranks}
+    if not any(all(node.get(kind, 0) >= n for kind, n in needs.items()) for node in nodes):
+        has = {f"{n.get('CPU', 0):g} CPUs and {n.get('GPU', 0):g} GPUs" for n in nodes}
+        raise InputError(
+            f"A trial needs {needs['CPU']:g} CPUs and {needs['GPU']:g} GPUs on one node, and the "
+            f"nodes have {'; '.join(sorted(has))}. Lower resources.ranks, resources.cpus or "
+            "resources.gpus, or add a larger node."
+        )
+    return Share(wanted.ranks, cpus, gpus, {"HOME": home} if home else {})

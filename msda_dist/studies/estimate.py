@@ -1,0 +1,139 @@
+"""A dry run: the trials, and their cost from a few steps timed on this machine."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import Config
+from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.engine.inference import predicting
+from msda_dist.engine.world import joined
+from msda_dist.job.building import build_learner
+from msda_dist.job.preparation import completed, prepare
+from msda_dist.runs.folder import RESULT
+from msda_dist.studies.checking import shape_of
+from msda_dist.studies.folder import Study, StudyFolder
+from msda_dist.studies.planning import Planner
+from msda_dist.studies.spec import Resources
+
+_WARM_UP, _TIMED = 2, 4
+_THUMBNAIL_BYTES = 48 * 48 * 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    step_seconds: float
+    image_seconds: float
+    """To predict one image."""
+    checkpoint_bytes: int
+    model_bytes: int
+    snapshot_row_bytes: int
+    device: torch.device
+
+
+def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[list[str]], str]:
+    """A table of the trials, with its header, and the estimate in words."""
+    resources, start_up = planner.spec.resources, time.process_time()
+    costs: dict[str, Cost] = {}
+    table = [["row", "settings", "target", "seed", "steps", "minutes"]]
+    seconds = disk = count = 0.0
+
+    def add(label: str, settings: str, config: Config, is_done: bool) -> None:
+        nonlocal seconds, disk, count
+        plan, run = planner.plan(config), config.run
+        steps, minutes = completed(config, plan)[1], "done"
+        if not is_done:
+            if (shape := shape_of(config)) not in costs:
+                costs[shape] = _measure(config, resources)
+            cost = costs[shape]
+            sample = sum(min(len(p), run.snapshot_images) for p in (*plan.labelled, plan.test))
+            images = run.snapshots * sample + len(plan.test) + sum(map(len, plan.validation))
+            own = (
+                start_up + steps * cost.step_seconds + images * cost.image_seconds / resources.ranks
+            )
+            saves = (
+                1
+                + own // (60 * (run.checkpoint_minutes or own))
+                + steps // (run.checkpoint_every or steps + 1)
+            )
+            disk += min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
+            disk += sample * (run.snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
+            seconds, count, minutes = seconds + own, count + 1, f"{own / 60:.1f}"
+        table.append(
+            [label, settings, plan.test.domain, str(config.train.seed), f"{steps:,}", minutes]
+        )
+
+    for row, candidate, trial in study.trials():
+        is_done = candidate.stopped or (folder.of(trial) / RESULT).exists()
+        add(row.label, str(candidate), planner.configs[trial.name], is_done)
+    for row in filter(planner.has_room, study.rows):
+        stand_in = planner.candidate(row, next(planner.layouts[row.label].settings()))
+        for trial in stand_in.trials * (planner.spec.search.trials - len(row.candidates)):
+            add(row.label, "Optuna's choice", planner.configs[trial.name], False)
+
+    text = f"{count:,.0f} of {len(table) - 1:,} trials are still to run."
+    if not costs:
+        return table, text
+    device = next(iter(costs.values())).device
+    memory = " and ".join(
+        f"{gb:.1f} GB on the {kind}" for kind, gb in peak_memory_gb(device).items()
+    )
+    hours, at_once = seconds / 3600, min(count, _slots(resources, device))
+    return table, (
+        f"{text} Estimates, from {_TIMED} steps of each kind on this {device_name(device)}:\n"
+        f"  time    {hours:.2f} hours one at a time, or {hours / at_once:.2f} with "
+        f"{at_once:.0f} at once, as here. ASHA would shorten it; compiling and traffic between "
+        "ranks are left out.\n"
+        f"  memory  {memory}, for each rank of the largest trial\n"
+        f"  disk    {disk / 1e9:.2f} GB"
+    )
+
+
+def _measure(config: Config, resources: Resources) -> Cost:
+    """One rank's share of the batch, in this process."""
+    for name in ("source_batch", "target_batch"):
+        share = max(2, getattr(config.data, name) // resources.ranks)
+        config = replaced(config, f"data.{name}", share)
+    for key, value in {
+        "data.lanes": 1,
+        "engine.strategy": "ddp",
+        "engine.compile": False,
+        "engine.cuda_graphs": False,
+    }.items():
+        config = replaced(config, key, value)
+    torch.set_num_threads(resources.cpus or 1)
+    with joined(config.engine) as world:
+        learner = build_learner(prepare(config, world), world)
+        for step in range(_WARM_UP + _TIMED):
+            if step == _WARM_UP:
+                learner.check_finite()  # It waits for the device.
+                started = time.perf_counter()
+            learner.update(step % learner.steps, learner.feed.load(step))
+        learner.check_finite()
+        step_seconds = (time.perf_counter() - started) / _TIMED
+
+        method = learner.strategy.whole_method()
+        images = torch.rand(32, 3, *config.data.height_width).to(method.backbone.mean)
+        with predicting(method, world, full_precision=True):
+            for _ in range(2):
+                started = time.perf_counter()
+                features = method.backbone(images.to(memory_format=torch.channels_last))
+                classes = method.classify(features).cpu().shape[1]
+        image_seconds = (time.perf_counter() - started) / len(images)
+    state = learner.strategy.state()
+    return Cost(
+        step_seconds,
+        image_seconds,
+        checkpoint_bytes=sum(tensor.nbytes for tensor in state.values()),
+        model_bytes=sum(t.nbytes for n, t in state.items() if n.startswith("model/backbone.")),
+        snapshot_row_bytes=2 * features[0].numel() + 4 * classes,
+        device=world.device,
+    )
+
+
+def _slots(resources: Resources, device: torch.device) -> int:
+    if device.type == "cuda" and resources.gpus != 0:
+        return max(1, int(torch.cuda.device_count() / (resources.gpus or 1) / resources.ranks))
+    return max(1, cores() // ((resources.cpus or 1) * resources.ranks))

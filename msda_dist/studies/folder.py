@@ -1,0 +1,121 @@
+"""A study's folder: `study.json`, and a run folder for each trial."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from msda_dist.errors import InputError
+from msda_dist.storage.files import check_version, write_json
+
+FORMAT_VERSION = 1
+
+STUDY = "study.json"
+BEST = "best.yaml"
+TRIALS = "trials"
+LOG = "log.txt"
+FAILURE = "failure.txt"
+"""This and the log are in a trial's folder, beside the run's own files."""
+
+Rule = Literal["source_validation", "infomax", "bnm", "class_ami", "ensv", "oracle"]
+Kind = Literal["grid", "sensitivity", "space"]
+
+
+class Trial(BaseModel):
+    name: str
+    """Of its folder. It follows from all that decides the run, so equal runs are made once."""
+    target: str
+    seed: int
+
+
+class Candidate(BaseModel):
+    """One setting of a method, to be run on every target with every seed."""
+
+    values: dict[str, Any]
+    """Of the keys that its row varies."""
+    trials: list[Trial]
+    point: dict[str, float] = {}
+    """What a search drew: a number, or a place in a list of choices."""
+    rungs: list[float] = []
+    """Its score at each of ASHA's rungs that it has reached."""
+    stopped: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(f"{key}={as_typed(value)}" for key, value in self.values.items())
+
+
+class Row(BaseModel):
+    """A row of the table: a method or a variant of it, and the candidates to choose among."""
+
+    method: str
+    variant: str | None
+    kind: Kind
+    trains_on_target_labels: bool
+    search: str = ""
+    """A hash of all that steers its search. What was drawn under another is not reused."""
+    candidates: list[Candidate] = []
+
+    @property
+    def label(self) -> str:
+        return f"{self.method}: {self.variant}" if self.variant else self.method
+
+
+class Study(BaseModel):
+    format_version: int = FORMAT_VERSION
+    id: str
+    name: str
+    select: Rule
+    baseline: str | None
+    targets: list[str]
+    seeds: list[int]
+    labelled: bool
+    """Whether every target has labels to score with."""
+    benchmark: str | None
+    """If the data is its official copy, and each target has all the other domains as sources."""
+    experiment: str
+    rows: list[Row]
+
+    def trials(self) -> Iterator[tuple[Row, Candidate, Trial]]:
+        """Each once, though rows may share one."""
+        seen = set()
+        for row in self.rows:
+            for candidate in row.candidates:
+                for trial in candidate.trials:
+                    if trial.name not in seen:
+                        seen.add(trial.name)
+                        yield row, candidate, trial
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    def of(self, trial: Trial) -> Path:
+        return self.path / TRIALS / trial.name
+
+    def read(self) -> Study | None:
+        file = self.path / STUDY
+        try:
+            stored = json.loads(file.read_bytes())
+            check_version(stored["format_version"], FORMAT_VERSION, str(file))
+            return Study.model_validate(stored)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValidationError, ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{file} is damaged, or is not ours. If it is ours, delete it and run `msda tune` "
+                "again: the trials are kept."
+            ) from None
+
+    def write(self, study: Study) -> None:
+        write_json(self.path / STUDY, study.model_dump(mode="json"))
+
+
+def as_typed(value: Any) -> str:
+    """A value as a user would write it after `key=`."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,63 @@
+"""Copying a study to MLflow, as a parent run with its trials as children."""
+
+from pathlib import Path
+from typing import Any
+
+from msda_dist.runs.mlflow_client import connect, library
+from msda_dist.runs.mlflow_mirror import NAME_TAG, Mirror, explained, find_or_create, follow
+from msda_dist.studies.findings import Findings
+from msda_dist.studies.folder import BEST, StudyFolder
+
+
+class StudyMirror:
+    def __init__(self, path: Path, uri: str, experiment: str | None = None) -> None:
+        self._folder, self._uri, self._experiment = StudyFolder(path), uri, experiment
+        self._client: Any = None
+        self._parent = ""
+        self._children: dict[str, Mirror] = {}
+        self._finished: set[str] = set()
+
+    def sync(self, ended: bool) -> None:
+        study = self._folder.read()
+        assert study
+        findings, experiment = Findings(self._folder, study), self._experiment or study.experiment
+        mark = {"msda.selection": study.select}
+        with explained(self._uri):
+            if not self._parent:
+                self._client, number = connect(self._uri, experiment)
+                self._parent = find_or_create(self._client, number, study.id, {}).info.run_id
+                name = study.name + (" (oracle selection)" if study.select == "oracle" else "")
+                self._tag(mark | {NAME_TAG: name, "mlflow.note.content": findings.rule_in_words})
+                self._client.update_run(self._parent, status="RUNNING")
+
+        for row, candidate, trial in study.trials():
+            run, status = findings.run(trial), findings.status(candidate, trial)
+            if run.record and trial.name not in self._finished:
+                if trial.name not in self._children:
+                    parts = row.label, str(candidate), f"to {trial.target}", f"seed {trial.seed}"
+                    tags = {
+                        "mlflow.parentRunId": self._parent,
+                        NAME_TAG: ", ".join(filter(None, parts)),
+                    }
+                    self._children[trial.name] = Mirror(run.folder, self._uri, experiment, tags)
+                is_over = ended or status in ("finished", "stopped by ASHA")
+                self._children[trial.name].sync(
+                    is_over, "FAILED" if status == "failed" else "KILLED"
+                )
+                if is_over:
+                    self._finished.add(trial.name)
+
+        if ended:
+            with explained(self._uri):
+                best = self._folder.path / BEST
+                for row, winner in findings.ranking()[:1]:
+                    self._tag({"msda.winner": f"{row.label} {winner}"})
+                self._client.set_terminated(self._parent, "FINISHED" if best.exists() else "KILLED")
+
+    def _tag(self, tags: dict[str, str]) -> None:
+        entities = [library().entities.RunTag(*each) for each in tags.items()]
+        self._client.log_batch(self._parent, tags=entities)
+
+
+if __name__ == "__main__":
+    follow(StudyMirror)

@@ -1,0 +1,168 @@
+"""From a spec to the rows, candidates and trials of a study, each with its checked config."""
+
+import hashlib
+import json
+import re
+import uuid
+from itertools import product
+
+from msda_dist.config.recipe_files import read_recipe
+from msda_dist.config.resolving import DEFAULT_METHOD, resolve
+from msda_dist.config.schema import Config, flatten
+from msda_dist.data.manifest import Manifest
+from msda_dist.data.plan import Plan, make_plan
+from msda_dist.data.settings import DEMO_ROOT
+from msda_dist.data.store import Store
+from msda_dist.errors import InputError, unknown
+from msda_dist.job.preparation import completed, identity_of, open_data
+from msda_dist.methods import registry
+from msda_dist.studies.folder import Candidate, Row, Study, Trial
+from msda_dist.studies.layouts import Layout, layouts
+from msda_dist.studies.searching import draw, values_at
+from msda_dist.studies.spec import Spec, Values
+
+MOST_TRIALS = 20_000
+
+
+class Planner:
+    def __init__(self, spec: Spec, overrides: Values) -> None:
+        self.spec = spec
+        is_demo = (spec.settings | overrides).get("data.root", DEMO_ROOT) == DEMO_ROOT
+        recipe = spec.recipe or ("demo" if is_demo else None)
+        self._recipe = read_recipe(recipe) if recipe else {}
+        self._stores: dict[str, Store] = {}
+        self._plans: dict[tuple[str, int, bool], Plan] = {}
+        self.configs: dict[str, Config] = {}
+        """By the trial's name."""
+
+        own = dict(flatten(self._recipe)).get("method.name") or DEFAULT_METHOD
+        listed = layouts(spec, list(dict.fromkeys(spec.methods or [own])), overrides)
+        self._rows = [self._row(layout) for layout in listed]
+        self.layouts = {row.label: layout for row, layout in zip(self._rows, listed, strict=True)}
+        self.common = self._resolve(listed[0], next(listed[0].settings()))
+        """The config of the first trial, for what all share."""
+        self.seeds = list(dict.fromkeys(spec.seeds or [self.common.train.seed]))
+        self.targets = self._targets()
+
+    def study(self, name: str, earlier: Study | None) -> Study:
+        """Searches keep what they drew and decided in the `earlier` start."""
+        per_candidate = len(self.targets) * len(self.seeds)
+        if (
+            count := per_candidate * sum(each.size for each in self.layouts.values())
+        ) > MOST_TRIALS:
+            raise InputError(
+                f"The study has {count:,} trials. Split it: the limit is {MOST_TRIALS:,}."
+            )
+        searches = {(r.label, r.search): r.candidates for r in earlier.rows} if earlier else {}
+        for row in self._rows:
+            listed = (self.candidate(row, values) for values in self.layouts[row.label].settings())
+            row.candidates = list({each.trials[0].name: each for each in listed}.values())
+            if row.kind == "space":
+                known = searches.get((row.label, row.search), [])[: self.spec.search.trials]
+                row.candidates = [self._again(row, candidate) for candidate in known]
+                while self.spec.search.algorithm == "random" and self.has_room(row):
+                    self.add_drawn(row, [])
+        labels = [row.label for row in self._rows]
+        if self.spec.baseline not in (None, *labels):
+            raise InputError("baseline: " + unknown("row", str(self.spec.baseline), labels))
+        manifest = self.store(self.common).manifest
+        return Study(
+            id=earlier.id if earlier else uuid.uuid4().hex,
+            name=name,
+            select=self.spec.select,
+            baseline=self.spec.baseline or ("source_only" if "source_only" in labels else None),
+            targets=self.targets,
+            seeds=self.seeds,
+            labelled=all(manifest.domains[target].labelled for target in self.targets),
+            benchmark=self._benchmark(manifest),
+            experiment=self.common.tracking.experiment,
+            rows=self._rows,
+        )
+
+    def has_room(self, row: Row) -> bool:
+        return row.kind == "space" and len(row.candidates) < self.spec.search.trials
+
+    def add_drawn(self, row: Row, scores: list[float | None]) -> Candidate:
+        """The search's next candidate, given the final `scores` of those before it."""
+        space = self.layouts[row.label].axes
+        point = draw(space, self.spec.search, row.candidates, scores)
+        row.candidates.append(self.candidate(row, values_at(space, point)))
+        row.candidates[-1].point = point
+        return row.candidates[-1]
+
+    def candidate(self, row: Row, values: Values) -> Candidate:
+        layout = self.layouts[row.label]
+        typed = self._resolve(layout, values).public()
+        varied = {key: typed.get(key) for key in layout.axes}
+        pairs = product(self.targets, self.seeds)
+        return Candidate(
+            values=varied, trials=[self._trial(layout, values, *each) for each in pairs]
+        )
+
+    def store(self, config: Config) -> Store:
+        if config.data.root not in self._stores:
+            self._stores[config.data.root] = open_data(config)
+        return self._stores[config.data.root]
+
+    def plan(self, config: Config) -> Plan:
+        data, seed = config.data, config.train.seed
+        oracle = registry()[config.method.name].trains_on_target_labels
+        if (key := (data.model_dump_json(), seed, oracle)) not in self._plans:
+            self._plans[key] = make_plan(self.store(config), data, seed, oracle)
+        return self._plans[key]
+
+    def _trial(self, layout: Layout, values: Values, target: str, seed: int) -> Trial:
+        config = self._resolve(layout, values | {"data.target": target, "train.seed": seed})
+        whole, _ = completed(config, plan := self.plan(config))
+        # A key that cannot change a result, such as the strategy, still makes a trial if varied.
+        own = layout.axes.keys() | layout.own.keys()
+        identity = {key: whole.public().get(key) for key in own} | identity_of(whole, plan)
+        readable = re.sub(r"[^\w-]+", "_", f"{layout.method}-{target}")[:50]
+        name = f"{readable}-seed{seed}-{_digest(identity)}"
+        self.configs.setdefault(name, config)
+        return Trial(name=name, target=target, seed=seed)
+
+    def _resolve(self, layout: Layout, values: Values) -> Config:
+        values = layout.shared | layout.own | values | {"method.name": layout.method}
+        return resolve(self._recipe, values)
+
+    def _row(self, layout: Layout) -> Row:
+        row = Row(
+            method=layout.method,
+            variant=layout.variant,
+            kind=layout.kind,
+            trains_on_target_labels=registry()[layout.method].trains_on_target_labels,
+        )
+        if layout.kind == "space":
+            steering = self.spec.search.model_dump(exclude={"trials"})
+            start = self._resolve(layout, next(layout.settings())).decisive()
+            row.search = _digest(
+                steering | start | {"by": self.spec.select, "in": repr(layout.axes)}
+            )
+        return row
+
+    def _again(self, row: Row, known: Candidate) -> Candidate:
+        fresh = self.candidate(row, values_at(self.layouts[row.label].axes, known.point))
+        return known.model_copy(update={"trials": fresh.trials})
+
+    def _targets(self) -> list[str]:
+        domains = self.store(self.common).manifest.domains
+        if self.spec.targets == ("all",) and "all" not in domains:
+            return [name for name, domain in domains.items() if domain.labelled]
+        return list(dict.fromkeys(self.spec.targets or [self.plan(self.common).test.domain]))
+
+    def _benchmark(self, manifest: Manifest) -> str | None:
+        names = {None if d.deviations else d.benchmark for d in manifest.domains.values()}
+        root = self.common.data.root
+        is_customary = all(
+            config.data.root == root
+            and len(self.plan(config).fingerprints) == len(manifest.domains)
+            for config in self.configs.values()
+        )
+        return names.pop() if len(names) == 1 and is_customary else None
+
+
+def _digest(values: Values) -> str:
+    """Keys without a value are left out, so that a new optional key renames nothing."""
+    given = {key: value for key, value in values.items() if value is not None}
+    return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:10]

@@ -1,0 +1,184 @@
+"""A study file, with the command line's overrides."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from msda_dist.config.recipe_files import read_document, read_limited, read_word
+from msda_dist.config.schema import Config
+from msda_dist.errors import InputError, unknown
+from msda_dist.settings import CommaSeparated, Settings
+from msda_dist.storage.files import typed_path
+from msda_dist.studies.folder import Rule
+
+FORMAT_VERSION = 1
+
+_HERE = Path(__file__).parent
+_SHIPPED = _HERE / "tune" if (_HERE / "tune").is_dir() else _HERE.parents[1] / "tune"
+CROSSED = {"data.target": "targets", "method.name": "methods", "train.seed": "seeds"}
+"""The config keys that a study sets through lists of its own."""
+
+Values = dict[str, Any]
+
+
+def _by_key(tree: Any) -> Any:
+    """Sections and dotted keys mean the same. A range stays whole."""
+
+    def leaves(branch: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in branch.items():
+            if isinstance(value, Mapping) and not value.keys() & {"low", "high"}:
+                yield from leaves(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return dict(leaves(tree or {}, "")) if isinstance(tree, Mapping | None) else tree
+
+
+ByKey = BeforeValidator(_by_key)
+Choices = Annotated[list[Any], CommaSeparated, Field(min_length=1)]
+Names = Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)]
+
+
+class Range(Settings):
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high and, with log, above 0")
+        return self
+
+
+class Design(Settings):
+    """What is set and what is varied, for all methods or for one."""
+
+    settings: Annotated[Values, ByKey] = Field(default={})
+    grid: Annotated[dict[str, Choices], ByKey] = Field(default={})
+    sensitivity: Annotated[dict[str, Choices], ByKey] = Field(default={})
+    space: Annotated[dict[str, Range | Choices], ByKey] = Field(default={})
+    variants: dict[str, Annotated[Values, ByKey]] = Field(default={})
+
+
+class Search(Settings):
+    algorithm: Literal["random", "optuna"] = "random"
+    trials: int = Field(default=16, ge=1, le=10_000)
+    asha: bool = False
+    reduction: int = Field(default=2, ge=2)
+    seed: NonNegativeInt = 0
+
+
+class Resources(Settings):
+    ranks: PositiveInt = 1
+    cpus: PositiveInt | None = None
+    gpus: float | None = Field(default=None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _ranks_share_no_gpu(self) -> Self:
+        if self.ranks > 1 and self.gpus not in (None, 0, 1):
+            raise ValueError("gpus is per rank, and only a trial of one rank can take a fraction")
+        return self
+
+
+class Spec(Design):
+    recipe: str | None = None
+    targets: Names | None = None
+    methods: Names | None = None
+    seeds: Annotated[tuple[NonNegativeInt, ...], CommaSeparated, Field(min_length=1)] | None = None
+    per_method: dict[str, Design] = Field(default={})
+    search: Search = Search()
+    select: Rule = "class_ami"
+    baseline: str | None = None
+    resources: Resources = Resources()
+    address: str | None = None
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+
+
+def read_spec(name: str, words: Sequence[str]) -> tuple[Spec, Values]:
+    """The spec, and those of the `key=value` words that are config keys for every trial."""
+    path = typed_path(name)
+    if not path.is_file():
+        if name not in shipped():
+            is_path = path.suffix or "/" in name
+            raise InputError(
+                f"There is no study file {name}. Those that are built in: {', '.join(shipped())}."
+                if is_path
+                else unknown("study", name, shipped())
+            )
+        path = shipped()[name]
+    kind = "study file"
+    tree = read_document(
+        read_limited(path, kind), name, FORMAT_VERSION, kind, "keys like `recipe:`"
+    )
+    if isinstance(recipe := tree.get("recipe"), str) and (path.parent / recipe).is_file():
+        tree["recipe"] = str(path.parent / recipe)
+    tree = _validated(tree, f"{name}: ").model_dump(exclude_unset=True)
+    overrides = {}
+    for word in words:
+        if "=" not in word:
+            raise InputError(f"Expected key=value, with no spaces and no dashes, and got: {word}")
+        key, value = read_word(word)
+        first = (key := CROSSED.get(key, key)).partition(".")[0]
+        if first in Config.model_fields:
+            overrides[key] = value
+        elif first in Spec.model_fields:
+            _put(tree, _path_of(key), value)
+        else:
+            raise InputError(unknown("key", first, [*Spec.model_fields, *Config.model_fields]))
+    return _validated(tree, ""), overrides
+
+
+def _path_of(key: str) -> list[str]:
+    """A config key stays in one piece."""
+    first, _, rest = key.partition(".")
+    name, _, inner = rest.partition(".")
+    if first == "per_method" and inner:
+        return [first, name, *_path_of(inner)]
+    if first == "variants" and inner:
+        return [first, name, inner]
+    return [first, rest] if rest else [first]
+
+
+def _put(tree: Values, path: list[str], value: Any) -> None:
+    """Nothing in place of a value takes the entry out, unless it is a setting's own null."""
+    for name in path[:-1]:
+        if not isinstance(tree := tree.setdefault(name, {}), dict):
+            raise InputError(f"{name} has no parts. Write {name}=VALUE.")
+    if value is None and path[-2:-1] != ["settings"]:
+        tree.pop(path[-1], None)
+    else:
+        tree[path[-1]] = value
+
+
+def _validated(tree: Values, where: str) -> Spec:
+    try:
+        return Spec.model_validate({key: value for key, value in tree.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+    *parents, last = (str(part) for part in problem["loc"] if "[" not in str(part))
+    if problem["type"] == "extra_forbidden":
+        sections = {"search": Search, "resources": Resources, "per_method": Design}
+        owner = Range if "space" in parents else sections.get(parents[0]) if parents else Spec
+        hint = (
+            " Config keys go under `settings:`."
+            if last.partition(".")[0] in Config.model_fields
+            else ""
+        )
+        choices = getattr(owner, "model_fields", ())
+        raise InputError(where + unknown("key", ".".join([*parents, last]), choices) + hint)
+    wanted = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise InputError(f"{where}{'.'.join([*parents, last])}: {wanted.partition(', unable')[0]}.")

@@ -1,0 +1,131 @@
+"""A study while it runs: which job is next, what ASHA decides, and a line for each trial."""
+
+from collections.abc import Callable, Iterator
+from statistics import fmean
+from threading import Event as Flag
+from typing import Any, NamedTuple
+
+from msda_dist.config.schema import flatten
+from msda_dist.engine.snapshots import snapshot_steps
+from msda_dist.job.preparation import completed
+from msda_dist.runs.folder import RESULT
+from msda_dist.runs.recorded import Recorded
+from msda_dist.studies.findings import Findings
+from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
+from msda_dist.studies.planning import Planner
+from msda_dist.studies.working import Event, Order
+
+
+class Job(NamedTuple):
+    """A grid's trials are a job each. A search's candidate is one, so that seeds are averaged."""
+
+    row: Row
+    candidate: Candidate
+    trials: list[Trial]
+
+
+class Sweep:
+    def __init__(
+        self,
+        planner: Planner,
+        study: Study,
+        folder: StudyFolder,
+        halving: Callable[[int, int], Any],
+        stop: Flag,
+        say: Callable[[str], None],
+    ) -> None:
+        self._planner, self._study, self._folder = planner, study, folder
+        self._stop, self._say = stop, say
+        self._jobs: dict[str, Job] = {}
+        self._taken: set[str] = set()
+        self._queue = self._all_jobs()
+        self._asha = {}
+        search = planner.spec.search
+        for row in (row for row in study.rows if row.kind == "space" and search.asha):
+            asha = self._asha[row.label] = halving(planner.common.run.snapshots, search.reduction)
+            for number, candidate in enumerate(row.candidates):
+                for rung, score in enumerate(candidate.rungs, 1):
+                    asha.promotes(number, rung, score)
+
+    def take(self, job: str) -> list[Order] | None:
+        if self._stop.is_set() or (found := next(self._queue, None)) is None:
+            return None
+        self._jobs[job] = found
+        return [self._order(found, trial) for trial in found.trials]
+
+    def goes_on(self, job: str, event: Event) -> bool:
+        row, candidate, trials = found = self._jobs[job]
+        if name := event.get("ended"):
+            self._announce(found, next(trial for trial in trials if trial.name == name))
+        if (rung := event.get("rung", 0)) > len(candidate.rungs):
+            scores = [self._score_at(found, trial, rung) for trial in candidate.trials]
+            number = next(n for n, each in enumerate(row.candidates) if each is candidate)
+            candidate.rungs.append(fmean(scores))
+            candidate.stopped = not self._asha[row.label].promotes(number, rung, fmean(scores))
+            self._folder.write(self._study)
+            if candidate.stopped:
+                self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}")
+        return not (candidate.stopped or self._stop.is_set())
+
+    def lost(self, job: str, reason: str) -> None:
+        found = self._jobs[job]
+        if trial := next((t for t in found.trials if not self._is_finished(t)), None):
+            self._folder.of(trial).mkdir(parents=True, exist_ok=True)
+            text = f"Ray lost its worker. {reason}\n"
+            (self._folder.of(trial) / FAILURE).write_text(text, "utf-8")
+            self._announce(found, trial)
+
+    def _all_jobs(self) -> Iterator[Job]:
+        """Seed by seed, so that a study which is cut short has whole tables."""
+        listed = [each for each in self._study.trials() if each[0].kind != "space"]
+        listed.sort(key=lambda each: self._study.seeds.index(each[2].seed))
+        for row, candidate, trial in listed:
+            yield from self._if_open(Job(row, candidate, [trial]))
+        searches = [row for row in self._study.rows if row.kind == "space"]
+        for number in range(self._planner.spec.search.trials):
+            for row in searches:
+                if number == len(row.candidates):
+                    findings = Findings(self._folder, self._study)
+                    self._planner.add_drawn(row, [findings.score(c) for c in row.candidates])
+                    self._folder.write(self._study)
+                candidate = row.candidates[number]
+                yield from self._if_open(Job(row, candidate, candidate.trials))
+
+    def _if_open(self, job: Job) -> Iterator[Job]:
+        """A search may draw one setting twice."""
+        trials = [t for t in job.trials if not self._is_finished(t) and t.name not in self._taken]
+        if trials and not job.candidate.stopped:
+            self._taken.update(trial.name for trial in trials)
+            yield job._replace(trials=trials)
+
+    def _order(self, job: Job, trial: Trial) -> Order:
+        values = dict(flatten(self._planner.configs[trial.name].model_dump(mode="json")))
+        pauses = self._pauses(job.row, trial)
+        to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
+        return Order(trial.name, values | {"run.name": job.row.label}, to_come)
+
+    def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
+        config = self._planner.configs[trial.name]
+        steps = completed(config, self._planner.plan(config))[1]
+        snapshots = sorted(snapshot_steps(config.run.snapshots, steps))
+        times = self._asha[row.label].times if row.label in self._asha else []
+        return {rung: snapshots[time - 1] for rung, time in enumerate(times, 1)}
+
+    def _score_at(self, job: Job, trial: Trial, rung: int) -> float:
+        rule, step = self._study.select, self._pauses(job.row, trial)[rung]
+        key = "target/sample_accuracy" if rule == "oracle" else f"score/{rule}"
+        lines = Recorded(self._folder.of(trial)).lines
+        return next((line[key] for line in lines if line["step"] == step and key in line), 0.0)
+
+    def _is_finished(self, trial: Trial) -> bool:
+        return (self._folder.of(trial) / RESULT).exists()
+
+    def _announce(self, job: Job, trial: Trial) -> None:
+        findings = Findings(self._folder, self._study)
+        parts = job.row.label, str(job.candidate), f"to {trial.target}", f"seed {trial.seed}"
+        outcome = f"FAILED. {findings.failure(trial)}"
+        if result := findings.run(trial).result:
+            scores = result["scores"] | {"oracle": result["target"]["accuracy"]}
+            rule = self._study.select
+            outcome = f"{rule} {scores[rule]:.3f}" if rule in scores else "done"
+        self._say(f"{', '.join(filter(None, parts))}: {outcome}")

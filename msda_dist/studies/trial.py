@@ -1,0 +1,43 @@
+"""One rank of a trial. It lives only as long as the process that holds its standard input."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from msda_dist.errors import Failure, as_failure
+
+ORDER = "MSDA_TRIAL"
+"""The variable that holds the config, which may have passwords, and the step at which to pause."""
+SECONDS_TO_SAVE = 60
+SAID = "msda: "
+
+
+def main() -> int:
+    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    from msda_dist.config.resolving import resolve
+    from msda_dist.job import training
+
+    order = json.loads(os.environ.pop(ORDER))
+    try:
+        with suppress(training.Paused):
+            training.run(resolve({}, order["values"]), order["pause_at"])
+    except (Failure, OSError) as error:
+        print(f"{SAID}{as_failure(error)}", file=sys.stderr, flush=True)
+        return as_failure(error).exit_status
+    return 0
+
+
+def _stop_when_orphaned() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(SECONDS_TO_SAVE)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's workers pass on blocked signals.
+    sys.exit(main())

@@ -1,0 +1,86 @@
+"""`msda tune`: check a study, run what it lacks, and write the winner as a recipe."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from msda_dist.config.resolving import as_recipe, replaced
+from msda_dist.config.schema import Config
+from msda_dist.engine.signals import stop_requests
+from msda_dist.errors import InputError, RunStopped
+from msda_dist.runs.folder import RECORD
+from msda_dist.runs.tracking import mirroring
+from msda_dist.storage.files import locked, write_bytes
+from msda_dist.studies import cluster
+from msda_dist.studies.checking import check
+from msda_dist.studies.findings import Findings
+from msda_dist.studies.folder import BEST, TRIALS, Study, StudyFolder
+from msda_dist.studies.planning import Planner
+from msda_dist.studies.spec import read_spec
+from msda_dist.studies.sweep import Sweep
+
+
+def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
+    """It writes nothing."""
+    spec, overrides = read_spec(name, words)
+    if lacking := [library for library in ("ray", "optuna") if not find_spec(library)]:
+        raise InputError(f"{lacking[0]} is not installed. It comes with the `tune` extra.")
+    earlier = folder.read()
+    is_ours = earlier or (folder.path / TRIALS).exists()
+    if not is_ours and any((folder.path / name).exists() for name in (RECORD, BEST, "report.html")):
+        raise InputError(f"{folder.path} holds other results. Give --out a new folder.")
+    planner = Planner(spec, overrides)
+    study = planner.study(Path(name).stem, earlier)
+    check(planner, study)
+    return planner, study
+
+
+def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
+    findings = Findings(folder, study)
+    statuses = [findings.status(candidate, trial) for _, candidate, trial in study.trials()]
+    left = sum(status not in ("finished", "stopped by ASHA") for status in statuses)
+    for row in filter(planner.has_room, study.rows):
+        to_draw = planner.spec.search.trials - len(row.candidates)
+        left += to_draw * len(study.targets) * len(study.seeds)
+    say(f"{study.name}: {left:,} trials to run, {statuses.count('finished'):,} finished before.")
+    busy = f"Another study is running in {folder.path}. Wait for it, or give --out another folder."
+    with locked(folder.path, busy):
+        folder.write(study)
+        (folder.path / BEST).unlink(missing_ok=True)
+        with mirroring(folder.path, planner.common.tracking, say, "msda_dist.studies.mirror"):
+            if left:
+                _sweep(planner, study, folder, say)
+            _write_best(planner, Findings(folder, study))
+
+
+def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
+    if address := planner.spec.address or os.environ.get("RAY_ADDRESS"):
+        cluster.check_address(address)
+    else:
+        os.environ.update(cluster.ON_LOOPBACK)
+    from msda_dist.studies import ray_tune
+
+    home = None if address else str(Path.home())
+    with ray_tune.connected(address) as nodes, stop_requests() as stop:
+        share = cluster.share_of(planner.spec.resources, planner.common.engine.device, nodes, home)
+        sweep = Sweep(planner, study, folder, ray_tune.Halving, stop, say)
+        ray_tune.run(sweep, share, folder.path / TRIALS, is_local=not address)
+    if stop.is_set():
+        raise RunStopped("Stopped on request. Run the same command again to continue.")
+
+
+def _write_best(planner: Planner, findings: Findings) -> None:
+    """The best row's winner; and under `per_method`, that of each other method."""
+    by_method: dict[str, Config] = {}
+    for row, winner in (ranking := findings.ranking()):
+        config = planner.configs[winner.trials[0].name]
+        if findings.study.select == "oracle":
+            config = replaced(config, "run.name", f"{row.label} (settings chosen by an oracle)")
+        by_method.setdefault(row.method, config)
+    if ranking:
+        (row, winner), (best, *others) = ranking[0], by_method.values()
+        name = json.dumps(", ".join(filter(None, (row.label, str(winner)))))
+        header = f"# The winner is {name}.\n# {findings.rule_in_words}\n"
+        write_bytes(findings.folder.path / BEST, (header + as_recipe(best, others)).encode())

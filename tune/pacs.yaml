@@ -1,0 +1,15 @@
+# The PACS table: each domain in turn is the target, and all the others are its sources.
+#   msda tune tune/pacs.yaml --out studies/pacs data.root=SHARDS
+# On a CPU, add: recipe=pacs-small seeds=0
+format_version: 1
+recipe: pacs
+targets: all
+seeds: [0, 1, 2, 3, 4]
+methods: [
+  source_only, dann, iwan, mcd, mme, wbn, simpal, mdan, darn, mdmn, dctn, m3sda, m3sda_beta, dael,
+  mfsan, ltc_msda, cmss, cmsda, oracle,
+]
+per_method:
+  source_only:
+    variants:
+      strong views: {method.views: strong}

@@ -15,9 +15,13 @@ _all_gather = getattr(functional, "all_gather_single_autograd", None) or (
 )
 
 
+def is_alone() -> bool:
+    return not dist.is_initialized() or dist.get_world_size() == 1
+
+
 def gather(rows: Tensor) -> Tensor:
     """[rows, ...] on each rank to [global rows, ...] in slot order, with gradient."""
-    if not dist.is_initialized() or dist.get_world_size() == 1:
+    if is_alone():
         return rows
     return _all_gather(rows.contiguous(), 0, dist.group.WORLD)  # type: ignore[arg-type]
 

@@ -36,7 +36,7 @@ class PlainLoop:
         config, method, plan = prepared.config, prepared.method, prepared.plan
         self._prepared, self._world = prepared, world
         objective = Objective(method, world.device, Numerics("fp32", None))
-        self._phases = len(objective.phases)
+        self._phases = objective.phases_at(0)
         self._optimiser = build_optimiser(parameter_groups(method), config.optim, fused=False)
         for group in self._optimiser.param_groups:
             group["lr"] *= 1e-6  # As in our own warm-up: the same work, and no divergence.
@@ -74,7 +74,7 @@ class PlainLoop:
 
     def step(self) -> float:
         batch = self._batch()
-        for phase in range(self._phases):
+        for phase in self._phases:
             loss, *_ = self._model(batch, phase)
             self._optimiser.zero_grad()
             loss.backward()

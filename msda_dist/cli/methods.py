@@ -7,28 +7,33 @@ from typing import Any
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("methods", help="list the methods and their options")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these; may be your own")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.config.keys import described
-    from msda_dist.methods import registry
+    from msda_dist.methods import find_method, outside, registry
 
+    names = arguments.names or dict.fromkeys([*registry(), *outside.installed()])
     methods: list[dict[str, Any]] = [
         {
             "name": name,
-            "summary": kind.__doc__,
+            "summary": " ".join((kind.__doc__ or "").split()),
             "paper": kind.paper,
+            "needs_domain_ids": kind.needs_domain_ids,
             "options": described(kind.Options, "method."),
         }
-        for name, kind in registry().items()
+        for name, kind in zip(names, map(find_method, names), strict=True)
     ]
     if arguments.json:
         print(json.dumps(methods, indent=2))
         return
     for method in methods:
-        print(f"{method['name']}: {method['summary']}\n  {method['paper']}")
+        print(f"{method['name']}: {method['summary']}\n  {method['paper']}".rstrip())
+        needs = method["needs_domain_ids"]
+        print("  Needs domain ids, and two sources or more." if needs else "  Needs no domain ids.")
         for option in method["options"]:
             print(f"    {option['key']}={json.dumps(option['default'])}  {option['meaning']}")
         print()

@@ -1,6 +1,7 @@
 """Every config key, with its declaration."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -8,6 +9,7 @@ from pydantic.fields import FieldInfo
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError, nearest
 from msda_dist.methods import registry
+from msda_dist.methods.base import Method
 from msda_dist.settings import Settings
 
 _OPEN_ENDED = "augment.magnitudes."
@@ -21,9 +23,13 @@ def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
             yield prefix + name, field
 
 
-def check_key(key: str, method: str) -> None:
-    options = {name: dict(declared(kind.Options, "method.")) for name, kind in registry().items()}
-    keys = [*dict(declared(Config)), *options[method]]
+@cache
+def _keys(section: type[Settings], prefix: str = "") -> list[str]:
+    return list(dict(declared(section, prefix)))
+
+
+def check_key(key: str, method: type[Method]) -> None:
+    keys = [*_keys(Config), *_keys(method.Options, "method.")]
     if key.startswith(_OPEN_ENDED) and key.count(".") == 2:
         return
     if key + "." == _OPEN_ENDED:
@@ -32,11 +38,10 @@ def check_key(key: str, method: str) -> None:
         return
     if inside := [each for each in keys if each.startswith(key + ".")]:
         raise InputError(f"'{key}' is a section. Set one of its keys, such as {inside[0]}.")
-    if owners := [name for name in options if key in options[name]]:
-        own = ", ".join(
-            each.removeprefix("method.") for each in options[method] if each != "method.name"
-        )
-        raise InputError(f"{key} is an option of {' and '.join(owners)}. {method} has: {own}.")
+    if owners := [n for n, kind in registry().items() if key in _keys(kind.Options, "method.")]:
+        own = ", ".join(each for each in _keys(method.Options) if each != "name") or "none"
+        listed = " and ".join(filter(None, (", ".join(owners[:-1]), owners[-1])))
+        raise InputError(f"{key} is an option of {listed}. {method.name} has: {own}.")
     same_ending = [each for each in keys if each.rpartition(".")[2] == key.rpartition(".")[2]]
     raise InputError(f"Unknown key '{key}'. Did you mean '{nearest(key, same_ending or keys)}'?")
 

@@ -14,7 +14,9 @@ from msda_dist.config.recipe_files import read_recipe, read_word
 from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Config, flatten, nest
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
-from msda_dist.methods import registry
+from msda_dist.methods import built_in_parent, check_name, find_method
+from msda_dist.methods.base import Method
+from msda_dist.methods.outside import canonical
 from msda_dist.storage import urls
 from msda_dist.storage.files import typed_path
 
@@ -43,7 +45,10 @@ def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
     return resolve(read_recipe(recipe) if recipe else {}, overrides)
 
 
-def resolve(recipe: Mapping[str, Any], overrides: Values) -> Config:
+def resolve(
+    recipe: Mapping[str, Any], overrides: Values, kind: type[Method] | None = None
+) -> Config:
+    """`kind` is the method's class, if the caller has loaded it."""
     per_method = recipe.get("per_method") or {}
     if not isinstance(per_method, dict) or not all(
         isinstance(v, dict) for v in per_method.values()
@@ -53,25 +58,27 @@ def resolve(recipe: Mapping[str, Any], overrides: Values) -> Config:
     values = dict(
         flatten({k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)})
     )
-    recipes_method = str(values.get("method.name") or DEFAULT_METHOD)
-    method = str(overrides.get("method.name") or recipes_method)
-    for name in (method, *per_method):
-        if name not in registry():
-            raise InputError(unknown("method", name, registry()))
-    if method != recipes_method and "method.name" in values:
+    recipes_method = canonical(str(values.get("method.name") or DEFAULT_METHOD))
+    method = canonical(str(overrides.get("method.name") or recipes_method))
+    kind = kind or find_method(method)
+    for name in per_method.keys() - {kind.name}:
+        check_name(name)
+    lineage = dict.fromkeys((built_in_parent(kind), kind.name, method))
+    if recipes_method not in lineage and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
-    for layer in (dict(flatten(per_method.get(method, {}))), overrides):
+    tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
+    for layer in (*(tuned[name] for name in lineage if name in tuned), overrides):
         if "train.epochs" in layer:
             values.pop("train.steps", None)
         values |= layer
     values["method.name"] = method
     for key in values:
-        check_key(key, method)
+        check_key(key, kind)
     if "data.root" in values and values["data.root"] is None:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    return _with_absolute_paths(_validated(values))
+    return _with_absolute_paths(_validated(values, kind))
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
@@ -98,14 +105,16 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])
 
 
-def _validated(values: Values) -> Config:
+def _validated(values: Values, kind: type[Method]) -> Config:
     tree, prefix = nest(values), "method."
     try:
-        tree["method"] = registry()[values["method.name"]].Options(**tree["method"])
+        tree["method"] = kind.Options(**tree["method"])
         prefix = ""
-        return Config(**tree)
+        config = Config(**tree)
     except ValidationError as error:
         raise InputError(_explain(error, prefix, values)) from None
+    config._kind = kind
+    return config
 
 
 def _explain(error: ValidationError, prefix: str, values: Values) -> str:

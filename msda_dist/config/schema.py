@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import SerializeAsAny
+from pydantic import PrivateAttr, SerializeAsAny
 
 from msda_dist.data.settings import AugmentSettings, DataSettings
 from msda_dist.engine.settings import EngineSettings, OptimSettings, TrainSettings
-from msda_dist.methods.base import MethodOptions
+from msda_dist.methods.base import Method, MethodOptions
 from msda_dist.models.settings import ModelSettings
 from msda_dist.runs.settings import RunSettings, TrackingSettings
 from msda_dist.settings import Settings
@@ -50,6 +50,12 @@ class Config(Settings):
     run: RunSettings = RunSettings()
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
+    _kind: type[Method] = PrivateAttr()
+
+    @property
+    def kind(self) -> type[Method]:
+        """The class that `method.name` named when this was resolved. Its file may change later."""
+        return self._kind
 
     def public(self) -> dict[str, Any]:
         """Every value by dotted key, without credentials: all that may be stored or shown."""

@@ -41,6 +41,12 @@ class Part:
     def __add__(self, other: "Part") -> "Part":
         return Part(self.domain, self.segments + other.segments)
 
+    @property
+    def ids(self) -> range:
+        """A range that holds all its samples' ids."""
+        ends = [segment.first_id + segment.shard.count for segment in self.segments]
+        return range(min(segment.first_id for segment in self.segments), max(ends))
+
     def between(self, start: int, stop: int) -> "Part":
         kept = []
         for segment in self.segments:

@@ -23,8 +23,7 @@ def evaluate(method: Method, plan: Plan, inference: Inference) -> dict[str, Any]
     """The `target`, `validation` and `scores` entries of a result."""
 
     def describe(stored: Stored, images: Tensor) -> Arrays:
-        features = method.backbone(images)
-        logits = method.classify(features)
+        logits, features = method.predict(images)
         return {
             "pairs": np.stack([stored.labels.numpy(), logits.argmax(1).cpu().numpy()], 1),
             "probabilities": logits.softmax(1).cpu().numpy(),

@@ -9,10 +9,11 @@ from msda_dist.data.batch import Batch
 from msda_dist.data.feed import Feed
 from msda_dist.data.transfer import to_device
 from msda_dist.engine.hardware import Numerics
+from msda_dist.engine.inference import Inference
 from msda_dist.engine.optimiser import learning_rate
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.engine.strategy import Report, Strategy
-from msda_dist.engine.world import World
+from msda_dist.engine.surveys import is_due, survey
 from msda_dist.errors import Failure
 from msda_dist.randomness import key
 
@@ -30,22 +31,24 @@ class Learner:
         settings: OptimSettings,
         steps: int,
         numerics: Numerics,
-        world: World,
+        inference: Inference,
     ) -> None:
-        self.strategy, self.feed, self.steps = strategy, feed, steps
+        self.strategy, self.feed, self.steps, self.inference = strategy, feed, steps, inference
+        world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.
         on_cpu = world.device.type == "cpu"
         self._assemble = assemble if on_cpu else numerics.compiled(assemble, graphs=False)
-        self._terms: list[str] = []
-        self._first_bad: Tensor | None = None
-        """For each loss term, the first step at which it was not finite; until then, infinity."""
+        self._first_bad: dict[tuple[str, ...], Tensor] = {}
+        """For each stage's terms, the first step at which each was not finite, or infinity."""
 
     def rate(self, step: int) -> float:
         return learning_rate(self._settings, step, self.steps)
 
     def update(self, step: int, loaded: Loaded, measure: bool = False) -> Report:
-        """The update that follows `step` finished ones. It never waits for the device."""
+        """The update that follows `step` finished ones. Only a survey waits for the device."""
+        if is_due(self.strategy.objective.method, step, self.steps):
+            survey(self.strategy, self.feed.plan.target, self.inference)
         return self.learn(step, self.batch(step, loaded), measure)
 
     def batch(self, step: int, loaded: Loaded) -> Batch:
@@ -59,7 +62,7 @@ class Learner:
         for group in self.strategy.optimiser.param_groups:
             group["lr"] = self.rate(step) * getattr(self._settings.rates, group["name"])
         whole = Report({}, {}, {})
-        for phase in range(len(self.strategy.objective.phases)):
+        for phase in self.strategy.objective.phases_at(step / self.steps):
             for merged, part in zip(
                 whole, self.strategy.update(batch, phase, measure), strict=True
             ):
@@ -73,17 +76,21 @@ class Learner:
         DDP and DeepSpeed lay out their buffers during their first update, and the layout decides
         the order of sums. So that a resume is exact, one update is made first and thrown away.
         """
-        self.update(step, loaded)
-        self._first_bad = None
+        self.learn(step, self.batch(step, loaded))
+        self._first_bad.clear()
         self.strategy.load(state)
 
     def check_finite(self) -> None:
         """Raise on every rank if any rank's loss has been infinite or NaN."""
-        own = [] if self._first_bad is None else self._first_bad.tolist()
-        ranks = self._world.all_gather(own)
-        first = min((step for steps in ranks for step in steps), default=torch.inf)
+        own = [
+            pair
+            for terms, steps in self._first_bad.items()
+            for pair in zip(terms, steps.tolist(), strict=True)
+        ]
+        pairs = [pair for each in self._world.all_gather(own) for pair in each]
+        first = min((step for _, step in pairs), default=torch.inf)
         if first < torch.inf:
-            terms = [t for n, t in enumerate(self._terms) if any(r[n] == first for r in ranks)]
+            terms = dict.fromkeys(term for term, step in pairs if step == first)
             raise Failure(
                 f"The loss was not finite at step {first:.0f}, in: {', '.join(terms)}. "
                 + ADVICE_ON_DIVERGENCE
@@ -91,10 +98,9 @@ class Learner:
 
     def _watch(self, step: int, losses: dict[str, Tensor]) -> None:
         finite = torch.stack(list(losses.values())).isfinite()
-        if self._first_bad is None:
-            self._terms = list(losses)
-            self._first_bad = torch.full_like(finite, torch.inf, dtype=torch.float64)
-        self._first_bad = torch.where(finite, self._first_bad, self._first_bad.clamp(max=step))
+        if (first := self._first_bad.get(terms := tuple(losses))) is None:
+            first = torch.full_like(finite, torch.inf, dtype=torch.float64)
+        self._first_bad[terms] = torch.where(finite, first, first.clamp(max=step))
 
     def _reseed(self, step: int) -> None:
         """For the stochastic layers of others' backbones. Ours draw from the batch's keys."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
+from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import backbones
 from msda_dist.models.blocks import recompute_activations
@@ -25,7 +26,9 @@ class Objective(nn.Module):
             backbone.low_precision = numerics.low_precision
             if recompute:
                 recompute_activations(backbone.net)
-        self.phases = method.phases()
+        # A phase of frozen weights alone has nothing to do.
+        trained = parameter_groups(method).keys()
+        self.phases = [each for each in method.phases() if trained & set(each.groups or trained)]
         # The wrappers' own `forward` cannot be traced whole, so the function inside it is compiled.
         self._losses = [numerics.compiled(phase.loss) for phase in self.phases]
         self._replays = numerics.cuda_graphs
@@ -37,6 +40,9 @@ class Objective(nn.Module):
         losses, statistics = self._losses[phase](batch)
         total = torch.stack(list(losses.values())).sum()
         return total, self._kept(losses), self._kept(statistics)
+
+    def phases_at(self, progress: float) -> list[int]:
+        return [number for number, phase in enumerate(self.phases) if phase.when(progress)]
 
     @contextmanager
     def backward_pass(self) -> Iterator[None]:

@@ -37,11 +37,11 @@ class Snapshots:
         with_thumbnails = world.on_first(lambda: not (self._folder / THUMBNAILS).exists())
 
         def describe(stored: Stored, images: Tensor) -> Arrays:
-            features = method.backbone(images)
+            logits, features = method.predict(images)
             rows = {
                 "ids": stored.ids,
                 "labels": stored.labels,
-                "probabilities": method.classify(features).softmax(1).float(),
+                "probabilities": logits.softmax(1).float(),
                 "features": features.half(),
                 **{
                     f"scores/{name}": score.float() for name, score in method.scores(images).items()
@@ -51,7 +51,7 @@ class Snapshots:
             return {name: values.cpu().numpy() for name, values in rows.items()}
 
         def is_right(stored: Stored, images: Tensor) -> np.ndarray:
-            predictions = method.classify(method.backbone(images)).argmax(1)
+            predictions = method.predict(images)[0].argmax(1)
             return (predictions.cpu() == stored.labels).numpy()
 
         with predicting(method, world, full_precision=False):

@@ -43,10 +43,15 @@ def check_supported(settings: EngineSettings, numerics: Numerics, method: Method
             "ZeRO stage 3 fetches weights in hooks that cannot be compiled. Set "
             "engine.compile=false, or engine.zero_stage=2."
         )
-    if len(method.phases()) > 1:
+    if any(phase.groups for phase in method.phases()):
         raise InputError(
-            f"{method.name} updates in several phases, and DeepSpeed moves every weight in each. "
-            "Set engine.strategy=ddp."
+            f"{method.name} has phases that update only some weights, and DeepSpeed moves every "
+            "weight in each. Set engine.strategy=ddp."
+        )
+    if settings.zero_stage == 3 and method.double_backward:
+        raise InputError(
+            f"{method.name} has a double backward, which ZeRO stage 3's hooks cannot follow. Set "
+            "engine.zero_stage=2."
         )
 
 

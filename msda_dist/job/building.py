@@ -25,7 +25,10 @@ def build_learner(prepared: Prepared, world: World) -> Learner:
         strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
     else:
         strategy = Ddp(objective, config.optim, numerics, world)
-    return Learner(strategy, prepared.feed, config.optim, prepared.steps, numerics, world)
+    feed, workers = prepared.feed, choose_workers(config.data.workers, world.device)
+    rows = max(32, feed.images_per_step // world.size)
+    inference = Inference(feed.reader, feed.plan.label_map, world, numerics.dtype, rows, workers)
+    return Learner(strategy, feed, config.optim, prepared.steps, numerics, inference)
 
 
 def build_watchers(
@@ -37,11 +40,7 @@ def build_watchers(
     display: Display,
     world: World,
 ) -> tuple[Monitor, Checkpointer]:
-    plan, feed, settings = prepared.plan, prepared.feed, prepared.config.run
-    workers = choose_workers(prepared.config.data.workers, world.device)
-    rows = max(32, feed.images_per_step // world.size)
-    dtype = prepared.numerics.dtype
-    inference = Inference(feed.reader, plan.label_map, world, dtype, rows, workers)
+    plan, inference, settings = prepared.plan, learner.inference, prepared.config.run
     return (
         Monitor(learner, plan, inference, home.folder, settings, display, notes, world),
         Checkpointer(learner, home.folder, settings, notes, world, start, home.try_push),

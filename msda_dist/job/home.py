@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.config.resolving import as_recipe
-from msda_dist.job.preparation import Prepared
-from msda_dist.runs import checkpoints, metrics
+from msda_dist.job.preparation import METHOD_SOURCE, Prepared
+from msda_dist.runs import checkpoints, method_source, metrics
 from msda_dist.runs.bucket import Bucket
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import CHECKPOINTS, CONFIG, METRICS, RESULT, RunFolder
@@ -42,6 +42,8 @@ class Home:
         self.folder.claim(config.public(), self._prepared.identity, self._prepared.steps)
         if (result := self.folder.read(RESULT)) is None:
             write_bytes(self.folder / CONFIG, as_recipe(config).encode())
+            if config.kind.source:
+                method_source.keep(self.folder, config.kind.source)
         if self._bucket:
             self._bucket.take_over()
             self._bucket.push()
@@ -75,7 +77,9 @@ def _local_path(prepared: Prepared) -> Path:
         source = urls.public(folder).rstrip("/")
         name = source.rpartition("/")[2]
     else:
-        source = json.dumps(prepared.identity, sort_keys=True)
-        name = f"{config.method.name}-{config.data.target}"
+        # An edited method finds its folder again, and is told that it has changed.
+        settings = {k: v for k, v in prepared.identity.items() if k != METHOD_SOURCE}
+        source = json.dumps(settings, sort_keys=True)
+        name = f"{config.kind.name}-{config.data.target}"
     safe = re.sub(r"[^\w-]+", "_", name)[:60]
     return Path("runs", f"{safe}-{hashlib.sha256(source.encode()).hexdigest()[:8]}").resolve()

@@ -14,6 +14,7 @@ from msda_dist.engine.strategy import Strategy, on_host
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 from msda_dist.methods.base import Method
+from msda_dist.methods.outside import whereabouts
 from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
 from msda_dist.storage.files import write_bytes
 
@@ -26,6 +27,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
         if name.partition(".")[0] in method.inference_parts
     }
     write_bytes(folder / WEIGHTS, save(weights))
+    rebuilt_by = whereabouts(type(method)) | {"domains": [p.domain for p in prepared.plan.labelled]}
     description = {
         "classes": prepared.plan.classes,
         "architecture": {
@@ -34,6 +36,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
             "parts": method.inference_parts,
             "method": config.method.model_dump(mode="json"),
             "normalisation": method.backbone.normalisation,
+            **({} if method.predicts_linearly() else {"rebuilt_by": rebuilt_by}),
         },
         "preprocessing": {
             "stored_size": prepared.feed.reader.store.manifest.stored_size,

@@ -20,11 +20,14 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
 from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
-from msda_dist.methods import registry
+from msda_dist.job.refusals import check_built, check_kind
 from msda_dist.methods.base import Method, Task
+from msda_dist.methods.outside import digest
 from msda_dist.models.norm import FrozenNorm, SyncNorm, has_batch_norm, replace_batch_norms
 from msda_dist.randomness import key
 from msda_dist.storage.files import sha256
+
+METHOD_SOURCE = "the method's source"
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,10 @@ def open_data(config: Config) -> Store:
 
 
 def prepare(config: Config, world: World) -> Prepared:
-    kind, seed, data = registry()[config.method.name], config.train.seed, config.data
+    kind, seed, data = config.kind, config.train.seed, config.data
     store = open_data(config)
     plan = make_plan(store, data, seed, kind.trains_on_target_labels)
+    check_kind(config, plan)
     store.prepare(
         shard for name in plan.fingerprints for shard in store.manifest.domains[name].shards
     )
@@ -70,7 +74,8 @@ def prepare(config: Config, world: World) -> Prepared:
 
     torch.manual_seed(key(seed, "starting weights"))
     domains = tuple(part.domain for part in plan.labelled)
-    method = kind(config.method, Task(len(plan.classes), domains, data.height_width, config.model))
+    task = Task(len(plan.classes), domains, data.height_width, config.model, plan.target.ids)
+    check_built(method := kind(config.method, task))
     _set_norm(method, config, world.size)
     reader = Reader(store, data.height_width, data.fit)
     feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
@@ -106,6 +111,9 @@ def _set_norm(method: Method, config: Config, ranks: int) -> None:
 
 def identity_of(config: Config, plan: Plan) -> dict[str, Any]:
     identity = config.decisive()
+    if config.kind.source:  # A method's file may move, but not change.
+        identity["method.name"] = config.kind.name
+        identity[METHOD_SOURCE] = f"a file with SHA-256 {digest(config.kind.source)[:16]}"
     for name in PATH_KEYS:  # A weights file may move, but not change.
         if isinstance(identity.get(name), str):
             identity[name] = f"a file with SHA-256 {sha256(Path(identity[name]))[:16]}"

@@ -1,5 +1,7 @@
 """The parts of a domain adversary."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -27,3 +29,12 @@ def domain_loss(source: Tensor, target: Tensor, weights: Tensor | float = 1.0) -
     """−mean(w log D(source)) − mean(log(1 − D(target))), from the logits [rows] of D."""
     source_term = weights * -F.logsigmoid(precise(source))
     return source_term.mean() - F.logsigmoid(-precise(target)).mean()
+
+
+def gradient_penalty(critic: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+    """mean((|∇critic| − 1)²) at `points` [rows, width], for a critic with one output per row.
+
+    Its gradient is a double backward. Unlike `torch.autograd.grad`, this form compiles.
+    """
+    slopes = torch.func.grad(lambda at: critic(at).sum())(points)
+    return ((precise(slopes).square().sum(1) + 1e-12).sqrt() - 1).square().mean()

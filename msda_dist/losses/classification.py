@@ -26,3 +26,15 @@ def confident_consistency(
     confident = (confidence > threshold).to(confidence.dtype)
     errors = F.cross_entropy(precise(strong_logits), pseudo_labels, reduction="none")
     return (confident * errors).mean(), confident.mean()
+
+
+def cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
+    """[rows], or from several heads' logits [rows, heads, classes] the mean over the heads."""
+    log_probabilities = precise(logits).log_softmax(-1).reshape(len(logits), -1, logits.shape[-1])
+    return F.nll_loss(log_probabilities.mean(1), labels, reduction="none")
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """The mean entropy of the rows' predictions."""
+    log_probabilities = precise(logits).log_softmax(-1)
+    return -(log_probabilities.exp() * log_probabilities).sum(-1).mean()

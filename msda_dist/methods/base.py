@@ -4,14 +4,14 @@ It never calls `backward`, an optimiser, autocast or `.item()`. Each loss and st
 mean over the batch's rows, or a function of tensors that went through `gather` or `global_sum`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from msda_dist.data.batch import Batch, Needs, View
+from msda_dist.data.batch import Batch, Needs, Source, Target, View, ViewName
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.models.settings import ModelSettings
@@ -22,7 +22,7 @@ Passes = Literal["separate", "shared"]
 
 class MethodOptions(Settings):
     name: str
-    """The method. Its options sit beside it."""
+    """The method: a built-in name, `FILE.py`, `MODULE:CLASS`, or an entry point's name."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Task:
     """The labelled domains, in the order of the batch's domain numbers."""
     height_width: tuple[int, int]
     model: ModelSettings
+    target_ids: range = range(0)
+    """It holds the id of every target image that a batch can have."""
 
 
 class Outcome(NamedTuple):
@@ -47,19 +49,31 @@ class Phase(NamedTuple):
 
     loss: Callable[[Batch], Outcome]
     groups: tuple[str, ...] | None = None
+    when: Callable[[float], bool] = lambda progress: True
+    """Whether a step has this phase, from the fraction of training done. So a run has stages."""
 
 
 class Method(nn.Module):
     name: ClassVar[str]
-    paper: ClassVar[str]
-    Options: ClassVar[type[MethodOptions]]
+    paper: ClassVar[str] = ""
+    Options: ClassVar[type[MethodOptions]] = MethodOptions
     trains_on_target_labels: ClassVar[bool] = False
+    needs_domain_ids: ClassVar[bool] = False
+    """Such a method compares sources, so it needs two or more."""
+    conflicts: ClassVar[Mapping[tuple[str, object], str]] = {}
+    """Config keys and values that cannot work with it, and why. A run refuses them at its start."""
+    double_backward: ClassVar[bool] = False
+    """Whether a loss holds a gradient, as `gradient_penalty` does."""
+    source: ClassVar[bytes | None] = None
+    """The file of a method from outside this package, as it was loaded."""
 
     needs: Needs
     backbone: Backbone
     classifier: nn.Module
     inference_parts: tuple[str, ...] = ("backbone", "classifier")
-    """The children that `classify` uses; the final model keeps these alone."""
+    """The children that `predict` uses; the final model keeps these alone."""
+    surveys: Sequence[float] = ()
+    """The fractions of training at which the whole target passes through `survey`."""
 
     def __init__(self, options: MethodOptions, task: Task) -> None:
         super().__init__()
@@ -78,6 +92,24 @@ class Method(nn.Module):
     def classify(self, features: Tensor) -> Tensor:
         """Logits [rows, classes]."""
         return self.classifier(features)
+
+    def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits, and features [rows, width]. No row may depend on another."""
+        features = self.backbone(images)
+        return self.classify(features), features
+
+    def predicts_linearly(self) -> bool:
+        """If so, the final model is rebuilt from its weights, without this class."""
+        own = type(self).predict, type(self).classify, type(self.classifier)
+        return own == (Method.predict, Method.classify, nn.Linear)
+
+    def survey(self, images: Tensor) -> dict[str, Tensor]:
+        """A few numbers [rows] about target images, in evaluation mode and without augmentation."""
+        raise NotImplementedError
+
+    def remember(self, ids: Tensor, found: dict[str, Tensor]) -> None:
+        """Keep in buffers what `survey` found of the whole target. Every rank gets all of it."""
+        raise NotImplementedError
 
     def scores(self, images: Tensor) -> dict[str, Tensor]:
         """The method's own numbers [rows] about each image, for snapshots."""
@@ -99,5 +131,24 @@ class Method(nn.Module):
         return list(self.backbone(images, keys).split([len(view.keys) for view in views]))
 
 
-def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
-    return (logits.argmax(1) == labels).to(logits.dtype).mean()
+class OneViewOptions(MethodOptions):
+    views: ViewName = "weak"
+    """The augmentation of source and target: `weak` or `strong`."""
+
+
+class AlignmentOptions(OneViewOptions):
+    passes: Passes = "separate"
+    """Whether source and target go through the backbone in `separate` passes or a `shared` one."""
+
+
+class OneView(Method):
+    """A method that takes the same one view of the source and of the target."""
+
+    def __init__(self, options: OneViewOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.view, self.domains = options.views, task.domains
+        self.passes: Passes = getattr(options, "passes", "separate")
+        self.needs = Needs(source=(self.view,), target=(self.view,))
+
+    def encode(self, *sides: Source | Target) -> list[Tensor]:
+        return self.features(self.passes, *(side.views[self.view] for side in sides))

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from msda_dist.data.batch import Batch, Needs
 from msda_dist.data.mixing import Mixing
 from msda_dist.losses import confident_consistency, interpolated_contrastive, mixed_cross_entropy
-from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task, accuracy
+from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task
+from msda_dist.methods.statistics import accuracy
 from msda_dist.models.heads import Projection
 from msda_dist.settings import Fraction
 
@@ -69,30 +70,32 @@ class Cmsda(Method):
             self.inference_parts = ("backbone", "projection", "classifier")
 
     def loss(self, batch: Batch) -> Outcome:
+        strong = [side.views["strong"] for side in (batch.source, batch.target) if side.views]
+        return self.terms(batch, *self.features(self.options.passes, *strong))
+
+    def terms(self, batch: Batch, h_s: Tensor, h_t: Tensor | None = None) -> Outcome:
+        """From the strong views' features. Without L_unsup, the target has none."""
         source, target, options = batch.source, batch.target, self.options
         mixed_labels = source.labels, source.partner_labels, source.shares
-        strong = [side.views["strong"] for side in (source, target) if side.views]
-        h = self.features(options.passes, *strong)
-
-        logits = self.classify(h[0])
+        logits = self.classify(h_s)
         dominant = torch.where(source.shares >= 0.5, source.labels, source.partner_labels)
         losses = {"classification": mixed_cross_entropy(logits, *mixed_labels)}
         statistics = {"source_accuracy": accuracy(logits, dominant)}
 
         if options.contrastive_weight:
             contrastive, statistics["share_with_positive"] = interpolated_contrastive(
-                self.projection(h[0]),
+                self.projection(h_s),
                 *mixed_labels,
                 options.temperature,
                 options.contrastive_groups or 1,
             )
             losses["contrastive"] = options.contrastive_weight * contrastive
 
-        if options.consistency_weight:
+        if h_t is not None:
             with torch.no_grad():
                 weak_logits = self.classify(self.backbone(*target.views["weak"]))
             consistency, statistics["confident_share"] = confident_consistency(
-                self.classify(h[1]), weak_logits, options.threshold
+                self.classify(h_t), weak_logits, options.threshold
             )
             losses["consistency"] = options.consistency_weight * consistency
         return Outcome(losses, statistics)
@@ -100,3 +103,7 @@ class Cmsda(Method):
     def classify(self, features: Tensor) -> Tensor:
         on_projection = self.options.classify_on == "projection"
         return self.classifier(self.projection(features) if on_projection else features)
+
+    def predicts_linearly(self) -> bool:
+        own = type(self).predict, type(self).classify, type(self.classifier)
+        return own == (Method.predict, Cmsda.classify, nn.Linear)

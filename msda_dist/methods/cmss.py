@@ -18,10 +18,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from msda_dist.collectives import gather
-from msda_dist.data.batch import Batch, Needs
+from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
-from msda_dist.methods.base import Method, Outcome, Task, accuracy
-from msda_dist.methods.dann import DannOptions, discriminator_accuracy
+from msda_dist.methods.base import OneView, Outcome, Task
+from msda_dist.methods.dann import DannOptions
+from msda_dist.methods.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.models.building import build_backbone
 from msda_dist.models.heads import Discriminator, Scorer
 from msda_dist.settings import Weights
@@ -42,7 +43,7 @@ class CmssOptions(DannOptions):
     """A tanh keeps scores within ± this, against collapse. `null`, as in the paper, for none."""
 
 
-class Cmss(Method):
+class Cmss(OneView):
     """DANN, with a manager that learns which source images to align with the target first."""
 
     name = "cmss"
@@ -54,22 +55,20 @@ class Cmss(Method):
 
     def __init__(self, options: CmssOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options, self.domains = options, task.domains
-        self.needs = Needs(source=(options.views,), target=(options.views,))
+        self.options = options
         self.discriminator = Discriminator(self.backbone.width, options.discriminator_width)
         self.manager = _manager(options, task)
 
     def loss(self, batch: Batch) -> Outcome:
-        source, target, options = batch.source, batch.target, self.options
-        x_s, x_t = source.views[options.views], target.views[options.views]
+        source, options = batch.source, self.options
         strength = options.adversarial_weight * adversarial_ramp(batch.progress)
 
-        scores = self.manager(*x_s)
+        scores = self.manager(*source.views[self.view])
         everyone = gather(torch.stack([scores, source.domains.to(scores.dtype)], 1))
         all_weights = source_weights(everyone[:, 0])
         w = reverse_gradient(all_weights[source.slots], strength)
 
-        h_s, h_t = self.features(options.passes, x_s, x_t)
+        h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)
         d_t = self.discriminator(reverse_gradient(h_t, strength))
         if options.discriminator_loss == "weighted":
@@ -89,7 +88,7 @@ class Cmss(Method):
                 "source_accuracy": accuracy(logits, source.labels),
                 "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
                 "lambda": strength,
-                **self._weight_statistics(all_weights, everyone[:, 1]),
+                **weight_statistics(all_weights, everyone[:, 1], self.domains),
             },
         )
 
@@ -103,19 +102,6 @@ class Cmss(Method):
             "weights": f"CMSS's weights have collapsed onto a few samples, in effect "
             f"{share:.0%} of the batch. Lower optim.rates.manager or method.score_bound."
         }
-
-    def _weight_statistics(self, weights: Tensor, domains: Tensor) -> dict[str, Tensor]:
-        effective_size = weights.sum().square() / weights.square().sum()
-        statistics = {
-            "weights/variance": (weights - 1).square().mean(),
-            "weights/effective_size": effective_size,
-            "weights/effective_share": effective_size / len(weights),
-        }
-        for number, name in enumerate(self.domains):
-            # 0/0 for a domain that the batch lacks, which the log leaves out.
-            members = domains == number
-            statistics[f"weights/mean/{name}"] = (weights * members).sum() / members.sum()
-        return statistics
 
 
 def _manager(options: CmssOptions, task: Task) -> Scorer:

@@ -37,6 +37,24 @@ class Backbone(nn.Module):
             )
         return features.to(images.dtype)
 
+    @torch.no_grad()
+    def unpool(self, height_width: tuple[int, int]) -> tuple[int, ...]:
+        """Give out the last feature map. Returns the shape to which a row of output unflattens.
+
+        A network that does not end in an average pool has its features as a map of 1×1.
+        """
+        layers = [(n, m) for n, m in self.net.named_modules() if not list(m.children())]
+        for name, layer in reversed(layers):
+            if list(layer.parameters()):
+                break
+            if isinstance(layer, nn.AdaptiveAvgPool2d):
+                seen: list[Tensor] = []
+                with layer.register_forward_pre_hook(lambda _, given, to=seen: to.extend(given)):
+                    self.eval()(torch.zeros(1, 3, *height_width))
+                self.train().net.set_submodule(name, nn.Identity())
+                return tuple(seen[0].shape[1:])
+        return self.width, 1, 1
+
 
 def backbones(module: nn.Module) -> dict[str, Backbone]:
     return {name: each for name, each in module.named_modules() if isinstance(each, Backbone)}

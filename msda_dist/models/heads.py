@@ -8,17 +8,29 @@ from msda_dist.models.backbone import Backbone
 
 
 class Discriminator(nn.Sequential):
-    """The logit [rows] of "source". It has no BatchNorm, which would hide the shift from it."""
+    """The logit [rows] of "source". It has no BatchNorm, which would hide the shift from it.
 
-    def __init__(self, width: int, hidden: int) -> None:
+    With several `outputs`, [rows, outputs].
+    """
+
+    def __init__(self, width: int, hidden: int, outputs: int = 1) -> None:
         super().__init__(
             nn.Linear(width, hidden),
             nn.ReLU(),
             nn.Linear(hidden, hidden),
             nn.ReLU(),
-            nn.Linear(hidden, 1),
-            nn.Flatten(0),
+            nn.Linear(hidden, outputs),
+            nn.Flatten(0 if outputs == 1 else 1),
         )
+
+
+def discriminators(width: int, hidden: int, count: int) -> nn.ModuleList:
+    return nn.ModuleList(Discriminator(width, hidden) for _ in range(count))
+
+
+def verdicts(judges: nn.ModuleList, features: Tensor) -> Tensor:
+    """Every discriminator's output [rows, discriminators]."""
+    return torch.stack([judge(features) for judge in judges], 1)
 
 
 class Projection(nn.Sequential):
@@ -52,3 +64,17 @@ class Scorer(nn.Module):
             images = F.adaptive_avg_pool2d(images, self.height_width)
         scores = self.head(self.backbone(images, keys)).flatten()
         return scores if self.bound is None else self.bound * torch.tanh(scores / self.bound)
+
+
+class MapNeck(nn.Sequential):
+    """From maps [rows, *`shape`] to [rows, width], by convolutions of 1×1, 3×3 and 1×1."""
+
+    def __init__(self, shape: tuple[int, ...], width: int) -> None:
+        super().__init__()
+        middle = 1 if shape[1:] == (1, 1) else 3
+        for inputs, kernel in (shape[0], 1), (width, middle), (width, 1):
+            self.append(nn.Conv2d(inputs, width, kernel, padding=kernel // 2, bias=False))
+            self.extend([nn.BatchNorm2d(width), nn.ReLU()])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps).mean((2, 3))

@@ -1,15 +1,17 @@
 """BatchNorm with statistics over the global batch, or frozen, on any device."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather, is_alone
 from msda_dist.losses.precision import precise
 
 
-def replace_batch_norms(module: nn.Module, kind: type["FrozenNorm"]) -> None:
+def replace_batch_norms(module: nn.Module, kind: Callable[[_BatchNorm], nn.Module]) -> None:
     """The tensors and their names stay, so the stock network still loads the weights."""
     for name, child in module.named_children():
         if isinstance(child, _BatchNorm):
@@ -19,7 +21,7 @@ def replace_batch_norms(module: nn.Module, kind: type["FrozenNorm"]) -> None:
 
 
 def has_batch_norm(module: nn.Module) -> bool:
-    return any(isinstance(each, _BatchNorm) for each in module.modules())
+    return any(isinstance(each, _BatchNorm | FrozenNorm) for each in module.modules())
 
 
 class FrozenNorm(nn.Module):
@@ -53,6 +55,10 @@ class SyncNorm(FrozenNorm):
     def normalise(self, inputs: Tensor) -> Tensor:
         if not self.training:
             return super().normalise(inputs)
+        if is_alone():
+            self.num_batches_tracked.add_(1)
+            statistics, affine = (self.running_mean, self.running_var), (self.weight, self.bias)
+            return F.batch_norm(inputs, *statistics, *affine, True, self.momentum, self.eps)
         values, axes = precise(inputs), [0, *range(2, inputs.dim())]
         own_mean = values.mean(axes, keepdim=True)
         own_variance = (values - own_mean).square().mean(axes, keepdim=True)

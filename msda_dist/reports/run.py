@@ -8,6 +8,7 @@ from msda_dist.job.outputs import summary
 from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import Grid
 from msda_dist.reports.page import Part, write_page
+from msda_dist.runs.folder import title
 from msda_dist.runs.recorded import Recorded
 from msda_dist.runs.scores import MEANINGS
 from msda_dist.studies.folder import as_typed
@@ -16,7 +17,7 @@ _MOST_SNAPSHOTS = 6
 
 
 def write_run_report(run: Recorded) -> Path:
-    config, snapshots = run.record["config"], run.snapshots(_MOST_SNAPSHOTS)
+    snapshots = run.snapshots(_MOST_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
     if not run.result:
         step = run.lines[-1]["step"] if run.lines else 0
@@ -32,8 +33,7 @@ def write_run_report(run: Recorded) -> Path:
         "Features": run_figures.features(snapshots),
         "Provenance": _provenance(run),
     }
-    title = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
-    return write_page(run.folder.path, title, notices, sections)
+    return write_page(run.folder.path, title(run.record), notices, sections)
 
 
 def _result(run: Recorded) -> Iterator[Part]:

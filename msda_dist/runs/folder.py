@@ -83,6 +83,11 @@ class RunFolder:
         return logged or any((self / CHECKPOINTS).glob("step-*")) or (self / RESULT).exists()
 
 
+def title(record: Mapping[str, Any]) -> str:
+    config = record["config"]
+    return f"{config['run.name'] or record['identity']['method.name']} to {config['data.target']}"
+
+
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
     if stored.get("method.name") != given.get("method.name"):
         stored, given = ({"method.name": each.get("method.name")} for each in (stored, given))

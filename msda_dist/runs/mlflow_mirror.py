@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.runs import metrics
-from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder
+from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder, title
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.storage import urls
 
@@ -69,7 +69,7 @@ class Mirror:
     def _connect(self) -> None:
         client, experiment = connect(self._uri, self._experiment)
         config = self._record["config"]
-        name = f"{config['run.name'] or config['method.name']} to {config['data.target']}"
+        name = title(self._record)
         run = find_or_create(client, experiment, self._record["id"], {NAME_TAG: name, **self._tags})
         self._run_id = run.info.run_id
         if run.info.status != "FINISHED":

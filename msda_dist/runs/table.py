@@ -26,7 +26,7 @@ def accuracy_table(places: Iterable[Path]) -> list[list[str]]:
         if not record or not result or result["target"]["accuracy"] is None:
             continue
         config = record["config"]
-        label = config["run.name"] or config["method.name"]
+        label = config["run.name"] or record["identity"]["method.name"]
         label += " (trained on target labels)" if result["oracle"] else ""
         own = {
             k: v for k, v in record["identity"].items() if not k.startswith(_VARIES_WITHIN_A_ROW)

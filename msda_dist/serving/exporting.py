@@ -8,6 +8,7 @@ from typing import Any
 
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, WEIGHTS, RunFolder
+from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
 from msda_dist.serving.model import Model
 from msda_dist.serving.onnx_file import check_onnx, write_onnx
@@ -36,11 +37,14 @@ def export(run: Place, out: Place) -> float:
         write_onnx(model, scratch / ONNX)
         difference = check_onnx(model, scratch / ONNX)
         shutil.copyfile(model.folder / WEIGHTS, scratch / WEIGHTS)
+        if (model.folder / SOURCE).exists():
+            shutil.copyfile(model.folder / SOURCE, scratch / SOURCE)
         (scratch / CARD).write_text(model_card(description), "utf-8")
         scratch.write(MODEL, description)
         folder.mkdir(exist_ok=True)
         # The description goes first and comes last, so a folder that has one is whole.
         (folder / MODEL).unlink(missing_ok=True)
+        (folder / SOURCE).unlink(missing_ok=True)
         for file in sorted(scratch.path.iterdir(), key=lambda file: file.name == MODEL):
             file.replace(folder / file.name)
     return difference

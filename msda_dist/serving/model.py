@@ -14,7 +14,7 @@ from msda_dist.data.decoding import to_input
 from msda_dist.data.images import UnreadableImage, as_file, to_stored
 from msda_dist.data.importing.originals import Loose
 from msda_dist.errors import InputError
-from msda_dist.runs.folder import MODEL, RECORD, WEIGHTS, RunFolder
+from msda_dist.runs.folder import MODEL, RECORD, RunFolder
 from msda_dist.serving.network import Network
 from msda_dist.storage.files import Place, typed_path
 
@@ -48,7 +48,7 @@ class Model:
             steps = description["preprocessing"]
             self.height_width, self.fit = (steps["height"], steps["width"]), steps["fit"]
             self._stored_size = steps["stored_size"]
-            self.network = Network(description, self.folder / WEIGHTS).to(self._device)
+            self.network = Network(description, self.folder).to(self._device)
         except (KeyError, TypeError) as error:
             raise InputError(
                 f"{self.folder / MODEL} is damaged ({error}). Copy it again."

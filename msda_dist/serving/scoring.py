@@ -22,8 +22,7 @@ from msda_dist.data.store import Store
 from msda_dist.data.working import Track, untracked
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import open_data
-from msda_dist.methods import registry
-from msda_dist.runs.folder import CONFIG, RECORD
+from msda_dist.runs.folder import CONFIG, RECORD, RESULT
 from msda_dist.serving.model import BATCH, Model
 from msda_dist.serving.scores import Scores
 
@@ -39,12 +38,15 @@ def score(
     record = model.folder.read(RECORD)
     if not record and not (root and domain):
         raise InputError("An export does not know its data. Set data.root and data.target.")
-    config = config_from_words([str(model.folder / CONFIG)] if record else [])
+    # Only the data's settings are wanted, and a user's own method is not to be run for them.
+    recipe = [str(model.folder / CONFIG)] if record else []
+    config = config_from_words([*recipe, "method.name=source_only"])
     store = open_data(replaced(config, "data.root", root) if root else config)
     manifest, domain = store.manifest, domain or config.data.target
     if domain is None or domain not in manifest.domains:
         raise InputError("data.target: " + unknown("domain", str(domain), manifest.domains))
-    plan = _plan(config, record["identity"], store) if record else None
+    is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
+    plan = _plan(config, record["identity"], store, is_oracle) if record else None
     part = _part(store, domain, split, plan)
     scored = part.where(store.rows(part)["label"] != NO_LABEL)
     if not len(scored):
@@ -73,7 +75,7 @@ def score(
     }
 
 
-def _plan(config: Config, identity: dict[str, Any], store: Store) -> Plan | None:
+def _plan(config: Config, identity: dict[str, Any], store: Store, oracle: bool) -> Plan | None:
     """The run's own, if these are the shards that it trained on."""
     manifest = store.manifest
     for name in (*(config.data.sources or ()), str(config.data.target)):
@@ -82,7 +84,6 @@ def _plan(config: Config, identity: dict[str, Any], store: Store) -> Plan | None
             or fingerprint(manifest, name) != identity[f"shards of {name}"]
         ):
             return None
-    oracle = registry()[config.method.name].trains_on_target_labels
     return make_plan(store, config.data, config.train.seed, oracle)
 
 

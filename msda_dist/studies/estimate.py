@@ -119,8 +119,8 @@ def _measure(config: Config, resources: Resources) -> Cost:
         with predicting(method, world, full_precision=True):
             for _ in range(2):
                 started = time.perf_counter()
-                features = method.backbone(images.to(memory_format=torch.channels_last))
-                classes = method.classify(features).cpu().shape[1]
+                logits, features = method.predict(images.to(memory_format=torch.channels_last))
+                classes = logits.cpu().shape[1]
         image_seconds = (time.perf_counter() - started) / len(images)
     state = learner.strategy.state()
     return Cost(

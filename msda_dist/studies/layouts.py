@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, get_args
 
 from msda_dist.config.keys import check_key
-from msda_dist.errors import InputError, unknown
-from msda_dist.methods import registry
+from msda_dist.errors import InputError
+from msda_dist.methods import find_method
 from msda_dist.studies.folder import Kind
 from msda_dist.studies.searching import values_at
 from msda_dist.studies.spec import CROSSED, Design, Spec, Values
@@ -40,12 +40,12 @@ class Layout:
 
 
 def layouts(spec: Spec, methods: list[str], overrides: Values) -> list[Layout]:
-    for method in (*methods, *spec.per_method):
-        if method not in registry():
-            raise InputError(unknown("method", method, registry()))
+    if len({find_method(method).name for method in methods}) < len(methods):
+        raise InputError("Two of the study's methods have the same `name`. Rename one.")
     _check_keys(spec, methods)
     _check_keys(Design(settings=overrides), methods)
     for method, design in spec.per_method.items():
+        find_method(method)
         _check_keys(design, [method])
     return [layout for method in methods for layout in _of_method(spec, method, overrides)]
 
@@ -83,10 +83,11 @@ def _check_keys(design: Design, methods: list[str]) -> None:
             raise InputError(f"A study sets {key} through `{CROSSED[key]}:`. Move it there.")
         if key == "run.dir":
             raise InputError("A study's trials go under --out. Take out run.dir.")
-        check_key(key, next((each for each in methods if _for(each, {key: None})), methods[-1]))
+        owner = next((each for each in methods if _for(each, {key: None})), methods[-1])
+        check_key(key, find_method(owner))
 
 
 def _for(method: str, values: Values) -> Values:
     """Without the options of other methods."""
-    options = {f"method.{name}" for name in registry()[method].Options.model_fields}
+    options = {f"method.{name}" for name in find_method(method).Options.model_fields}
     return {k: v for k, v in values.items() if k in options or not k.startswith("method.")}

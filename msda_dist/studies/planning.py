@@ -15,7 +15,8 @@ from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import completed, identity_of, open_data
-from msda_dist.methods import registry
+from msda_dist.methods import find_method
+from msda_dist.methods.outside import digest
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
 from msda_dist.studies.layouts import Layout, layouts
 from msda_dist.studies.searching import draw, values_at
@@ -37,6 +38,7 @@ class Planner:
 
         own = dict(flatten(self._recipe)).get("method.name") or DEFAULT_METHOD
         listed = layouts(spec, list(dict.fromkeys(spec.methods or [own])), overrides)
+        self._kinds = {layout.method: find_method(layout.method) for layout in listed}
         self._rows = [self._row(layout) for layout in listed]
         self.layouts = {row.label: layout for row, layout in zip(self._rows, listed, strict=True)}
         self.common = self._resolve(listed[0], next(listed[0].settings()))
@@ -106,7 +108,7 @@ class Planner:
 
     def plan(self, config: Config) -> Plan:
         data, seed = config.data, config.train.seed
-        oracle = registry()[config.method.name].trains_on_target_labels
+        oracle = config.kind.trains_on_target_labels
         if (key := (data.model_dump_json(), seed, oracle)) not in self._plans:
             self._plans[key] = make_plan(self.store(config), data, seed, oracle)
         return self._plans[key]
@@ -117,25 +119,27 @@ class Planner:
         # A key that cannot change a result, such as the strategy, still makes a trial if varied.
         own = layout.axes.keys() | layout.own.keys()
         identity = {key: whole.public().get(key) for key in own} | identity_of(whole, plan)
-        readable = re.sub(r"[^\w-]+", "_", f"{layout.method}-{target}")[:50]
+        readable = re.sub(r"[^\w-]+", "_", f"{config.kind.name}-{target}")[:50]
         name = f"{readable}-seed{seed}-{_digest(identity)}"
         self.configs.setdefault(name, config)
         return Trial(name=name, target=target, seed=seed)
 
     def _resolve(self, layout: Layout, values: Values) -> Config:
         values = layout.shared | layout.own | values | {"method.name": layout.method}
-        return resolve(self._recipe, values)
+        return resolve(self._recipe, values, self._kinds[layout.method])
 
     def _row(self, layout: Layout) -> Row:
+        kind = self._kinds[layout.method]
         row = Row(
-            method=layout.method,
+            method=kind.name,
             variant=layout.variant,
             kind=layout.kind,
-            trains_on_target_labels=registry()[layout.method].trains_on_target_labels,
+            trains_on_target_labels=kind.trains_on_target_labels,
         )
         if layout.kind == "space":
             steering = self.spec.search.model_dump(exclude={"trials"})
             start = self._resolve(layout, next(layout.settings())).decisive()
+            start["source"] = kind.source and digest(kind.source)
             row.search = _digest(
                 steering | start | {"by": self.spec.select, "in": repr(layout.axes)}
             )

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from msda_dist.config.schema import flatten
 from msda_dist.engine.snapshots import snapshot_steps
 from msda_dist.job.preparation import completed
+from msda_dist.methods.outside import whereabouts
 from msda_dist.runs.folder import RESULT
+from msda_dist.runs.method_source import trust
 from msda_dist.runs.recorded import Recorded
 from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
@@ -99,10 +101,15 @@ class Sweep:
             yield job._replace(trials=trials)
 
     def _order(self, job: Job, trial: Trial) -> Order:
-        values = dict(flatten(self._planner.configs[trial.name].model_dump(mode="json")))
+        config = self._planner.configs[trial.name]
+        values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
         pauses = self._pauses(job.row, trial)
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
-        return Order(trial.name, values | {"run.name": job.row.label}, to_come)
+        if source := config.kind.source:
+            trust(source)
+        return Order(
+            trial.name, values, to_come, source, whereabouts(config.kind) if source else None
+        )
 
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
         config = self._planner.configs[trial.name]

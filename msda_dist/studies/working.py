@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.runs.folder import CHECKPOINTS, RESULT
+from msda_dist.runs.method_source import SOURCE
+from msda_dist.storage.files import write_bytes
 from msda_dist.studies import trial
 from msda_dist.studies.folder import FAILURE, LOG
 
@@ -29,6 +31,9 @@ class Order:
     values: dict[str, Any]
     pauses: dict[int, int]
     """The step of each of ASHA's rungs that is still to come."""
+    source: bytes | None = None
+    """Of a user's own method, whose file the node may lack or have another version of."""
+    whereabouts: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,11 @@ def _run(
     elif values["data.workers"] == "auto":  # Other trials have the node's other cores.
         values["data.workers"] = min(12, max(1, share.cpus - 1))
     environment = os.environ | share.environment | {"OMP_NUM_THREADS": str(share.cpus)}
-    environment[trial.ORDER] = json.dumps({"values": values, "pause_at": pause_at})
+    environment[trial.ORDER] = json.dumps(
+        {"values": values, "pause_at": pause_at, "whereabouts": order.whereabouts}
+    )
+    if order.source:
+        write_bytes(folder / SOURCE, order.source)
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"]
     launcher = [*launcher, f"--nproc_per_node={share.ranks}"] if share.ranks > 1 else []
     with (folder / LOG).open("ab") as log:

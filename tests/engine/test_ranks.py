@@ -5,11 +5,10 @@ from collections import Counter
 import pytest
 import torch
 
-from msda_dist.methods import registry
 from tests.engine.scenarios import on_ranks, outcome
 from tests.jobs import ALONE, tiny
 
-VARIANTS = {name: [f"method.name={name}"] for name in registry()} | {
+VARIANTS = {name: [f"method.name={name}"] for name in ("source_only", "oracle", "dann")} | {
     "cmsda": ["method.threshold=0.35", "method.contrastive_weight=1"],
     "cmss": ["method.name=cmss", "optim.rates.manager=10"],
     "cmss unweighted": ["method.name=cmss", "method.discriminator_loss=unweighted"],

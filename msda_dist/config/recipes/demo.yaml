@@ -23,9 +23,12 @@ per_method:
   cmsda:
     method:
       threshold: 0.9
-  cmss:
+  dann: &narrow
     method:
       discriminator_width: 128
-  dann:
-    method:
-      discriminator_width: 128
+  cmss: *narrow
+  iwan: *narrow
+  mdan: *narrow
+  darn: *narrow
+  mdmn: *narrow
+  dctn: *narrow

@@ -17,9 +17,22 @@ train:
 run:
   log_every: 20
 per_method:
-  dann:
-    method: {views: strong, discriminator_width: 256}
-  cmss:
-    method: {views: strong, discriminator_width: 256}
   cmsda:
     method: {threshold: 0.9}
+  dann: &adversarial
+    method: {views: strong, discriminator_width: 256}
+  cmss: *adversarial
+  iwan: *adversarial
+  mdan: *adversarial
+  darn: *adversarial
+  mdmn: *adversarial
+  dctn: *adversarial
+  mcd: &strong
+    method: {views: strong}
+  mme: *strong
+  wbn: *strong
+  simpal: *strong
+  m3sda: *strong
+  m3sda_beta: *strong
+  mfsan: *strong
+  ltc_msda: *strong

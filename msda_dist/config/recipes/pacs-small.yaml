@@ -18,8 +18,14 @@ train:
   steps: 300
 per_method:
   # At full strength, alignment forces a target's commonest class into other classes.
-  dann:
+  dann: &dann
     method: {views: strong, adversarial_weight: 0.3, domain_weight: 0.5, discriminator_width: 256}
+  iwan: *dann
+  mdan: &narrow
+    method: {discriminator_width: 256}
+  darn: *narrow
+  mdmn: *narrow
+  dctn: *narrow
   cmss:
     method:
       views: strong

@@ -1,0 +1,235 @@
+"""The checks of the conformance suite."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch._dynamo.utils import counters
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map
+
+from msda_dist.config.resolving import config_from
+from msda_dist.conformance.shards import build_sets
+from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
+from msda_dist.engine.optimiser import parameter_groups
+from msda_dist.job import training
+from msda_dist.methods import find_method
+from msda_dist.methods.outside import canonical
+from msda_dist.runs.folder import WEIGHTS
+from msda_dist.runs.recorded import Recorded
+from msda_dist.serving.exporting import export
+from msda_dist.serving.model import Model
+
+Settings = Callable[..., Values]
+
+_BRIEF = {
+    "data.source_batch": 8,
+    "data.target_batch": 6,
+    "data.validation": 0.1,
+    "train.steps": 12,
+    "optim.lr": 0.003,
+    "engine.device": "cpu",
+    "engine.precision": "fp32",
+    "run.log_every": 1,
+    "run.snapshots": 1,
+    "tracking.enabled": False,
+}
+_LEARNING = {
+    "data.source_batch": 24,
+    "data.target_batch": 16,
+    "train.steps": 160,
+    "optim.lr": 0.03,
+    "optim.clip": 2,  # A source with one row in a batch gives a noisy gradient.
+    "run.log_every": 3,
+}
+_EXACT = {"engine.precision": "fp64", "model.norm": "sync"}
+
+
+def suite(
+    *methods: str,
+    settings: Mapping[str, Any] | None = None,
+    part: Literal["quick", "costly", "all"] = "all",
+) -> type:
+    """A class of tests for these `method.name`s. Give it a name that starts with `Test`.
+
+    `settings` are config keys for all its runs. The `costly` part has a longer run, DeepSpeed,
+    compilation and ONNX.
+    """
+    names = {find_method(method).name: canonical(method) for method in methods}
+
+    parts = {"quick": [_Checks], "costly": [_CostlyChecks], "all": [_Checks, _CostlyChecks]}[part]
+
+    class Suite(*parts):  # type: ignore[misc]
+        @pytest.fixture(params=names.values(), ids=list(names))
+        def name(self, request: pytest.FixtureRequest) -> str:
+            return request.param
+
+        @pytest.fixture(scope="class")
+        @classmethod
+        def brief(cls, tmp_path_factory: pytest.TempPathFactory) -> Settings:
+            build_sets(folder := tmp_path_factory.mktemp("conformance"))
+            return lambda name, shards="few", more={}: (
+                _BRIEF
+                | {"method.name": name, "data.root": str(folder / shards)}
+                | more
+                | dict(settings or {})
+            )
+
+        @pytest.fixture(scope="class")
+        @classmethod
+        def on_ranks(
+            cls, brief: Settings, tmp_path_factory: pytest.TempPathFactory
+        ) -> Callable[[str, Values], Any]:
+            """One job runs every method, because starting it takes longer than they do."""
+            jobs: dict[str, Any] = {}
+
+            def state(name: str, more: Values) -> Any:
+                if str(more) not in jobs:
+                    runs = {each: brief(each, "few", more) for each in names.values()}
+                    jobs[str(more)] = on_two_ranks(runs, tmp_path_factory.mktemp("ranks"))
+                return jobs[str(more)][name]
+
+            return state
+
+    return Suite
+
+
+class _Checks:
+    def test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
+        self, brief: Settings, name: str, tmp_path: Path
+    ) -> None:
+        """Chance is 0.1. The bar is low, because a method may rightly favour the small source."""
+        _check_learning(brief(name, "uneven", _LEARNING), tmp_path, 0.45)
+
+    def test_two_ranks_make_one_processs_updates(
+        self, brief: Settings, on_ranks: Any, name: str
+    ) -> None:
+        alone = final_state(brief(name, "few", _EXACT))
+        assert_close(on_ranks(name, _EXACT), alone, rtol=1e-7, atol=1e-9)
+
+    def test_a_resume_is_exact(self, brief: Settings, name: str, tmp_path: Path) -> None:
+        whole = _train(brief(name), tmp_path / "whole")
+        for step in (5, 7, 10):
+            with suppress(training.Paused):
+                _train(brief(name), tmp_path / "broken", step)
+        resumed = _train(brief(name), tmp_path / "broken")
+        assert resumed.result["resumed_from_step"] == 10
+        assert _same_weights(whole, resumed)
+
+    def test_only_an_oracle_is_changed_by_target_labels(
+        self, brief: Settings, name: str, tmp_path: Path
+    ) -> None:
+        is_oracle = find_method(name).trains_on_target_labels
+        usual = _train(brief(name), tmp_path / "usual")
+        assert usual.result["oracle"] == is_oracle
+        for shards in ["relabelled"] if is_oracle else ["relabelled", "unlabelled"]:
+            assert _same_weights(usual, _train(brief(name, shards), tmp_path / shards)) != is_oracle
+
+    def test_its_stored_model_predicts_as_the_run_did_whatever_the_batch(
+        self, brief: Settings, name: str, tmp_path: Path
+    ) -> None:
+        run = _train(brief(name), tmp_path)
+        _check_predictions(Model(run.folder, "cpu"), run, brief(name))
+
+    @pytest.mark.parametrize("precision", ["bf16", "fp16"])
+    def test_in_mixed_precision_its_losses_are_fp32_and_close(
+        self, brief: Settings, name: str, precision: str
+    ) -> None:
+        mixed, full = (
+            _every_phase(learner_for(brief(name, "few", {"engine.precision": each})))
+            for each in (precision, "fp32")
+        )
+        assert_close(mixed, full, rtol=0.1, atol=0.03)
+        assert mixed != full
+
+    def test_it_neither_reads_a_value_nor_makes_a_tensor_on_the_host(
+        self, brief: Settings, name: str
+    ) -> None:
+        learner = learner_for(brief(name))
+        batch = tree_map(lambda tensor: tensor.to("meta"), learner.batch(0, learner.feed.load(0)))
+        objective = learner.strategy.objective.to("meta")
+        for phase in range(len(objective.phases)):
+            objective(batch, phase)[0].backward()
+        unused = [n for n, p in objective.named_parameters() if p.requires_grad and p.grad is None]
+        assert not unused, "DDP needs a gradient for every trained parameter"
+
+
+class _CostlyChecks:
+    def test_it_learns_on_the_demo(self, brief: Settings, name: str, tmp_path: Path) -> None:
+        _check_learning(brief(name, "demo", _LEARNING | {"train.steps": 240}), tmp_path, 0.8)
+
+    @pytest.mark.parametrize("stage", [2, 3])
+    def test_deepspeed_agrees_with_ddp_or_says_why_it_cannot(
+        self, brief: Settings, on_ranks: Any, name: str, stage: int
+    ) -> None:
+        if not find_spec("deepspeed"):
+            pytest.skip("needs the deepspeed extra")
+        zero = on_ranks(name, {"engine.strategy": "deepspeed", "engine.zero_stage": stage})
+        method = learner_for(brief(name)).strategy.objective.method
+        if any(phase.groups for phase in method.phases()):
+            assert "Set engine.strategy=ddp" in zero
+        elif method.double_backward and stage == 3:
+            assert "Set engine.zero_stage=2" in zero
+        else:
+            assert_close(zero, on_ranks(name, {}), rtol=1e-4, atol=1e-4)
+
+    def test_each_phase_compiles_to_one_graph_once_and_computes_the_same(
+        self, brief: Settings, name: str
+    ) -> None:
+        torch._dynamo.reset()
+        counters.clear()
+        compiling = {"engine.compile": True, "engine.compile_backend": "aot_eager"}
+        compiled = final_state(brief(name, "few", _EXACT | compiling))
+        phases = learner_for(brief(name)).strategy.objective.phases
+        assert counters["stats"]["unique_graphs"] == len({phase.loss for phase in phases})
+        assert not counters["graph_break"]
+        assert_close(compiled, final_state(brief(name, "few", _EXACT)))
+
+    def test_its_export_predicts_as_the_run_did(
+        self, brief: Settings, name: str, tmp_path: Path
+    ) -> None:
+        pytest.importorskip("onnxruntime")
+        run = _train(brief(name), tmp_path / "run")
+        assert export(run.folder, tmp_path / "export") < 1e-4
+        _check_predictions(Model(tmp_path / "export", "cpu"), run, brief(name))
+
+
+def _train(settings: Values, folder: Path, pause_at: int | None = None) -> training.Run:
+    return training.run(config_from(RECIPE, settings | {"run.dir": str(folder)}), pause_at)
+
+
+def _check_learning(settings: Values, folder: Path, least: float) -> None:
+    """Some methods keep the target's BatchNorm statistics, so either side's accuracy counts."""
+    result = _train(settings, folder).result
+    assert max(result[side]["accuracy"] for side in ("validation", "target")) > least
+    for group in parameter_groups(learner_for(settings).strategy.objective.method):
+        assert Recorded(folder).series(f"grad_norm/{group}")[1].max() > 0, group
+
+
+def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
+    (last,), learner = Recorded(run.folder).snapshots(1), learner_for(settings)
+    pixels, _ = learner.feed.reader.read(list(learner.feed.plan.test))
+    one_by_one = np.concatenate([model.run(image[None])[0] for image in pixels])
+    np.testing.assert_allclose(one_by_one, last.target("probabilities"), atol=1e-5)
+
+
+def _every_phase(learner: Any) -> dict[str, torch.Tensor]:
+    objective, batch = learner.strategy.objective, learner.batch(8, learner.feed.load(8))
+    found: dict[str, torch.Tensor] = {}
+    for phase in range(len(objective.phases)):
+        loss, terms, _ = objective(batch, phase)
+        loss.backward()
+        found |= terms
+    assert all(p.grad.isfinite().all() for p in objective.parameters() if p.grad is not None)
+    return found
+
+
+def _same_weights(one: training.Run, other: training.Run) -> bool:
+    first, second = (load_file(run.folder / WEIGHTS) for run in (one, other))
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)

@@ -1,0 +1,39 @@
+"""The demo's images, as the sets of shards that the checks need."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msda_dist.data.build import build_shards
+from msda_dist.data.demo import draw_demo
+
+TARGET = "fabric"
+
+
+def build_sets(folder: Path) -> None:
+    """In `folder`: `demo`, `uneven`, and with few images `few`, `relabelled` and `unlabelled`."""
+    draw_demo(images := folder / "images")
+
+    def build(name: str, keep: Callable[[str, str, int], bool]) -> Path:
+        copy = shutil.copytree(images, folder / f"{name} images")
+        for digit in copy.glob("*/*"):
+            for number, file in enumerate(sorted(digit.iterdir())):
+                if not keep(digit.parent.name, digit.name, number):
+                    file.unlink()
+            if not any(digit.iterdir()):
+                digit.rmdir()
+        build_shards(copy, folder / name)
+        return copy
+
+    build("demo", lambda domain, digit, number: True)
+    build("uneven", _uneven)
+    few = build("few", lambda domain, digit, number: digit < "4" and number < 8)
+    build_shards(few, folder / "unlabelled", unlabelled=[TARGET])
+    (few / TARGET / "0").rename(few / TARGET / "zero")
+    build_shards(few, folder / "relabelled")
+
+
+def _uneven(domain: str, digit: str, number: int) -> bool:
+    """Two sources lack different classes. A third of the batches of 24 lack the other source."""
+    lacked = {"chalk": "0", "ink": "1"}.get(domain)
+    return number < 4 if domain == "neon" else digit != lacked

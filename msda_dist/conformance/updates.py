@@ -1,0 +1,62 @@
+"""A few updates in this process or, started as a module under torchrun, on several ranks."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from msda_dist.config.resolving import config_from
+from msda_dist.engine.learner import Learner
+from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.world import World, joined
+from msda_dist.errors import InputError
+from msda_dist.job.building import build_learner
+from msda_dist.job.preparation import prepare
+
+RECIPE = "demo"
+ALONE = World(0, 1, torch.device("cpu"))
+
+Values = dict[str, Any]
+
+
+def learner_for(settings: Values, world: World = ALONE) -> Learner:
+    return build_learner(prepare(config_from(RECIPE, settings), world), world)
+
+
+def final_state(settings: Values, world: World = ALONE) -> dict[str, torch.Tensor]:
+    """After the whole run, so that every stage has had its turn."""
+    learner = learner_for(settings, world)
+    for step in range(learner.steps):
+        learner.update(step, learner.feed.load(step))
+    return learner.strategy.state()
+
+
+def on_two_ranks(runs: dict[str, Values], folder: Path) -> dict[str, Any]:
+    """Each run's final state, or the message that refused it."""
+    (folder / "runs.json").write_text(json.dumps(runs))
+    launcher = "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"
+    command = [sys.executable, "-m", *launcher, "--nproc_per_node=2", "-m", __name__, str(folder)]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    job = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
+    assert job.returncode == 0, job.stderr
+    return torch.load(folder / "states.pt")
+
+
+def _main(folder: Path) -> None:
+    states: dict[str, Any] = {}
+    with joined(EngineSettings(device="cpu", timeout=120)) as world:
+        for name, settings in json.loads((folder / "runs.json").read_text()).items():
+            try:
+                states[name] = final_state(settings, world)
+            except InputError as refusal:
+                states[name] = str(refusal)
+        if world.rank == 0:
+            torch.save(states, folder / "states.pt")
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -1,0 +1,30 @@
+"""What a user's own method may import. These names are public, and stay."""
+
+from msda_dist.collectives import gather, global_sum
+from msda_dist.data.batch import Batch, Needs
+from msda_dist.losses.adversarial import gradient_penalty
+from msda_dist.losses.groups import global_mean, group_means
+from msda_dist.methods.base import Method, MethodOptions, Outcome, Phase, Task
+from msda_dist.methods.cmsda import Cmsda, CmsdaOptions
+from msda_dist.methods.cmss import Cmss, CmssOptions
+from msda_dist.randomness import keyed_uniform
+
+__all__ = [
+    "Batch",
+    "Cmsda",
+    "CmsdaOptions",
+    "Cmss",
+    "CmssOptions",
+    "Method",
+    "MethodOptions",
+    "Needs",
+    "Outcome",
+    "Phase",
+    "Task",
+    "gather",
+    "global_mean",
+    "global_sum",
+    "gradient_penalty",
+    "group_means",
+    "keyed_uniform",
+]

@@ -1,0 +1,37 @@
+"""Combinations of a method and settings that cannot work, found before the first step."""
+
+import json
+
+from msda_dist.config.schema import Config
+from msda_dist.data.plan import Plan
+from msda_dist.engine.optimiser import parameter_groups
+from msda_dist.engine.settings import Rates
+from msda_dist.errors import InputError, unknown
+from msda_dist.methods.base import Method
+
+
+def check_kind(config: Config, plan: Plan) -> None:
+    kind, values = config.kind, config.public()
+    if kind.needs_domain_ids and len(plan.sources) < 2:
+        raise InputError(
+            f"{kind.name} compares source domains with each other, and this run has only one "
+            f"({plan.sources[0]}). Add a source, or choose a method that needs no domain ids, such "
+            "as cmsda or dann; `msda methods` lists them."
+        )
+    for (key, value), reason in kind.conflicts.items():
+        if values.get(key) == value:
+            typed = value if isinstance(value, str) else json.dumps(value)
+            raise InputError(
+                f"{kind.name} cannot run with {key}={typed}, because {reason}. Change that key, "
+                "or the method."
+            )
+
+
+def check_built(method: Method) -> None:
+    """The slips that the author of a method can make."""
+    if not hasattr(method, "needs"):
+        raise InputError(f"{method.name} must set `needs`, such as Needs(source=('weak',)).")
+    named = [group for phase in method.phases() for group in phase.groups or ()]
+    for group in (*parameter_groups(method), *named):
+        if group not in Rates.model_fields:
+            raise InputError(f"{method.name}: " + unknown("group", group, Rates.model_fields))

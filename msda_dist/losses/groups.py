@@ -1,0 +1,49 @@
+"""Means over the global batch, as a whole or by domain or class. All carry gradient."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from msda_dist.collectives import global_sum
+from msda_dist.losses.precision import precise
+
+
+class GroupMeans(NamedTuple):
+    means: Tensor
+    """[groups, ...]; 0 for a group that the batch lacks."""
+    counts: Tensor
+    """[groups]."""
+
+    @property
+    def present(self) -> Tensor:
+        return self.counts > 0
+
+    def mean(self) -> Tensor:
+        """Over the groups that the batch has, each counting once."""
+        return self.means.sum(0) / self.present.sum().clamp(min=1)
+
+
+def group_means(values: Tensor, groups: Tensor, count: int) -> GroupMeans:
+    """Of `values` [rows, ...] by `groups` [rows]. A row of group −1 is left out."""
+    rows = precise(values).reshape(len(values), -1)
+    members = (torch.arange(count, device=groups.device)[:, None] == groups).to(rows.dtype)
+    sums = global_sum(torch.cat([members @ rows, members.sum(1, keepdim=True)], 1))
+    counts = sums[:, -1].detach()
+    means = sums[:, :-1] / counts[:, None].clamp(min=1)
+    return GroupMeans(means.reshape(count, *values.shape[1:]), counts)
+
+
+def global_mean(values: Tensor) -> Tensor:
+    """Of `values` [rows, ...] over all ranks' rows."""
+    return group_means(values, values.new_zeros(len(values)), 1).means[0]
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """Of the `values` where `mask` holds, or 0. Both must be the same on every rank."""
+    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
+
+
+def own(values: Tensor, groups: Tensor) -> Tensor:
+    """From [rows, groups, ...], each row's entry for its own group."""
+    return values[torch.arange(len(values), device=values.device), groups]

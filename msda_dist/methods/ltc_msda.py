@@ -1,0 +1,106 @@
+"""Learning to combine. Each domain has a running prototype of each class, and a graph of their
+similarities to each other and to the batch's images classifies both.
+
+    L = CE(prototypes) + CE(source) + H(target) / K + global_weight · L_global
+        + local_weight · L_local
+
+L_global makes the K×K similarities within and between every two domains alike. L_local draws the
+batch's class means to their prototypes. Target images join by pseudo-label, where it is sure.
+
+Features are scaled to a mean square of 1, and σ is ours; the authors' 0.005 suits their features.
+A prototype starts as its first class mean, not at 0. In predicting, images do not feed the
+prototypes, so that an image's class does not depend on the rest of its batch.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from msda_dist.collectives import gather
+from msda_dist.data.batch import Batch
+from msda_dist.losses.classification import cross_entropies, entropy
+from msda_dist.losses.groups import group_means, masked_mean
+from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.statistics import accuracy
+from msda_dist.models.prototype_graph import PrototypeGraph
+from msda_dist.settings import Fraction
+
+
+class LtcMsdaOptions(AlignmentOptions):
+    sigma: PositiveFloat = 0.3
+    """σ, in the similarity exp(−mean squared difference / 2σ²)."""
+    decay: Fraction = 0.7
+    """The share of a prototype that an update keeps."""
+    entropy_limit: NonNegativeFloat = 0.5
+    """A target image joins a prototype when its prediction's entropy is below this."""
+    global_weight: NonNegativeFloat = 20
+    """The factor on L_global."""
+    local_weight: NonNegativeFloat = 0.01
+    """The factor on L_local."""
+
+
+class LtcMsda(OneView):
+    """A graph of every domain's class prototypes classifies each image."""
+
+    name = "ltc_msda"
+    paper = (
+        "Wang, Xu, Ni and Zhang, Learning to Combine: Knowledge Aggregation for Multi-Source "
+        "Domain Adaptation, ECCV 2020"
+    )
+    Options = LtcMsdaOptions
+    needs_domain_ids = True
+    classifier: PrototypeGraph
+
+    def __init__(self, options: LtcMsdaOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options, self.classes = options, task.classes
+        sizes = self.backbone.width, task.classes, len(task.domains) + 1
+        self.classifier = PrototypeGraph(*sizes, options.sigma)
+
+    def loss(self, batch: Batch) -> Outcome:
+        source, options, graph = batch.source, self.options, self.classifier
+        h_s, h_t = map(graph.scaled, self.encode(source, batch.target))
+        with torch.no_grad():
+            guesses = graph(h_t).softmax(1)
+            sure = torch.special.entr(guesses).sum(1) < options.entropy_limit
+        in_target = torch.where(sure, len(self.domains) * self.classes + guesses.argmax(1), -1)
+        cells = torch.cat([source.domains * self.classes + source.labels, in_target])
+        means, counts = group_means(torch.cat([h_s, h_t]), cells, len(graph.seen))
+
+        kept = torch.where(counts > 0, options.decay * graph.seen, 1)[:, None]
+        prototypes = kept * graph.prototypes + (1 - kept) * means
+        seen = (counts > 0) | (graph.seen > 0)
+        graph.prototypes.copy_(prototypes.detach())
+        graph.seen.copy_(seen)
+
+        sources, targets = gather(h_s), gather(h_t)
+        images = torch.cat([sources, targets])
+        on_prototypes, on_images = graph.logits(prototypes, seen, images, heard=True)
+        logits, on_target = on_images[source.slots], on_images[len(sources) :]
+        own_classes = torch.arange(len(seen), device=seen.device) % self.classes
+        spread = masked_mean((means - prototypes).square().mean(1), counts > 0)
+        return Outcome(
+            {
+                "classification": F.cross_entropy(logits, source.labels),
+                "prototypes": masked_mean(cross_entropies(on_prototypes, own_classes), seen),
+                "entropy": entropy(on_target) / self.classes,
+                "global": options.global_weight * self._relation_gap(prototypes, seen),
+                "local": options.local_weight * spread,
+            },
+            {
+                "source_accuracy": accuracy(logits, source.labels),
+                "pseudo_labelled_share": sure.to(h_t.dtype).mean(),
+            },
+        )
+
+    def _relation_gap(self, prototypes: Tensor, seen: Tensor) -> Tensor:
+        """For domains i ≠ j, among the blocks A_ii, A_jj and A_ij, over classes that both have."""
+        sizes = len(self.domains) + 1, self.classes
+        blocks = self.classifier.similarity(prototypes, prototypes).view(*sizes, *sizes)
+        between, within = blocks.transpose(1, 2), torch.einsum("iaib->iab", blocks)
+        first, second = within[:, None], within[None]
+        gaps = (first - second).square() + (between - first).square() + (between - second).square()
+        apart = ~torch.eye(sizes[0], dtype=torch.bool, device=seen.device)
+        shared = seen.view(sizes)[:, None] & seen.view(sizes) & apart[..., None]
+        return masked_mean(gaps, shared[..., None] & shared[..., None, :]) / 3

@@ -1,0 +1,83 @@
+"""Multiple feature spaces. Source k has a neck N_k on the last feature map, and a head.
+
+    L = mean_k (c_k + λ · (MMD²(N_k(source k), N_k(target)) + disc_k))
+
+disc_k is the mean disagreement of head k with each other head on the target. The authors update on
+one source after another; here one update has them all, and a neck's BatchNorm sees every source.
+On a backbone that ends in no feature map, the necks take its features as a map of 1×1.
+"""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from msda_dist.collectives import gather
+from msda_dist.data.batch import Batch
+from msda_dist.losses import adversarial_ramp
+from msda_dist.losses.classification import cross_entropies
+from msda_dist.losses.discrepancy import squared_mmd
+from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
+from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.statistics import accuracy
+from msda_dist.models.classifiers import mixture
+from msda_dist.models.heads import MapNeck
+
+
+class MfsanOptions(AlignmentOptions):
+    alignment_weight: NonNegativeFloat = 1
+    """The ceiling of λ, the factor on the MMD and on the heads' disagreement."""
+    neck_width: PositiveInt = 256
+    """The channels of a neck."""
+
+
+class Mfsan(OneView):
+    """Each source is aligned with the target in a space of its own, and the heads agree there."""
+
+    name = "mfsan"
+    paper = (
+        "Zhu, Zhuang and Wang, Aligning Domain-Specific Distribution and Classifier for "
+        "Cross-Domain Classification from Multiple Sources, AAAI 2019"
+    )
+    Options = MfsanOptions
+    needs_domain_ids = True
+    inference_parts = "backbone", "necks", "classifier"
+    classifier: nn.ModuleList
+
+    def __init__(self, options: MfsanOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options, self.shape = options, self.backbone.unpool(task.height_width)
+        width = options.neck_width
+        self.necks = nn.ModuleList(MapNeck(self.shape, width) for _ in task.domains)
+        self.classifier = nn.ModuleList(nn.Linear(width, task.classes) for _ in task.domains)
+
+    def loss(self, batch: Batch) -> Outcome:
+        source, count = batch.source, len(self.domains)
+        strength = self.options.alignment_weight * adversarial_ramp(batch.progress)
+        (z_s, on_source), (z_t, on_target) = map(self._branches, self.encode(source, batch.target))
+        logits = own(on_source, source.domains)
+        c = group_means(cross_entropies(logits, source.labels), source.domains, count)
+
+        points = torch.cat([gather(z_s), gather(z_t)]).transpose(0, 1)
+        domains = torch.cat([gather(source.domains), gather(batch.target.slots * 0 + count)])
+        in_source = torch.arange(count, device=domains.device)[:, None] == domains
+        mmd = squared_mmd(points, in_source, (domains == count).expand_as(in_source))
+        p = on_target.softmax(2)
+        disagreements = global_mean((p[:, :, None] - p[:, None]).abs().mean(3).sum(2)) / (count - 1)
+        return Outcome(
+            {
+                "classification": c.mean(),
+                "mmd": strength * masked_mean(mmd, c.present),
+                "discrepancy": strength * masked_mean(disagreements, c.present),
+            },
+            {"source_accuracy": accuracy(logits, source.labels), "lambda": strength},
+        )
+
+    def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        maps = self.backbone(images).reshape(-1, *self.shape)
+        return mixture(self._branches(maps)[1]), maps.mean((2, 3))
+
+    def _branches(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The necks' outputs and the heads' logits, each [rows, sources, width]."""
+        spaces = [neck(maps.reshape(-1, *self.shape)) for neck in self.necks]
+        logits = [head(z) for head, z in zip(self.classifier, spaces, strict=True)]
+        return torch.stack(spaces, 1), torch.stack(logits, 1)

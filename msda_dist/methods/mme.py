@@ -1,0 +1,51 @@
+"""Minimax entropy, with a cosine classifier C.
+
+    L = CE(C(h_s), y) − entropy_weight · H(C(GRL(h_t)))
+
+So C raises the target's entropy, and the backbone lowers it. The paper has a few target labels,
+and two updates in each step. Here there are none, and one.
+"""
+
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from msda_dist.data.batch import Batch
+from msda_dist.losses import reverse_gradient
+from msda_dist.losses.classification import entropy
+from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.statistics import accuracy
+from msda_dist.models.classifiers import CosineClassifier
+
+
+class MmeOptions(AlignmentOptions):
+    entropy_weight: NonNegativeFloat = 0.1
+    """The factor on the target's entropy."""
+    temperature: PositiveFloat = 0.05
+    """It divides the cosine classifier's logits."""
+
+
+class Mme(OneView):
+    """The classifier moves towards the target, and the features gather round it."""
+
+    name = "mme"
+    paper = (
+        "Saito, Kim, Sclaroff, Darrell and Saenko, Semi-supervised Domain Adaptation via Minimax "
+        "Entropy, ICCV 2019"
+    )
+    Options = MmeOptions
+
+    def __init__(self, options: MmeOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options = options
+        self.classifier = CosineClassifier(self.backbone.width, task.classes, options.temperature)
+
+    def loss(self, batch: Batch) -> Outcome:
+        h_s, h_t = self.encode(source := batch.source, batch.target)
+        logits, uncertainty = self.classify(h_s), entropy(self.classify(reverse_gradient(h_t, 1)))
+        return Outcome(
+            {
+                "classification": F.cross_entropy(logits, source.labels),
+                "entropy": -self.options.entropy_weight * uncertainty,
+            },
+            {"source_accuracy": accuracy(logits, source.labels)},
+        )

@@ -1,0 +1,91 @@
+"""Self-supervised implicit alignment. Several heads on one neck all learn every label.
+
+After a warm start on the sources, each step also has an update on target images on whose class all
+heads agreed in the latest survey. The paper presents those in order of their margin. The data's
+order is not a method's to change, so each round starts with the more confident half, and admits
+the rest in order. Our neck has two layers, and the warm start has a fixed length.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from msda_dist.data.batch import Batch
+from msda_dist.losses.classification import cross_entropies
+from msda_dist.losses.groups import group_means
+from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
+from msda_dist.methods.pseudo_labels import PseudoLabels, Rounds
+from msda_dist.methods.statistics import accuracy
+from msda_dist.models.classifiers import Experts, mixture
+
+_HIDDEN, _NECK = 512, 256
+
+
+class SimpalOptions(OneViewOptions):
+    warm_start: float = Field(default=0.5, ge=0, lt=1)
+    """The share of the run that trains on the sources alone."""
+    rounds: int = Field(default=3, ge=1, le=1000)
+    """How often the target is labelled afresh."""
+
+
+class Simpal(OneView):
+    """Self-training on the target images on which several heads agree."""
+
+    name = "simpal"
+    paper = (
+        "Venkat, Kundu, Singh, Revanur and Babu, Your Classifier can Secretly Suffice "
+        "Multi-Source Domain Adaptation, NeurIPS 2020"
+    )
+    Options = SimpalOptions
+    inference_parts = "backbone", "neck", "classifier"
+    classifier: Experts
+
+    def __init__(self, options: SimpalOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.neck = nn.Sequential(
+            nn.Linear(self.backbone.width, _HIDDEN),
+            nn.ELU(),
+            nn.Linear(_HIDDEN, _NECK, bias=False),
+            nn.BatchNorm1d(_NECK),
+            nn.ELU(),
+        )
+        self.classifier = Experts(_NECK, task.classes, max(2, len(task.domains)))
+        self.pseudo_labels = PseudoLabels(task.target_ids)
+        self.rounds = Rounds(options.warm_start, options.rounds)
+        self.surveys = self.rounds.starts
+
+    def phases(self) -> list[Phase]:
+        return [Phase(self.loss), Phase(self.self_train, when=self.rounds.have_begun)]
+
+    def loss(self, batch: Batch) -> Outcome:
+        logits, labels = self._heads(*self.encode(batch.source)), batch.source.labels
+        return Outcome(
+            {"classification": cross_entropies(logits, labels).mean()},
+            {"source_accuracy": accuracy(mixture(logits), labels)},
+        )
+
+    def self_train(self, batch: Batch) -> Outcome:
+        admitted = (1 + self.rounds.position(batch.progress)) / 2
+        labels, kept = self.pseudo_labels(batch.target.ids, admitted)
+        errors = cross_entropies(self._heads(*self.encode(batch.target)), labels)
+        return Outcome(
+            {"self_training": group_means(errors, kept.long() - 1, 1).mean()},
+            {"pseudo_labelled_share": kept.to(errors.dtype).mean()},
+        )
+
+    def survey(self, images: Tensor) -> dict[str, Tensor]:
+        best, classes = torch.topk(self._heads(self.backbone(images)), 2)
+        return {
+            "labels": classes[:, 0, 0],
+            "confidences": (best[..., 0] - best[..., 1]).mean(1),
+            "kept": (classes[..., 0] == classes[:, :1, 0]).all(1),
+        }
+
+    def remember(self, ids: Tensor, found: dict[str, Tensor]) -> None:
+        self.pseudo_labels.replace(ids, **found)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return mixture(self._heads(features))
+
+    def _heads(self, features: Tensor) -> Tensor:
+        return self.classifier.each(self.neck(features))

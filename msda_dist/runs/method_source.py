@@ -1,0 +1,31 @@
+"""The copy of a user's own method that a run keeps, and whether it may be run."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from msda_dist.runs.folder import RunFolder
+from msda_dist.storage.cache import cache_home
+from msda_dist.storage.files import write_bytes
+
+SOURCE = "method.py"
+TRUST = "MSDA_TRUST_METHOD"
+
+
+def keep(folder: RunFolder, source: bytes) -> None:
+    write_bytes(folder / SOURCE, source)
+    trust(source)
+
+
+def trust(source: bytes) -> None:
+    """The user has run this source, so loading a model that carries it runs nothing new."""
+    _marker(source).parent.mkdir(parents=True, exist_ok=True)
+    _marker(source).touch()
+
+
+def is_trusted(source: bytes) -> bool:
+    return os.environ.get(TRUST) == "1" or _marker(source).exists()
+
+
+def _marker(source: bytes) -> Path:
+    return cache_home() / "methods" / hashlib.sha256(source).hexdigest()

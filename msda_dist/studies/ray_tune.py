@@ -1,6 +1,7 @@
 """The one place that imports Ray. Tune places the jobs and runs ASHA; a `Sweep` keeps the state."""
 
 import logging
+import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -55,7 +56,8 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
                 ) from None
         else:
             home = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-")))
-            with cluster.environment(cluster.scratch_home(home) | _LOCAL_SETTINGS):
+            token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Or Ray makes one, and says so.
+            with cluster.environment(cluster.scratch_home(home) | _LOCAL_SETTINGS | token):
                 ray.init(
                     "local",
                     include_dashboard=False,

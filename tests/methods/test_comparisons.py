@@ -23,7 +23,7 @@ CASES = [
     "dctn",
     "m3sda",
     "m3sda_beta",
-    "dael threshold=0.23",
+    "dael threshold=0.18",
     "mfsan neck_width=8",
     "ltc_msda sigma=0.6 entropy_limit=2.3",
 ]

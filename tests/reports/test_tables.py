@@ -1,0 +1,101 @@
+"""A study's table and its choices, from results that the tests invent."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from msda_dist.reports.formats import as_csv, as_latex, as_markdown, grids
+from msda_dist.reports.selection import quality
+from msda_dist.reports.table import study_table
+from msda_dist.studies import tuning
+from tests.specs import invented, planned, write_spec
+
+TARGETS = ["blue", "red"]
+# By rate: accuracy, and then the score of each of two seeds. The mean score is best at 0.02.
+BY_RATE = {0.01: (0.9, [0.8, 0.1]), 0.02: (0.7, [0.5, 0.6]), 0.03: (0.6, [0.1, 0.7])}
+
+
+def cells(table):
+    rows = csv.DictReader(io.StringIO(as_csv(table)))
+    return {(row["method"], row["target"]): row for row in rows}
+
+
+def by_rate(_, values, target, seed):
+    accuracy, scores = BY_RATE[values["optim.lr"]]
+    return accuracy, scores[seed]
+
+
+def test_means_deviations_and_paired_intervals_are_scipys(shards):
+    base, own = np.random.default_rng(0).uniform(0.4, 0.6, (2, 2, 4))
+    own += [[0.3], [-0.2]]
+
+    def outcome(label, _, target, seed):
+        return (own if label == "dann" else base)[TARGETS.index(target), seed], 0
+
+    spec = write_spec(shards, methods=["source_only", "dann"], targets=TARGETS, seeds=[0, 1, 2, 3])
+    findings = invented(spec, outcome)
+    found = cells(study_table(findings))
+    columns = zip([*TARGETS, ""], [*own, own.mean(0)], [*base, base.mean(0)], strict=True)
+    for target, ours, theirs in columns:
+        interval = stats.ttest_rel(ours, theirs).confidence_interval()
+        expected = 100 * np.array([ours.mean(), ours.std(ddof=1), *interval])
+        cell = found["dann", target]
+        numbers = [float(cell[key]) for key in ("mean", "std", "gain_low", "gain_high")]
+        assert numbers == pytest.approx(expected, abs=1e-3)
+        assert cell["negative_transfer"] == str(target == "red")
+    other_way = cells(study_table(findings, "dann"))["source_only", "red"]
+    assert float(other_way["gain"]) == -float(found["dann", "red"]["gain"])
+
+
+def test_a_missing_trial_leaves_a_hole_and_no_mean(shards):
+    holes = {("dann", "red", 1): "failed", ("mme", "blue", 0): None, ("mme", "blue", 1): None}
+    spec = write_spec(shards, methods=["dann", "mme"], targets=TARGETS, seeds=[0, 1])
+    findings = invented(spec, lambda label, _, *rest: holes.get((label, *rest), (0.5, 0)))
+    assert grids(study_table(findings))[0].rows[1:] == [
+        ["dann", "50.0 ± 0.0", "failed (1 of 2 seeds)", "missing"],
+        ["mme", "missing", "50.0 ± 0.0", "missing"],
+    ]
+
+
+@pytest.mark.parametrize(("rule", "rate"), [("infomax", 0.02), ("oracle", 0.01)])
+def test_target_accuracy_chooses_only_when_asked_and_every_output_says_so(shards, rule, rate):
+    spec = write_spec(shards, seeds=[0, 1], grid={"optim.lr": list(BY_RATE)}, select=rule)
+    findings = invented(spec, by_rate)
+    tuning.tune(*planned(spec), findings.folder, print)
+    best, table = Path("study/best.yaml").read_text(), study_table(findings)
+    assert yaml.safe_load(best)["optim"]["lr"] == rate
+    assert table.lines[0].cells[0].mean == pytest.approx(100 * BY_RATE[rate][0])
+    for text in (best, as_markdown(table), as_latex(table), as_csv(table)):
+        assert ("oracle" in text.lower()) == (rule == "oracle")
+
+
+def test_a_method_that_trains_on_target_labels_never_wins(shards):
+    spec = write_spec(shards, methods=["oracle", "dann"])
+    findings = invented(spec, lambda label, *_: (0.9, 0.9) if label == "oracle" else (0.5, 0.5))
+    assert [row.label for row, _ in findings.ranking()] == ["dann"]
+    assert "oracle (trained on target labels)" in as_markdown(study_table(findings))
+
+
+def test_a_scores_rank_correlation_and_regret(shards):
+    spec = write_spec(shards, seeds=[0, 1], grid={"optim.lr": list(BY_RATE)}, select="infomax")
+    findings = invented(spec, by_rate)
+    candidates = findings.study.rows[0].candidates
+    assert quality(findings, candidates, "infomax", "red") == pytest.approx((0.5, 20))
+    assert quality(findings, candidates, "bnm", "red") == pytest.approx((-0.5, 30))
+
+
+def test_published_rows_are_marked_and_stand_only_beside_their_benchmark(shards):
+    findings = invented(write_spec(shards, methods=["cmss"]), lambda *_: (0.5, 0))
+    assert "published" not in as_markdown(study_table(findings))
+    findings.study.benchmark = "digit-five"
+    findings.study.targets = ["usps"]
+    findings.study.rows[0].candidates[0].trials[0].target = "usps"
+    found = cells(study_table(findings))
+    assert found["cmss (published in CMSS)", "usps"]["mean"] == "97.7"
+    assert found["cmss (published in CMSS)", ""]["mean"] == ""
+    assert not any("dann" in method for method, _ in found)

@@ -7,10 +7,12 @@ ARG BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 # hadolint ignore=DL3006
 FROM ${BASE}
 
-# torch.compile needs g++ and Python's headers. Ubuntu drops old package versions, so none is pinned.
+# torch.compile needs g++ and Python's headers, and KubeRay's probes need wget.
+# Ubuntu drops old package versions, so none is pinned.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates g++ python3-dev python3-venv \
+    && apt-get install --yes --no-install-recommends \
+        ca-certificates g++ python3-dev python3-venv wget \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PATH=/opt/venv/bin:$PATH \
@@ -27,7 +29,9 @@ COPY pyproject.toml README.md ./
 COPY shards ./shards
 COPY tune ./tune
 COPY msda_dist ./msda_dist
-RUN pip install --no-cache-dir --constraint constraints.txt ".[all]" \
+# A RayJob is submitted through the server in ray[default].
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint constraints.txt ".[all]" "ray[default]" \
     && useradd --create-home --uid 10001 msda
 
 # Its home takes the caches: weights, shards and compiled code.

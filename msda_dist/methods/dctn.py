@@ -8,7 +8,8 @@ After a warm start on the sources, each round labels the confident target images
                     outputs of the D_k with the largest d_k to ½
 
 The paper sums over sources where we take means, and sets the mix once a round where we keep a
-running mean of d_k.
+running mean of d_k. An image without a pseudo-label counts as 0 in the mean over the target: a mean
+over the others alone would give a lone one the weight of a batch.
 """
 
 import torch
@@ -76,7 +77,7 @@ class Dctn(OneView):
         losses, statistics = self._on_sources(batch.source, h_s)
         labels, kept = self.pseudo_labels(batch.target.ids)
         errors = cross_entropies(self.classifier.each(h_t), labels)
-        losses["self_training"] = group_means(errors, kept.long() - 1, 1).mean()
+        losses["self_training"] = (errors * kept).mean()
         return Outcome(losses, statistics | {"pseudo_labelled_share": kept.to(h_t.dtype).mean()})
 
     def judge(self, batch: Batch) -> Outcome:

@@ -28,7 +28,7 @@ from msda_dist.settings import Fraction
 
 
 class LtcMsdaOptions(AlignmentOptions):
-    sigma: PositiveFloat = 0.3
+    sigma: PositiveFloat = 0.15
     """σ, in the similarity exp(−mean squared difference / 2σ²)."""
     decay: Fraction = 0.7
     """The share of a prototype that an update keeps."""

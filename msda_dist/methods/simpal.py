@@ -3,7 +3,8 @@
 After a warm start on the sources, each step also has an update on target images on whose class all
 heads agreed in the latest survey. The paper presents those in order of their margin. The data's
 order is not a method's to change, so each round starts with the more confident half, and admits
-the rest in order. Our neck has two layers, and the warm start has a fixed length.
+the rest in order; the others count as 0 in the mean. Our neck has two layers, and the warm start
+has a fixed length.
 """
 
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor, nn
 
 from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import group_means
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
 from msda_dist.methods.pseudo_labels import PseudoLabels, Rounds
 from msda_dist.methods.statistics import accuracy
@@ -69,7 +69,7 @@ class Simpal(OneView):
         labels, kept = self.pseudo_labels(batch.target.ids, admitted)
         errors = cross_entropies(self._heads(*self.encode(batch.target)), labels)
         return Outcome(
-            {"self_training": group_means(errors, kept.long() - 1, 1).mean()},
+            {"self_training": (errors * kept).mean()},
             {"pseudo_labelled_share": kept.to(errors.dtype).mean()},
         )
 

@@ -52,6 +52,7 @@ class Mirror:
         self._client: Any = None
         self._run_id = ""
         self._last_step = self._offset = 0
+        """The last step that was sent, and where its line starts."""
 
     def sync(self, ended: bool, status: str = "KILLED") -> None:
         """`status` is that of a run that has ended without a result."""
@@ -87,13 +88,18 @@ class Mirror:
 
     def _send_steps(self) -> None:
         """Requests hold whole lines, each with a metric `step` that says how far they got."""
+        path = self._folder / METRICS
+        there = next((line["step"] for line, _ in metrics.read(path, self._offset)), None)
+        start = self._offset if there == self._last_step else 0  # A resume rewrites the log's end.
         pending: list[Any] = []
-        for line, end in metrics.read(self._folder / METRICS, self._offset):
+        for line, end in metrics.read(path, start):
             if line["step"] > self._last_step:
                 if len(pending) + len(line) > _MOST_METRICS:
                     self._send(pending)
                 pending += _entries(line, line["step"], line.pop("time"))
-            self._offset = end
+            if line["step"] >= self._last_step:
+                self._last_step, self._offset = line["step"], start
+            start = end
         self._send(pending)
 
     def _send_end(self, status: str) -> None:

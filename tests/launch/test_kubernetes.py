@@ -12,6 +12,7 @@ import yaml
 from kubeflow_trainer_api.models import JobsetV1alpha2JobSetSpec
 
 from msda_dist.config.resolving import config_from_words
+from msda_dist.studies.spec import read_spec
 from tests.jobs import (
     ROOT,
     finish,
@@ -55,16 +56,21 @@ def test_a_manifest_fits_the_schema_and_a_misspelt_field_would_not(name):
         validate(manifest)
 
 
-@pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl")
-@pytest.mark.parametrize("overlay", OVERLAYS)
-def test_one_file_sets_the_image_the_volume_and_the_arguments(overlay):
+def edited_and_rendered(overlay):
+    if not shutil.which("kubectl"):
+        pytest.skip("needs kubectl")
     settings = shutil.copytree(FOLDER, Path("copy")) / "settings/kustomization.yaml"
     edited = (
         settings.read_text().replace("registry.example.com", "mine").replace("nodes=2", "nodes=4")
     )
     settings.write_text(edited.replace("claim=msda-data", "claim=disk").replace("/shards", "/x"))
     rendered = subprocess.check_output(["kubectl", "kustomize", f"copy/{overlay}"], text=True)
-    *_, last = manifests = list(yaml.safe_load_all(rendered))
+    return list(yaml.safe_load_all(rendered))
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_one_file_sets_the_image_the_volume_and_the_arguments(overlay):
+    *_, last = manifests = edited_and_rendered(overlay)
     for manifest in manifests:
         validate(manifest)
     job = job_of(last)["spec"]
@@ -76,6 +82,20 @@ def test_one_file_sets_the_image_the_volume_and_the_arguments(overlay):
     if overlay in ("multi-node", "jobset"):
         assert (job["completions"], job["parallelism"], variables["PET_NNODES"]) == (4, 4, "4")
         assert config_from_words(shlex.split(variables["ARGS"])).data.root == "/data/x"
+
+
+def test_the_same_file_sets_up_a_study_on_ray():
+    (job,) = edited_and_rendered("study")
+    cluster = job["spec"]["rayClusterSpec"]
+    (workers,) = cluster["workerGroupSpecs"]
+    assert [workers[key] for key in ("replicas", "minReplicas", "maxReplicas")] == [4, 4, 4]
+    for pod in (group["template"]["spec"] for group in (cluster["headGroupSpec"], workers)):
+        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": pod})
+        assert pod["containers"][0]["image"].startswith("mine/msda-dist:")
+        assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == "disk"
+    _, command, name, _, _, *words = shlex.split(job["spec"]["entrypoint"])
+    spec, overrides = read_spec(name, words)
+    assert (command, spec.address, overrides) == ("tune", "auto", {"data.root": "/data/x"})
 
 
 def test_the_service_gives_pod_zero_the_address_that_the_others_call():

@@ -133,8 +133,8 @@ def simpal(method, batch):
     position = (float(batch.progress) - 0.5) * 6 % 1
     admitted = [(j, y) for j, y, rank in remembered() if rank < (1 + position) / 2]
     assert 0 < len(admitted) < len(remembered())
-    own = mean(cross_entropy(expert(method, k, z_t[j]), y) for j, y in admitted for k in range(3))
-    return [(errors, {}), (own, {})]
+    own = sum(cross_entropy(expert(method, k, z_t[j]), y) for j, y in admitted for k in range(3))
+    return [(errors, {}), (own / (3 * len(z_t)), {})]
 
 
 def _adversaries(method, batch, combine):
@@ -199,9 +199,9 @@ def dctn(method, batch):
     h_s, h_t = encode(method, batch)
     errors = mean(source_errors(batch, lambda k, i: expert(method, k, h_s[i])).values())
     labelled = remembered()
-    own = mean(
+    own = sum(
         cross_entropy(expert(method, k, h_t[j]), y) for j, y, _ in labelled for k in range(3)
-    )
+    ) / (3 * len(h_t))
 
     def squares(k, for_source, for_target):
         judge, rows = method.discriminator[k], rows_by_source(batch)[k]

@@ -1,5 +1,6 @@
 """Reports of real runs, whose domains and classes have awkward names."""
 
+import base64
 import csv
 import re
 import shutil
@@ -50,8 +51,9 @@ def figures(folder):
 def test_a_study_has_the_papers_comparisons(study):
     expected = {"accuracy", "weight-variance", "class-separation"}
     assert figures(study) == expected | {"sensitivity-5", "confident-share-5"}
-    legend = subprocess.check_output(["pdftotext", study / "figures/weight-variance.pdf", "-"])
-    assert {b"iwan", b"cmss"} <= set(legend.split())
+    page = (study / "report.html").read_text()
+    svg = base64.b64decode(re.search(r'id="weight-variance">\s*<img src=".*?,(.*?)"', page)[1])
+    assert b">iwan<" in svg and b">cmss<" in svg
 
 
 def test_a_cmss_run_has_its_papers_analyses(study):
@@ -87,7 +89,9 @@ def test_names_stay_text_in_markdown_and_csv(study):
         assert {row["target"] for row in csv.DictReader(file)} == {f"'{TARGET}", ""}
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.skipif(
+    not all(map(shutil.which, ["pdflatex", "pdftotext"])), reason="needs pdflatex and pdftotext"
+)
 @pytest.mark.parametrize("name", ["table", "paper"])
 def test_the_latex_compiles_alone_and_inside_a_paper(study, name):
     shutil.copy(study / "table.tex", "table.tex")

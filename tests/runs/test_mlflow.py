@@ -9,6 +9,8 @@ from mlflow import MlflowClient
 
 from msda_dist.cli import main
 from msda_dist.data.build import build_shards
+from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.mlflow_mirror import Mirror
 from tests.jobs import free_port, logged, tiny, train
 from tests.pictures import draw_domains
 from tests.servers import mlflow_server
@@ -66,3 +68,15 @@ def test_a_bad_server_costs_seconds_and_the_run_is_uploaded_later(shards, server
 def test_doctor_asks_the_server(server, capsys):
     assert main(["doctor", f"tracking.uri={server}"]) == 0
     assert f"{server} answers" in capsys.readouterr().out
+
+
+def test_a_mirror_follows_a_log_whose_end_a_resume_has_rewritten(shards, server):
+    train(tiny(shards))
+    lines, log = logged(), Path("run/metrics.jsonl")
+    whole = log.read_text()
+    log.write_text("".join(json.dumps(line | {"lr": 1}) + "\n" for line in lines[:4]))
+    mirror = Mirror(RunFolder(Path("run")), server, "rewritten")
+    mirror.sync(ended=False)
+    log.write_text(whole)
+    mirror.sync(ended=True)
+    assert_mirrored(server, "rewritten")

@@ -16,9 +16,10 @@ configMapGenerator:
       # A PersistentVolumeClaim, mounted at /data. Several nodes need ReadWriteMany.
       - claim=msda-data
       - nodes=2
-      # Both are read by a shell, so quote a value that has spaces.
+      # These are read by a shell, so quote a value that has spaces.
       - build_args=/data/images --out /data/shards
       - train_args=pacs-small data.root=/data/shards data.target=sketch run.dir=/data/runs/sketch
+      - study_command=msda tune pacs --out /data/studies/pacs data.root=/data/shards address=auto
 
 replacements:
   - path: replacements.yaml

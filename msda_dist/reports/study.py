@@ -62,7 +62,7 @@ def _trials(findings: Findings) -> Iterator[Part]:
                 trial.name,
             ]
         )
-    yield Grid("Each is a run: `msda report` on its folder under trials/ draws its own page.", rows)
+    yield Grid("Each is a run under trials/, for which msda report draws a page of its own.", rows)
 
 
 def _provenance(findings: Findings) -> Iterator[Part]:

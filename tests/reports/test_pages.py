@@ -44,7 +44,8 @@ def study(tmp_path_factory):
 
 def figures(folder):
     drawn, printable = (Path(folder, "figures").glob(f"*.{kind}") for kind in ("png", "pdf"))
-    assert (names := {path.stem for path in drawn}) == {path.stem for path in printable}
+    names = {path.stem for path in drawn}
+    assert names == {path.stem for path in printable}
     return names
 
 

@@ -5,6 +5,9 @@
 MD is the mean distance, over all pairs among the sources and the target, of their features' means,
 averaged with that of their variances. The paper weights the heads' predictions by their accuracy
 on the target, which takes its labels; here they count equally.
+
+Dassl's weight is 0.5, and it gives each source its own pass, whose BatchNorm removes part of MD.
+Here the sources share a pass, and at 0.5 a pretrained ResNet lowers MD by losing its features.
 """
 
 import torch
@@ -21,7 +24,7 @@ from msda_dist.models.classifiers import Experts
 
 
 class M3sdaOptions(AlignmentOptions):
-    moment_weight: NonNegativeFloat = 0.5
+    moment_weight: NonNegativeFloat = 0.05
     """The factor on the moment distance."""
 
 

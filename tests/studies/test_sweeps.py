@@ -134,7 +134,10 @@ def test_a_trial_takes_several_ranks_unless_no_node_has_the_cores(shards):
 
 @contextmanager
 def two_nodes():
-    """With the precautions of a local start. The head has no CPU, so trials go to the other."""
+    """With the precautions of a local start. The head has no CPU, so trials go to the other.
+
+    That one claims a GPU, which Ray only counts.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         env = ON_LOOPBACK | scratch_home(Path(scratch)) | {"RAY_AUTH_TOKEN": uuid.uuid4().hex}
         env["RAY_AUTH_MODE"] = "token"
@@ -146,7 +149,7 @@ def two_nodes():
         with started([*start, *head, "--num-cpus=0"], "head.log", env) as first:
             first.until(lambda: "Ray runtime started" in first.output)
             with started(
-                [*start, f"--address={address}", "--num-cpus=2"], "node.log", env
+                [*start, f"--address={address}", "--num-cpus=2", "--num-gpus=1"], "node.log", env
             ) as other:
                 other.until(lambda: "Ray runtime started" in other.output)
                 yield address, env
@@ -155,7 +158,7 @@ def two_nodes():
 @pytest.mark.slow
 def test_on_two_nodes_results_come_home_and_an_edited_method_runs_again(shards):
     shutil.copy(ROOT / "examples/balanced_cmsda.py", "mine.py")
-    spec = write_spec(shards, methods=["source_only", "mine.py"])
+    spec = write_spec(shards, methods=["source_only", "mine.py"], resources={"gpus": 0.5})
     with two_nodes() as (address, env):
         finish(tune_command(spec, f"address={address}"), env=env)
         _, own = trial_folders()

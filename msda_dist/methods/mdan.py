@@ -3,6 +3,8 @@ against the target with the loss d_k, behind a reversal.
 
     soft   L = logsumexp_k(γ · (c_k + μ · d_k)) / γ
     hard   L = max_k c_k + μ · min_k d_k
+
+μ does not scale the discriminators' own gradient, or under SGD they would not learn.
 """
 
 from typing import Literal
@@ -40,13 +42,15 @@ class PerSourceAdversaries(OneView):
         self.discriminator = discriminators(*widths, len(task.domains))
 
     def loss(self, batch: Batch) -> Outcome:
-        h_s, h_t = self.encode(source := batch.source, batch.target)
+        source, mu = batch.source, self.domain_weight
+        h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)
-        d_s, d_t = (verdicts(self.discriminator, reverse_gradient(h, 1)) for h in (h_s, h_t))
+        d_s, d_t = (verdicts(self.discriminator, reverse_gradient(h, mu)) for h in (h_s, h_t))
         errors = [cross_entropies(logits, source.labels), -F.logsigmoid(own(d_s, source.domains))]
         by_source = group_means(torch.stack(errors, 1), source.domains, len(self.domains))
         c, d = by_source.means[:, 0], by_source.means[:, 1] + global_mean(-F.logsigmoid(-d_t))
-        loss, shares = self.combine(c, self.domain_weight * d, by_source.present)
+        weighted = d + (mu - 1) * d.detach()  # The value of μ · d, with the gradient of d.
+        loss, shares = self.combine(c, weighted, by_source.present)
         statistics = {
             "source_accuracy": accuracy(logits, source.labels),
             "domain_loss": masked_mean(d, by_source.present),

@@ -154,7 +154,7 @@ def _mark(table: Table) -> str:
 def _gain(cell: Cell) -> str:
     if cell.gain is None:
         return "missing"
-    text = f"{cell.gain:+.1f}"
+    text = f"{cell.gain:+z.1f}"
     if cell.margin is not None:
         text += f" ({cell.gain - cell.margin:+.1f} to {cell.gain + cell.margin:+.1f})"
     return text.replace("-", "−")

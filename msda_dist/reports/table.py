@@ -127,7 +127,8 @@ def _cell(own: BySeed, base: BySeed, floor: BySeed, hole: str) -> Cell:
     if not (values := _whole(own)):
         return Cell(hole=hole)
     gain, margin = paired_gain(values, other) if (other := _whole(base)) else (None, None)
-    is_below = bool(unadapted := _whole(floor)) and fmean(values) < fmean(unadapted)
+    # As printed, so that no figure is marked as below an equal one.
+    is_below = bool(least := _whole(floor)) and round(fmean(values), 1) < round(fmean(least), 1)
     return Cell(fmean(values), stdev(values) if len(values) > 1 else None, gain, margin, is_below)
 
 

@@ -148,7 +148,8 @@ def _adversaries(method, batch, combine):
     # Reversed: the same value, and the opposite gradient.
     against = [mu * (2 * each.detach() - each) for each in d.values()]
     c = list(c.values())
-    return [(combine(c, [mu * each for each in d.values()]), {"backbone": combine(c, against)})]
+    value = combine(c, [mu * each for each in d.values()])
+    return [(value, {"backbone": combine(c, against), "discriminator": value / mu})]
 
 
 def mdan(method, batch):

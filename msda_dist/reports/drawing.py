@@ -73,6 +73,8 @@ def curves(axes: Axes, title: str, named: Mapping[str, Series], legend: bool = T
         for number, (steps, values) in enumerate(named.values())
     ]
     axes.set(title=textwrap.fill(short(title, 80), 40), xlabel="step")
+    axes.update_datalim([(0, 0)], updatey=False)  # A lone snapshot still gets the run's axis.
+    axes.autoscale_view()
     if legend and any(named):
         axes.legend(drawn, list(map(short, named)))
     return drawn

@@ -40,10 +40,11 @@ def sensitivity(findings: Findings) -> Iterator[Picture]:
         if not any(_by_seed(findings, each) for found in swept.values() for each in found):
             continue
         figure, axes = panels(len(swept))
+        for each in axes[1:]:
+            each.sharey(axes[0])
         for each, (key, candidates) in zip(axes, swept.items(), strict=True):
             _curve(each, findings, row, key, candidates)
             each.set(xlabel=key, ylabel=measure if each in axes[::3] else "")
-            each.sharey(axes[0])
         others = {
             "sensitivity": "Other keys have the recipe's values. A dotted line marks this one's.",
             "grid": "The other keys have the winner's values.",

@@ -11,6 +11,7 @@ from scipy import stats
 
 from msda_dist.reports.formats import as_csv, as_latex, as_markdown, grids
 from msda_dist.reports.selection import quality
+from msda_dist.reports.study_figures import sensitivity
 from msda_dist.reports.table import study_table
 from msda_dist.studies import tuning
 from tests.specs import invented, planned, write_spec
@@ -99,3 +100,15 @@ def test_published_rows_are_marked_and_stand_only_beside_their_benchmark(shards)
     assert found["cmss (published in CMSS)", "usps"]["mean"] == "97.7"
     assert found["cmss (published in CMSS)", ""]["mean"] == ""
     assert not any("dann" in method for method, _ in found)
+
+
+def test_sensitivity_curves_show_every_point(shards):
+    def outcome(_, values, *rest):
+        return values["optim.momentum"] + values["optim.lr"], 0
+
+    axes = {"optim.lr": [0.001, 0.04], "optim.momentum": [0.1, 0.5, 0.95]}
+    (picture,) = sensitivity(invented(write_spec(shards, sensitivity=axes), outcome))
+    panels = picture.figure.axes
+    assert list(panels[1].lines[0].get_ydata()) == pytest.approx([12, 52, 92, 97])
+    for low, high in (each.get_ylim() for each in panels):
+        assert low < 12 and high > 97

@@ -13,8 +13,12 @@ from msda_dist.errors import InputError, first_line
 from msda_dist.studies.spec import Resources
 from msda_dist.studies.working import Share
 
-# Otherwise Ray finds its own address by connecting to a public one. It reads these when imported.
-ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+# Ray reads these when it is imported.
+ON_LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or it finds its address by calling a public one.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # Or a head of `ray start` reports that they are off.
+}
 
 
 def scratch_home(folder: Path) -> dict[str, str]:

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ import yaml
 from mlflow import MlflowClient
 
 from msda_dist.studies.cluster import ON_LOOPBACK, scratch_home
-from tests.jobs import ROOT, finish, free_port, logged, result_of, same_weights, started, train
+from tests.jobs import ROOT, finish, logged, result_of, same_weights, started, train
 from tests.specs import findings_of, tune_command, write_spec
 
 RATES = {"optim.lr": {"low": 1e-5, "high": 0.1, "log": True}}
@@ -134,25 +133,13 @@ def test_a_trial_takes_several_ranks_unless_no_node_has_the_cores(shards):
 
 @contextmanager
 def two_nodes():
-    """With the precautions of a local start. The head has no CPU, so trials go to the other.
-
-    That one claims a GPU, which Ray only counts.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        env = ON_LOOPBACK | scratch_home(Path(scratch)) | {"RAY_AUTH_TOKEN": uuid.uuid4().hex}
-        env["RAY_AUTH_MODE"] = "token"
-        address = f"127.0.0.1:{(port := free_port())}"
-        start = [Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"]
-        start += ["--node-ip-address=127.0.0.1", '--resources={"TPU": 0}']
-        start += [f"--object-store-memory={2**27}"]
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
-        with started([*start, *head, "--num-cpus=0"], "head.log", env) as first:
-            first.until(lambda: "Ray runtime started" in first.output)
-            with started(
-                [*start, f"--address={address}", "--num-cpus=2", "--num-gpus=1"], "node.log", env
-            ) as other:
-                other.until(lambda: "Ray runtime started" in other.output)
-                yield address, env
+    """With the precautions of a local start."""
+    Path("home").mkdir()
+    env = ON_LOOPBACK | scratch_home(Path("home").resolve())
+    env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
+    with started([sys.executable, "-m", "tests.studies.two_nodes"], "nodes.log", env) as nodes:
+        nodes.until(lambda: "address=" in nodes.output)
+        yield re.search(r"address=(\S+)", nodes.output)[1], env
 
 
 @pytest.mark.slow

@@ -19,6 +19,9 @@ spec:
           containers:
             - name: head
               image: msda-dist
+              # Or the head tells Ray's makers that usage statistics are off.
+              env:
+                - {name: RAY_USAGE_STATS_REPORT_URL, value: "off"}
               # Optional: variables such as AWS_ACCESS_KEY_ID and MLFLOW_TRACKING_URI.
               envFrom:
                 - secretRef: {name: msda-environment, optional: true}

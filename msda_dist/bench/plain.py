@@ -24,7 +24,7 @@ from msda_dist.data.reader import Reader
 from msda_dist.engine.ddp import wrap_in_ddp
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
-from msda_dist.engine.optimiser import build_optimiser, parameter_groups
+from msda_dist.engine.optimiser import build_optimiser
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 
@@ -37,7 +37,7 @@ class PlainLoop:
         self._prepared, self._world = prepared, world
         objective = Objective(method, world.device, Numerics("fp32", None))
         self._phases = objective.phases_at(0)
-        self._optimiser = build_optimiser(parameter_groups(method), config.optim, fused=False)
+        self._optimiser = build_optimiser(method, config.optim, fused=False)
         for group in self._optimiser.param_groups:
             group["lr"] *= 1e-6  # As in our own warm-up: the same work, and no divergence.
         self._model: nn.Module = objective

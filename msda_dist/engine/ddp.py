@@ -28,7 +28,7 @@ class Ddp:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
-        self.optimiser = build_optimiser(self._groups, settings, numerics.fused_optimiser)
+        self.optimiser = build_optimiser(objective.method, settings, numerics.fused_optimiser)
         for parameter in self._parameters.values():
             start_state(self.optimiser, parameter, settings)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")

@@ -60,7 +60,7 @@ class Learner:
     def learn(self, step: int, batch: Batch, measure: bool = False) -> Report:
         self._reseed(step)
         for group in self.strategy.optimiser.param_groups:
-            group["lr"] = self.rate(step) * getattr(self._settings.rates, group["name"])
+            group["lr"] = self.rate(step) * group["scale"]
         whole = Report({}, {}, {})
         for phase in self.strategy.objective.phases_at(step / self.steps):
             for merged, part in zip(

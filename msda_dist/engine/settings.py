@@ -24,6 +24,8 @@ class OptimSettings(Settings):
     lr: PositiveFloat = 0.005
     """The peak learning rate."""
     rates: Rates = Rates()
+    layer_decay: float | None = Field(default=None, gt=0, le=1)
+    """Each block of the backbone learns at this share of the next one's rate, such as 0.75."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
     """SGD's momentum, or AdamW's β1."""
     nesterov: bool = True

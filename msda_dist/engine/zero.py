@@ -67,7 +67,7 @@ class Zero:
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
         self._is_sharded = config["zero_optimization"]["stage"] == 3
         self._outline = copy.deepcopy(objective.method).to("meta") if self._is_sharded else None
-        self.optimiser = build_optimiser(self._groups, settings)
+        self.optimiser = build_optimiser(objective.method, settings)
         try:
             self._engine, *_ = self._deepspeed.initialize(
                 model=objective, optimizer=self.optimiser, config=config

@@ -1,4 +1,4 @@
-"""A network's blocks, such as its residual units: the unit of freezing and of recomputation."""
+"""A network's blocks, such as its residual units: the unit of freezing, decay and recomputation."""
 
 from functools import partial
 
@@ -18,6 +18,16 @@ def train_only_last(net: nn.Module, count: int) -> None:
         if parameter is first_trained:
             return
         parameter.requires_grad_(False)
+
+
+def blocks_above(net: nn.Module) -> dict[nn.Parameter, int]:
+    """For each parameter, how many blocks come after its own."""
+    starts = {next(block.parameters()) for block in _blocks(net)}
+    found, above = {}, len(starts)
+    for parameter in net.parameters():
+        above -= parameter in starts
+        found[parameter] = above
+    return found
 
 
 def recompute_activations(net: nn.Module) -> None:

@@ -15,7 +15,16 @@ from msda_dist.models.weight_files import read_weights
 OWN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_MICROSOFT_RESNETS = {f"microsoft/resnet-{n}": f"resnet{n}" for n in (18, 34, 50, 101, 152)}
+_HALVES = (0.5,) * 3, (0.5,) * 3
+# Repositories in the layout of transformers: timm's name for each network, and its normalisation.
+_TRANSLATED = {
+    **{f"microsoft/resnet-{n}": (f"resnet{n}", _IMAGENET) for n in (18, 34, 50, 101, 152)},
+    **{
+        f"facebook/dinov2-{size}": (f"vit_{size}_patch14_dinov2", _IMAGENET)
+        for size in ("small", "base", "large")
+    },
+    "google/vit-base-patch16-224": ("vit_base_patch16_224", _HALVES),
+}
 
 State = dict[str, Tensor]
 
@@ -33,14 +42,16 @@ class Listing:
 def look_up(name: str, height_width: tuple[int, int]) -> Listing:
     """`name` may end in `@revision` if its weights are on the Hugging Face Hub."""
     if name in OWN_NETS:
-        return Listing(OWN_NETS[name](), (0.5,) * 3, (0.5,) * 3, None)
+        return Listing(OWN_NETS[name](), *_HALVES, None)
     import timm
     import torchvision
 
     repository, _, revision = name.partition("@")
-    if repository in _MICROSOFT_RESNETS:
-        net = timm.create_model(_MICROSOFT_RESNETS[repository], num_classes=0)
-        return Listing(net, *_IMAGENET, partial(_from_hub, repository, revision))
+    if repository in _TRANSLATED:
+        architecture, normalisation = _TRANSLATED[repository]
+        size = {"img_size": height_width} if architecture.startswith("vit") else {}
+        net = timm.create_model(architecture, num_classes=0, **size)
+        return Listing(net, *normalisation, partial(_from_hub, repository, revision))
     if name.startswith("torchvision/"):
         return _from_torchvision(name.removeprefix("torchvision/"))
     if timm.is_model(repository.removeprefix("timm/")):
@@ -50,7 +61,7 @@ def look_up(name: str, height_width: tuple[int, int]) -> Listing:
     in_torchvision = torchvision.models.list_models(torchvision.models)
     if name.partition(".")[0] in in_torchvision:
         return _from_torchvision(name)
-    choices = [*OWN_NETS, *_MICROSOFT_RESNETS, *timm.list_models(), *in_torchvision]
+    choices = [*OWN_NETS, *_TRANSLATED, *timm.list_models(), *in_torchvision]
     raise InputError(unknown("backbone", name, choices))
 
 
@@ -75,7 +86,7 @@ def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> 
     ) as error:  # Only a name on the Hub fails here, with any of its client's errors.
         raise InputError(
             f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
-            f"models in timm's format, and {', '.join(_MICROSOFT_RESNETS)}. Check the name and the "
+            f"models in timm's format, and {', '.join(_TRANSLATED)}. Check the name and the "
             "network, or use timm's name for the model."
         ) from None
     facts = net.pretrained_cfg

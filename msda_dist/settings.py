@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Settings(BaseModel):
@@ -24,3 +24,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 Weights = Annotated[bool | str, Field(union_mode="left_to_right")]
 """`true`, `false`, or the path of a weights file."""
+
+Switch = Annotated[bool | None, AfterValidator(lambda value: value or None)]
+"""Off is stored as null, as it is in the runs that are older than the key."""

@@ -15,7 +15,7 @@ class Rows(NamedTuple):
     """A rank's samples from one side. Images past the last row of `facts` are mixing partners."""
 
     images: Tensor
-    """uint8 [n, height, width, 3]."""
+    """uint8 [n, height, width, 3], or a frozen backbone's features [n, width]."""
     facts: Tensor
     """int64 [kinds, rows]: each view's keys, slots and ids; for the source also domains, labels,
     partners' labels and partners' rows. One tensor, because each costs a transfer."""
@@ -36,7 +36,7 @@ def assemble(loaded: Loaded, needs: Needs, progress: Tensor) -> Batch:
     shares = torch.ones_like(slots, dtype=progress.dtype)
     views: dict[str, View] = {}
     for name, view_keys in zip(needs.source, keys, strict=True):
-        pixels = _VIEWS[name](source.images, source.choices[name]).to(progress.dtype)
+        pixels = _view(source, name).to(progress.dtype)
         if name == "strong" and needs.mixing:
             others = pixels.index_select(0, partners)
             pixels, shares = needs.mixing.mix(pixels[:count], others, source.choices["mix"])
@@ -45,7 +45,7 @@ def assemble(loaded: Loaded, needs: Needs, progress: Tensor) -> Batch:
     *keys, target_slots, target_ids = map(torch.clone, target.facts)
     target_views: dict[str, View] = {}
     for name, view_keys in zip(needs.target, keys, strict=True):
-        pixels = _VIEWS[name](target.images, target.choices[name]).to(progress.dtype)
+        pixels = _view(target, name).to(progress.dtype)
         target_views[name] = View(as_input(pixels), view_keys)
     return Batch(
         Source(views, slots, ids, domains, labels, partner_labels, shares),
@@ -56,4 +56,10 @@ def assemble(loaded: Loaded, needs: Needs, progress: Tensor) -> Batch:
 
 def as_input(pixels: Tensor) -> Tensor:
     """Real-valued [n, height, width, 3] from 0 to 255, as a network takes it: channels last."""
-    return pixels.permute(0, 3, 1, 2) / 255
+    return pixels if pixels.dim() == 2 else pixels.permute(0, 3, 1, 2) / 255
+
+
+def _view(rows: Rows, name: str) -> Tensor:
+    if rows.images.dim() == 2:
+        return rows.images * rows.choices[name]
+    return _VIEWS[name](rows.images, rows.choices[name])

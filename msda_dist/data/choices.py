@@ -44,6 +44,14 @@ def strong_choices(draws: Draws, settings: AugmentSettings, height: int, width: 
     return packed(moves, cutout, *rounds)
 
 
+def feature_choices(draws: Draws, view: str, settings: AugmentSettings, width: int) -> Tensor:
+    """Factors on a frozen backbone's features: dropout in the strong view, and 1 in the weak."""
+    if view == "weak":
+        return packed(np.ones(len(draws.slots)))
+    kept = draws.uniform("features", width) >= settings.cutout
+    return packed(kept / max(1 - settings.cutout, 1 / width))
+
+
 def unpack_strong(choices: Tensor) -> tuple[Tensor, Tensor, list[Round]]:
     starts = range(7, choices.shape[1], 8)
     return choices[:, :3], choices[:, 3:7], [unpack_round(choices[:, s : s + 8]) for s in starts]

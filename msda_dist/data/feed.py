@@ -10,7 +10,7 @@ import torch
 
 from msda_dist.data.assembly import Loaded, Rows
 from msda_dist.data.batch import Needs
-from msda_dist.data.choices import strong_choices, weak_choices
+from msda_dist.data.choices import feature_choices, strong_choices, weak_choices
 from msda_dist.data.device_decoding import Encoded
 from msda_dist.data.manifest import Shard
 from msda_dist.data.order import Order
@@ -76,12 +76,14 @@ class Feed:
         return Rows(images, _facts(draws, views, samples), self._choices(draws, views))
 
     def _read(self, samples: list[tuple[int, Sample]]) -> tuple[Any, np.ndarray]:
-        if self.data.decode == "host":
-            return self.reader.read([sample for _, sample in samples])
+        if self.data.decode == "host" or self.reader.width:
+            return self.reader.inputs([sample for _, sample in samples])
         files, labels = self.reader.stored([sample for _, sample in samples])
         return Encoded(files, self.data.height_width, self.data.fit), labels
 
     def _choices(self, draws: Draws, views: Sequence[str]) -> dict[str, torch.Tensor]:
+        if width := self.reader.width:
+            return {v: feature_choices(draws, v, self.augment, width) for v in views}
         return {v: _CHOICES[v](draws, self.augment, *self.data.height_width) for v in views}
 
     def _samples(self, step: int) -> tuple[list[tuple[int, Sample]], list[tuple[int, Sample]]]:

@@ -32,5 +32,5 @@ class Mixing:
         """Mixed real-valued images [n, height, width, 3], and the share [n] that `images` keep."""
         kept = choices[:, 0].to(images.dtype, copy=True)
         if self.kind == "mixup":
-            return torch.lerp(partners, images, kept.view(-1, 1, 1, 1)), kept
+            return torch.lerp(partners, images, kept.view(-1, *[1] * (images.dim() - 1))), kept
         return torch.where(box_mask(images, choices[:, 1:]), partners, images), kept

@@ -69,7 +69,8 @@ class AugmentSettings(Settings):
     magnitudes: dict[str, Annotated[tuple[float, float], CommaSeparated]] = Field(default={})
     """Ranges in place of the usual ones, such as `augment.magnitudes.rotate=-10,10`."""
     cutout: Fraction = 0.3
-    """The side of the strong view's grey patch, as a share of the image's. 0 for none."""
+    """The side of the strong view's grey patch, as a share of the image's; with
+    `model.frozen`, the share of features dropped. 0 for none."""
 
     @field_validator("operations")
     @classmethod

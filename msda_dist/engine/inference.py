@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,7 +26,6 @@ T = TypeVar("T")
 
 class Stored(NamedTuple):
     images: Tensor
-    """uint8 [rows, height, width, 3]."""
     labels: Tensor
     """The model's, `UNSEEN_CLASS` or `NO_LABEL`."""
     ids: Tensor
@@ -40,16 +39,22 @@ class Inference:
     dtype: torch.dtype
     batch: int
     workers: int
+    pixels: bool = False
+    """Read images, even where the run reads a frozen backbone's features."""
+
+    def of_pixels(self) -> "Inference":
+        return replace(self, pixels=True)
 
     def over(self, part: Part, work: Callable[[Stored, Tensor], T]) -> list[T]:
         """`work(stored, network input)` for every batch of `part`, in order, on every rank."""
         rank, size = self.world.rank, self.world.size
         own = part.between(len(part) * rank // size, len(part) * (rank + 1) // size)
         label_map = np.array([*self.label_map, NO_LABEL])
+        read = self.reader.read if self.pixels else self.reader.inputs
 
         def load(start: int) -> Stored:
             samples = list(own.between(start, start + self.batch))
-            images, labels = self.reader.read(samples)
+            images, labels = read(samples)
             ids = torch.tensor([sample.id for sample in samples])
             return Stored(images, torch.from_numpy(label_map[labels]), ids)
 

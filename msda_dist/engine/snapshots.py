@@ -34,7 +34,6 @@ class Snapshots:
     def take(self, method: Method, step: int) -> tuple[Arrays, dict[str, float]]:
         """Write the snapshot. Returns the target's rows, and what to log of them."""
         world = self._inference.world
-        with_thumbnails = world.on_first(lambda: not (self._folder / THUMBNAILS).exists())
 
         def describe(stored: Stored, images: Tensor) -> Arrays:
             logits, features = method.predict(images)
@@ -46,7 +45,6 @@ class Snapshots:
                 **{
                     f"scores/{name}": score.float() for name, score in method.scores(images).items()
                 },
-                **({"thumbnails": _thumbnails(images)} if with_thumbnails else {}),
             }
             return {name: values.cpu().numpy() for name, values in rows.items()}
 
@@ -59,6 +57,10 @@ class Snapshots:
             right = [b for part in self._held_out for b in self._inference.over(part, is_right)]
         for number, rows in enumerate(domains):
             rows["domains"] = np.full(len(rows["ids"]), number)
+        if world.on_first(lambda: not (self._folder / THUMBNAILS).exists()):
+            for part, rows in zip(self._parts, domains, strict=True):
+                batches = self._inference.of_pixels().over(part, lambda _, x: _thumbnails(x))
+                rows["thumbnails"] = np.concatenate(batches)
         snapshot, target = Snapshot(step, *self._names, joined(domains)), domains[-1]
         world.on_first(lambda: snapshots.write(self._folder, snapshot))
         validation = float(np.concatenate(right).mean()) if right else None
@@ -73,9 +75,9 @@ def _sample_accuracy(rows: Arrays) -> dict[str, float]:
     return {"target/sample_accuracy": float(right.mean())} if len(right) else {}
 
 
-def _thumbnails(images: Tensor) -> Tensor:
+def _thumbnails(images: Tensor) -> np.ndarray:
     height, width = images.shape[2:]
     if height > _THUMBNAIL_HEIGHT:
         size = _THUMBNAIL_HEIGHT, max(1, width * _THUMBNAIL_HEIGHT // height)
         images = F.adaptive_avg_pool2d(images, size)
-    return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1)
+    return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1).cpu().numpy()

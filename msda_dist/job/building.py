@@ -1,7 +1,9 @@
 """Putting the engine's parts together for a prepared run."""
 
+from msda_dist.data.features import FeatureReader
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
+from msda_dist.engine.freezing import fill_cache
 from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
@@ -15,19 +17,23 @@ from msda_dist.job.preparation import Prepared
 from msda_dist.runs.display import Display
 
 
-def build_learner(prepared: Prepared, world: World) -> Learner:
+def build_learner(prepared: Prepared, world: World, display: Display | None = None) -> Learner:
     config, numerics = prepared.config, prepared.numerics
     tune_for_fixed_shapes(world.device, numerics)
     recompute = config.engine.activation_checkpointing
     objective = Objective(prepared.method, world.device, numerics, recompute)
+    feed, workers = prepared.feed, choose_workers(config.data.workers, world.device)
+    plan, rows = feed.plan, max(32, feed.images_per_step // world.size)
+    inference = Inference(feed.reader, plan.label_map, world, numerics.dtype, rows, workers)
+    if isinstance(feed.reader, FeatureReader):
+        parts = *plan.labelled, *plan.validation, plan.target, plan.test
+        say = (display or Display(shown=False)).say
+        fill_cache(feed.reader, parts, prepared.method, inference, say)
     strategy: Strategy
     if prepared.deepspeed_config:
         strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
     else:
         strategy = Ddp(objective, config.optim, numerics, world)
-    feed, workers = prepared.feed, choose_workers(config.data.workers, world.device)
-    rows = max(32, feed.images_per_step // world.size)
-    inference = Inference(feed.reader, feed.plan.label_map, world, numerics.dtype, rows, workers)
     return Learner(strategy, feed, config.optim, prepared.steps, numerics, inference)
 
 

@@ -36,6 +36,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
             "parts": method.inference_parts,
             "method": config.method.model_dump(mode="json"),
             "normalisation": method.backbone.normalisation,
+            **({"adapter": True} if method.backbone.is_frozen else {}),
             **({} if method.predicts_linearly() else {"rebuilt_by": rebuilt_by}),
         },
         "preprocessing": {

@@ -10,6 +10,7 @@ import torch
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import PATH_KEYS, Config
 from msda_dist.data.demo import demo_shards
+from msda_dist.data.features import FeatureReader
 from msda_dist.data.feed import Feed
 from msda_dist.data.plan import Plan, make_plan
 from msda_dist.data.reader import Reader
@@ -23,6 +24,7 @@ from msda_dist.errors import InputError
 from msda_dist.job.refusals import check_built, check_kind
 from msda_dist.methods.base import Method, Task
 from msda_dist.methods.outside import digest
+from msda_dist.models.backbone import Backbone
 from msda_dist.models.norm import FrozenNorm, SyncNorm, has_batch_norm, replace_batch_norms
 from msda_dist.randomness import key
 from msda_dist.storage.files import sha256
@@ -77,7 +79,7 @@ def prepare(config: Config, world: World) -> Prepared:
     task = Task(len(plan.classes), domains, data.height_width, config.model, plan.target.ids)
     check_built(method := kind(config.method, task))
     _set_norm(method, config, world.size)
-    reader = Reader(store, data.height_width, data.fit)
+    reader = _reader(store, data, method.backbone)
     feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
     zero = None
     if config.engine.strategy == "deepspeed":
@@ -92,6 +94,13 @@ def completed(config: Config, plan: Plan) -> tuple[Config, int]:
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
     config = replaced(config, "data.target", plan.test.domain)
     return replaced(replaced(config, "data.sources", plan.sources), "train.steps", steps), steps
+
+
+def _reader(store: Store, data: DataSettings, backbone: Backbone) -> Reader:
+    if not backbone.is_frozen:
+        return Reader(store, data.height_width, data.fit)
+    network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
+    return FeatureReader(store, data.height_width, data.fit, backbone.width, network)
 
 
 def _set_norm(method: Method, config: Config, ranks: int) -> None:

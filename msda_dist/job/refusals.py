@@ -28,9 +28,13 @@ def check_kind(config: Config, plan: Plan) -> None:
 
 
 def check_built(method: Method) -> None:
-    """The slips that the author of a method can make."""
+    """What shows only once it is built, such as its author's slips."""
     if not hasattr(method, "needs"):
         raise InputError(f"{method.name} must set `needs`, such as Needs(source=('weak',)).")
+    if method.backbone.is_frozen and method.needs.mixing and method.needs.mixing.kind == "cutmix":
+        raise InputError(
+            "CutMix needs pixels, and model.frozen=true has none. Set method.mix=mixup."
+        )
     named = [group for phase in method.phases() for group in phase.groups or ()]
     for group in (*parameter_groups(method), *named):
         if group not in Rates.model_fields:

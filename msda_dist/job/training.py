@@ -46,14 +46,13 @@ def run(config: Config, pause_at: int | None = None) -> Run:
         display = Display(shown=world.rank == 0)
         prepared = world.together(lambda: prepare(config, world))
         _check_ranks_agree(prepared, world)
-        starting_weights = {name: b.origin for name, b in backbones(prepared.method).items()}
-        learner = build_learner(prepared, world)
-        stop = exits.enter_context(stop_requests())
         home = Home(prepared, display, exits)
         if result := world.on_first(home.open):
             display.say(f"This run has already finished, in {home}.")
         else:
-            notes = Notes(starting_weights)
+            notes = Notes({name: b.origin for name, b in backbones(prepared.method).items()})
+            learner = build_learner(prepared, world, display)
+            stop = exits.enter_context(stop_requests())
             result = _train(prepared, learner, notes, home, stop, pause_at, display, world)
             display.say(f"The run is in {home}")
         display.say(summary(result))

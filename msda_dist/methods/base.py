@@ -81,6 +81,8 @@ class Method(nn.Module):
         self.backbone = build_backbone(
             model.backbone, model.pretrained, task.height_width, model.trainable_blocks
         )
+        if model.frozen:
+            self.backbone.freeze()
         self.classifier = nn.Linear(self.backbone.width, task.classes)
 
     def loss(self, batch: Batch) -> Outcome:

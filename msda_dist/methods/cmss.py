@@ -15,7 +15,7 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
-from torch import Tensor
+from torch import Tensor, nn
 
 from msda_dist.collectives import gather
 from msda_dist.data.batch import Batch
@@ -23,6 +23,7 @@ from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, so
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.dann import DannOptions
 from msda_dist.methods.statistics import accuracy, discriminator_accuracy, weight_statistics
+from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.models.heads import Discriminator, Scorer
 from msda_dist.settings import Weights
@@ -57,7 +58,7 @@ class Cmss(OneView):
         super().__init__(options, task)
         self.options = options
         self.discriminator = Discriminator(self.backbone.width, options.discriminator_width)
-        self.manager = _manager(options, task)
+        self.manager = build_manager(options, task, self.backbone.width)
 
     def loss(self, batch: Batch) -> Outcome:
         source, options = batch.source, self.options
@@ -104,7 +105,12 @@ class Cmss(OneView):
         }
 
 
-def _manager(options: CmssOptions, task: Task) -> Scorer:
+def build_manager(options: CmssOptions, task: Task, features: int) -> Scorer:
+    if task.model.frozen:  # A batch has no pixels, so the manager reads the cached features.
+        cached = Backbone(nn.Identity(), (0,) * 3, (1,) * 3)
+        cached.width = features
+        cached.freeze()
+        return Scorer(cached, task.height_width, options.score_bound)
     height, width = task.height_width
     if side := options.manager_image_size:
         height, width = side, max(8, round(width * side / height))

@@ -42,6 +42,7 @@ class Wbn(OneView):
     Options = WbnOptions
     conflicts = {  # noqa: RUF012
         ("model.norm", "frozen"): "it adapts through BatchNorm's statistics",
+        ("model.frozen", True): "it adapts inside the backbone",
         ("engine.activation_checkpointing", True): "a recomputed block would lack the assignments",
     }
 

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.models.digits import KeyedNet
+
+_ADAPTER_WIDTH = 256
 
 
 class Backbone(nn.Module):
@@ -26,9 +29,15 @@ class Backbone(nn.Module):
         self.origin: dict[str, str] = {}
         """Where its starting weights came from."""
         self.low_precision: torch.dtype | None = None
+        self.is_frozen = False
+        self.adapter: nn.Module = nn.Identity()
 
     def forward(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
-        """From [rows, 3, height, width] between 0 and 1, to [rows, `width`]."""
+        """From [rows, 3, height, width] between 0 and 1, or from `fixed`, to [rows, `width`]."""
+        return self.adapter(images if images.dim() == 2 else self.fixed(images, keys))
+
+    def fixed(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
+        """All but the adapter: what is cached of a frozen backbone."""
         inputs = (images - self.mean) / self.std
         low = self.low_precision
         with torch.autocast(images.device.type, low) if low else nullcontext():
@@ -37,6 +46,11 @@ class Backbone(nn.Module):
             )
         return features.to(images.dtype)
 
+    def freeze(self) -> None:
+        """A run then trains on cached features, and only the adapter here can learn."""
+        self.is_frozen, self.adapter = True, Adapter(self.width)
+        self.net.requires_grad_(False)
+
     @torch.no_grad()
     def unpool(self, height_width: tuple[int, int]) -> tuple[int, ...]:
         """Give out the last feature map. Returns the shape to which a row of output unflattens.
@@ -44,7 +58,7 @@ class Backbone(nn.Module):
         A network that does not end in an average pool has its features as a map of 1×1.
         """
         layers = [(n, m) for n, m in self.net.named_modules() if not list(m.children())]
-        for name, layer in reversed(layers):
+        for name, layer in () if self.is_frozen else reversed(layers):
             if list(layer.parameters()):
                 break
             if isinstance(layer, nn.AdaptiveAvgPool2d):
@@ -54,6 +68,19 @@ class Backbone(nn.Module):
                 self.train().net.set_submodule(name, nn.Identity())
                 return tuple(seen[0].shape[1:])
         return self.width, 1, 1
+
+
+class Adapter(nn.Sequential):
+    """A residual block that starts as the identity, on features scaled to a variance of 1."""
+
+    def __init__(self, width: int) -> None:
+        last = nn.Linear(_ADAPTER_WIDTH, width, bias=False)
+        super().__init__(nn.Linear(width, _ADAPTER_WIDTH), nn.GELU(), last)
+        nn.init.zeros_(last.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = F.layer_norm(features, features.shape[1:])
+        return features + super().forward(features)
 
 
 def backbones(module: nn.Module) -> dict[str, Backbone]:

@@ -60,7 +60,7 @@ class Scorer(nn.Module):
         nn.init.zeros_(self.head.weight)
 
     def forward(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
-        if images.shape[2:] != self.height_width:
+        if images.dim() == 4 and images.shape[2:] != self.height_width:
             images = F.adaptive_avg_pool2d(images, self.height_width)
         scores = self.head(self.backbone(images, keys)).flatten()
         return scores if self.bound is None else self.bound * torch.tanh(scores / self.bound)

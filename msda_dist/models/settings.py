@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from msda_dist.settings import Settings, Weights
+from msda_dist.settings import Settings, Switch, Weights
 
 
 class ModelSettings(Settings):
@@ -16,3 +16,5 @@ class ModelSettings(Settings):
     """BatchNorm statistics: `local` to each rank, `sync` over the global batch, or `frozen`."""
     trainable_blocks: NonNegativeInt | None = None
     """Train only this many of the backbone's last blocks; a ResNet-18 has 9. Default: all."""
+    frozen: Switch = None
+    """`true`: compute the backbone's features once, and train a small adapter on them."""

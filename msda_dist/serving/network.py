@@ -61,6 +61,8 @@ class _Linear(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone = build_backbone(architecture["backbone"], False, size)
+        if architecture.get("adapter"):
+            self.backbone.freeze()
         self.projection: nn.Module = nn.Identity()
         if "projection" in architecture["parts"]:
             self.projection = Projection(self.backbone.width, width)
@@ -77,7 +79,8 @@ def _method(
     """Without the parts that only train."""
     options, facts = architecture["method"], architecture["rebuilt_by"]
     kind = registry().get(options["name"]) or _users_own(folder, facts["class"], facts["package"])
-    model = ModelSettings(backbone=architecture["backbone"], pretrained=False)
+    frozen = architecture.get("adapter")
+    model = ModelSettings(backbone=architecture["backbone"], pretrained=False, frozen=frozen)
     method = kind(kind.Options(**options), Task(classes, tuple(facts["domains"]), size, model))
     for name in dict(method.named_children()).keys() - set(architecture["parts"]):
         delattr(method, name)

@@ -30,6 +30,8 @@ class Plan:
     test: Part
     classes: tuple[str, ...]
     """The model's: those that the labelled parts have. Other labels cannot shape the head."""
+    class_shares: tuple[float, ...]
+    """Of the labelled domains' images, however they are drawn."""
     label_map: tuple[int, ...]
     """From the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
     fingerprints: dict[str, str]
@@ -49,7 +51,7 @@ def make_plan(store: Store, settings: DataSettings, seed: int, oracle: bool = Fa
     labelled = tuple(rest for rest, _ in divided)
     validation = (val or held for (_, val), (_, held) in zip(sides, divided, strict=True))
 
-    classes = _classes(manifest, [part.domain for part in labelled])
+    classes = _classes(manifest, domains := [part.domain for part in labelled])
     return Plan(
         sources=sources,
         labelled=labelled,
@@ -58,6 +60,7 @@ def make_plan(store: Store, settings: DataSettings, seed: int, oracle: bool = Fa
         target=adapt_on,
         test=test,
         classes=classes,
+        class_shares=_class_shares(manifest, domains, classes),
         label_map=label_map(manifest, classes),
         fingerprints={name: fingerprint(manifest, name) for name in (*sources, target)},
     )
@@ -160,6 +163,18 @@ def _classes(manifest: Manifest, domains: list[str]) -> tuple[str, ...]:
     if all(manifest.domains[domain].benchmark for domain in domains):
         return tuple(name for name in manifest.classes if name in present)
     return tuple(sorted(present, key=natural_order))
+
+
+def _class_shares(
+    manifest: Manifest, domains: list[str], classes: tuple[str, ...]
+) -> tuple[float, ...]:
+    splits = [split for name in domains for split in manifest.domains[name].splits.values()]
+    totals = map(sum, zip(*(split.class_counts for split in splits), strict=True))
+    counts, everyone = (
+        dict(zip(manifest.classes, totals, strict=True)),
+        sum(s.labelled for s in splits),
+    )
+    return tuple(counts[name] / everyone for name in classes)
 
 
 def _first(splits: dict[str, Part], *names: str) -> Part:

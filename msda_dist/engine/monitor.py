@@ -110,9 +110,8 @@ class Monitor:
         line: dict[str, float] = {}
         if step in self._snapshot_steps:
             target, line = self._snapshots.take(self.learner.strategy.whole_method(), step)
-            features = torch.from_numpy(target["features"])
-            predictions = torch.from_numpy(target["probabilities"].argmax(1))
-            self._warn(step, collapse_warnings(features, predictions, len(self.plan.classes)))
+            features, predictions = target["features"], target["probabilities"].argmax(1)
+            self._warn(step, collapse_warnings(features, predictions, self.plan.class_shares))
         if self._evaluates(step):
             scores = evaluate(self.learner.strategy.whole_method(), self.plan, self.inference)
             found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}

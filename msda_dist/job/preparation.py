@@ -76,7 +76,14 @@ def prepare(config: Config, world: World) -> Prepared:
 
     torch.manual_seed(key(seed, "starting weights"))
     domains = tuple(part.domain for part in plan.labelled)
-    task = Task(len(plan.classes), domains, data.height_width, config.model, plan.target.ids)
+    task = Task(
+        len(plan.classes),
+        domains,
+        data.height_width,
+        config.model,
+        plan.target.ids,
+        plan.class_shares,
+    )
     check_built(method := kind(config.method, task))
     _set_norm(method, config, world.size)
     reader = _reader(store, data, method.backbone)

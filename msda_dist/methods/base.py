@@ -36,6 +36,8 @@ class Task:
     model: ModelSettings
     target_ids: range = range(0)
     """It holds the id of every target image that a batch can have."""
+    class_shares: tuple[float, ...] = ()
+    """Of the labelled images. Empty when a stored model is rebuilt."""
 
 
 class Outcome(NamedTuple):

@@ -81,7 +81,7 @@ def classes(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
         if confusion.any():
             yield _confusion(confusion, last.classes, where)
         else:
-            figure, (axes,) = panels(1, height=_height(last.classes))
+            figure, (axes,) = panels(1, height=bars_height(last.classes))
             shares = np.bincount(predictions, minlength=len(last.classes)) / len(predictions)
             class_bars(axes, last.classes, {"": shares}, "share of predictions")
             yield Picture("classes", f"The predicted classes of {where}, without labels.", figure)
@@ -139,7 +139,7 @@ def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], tit
 
 def _confusion(confusion: np.ndarray, names: list[str], where: str) -> Picture:
     shares = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
-    figure, (bars, matrix) = panels(2, 2, _height(names) + 1)
+    figure, (bars, matrix) = panels(2, 2, bars_height(names) + 1)
     class_bars(bars, names, {"": shares.diagonal()}, "accuracy by class")
     bars.set_xlim(0, 1)
     matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
@@ -155,7 +155,7 @@ def _confusion(confusion: np.ndarray, names: list[str], where: str) -> Picture:
     return Picture("classes", f"On {where}. Colours are shares of the true class.", figure)
 
 
-def _height(names: list[str]) -> float:
+def bars_height(names: list[str]) -> float:
     return min(7, max(2.7, 1 + 0.2 * len(names)))
 
 

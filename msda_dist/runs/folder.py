@@ -65,7 +65,7 @@ class RunFolder:
                     "Set run.dir to a new folder."
                 )
         elif changes := differences(record["identity"], identity):
-            if self._has_progress():
+            if self.has_progress():
                 raise InputError(
                     f"{self.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
                     "Undo the change to continue that run, or set another run.dir."
@@ -77,7 +77,7 @@ class RunFolder:
                 RECORD, {"id": run_id, "steps": steps, "identity": identity, "config": config}
             )
 
-    def _has_progress(self) -> bool:
+    def has_progress(self) -> bool:
         """A run that failed before its first step leaves nothing to protect."""
         logged = (self / METRICS).exists() and (self / METRICS).stat().st_size > 0
         return logged or any((self / CHECKPOINTS).glob("step-*")) or (self / RESULT).exists()

@@ -18,10 +18,14 @@ ONNX = "model.onnx"
 CARD = "README.md"
 
 
-def export(run: Place, out: Place) -> float:
-    """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
+def check_installed() -> None:
     if lacking := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `onnx` extra.")
+
+
+def export(run: Place, out: Place) -> float:
+    """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
+    check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()
     description = _description(model)
     is_export = (

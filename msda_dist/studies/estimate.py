@@ -1,36 +1,21 @@
 """A dry run: the trials, and their cost from a few steps timed on this machine."""
 
 import time
-from dataclasses import dataclass
 
 import torch
 
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
-from msda_dist.engine.inference import predicting
-from msda_dist.engine.world import joined
-from msda_dist.job.building import build_learner
-from msda_dist.job.preparation import completed, prepare
+from msda_dist.job.costing import TIMED_STEPS, Cost, measure
+from msda_dist.job.preparation import completed
 from msda_dist.runs.folder import RESULT
 from msda_dist.studies.checking import shape_of
 from msda_dist.studies.folder import Study, StudyFolder
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.spec import Resources
 
-_WARM_UP, _TIMED = 2, 4
 _THUMBNAIL_BYTES = 48 * 48 * 3
-
-
-@dataclass(frozen=True)
-class Cost:
-    step_seconds: float
-    image_seconds: float
-    """To predict one image."""
-    checkpoint_bytes: int
-    model_bytes: int
-    snapshot_row_bytes: int
-    device: torch.device
 
 
 def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[list[str]], str]:
@@ -82,7 +67,7 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
     )
     hours, at_once = seconds / 3600, min(count, _slots(resources, device))
     return table, (
-        f"{text} Estimates, from {_TIMED} steps of each kind on this {device_name(device)}:\n"
+        f"{text} Estimates, from {TIMED_STEPS} steps of each kind on this {device_name(device)}:\n"
         f"  time    {hours:.2f} hours one at a time, or {hours / at_once:.2f} with "
         f"{at_once:.0f} at once, as here. ASHA would shorten it; compiling and traffic between "
         "ranks are left out.\n"
@@ -96,41 +81,8 @@ def _measure(config: Config, resources: Resources) -> Cost:
     for name in ("source_batch", "target_batch"):
         share = max(2, getattr(config.data, name) // resources.ranks)
         config = replaced(config, f"data.{name}", share)
-    for key, value in {
-        "data.lanes": 1,
-        "engine.strategy": "ddp",
-        "engine.compile": False,
-        "engine.cuda_graphs": False,
-    }.items():
-        config = replaced(config, key, value)
     torch.set_num_threads(resources.cpus or 1)
-    with joined(config.engine) as world:
-        learner = build_learner(prepare(config, world), world)
-        for step in range(_WARM_UP + _TIMED):
-            if step == _WARM_UP:
-                learner.check_finite()  # It waits for the device.
-                started = time.perf_counter()
-            learner.update(step % learner.steps, learner.feed.load(step))
-        learner.check_finite()
-        step_seconds = (time.perf_counter() - started) / _TIMED
-
-        method = learner.strategy.whole_method()
-        images = torch.rand(32, 3, *config.data.height_width).to(method.backbone.mean)
-        with predicting(method, world, full_precision=True):
-            for _ in range(2):
-                started = time.perf_counter()
-                logits, features = method.predict(images.to(memory_format=torch.channels_last))
-                classes = logits.cpu().shape[1]
-        image_seconds = (time.perf_counter() - started) / len(images)
-    state = learner.strategy.state()
-    return Cost(
-        step_seconds,
-        image_seconds,
-        checkpoint_bytes=sum(tensor.nbytes for tensor in state.values()),
-        model_bytes=sum(t.nbytes for n, t in state.items() if n.startswith("model/backbone.")),
-        snapshot_row_bytes=2 * features[0].numel() + 4 * classes,
-        device=world.device,
-    )
+    return measure(config)
 
 
 def _slots(resources: Resources, device: torch.device) -> int:

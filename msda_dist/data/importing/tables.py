@@ -39,7 +39,7 @@ def find_header(text: str) -> tuple[str, int, list[str]] | None:
 
 
 def from_table(file: Original, text: str, reading: Reading) -> list[Entry]:
-    rows = dict(_rows(file, text, reading))
+    rows = dict(table_rows(file, text, reading.notes))
     if not rows:
         raise InputError(f"{file} has a header and no rows. Add one row per image.")
     splits = _splits(file, rows)
@@ -55,7 +55,8 @@ def from_table(file: Original, text: str, reading: Reading) -> list[Entry]:
     return entries
 
 
-def _rows(file: Original, text: str, reading: Reading) -> Iterator[tuple[int, Row]]:
+def table_rows(file: Original, text: str, notes: list[str]) -> Iterator[tuple[int, Row]]:
+    """Each line's number, and its cells by column. What was passed over is added to `notes`."""
     if (found := find_header(text)) is None:
         raise InputError(
             f"{file} has no header. Start it with a line that names the columns path, domain and "
@@ -63,7 +64,7 @@ def _rows(file: Original, text: str, reading: Reading) -> Iterator[tuple[int, Ro
         )
     delimiter, skipped, header = found
     places = _places(header)
-    _check_columns(file, header, places, reading)
+    _check_columns(file, header, places, notes)
     lines = islice(io.StringIO(text, newline=""), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -97,7 +98,7 @@ def _places(header: list[str]) -> dict[str, int]:
 
 
 def _check_columns(
-    file: Original, header: list[str], places: dict[str, int], reading: Reading
+    file: Original, header: list[str], places: dict[str, int], notes: list[str]
 ) -> None:
     others = [c.strip() for n, c in enumerate(header) if c.strip() and n not in places.values()]
     for name in others:
@@ -109,7 +110,7 @@ def _check_columns(
                 "is something else, by a name that is less alike."
             )
     if others:
-        reading.notes.append(f"Passed over the column(s) {', '.join(others)} of {file}.")
+        notes.append(f"Passed over the column(s) {', '.join(others)} of {file}.")
 
 
 def _splits(file: Original, rows: dict[int, Row]) -> dict[int, str]:

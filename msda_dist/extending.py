@@ -6,6 +6,7 @@ from msda_dist.losses.adversarial import gradient_penalty
 from msda_dist.losses.groups import global_mean, group_means
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Phase, Task
 from msda_dist.methods.cmsda import Cmsda, CmsdaOptions
+from msda_dist.methods.cmsda_plus import CmsdaPlus, CmsdaPlusOptions
 from msda_dist.methods.cmss import Cmss, CmssOptions
 from msda_dist.randomness import keyed_uniform
 
@@ -13,6 +14,8 @@ __all__ = [
     "Batch",
     "Cmsda",
     "CmsdaOptions",
+    "CmsdaPlus",
+    "CmsdaPlusOptions",
     "Cmss",
     "CmssOptions",
     "Method",

@@ -1,4 +1,4 @@
-"""MixUp and CutMix: each image is mixed with its partner, in shares drawn from Beta(α, α)."""
+"""Mixing an image with a partner: MixUp, CutMix, or their Fourier amplitudes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,9 +12,14 @@ from msda_dist.data.choices import boxes, packed
 from msda_dist.data.views import box_mask
 from msda_dist.randomness import Draws
 
+_FAINT = 1e-3
+"""The phase of a frequency fainter than this is rounding noise."""
+
 
 @dataclass(frozen=True)
 class Mixing:
+    """In shares drawn from Beta(α, α)."""
+
     kind: Literal["mixup", "cutmix"]
     alpha: float
 
@@ -34,3 +39,14 @@ class Mixing:
         if self.kind == "mixup":
             return torch.lerp(partners, images, kept.view(-1, *[1] * (images.dim() - 1))), kept
         return torch.where(box_mask(images, choices[:, 1:]), partners, images), kept
+
+
+def with_amplitudes(images: Tensor, styles: Tensor, shares: Tensor) -> Tensor:
+    """Images [n, 3, height, width] with their own phases, and `shares` [n] of others' amplitudes.
+
+    Phases hold the shapes, and amplitudes the colours and textures.
+    """
+    spectrum = torch.fft.rfft2(images)
+    phases = spectrum / (spectrum.abs() + _FAINT)
+    restyled = torch.fft.irfft2(phases * torch.fft.rfft2(styles).abs(), images.shape[2:])
+    return torch.lerp(images, restyled, shares.view(-1, 1, 1, 1)).clamp(0, 1)

@@ -38,9 +38,10 @@ per_method:
       rates: {manager: 3}
   cmsda:
     method: {threshold: 0.8}
-    model: {trainable_blocks: 8}
-    optim:
+    model: &deeper {trainable_blocks: 8}
+    optim: &sgd
       name: sgd
       lr: 0.0025
       weight_decay: 0.0005
       rates: {heads: 4}
+  cmsda_plus: {model: *deeper, optim: *sgd}

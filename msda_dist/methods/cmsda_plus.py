@@ -1,0 +1,104 @@
+"""Our own method: CMSDA's self-training, with better pseudo-labels and a bridge to the target.
+
+    x̂_s     = the strong source view, its Fourier amplitudes mixed with a target image's
+    q       = own_share · p + (1 − own_share) · the mean p of the nearest other target images
+    τ_c     = mean(max q) · mean(q_c) / max_c' mean(q_c')
+    L_unsup = mean([max q > τ_ŷ] · CE(strong target view, ŷ)),  ŷ = argmax q
+    L       = CE(x̂_s, y) + ramp · consistency_weight · L_unsup
+
+p is the prediction on a target image's weak view, and the means in τ run over recent steps.
+Nothing assumes that the target's classes are balanced, or are the sources'.
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt
+from torch import Tensor
+
+from msda_dist.data.batch import Batch, Needs, View
+from msda_dist.data.mixing import with_amplitudes
+from msda_dist.losses.classification import cross_entropies
+from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
+from msda_dist.methods.statistics import accuracy
+from msda_dist.methods.teachers import Neighbours, Thresholds
+from msda_dist.randomness import keyed_uniform
+from msda_dist.settings import Fraction
+
+_RAMP = 0.3
+"""The share of the run over which L_unsup comes in."""
+
+
+class CmsdaPlusOptions(MethodOptions):
+    fourier: Fraction = 1
+    """The largest share of a target image's amplitudes in a source image. 0 for none."""
+    neighbours: NonNegativeInt = 5
+    """How many similar target images have a say in a pseudo-label."""
+    own_share: Fraction = 0.3
+    """The say of the image's own prediction."""
+    threshold: Literal["adaptive"] | Fraction = "adaptive"
+    """τ: `adaptive` to each class and over time, or a number."""
+    delay: Fraction = 0.2
+    """The share of the run before self-training begins."""
+    consistency_weight: NonNegativeFloat = 1
+    """The factor on L_unsup."""
+
+
+class CmsdaPlus(Method):
+    """Self-training on pseudo-labels that similar target images vote on."""
+
+    name = "cmsda_plus"
+    paper = "Ours, after CMSDA"
+    Options = CmsdaPlusOptions
+
+    def __init__(self, options: CmsdaPlusOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.options = options
+        self.needs = Needs(source=("strong",), target=("weak", "strong"))
+        self.neighbours = Neighbours(task.target_ids, self.backbone.width, task.classes)
+        self.thresholds = Thresholds(task.classes)
+
+    def loss(self, batch: Batch) -> Outcome:
+        views = self.bridged(batch), batch.target.views["strong"]
+        h_s, h_t = self.features("separate", *views)
+        return self.terms(batch, h_s, h_t, *self.pseudo_labels(batch))
+
+    def terms(
+        self, batch: Batch, h_s: Tensor, h_t: Tensor, pseudo_labels: Tensor, confident: Tensor
+    ) -> Outcome:
+        logits, labels, options = self.classify(h_s), batch.source.labels, self.options
+        consistency = (confident * cross_entropies(self.classify(h_t), pseudo_labels)).mean()
+        ramp = ((batch.progress - options.delay) / _RAMP).clamp(0, 1)
+        return Outcome(
+            {
+                "classification": F.cross_entropy(logits, labels),
+                "consistency": ramp * options.consistency_weight * consistency,
+            },
+            {"source_accuracy": accuracy(logits, labels), "confident_share": confident.mean()},
+        )
+
+    def bridged(self, batch: Batch) -> View:
+        """x̂_s. A frozen backbone's features have no amplitudes to mix."""
+        (images, keys), styles = batch.source.views["strong"], batch.target.views["weak"].images
+        if not self.options.fourier or self.backbone.is_frozen:
+            return View(images, keys)
+        # In proportion to the slots, so that a rank holds its own rows' partners.
+        partners = torch.arange(len(keys), device=keys.device) * len(styles) // len(keys)
+        shares = self.options.fourier * keyed_uniform(keys, "fourier", 1)[:, 0].to(images.dtype)
+        return View(with_amplitudes(images, styles[partners], shares), keys)
+
+    @torch.no_grad()
+    def pseudo_labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """ŷ, and 1 where it counts."""
+        options, (h, q) = self.options, self.weak_predictions(batch)
+        if options.neighbours:
+            votes = self.neighbours(batch.target.ids, h, q, options.neighbours)
+            q = F.normalize(torch.lerp(votes, q, options.own_share), p=1)
+        confidence, labels = q.max(1)
+        tau = self.thresholds(q)[labels] if options.threshold == "adaptive" else options.threshold
+        return labels, (confidence > tau).to(q.dtype)
+
+    def weak_predictions(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        h = self.backbone(*batch.target.views["weak"])
+        return h, self.classify(h).softmax(1)

@@ -25,7 +25,7 @@ COPY constraints.txt ./
 RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --constraint constraints.txt --index-url "$TORCH_INDEX" torch torchvision
 
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY shards ./shards
 COPY tune ./tune
 COPY msda_dist ./msda_dist

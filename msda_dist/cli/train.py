@@ -19,8 +19,8 @@ def register(commands: Any) -> None:
         "words",
         nargs="*",
         metavar="RECIPE, key=value",
-        help=f"a YAML file or a built-in recipe (demo, pacs-small, digits-small, {BENCHMARKS}), "
-        "then overrides",
+        help="a YAML file or a built-in recipe (demo, pacs-small, pacs-dinov2, digits-small, "
+        f"{BENCHMARKS}), then overrides",
     )
     parser.add_argument("--keys", action="store_true", help="list every config key, and stop")
     # The deepspeed launcher adds this flag. It also sets LOCAL_RANK, which is what we read.

@@ -1,0 +1,1 @@
+"""`msda adapt`: from folders of images to a model, and a verdict on whether to trust it."""

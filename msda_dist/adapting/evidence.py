@@ -1,0 +1,120 @@
+"""What the two candidates make of the target, and of some source images. It has no target label."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from msda_dist.adapting.folder import CANDIDATES
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import Config
+from msda_dist.data.parts import Part
+from msda_dist.data.plan import Plan
+from msda_dist.data.sampling import strata
+from msda_dist.data.store import Store
+from msda_dist.engine.inference import Inference, Stored, joined
+from msda_dist.engine.world import joined as joined_world
+from msda_dist.job.building import build_learner
+from msda_dist.job.preparation import prepare
+from msda_dist.runs.snapshots import Arrays
+from msda_dist.serving.model import Model
+from msda_dist.storage.files import check_version, write_bytes
+
+FORMAT_VERSION = 1
+_MOST_HELD_OUT, _MOST_COMPARED, _PER_CLASS = 256, 512, 8
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An axis of 2 is source-only's and the adapted model's."""
+
+    predictions: np.ndarray
+    """[2, target images]."""
+    confidences: np.ndarray
+    """[2, target images]."""
+    held_out: np.ndarray
+    """[3, held-out source images]: each candidate's predictions, and then the labels."""
+    recalls: np.ndarray
+    """[classes]: source-only's on a few training images of each class."""
+    class_shares: np.ndarray
+    """[classes], of the sources."""
+    resemblance: np.ndarray
+    """[sources]: the share of target images whose most similar source image is there."""
+    familiarity: np.ndarray
+    """How near the target's images lie to source images, where held-out source images have 1."""
+
+    def save(self, path: Path) -> None:
+        np.savez(content := io.BytesIO(), format_version=FORMAT_VERSION, **asdict(self))
+        write_bytes(path, content.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> "Evidence | None":
+        """None if it is absent or damaged, because it can be gathered again."""
+        try:
+            with np.load(path) as file:
+                arrays = dict(file)
+            check_version(int(arrays.pop("format_version")), FORMAT_VERSION, str(path))
+            return cls(**arrays)
+        except (OSError, BadZipFile, EOFError, ValueError, KeyError, TypeError):
+            return None
+
+
+def gather(config: Config, out: Path) -> Evidence:
+    """`config` is source-only's, in whose features the domains are compared."""
+    with joined_world(config.engine) as world:
+        prepared = prepare(replaced(config, "engine.strategy", "ddp"), world)
+        inference, plan = build_learner(prepared, world).inference, prepared.plan
+    models = [Model(out / name, world.device.type) for name in CANDIDATES]
+    target = [_look(model, [plan.target], inference) for model in models]
+    held_out = [part.between(0, _MOST_HELD_OUT) for part in plan.validation]
+    held = [_look(model, held_out, inference) for model in models]
+
+    count = min(_MOST_COMPARED, *map(len, plan.labelled))  # A larger source would win by size.
+    sources, near, far = (
+        _look(models[0], parts, inference, features=True)["features"]
+        for parts in (
+            [part.between(0, count) for part in plan.labelled],
+            held_out,
+            [plan.target.between(0, _MOST_COMPARED)],
+        )
+    )
+    centre = sources.mean(0)
+    near, far = (normalize(each - centre) @ normalize(sources - centre).T for each in (near, far))
+
+    known = _look(models[0], _of_every_class(plan, inference.reader.store), inference)
+    right = known["predictions"] == known["labels"]
+    counts = np.bincount(known["labels"], minlength=len(plan.classes))
+    return Evidence(
+        predictions=np.stack([each["predictions"] for each in target]),
+        confidences=np.stack([each["confidences"] for each in target]),
+        held_out=np.stack([*(each["predictions"] for each in held), held[0]["labels"]]),
+        recalls=np.bincount(known["labels"], right, len(counts)) / np.maximum(counts, 1),
+        class_shares=np.array(plan.class_shares),
+        resemblance=np.bincount(far.argmax(1) // count, minlength=len(plan.labelled)) / len(far),
+        familiarity=far.max(1).mean() / max(near.max(1).mean(), 1e-6),
+    )
+
+
+def _look(
+    model: Model, parts: Sequence[Part], inference: Inference, features: bool = False
+) -> Arrays:
+    def describe(stored: Stored, _: object) -> Arrays:
+        probabilities, own = model.run(stored.images)
+        return {
+            "labels": stored.labels.numpy(),
+            "predictions": probabilities.argmax(1),
+            "confidences": probabilities.max(1),
+            **({"features": own} if features else {}),
+        }
+
+    return joined([batch for part in parts for batch in inference.over(part, describe)])
+
+
+def _of_every_class(plan: Plan, store: Store) -> list[Part]:
+    """A rare class may have no held-out image."""
+    cells = strata(plan.labelled, "classes", store)
+    return [cell.part.between(0, _PER_CLASS) for cell in cells]

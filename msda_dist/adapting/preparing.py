@@ -1,0 +1,146 @@
+"""All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msda_dist.adapting.choosing import Choice, Values, choose, describe
+from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
+from msda_dist.config.schema import Config
+from msda_dist.data.build import build_shards
+from msda_dist.data.census import census
+from msda_dist.data.importing.names import name_key
+from msda_dist.data.manifest import MANIFEST
+from msda_dist.data.plan import make_plan
+from msda_dist.data.store import Store, open_store
+from msda_dist.data.working import Track
+from msda_dist.engine.hardware import cores
+from msda_dist.errors import InputError, unknown
+from msda_dist.runs.folder import RunFolder, differences
+
+_DETAILED_SIZE = 448
+_FEW_IMAGES, _UNBALANCED, _MOST_SKIPPED = 10, 10, 10
+_OURS = {
+    "data.root": "FOLDER",
+    "data.target": "--target",
+    "data.protocol": "a FOLDER with only the images to adapt to",
+    "run.dir": "--out",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path
+    target: str
+    out: Path
+    overrides: Values
+    gentle: bool = False
+    minutes: float | None = None
+
+
+@dataclass(frozen=True)
+class Ready:
+    store: Store
+    configs: dict[str, Config]
+    """By candidate."""
+    notes: list[str]
+    """About the data."""
+
+
+def get_ready(request: Request, track: Track, say: Callable[[str], None]) -> Ready:
+    for key in request.overrides.keys() & _OURS:
+        raise InputError(f"`msda adapt` sets {key} itself. Give {_OURS[key]}.")
+    Choice({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
+    root, target, notes = _shards(request, track)
+    store, fixed = open_store(str(root)), {"data.root": str(root), "data.target": target}
+    fixed["data.protocol"] = "whole"
+    for note in (notes := list(dict.fromkeys([*notes, *_problems(store, target)]))):
+        say(f"Warning: {note}")
+
+    folder, options = RunFolder(request.out), {"gentle": request.gentle, "minutes": request.minutes}
+    if (stored := folder.read(PLAN)) and RunFolder(request.out / CANDIDATES[0]).has_progress():
+        choice, minutes = _continued(stored, request, options, fixed), stored["minutes"]
+        options = stored["options"]
+    else:
+        choice, minutes = choose(store, fixed, request.overrides, request.gentle, request.minutes)
+    configs = {
+        name: choice.config(name, fixed | {"run.dir": str(request.out / name)})
+        for name in CANDIDATES
+    }
+    if not make_plan(store, configs[ADAPTED].data, configs[ADAPTED].train.seed).validation:
+        raise InputError(
+            "No labelled image is held out, so the models cannot be checked. Give a source 10 "
+            "images or more, or raise data.validation."
+        )
+    plan = {"target": target, "options": options, "minutes": minutes}
+    folder.write(PLAN, plan | {"recipe": choice.recipe, "overrides": choice.overrides})
+    beyond = request.minutes and minutes > 1.1 * request.minutes
+    say(
+        f"{describe(configs[ADAPTED])} In all it should take about {max(1, round(minutes))} "
+        f"minute(s){', the least that these settings allow' if beyond else ''}."
+    )
+    return Ready(store, configs, notes)
+
+
+def _shards(request: Request, track: Track) -> tuple[Path, str, list[str]]:
+    """The shards' folder, their spelling of the target, and what the build had to say."""
+    root, notes = request.source, []
+    if not ((root / MANIFEST).is_file() and any(root.glob("*/*.idx"))):
+        root = request.out / SHARDS
+        is_detailed = request.gentle and not (root / MANIFEST).exists()
+        try:
+            built = build_shards(
+                request.source,
+                root,
+                size=_DETAILED_SIZE if is_detailed else None,
+                unlabelled=[request.target],
+                workers=cores(),
+                track=track,
+            )
+        except InputError as error:
+            raise InputError(str(error).replace("--unlabelled: ", "--target: ")) from None
+        notes = [f"Skipped {line}" for line in built.skipped[:_MOST_SKIPPED]]
+        if (more := len(built.skipped) - _MOST_SKIPPED) > 0:
+            notes.append(f"Skipped {more:,} more unreadable files.")
+        notes += built.notes
+    domains = open_store(str(root)).manifest.domains
+    for name in sorted(domains, key=lambda name: name != request.target):
+        if name_key(name) == name_key(request.target):
+            return root, name, notes
+    raise InputError("--target: " + unknown("domain", request.target, domains))
+
+
+def _problems(store: Store, target: str) -> Iterator[str]:
+    counted = census(store)
+    sources = {name: own for name, own in counted["domains"].items() if name != target}
+    totals = {n: sum(own["classes"][n] for own in sources.values()) for n in counted["classes"]}
+    totals = {name: count for name, count in totals.items() if count}
+    if few := [name for name, count in totals.items() if count < _FEW_IMAGES]:
+        yield f"{len(few):,} class(es), such as '{few[0]}', have under {_FEW_IMAGES} images."
+    if totals and (ratio := max(totals.values()) / min(totals.values())) > _UNBALANCED:
+        yield f"The commonest class has {ratio:,.0f} times as many images as the rarest."
+    for name, own in counted["domains"].items():
+        if own["repeats"]:
+            yield f"{own['repeats']:,} image(s) of '{name}' repeat another's pixels."
+        if name != target and not own["labelled"]:
+            yield f"'{name}' has no labels and is not the target, so it is not used."
+    for shared in counted["shared_images"]:
+        yield f"{shared['count']:,} image(s) are in both {' and '.join(shared['between'])}."
+
+
+def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Choice:
+    """An option that is left out this time stays as it was."""
+    before = Choice(stored["recipe"], stored["overrides"])
+    choice = Choice(before.recipe, before.overrides | request.overrides)
+    changes = differences(
+        before.config(ADAPTED, fixed | {"data.target": stored["target"]}).decisive(),
+        choice.config(ADAPTED, fixed).decisive(),
+    )
+    changes += [f"--{n}" for n, value in options.items() if value and value != stored["options"][n]]
+    if changes:
+        raise InputError(
+            f"{request.out} was begun with other settings ({'; '.join(changes)}). Undo the change "
+            "to continue there, or choose another --out."
+        )
+    return choice

@@ -1,0 +1,56 @@
+"""The target's images, by row: their files, their names and their pictures."""
+
+import csv
+import json
+import tarfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from msda_dist.data.plan import Plan
+from msda_dist.data.reader import Reader
+from msda_dist.data.store import Store
+from msda_dist.storage.files import replacing
+from msda_dist.storage.spreadsheets import as_text
+
+_THUMBNAIL = 96, 96
+
+
+class Target:
+    def __init__(self, store: Store, plan: Plan) -> None:
+        self.name, self.classes = plan.target.domain, plan.classes
+        self._part, self._reader = plan.target, Reader(store, _THUMBNAIL, "pad")
+        self._samples = list(plan.target)
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """As the build recorded them."""
+        found = []
+        for segment in self._part.segments:
+            with self._reader.store.open(segment.shard) as file:
+                file.seek(0)
+                with tarfile.open(fileobj=file) as archive:
+                    about = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]
+                    paths = [json.load(each)["path"] for each in about if each]
+            found += [paths[row] for row in segment.rows]
+        return found
+
+    def files(self, rows: Sequence[int]) -> list[bytes]:
+        return self._reader.stored([self._samples[row] for row in rows])[0]
+
+    def thumbnails(self, rows: Sequence[int]) -> np.ndarray:
+        return self._reader.read([self._samples[row] for row in rows])[0].numpy()
+
+    def write_predictions(self, path: Path, labels: np.ndarray, confidences: np.ndarray) -> None:
+        with (
+            replacing(path) as scratch,
+            scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            writer = csv.writer(file)
+            writer.writerow(["path", "class", "confidence"])
+            for name, label, confidence in sorted(
+                zip(self.paths, labels, confidences, strict=True)
+            ):
+                writer.writerow([as_text(name), as_text(self.classes[label]), f"{confidence:.6f}"])

@@ -1,0 +1,51 @@
+"""`msda adapt`"""
+
+import argparse
+from functools import partial
+from typing import Any
+
+from msda_dist.cli.arguments import positive_real
+from msda_dist.cli.progress import track
+from msda_dist.errors import InputError
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "adapt",
+        help="from folders of images to a model, and a verdict on it",
+        usage="msda adapt FOLDER --target NAME --out DIR [options] [key=value ...]",
+        description="Train a model for the unlabelled images in FOLDER/NAME from those in "
+        "FOLDER/<domain>/<class>, and say whether to trust it. The same command again continues, "
+        "and reads the labels that you have put in DIR/sample.csv.",
+        epilog="Example: msda adapt images --target new_site --out new_site_model",
+    )
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="images, as `msda shards build` takes them, or shards")
+    add("words", nargs="*", metavar="key=value", help="config keys, in place of what it chooses")
+    add("--target", required=True, metavar="NAME", help="the domain to adapt to")
+    add("--out", required=True, metavar="DIR")
+    add("--minutes", type=positive_real, metavar="N", help="(default: 15 for each 2,500 images)")
+    add("--gentle", action="store_true", help="keep fine detail, such as small defects")
+    add("--labels", metavar="CSV", help="the filled-in sample, if it is not DIR/sample.csv")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for word in arguments.words:
+        if "=" not in word:
+            raise InputError(f"Expected one FOLDER, and got {word} too. Write keys as key=value.")
+    from msda_dist.adapting.flow import adapt
+    from msda_dist.adapting.preparing import Request
+    from msda_dist.config.recipe_files import read_word
+    from msda_dist.storage.files import typed_path
+
+    request = Request(
+        typed_path(arguments.folder),
+        arguments.target,
+        typed_path(arguments.out),
+        dict(map(read_word, arguments.words)),
+        arguments.gentle,
+        arguments.minutes,
+    )
+    labels = typed_path(arguments.labels) if arguments.labels else None
+    adapt(request, labels, track, partial(print, flush=True))

@@ -1,0 +1,15 @@
+data:
+  root: null
+  image_size: 224
+  fit: squash
+  source_batch: 128
+  target_batch: 128
+model:
+  backbone: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
+  frozen: true
+optim:
+  name: adamw
+  lr: 0.001
+  weight_decay: 0.05
+train:
+  steps: 600

@@ -139,7 +139,20 @@ def read_spec(name: str, words: Sequence[str]) -> tuple[Spec, Values]:
             _put(tree, _path_of(key), value)
         else:
             raise InputError(unknown("key", first, [*Spec.model_fields, *Config.model_fields]))
-    return _validated(tree, ""), overrides
+    return _with_methods_beside(_validated(tree, ""), path.parent), overrides
+
+
+def _with_methods_beside(spec: Spec, folder: Path) -> Spec:
+    """A method's file that is not in the working folder may be beside the study's."""
+
+    def found(name: str) -> str:
+        file = name.partition(":")[0]
+        is_beside = file.endswith(".py") and (folder / file).is_file() and not Path(file).exists()
+        return str(folder / name) if is_beside else name
+
+    methods = spec.methods and tuple(map(found, spec.methods))
+    per_method = {found(name): design for name, design in spec.per_method.items()}
+    return spec.model_copy(update={"methods": methods, "per_method": per_method})
 
 
 def _path_of(key: str) -> list[str]:

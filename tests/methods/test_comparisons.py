@@ -45,7 +45,7 @@ def gradient(loss, module):
 
 
 def test_no_method_lacks_a_slow_version():
-    elsewhere = {"source_only", "oracle", "dann", "cmss", "cmsda"}
+    elsewhere = {"source_only", "oracle", "dann", "cmss", "cmsda", "cmsda_plus"}
     assert {case.split()[0] for case in CASES} == registry().keys() - elsewhere
 
 

@@ -9,7 +9,8 @@ from msda_dist.data.build import build_shards
 from tests.pictures import draw_domains
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("quick")
+settings.register_profile("long", deadline=None, max_examples=1000, database=None)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,11 +17,25 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.storage.files import check_version, typed_path
 
 MAX_RECIPE_BYTES = 2**20
+_MOST_VALUES, _MOST_LEVELS = 200_000, 20
 
 _BUILT_IN = files("msda_dist.config") / "recipes"
 
 
 class _Loader(yaml.BaseLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """An alias counts each time it is used: a few lines of them can stand for billions."""
+        pending, count = [(node, 0)], 0
+        while pending:
+            each, level = pending.pop()
+            if isinstance(each, yaml.CollectionNode):
+                pending += [(v[1] if isinstance(v, tuple) else v, level + 1) for v in each.value]
+                count += len(each.value)
+            if count > _MOST_VALUES or level > _MOST_LEVELS:
+                limits = f"the limits are {_MOST_VALUES:,}, and {_MOST_LEVELS} levels deep"
+                raise yaml.MarkedYAMLError(None, None, f"it has too many values; {limits}")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:

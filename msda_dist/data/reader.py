@@ -13,7 +13,7 @@ from msda_dist.data.decoding import to_input
 from msda_dist.data.images import Fit
 from msda_dist.data.manifest import Shard
 from msda_dist.data.parts import Sample
-from msda_dist.data.store import Store
+from msda_dist.data.store import DamagedShard, Store
 
 _INDEXES_KEPT = 1024
 
@@ -35,7 +35,11 @@ class Reader:
         files, labels = self.stored(samples)
         images = np.empty((len(files), *self._height_width, 3), np.uint8)
         for place, stored in enumerate(files):
-            images[place] = to_input(stored, self._height_width, self._fit)
+            try:
+                images[place] = to_input(stored, self._height_width, self._fit)
+            except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
+                problem = f"has no image at sample {samples[place].row}"
+                raise DamagedShard.at(self.store, samples[place].shard, problem) from None
         return torch.from_numpy(images), labels
 
     def stored(self, samples: Sequence[Sample]) -> tuple[list[bytes], np.ndarray]:

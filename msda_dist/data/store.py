@@ -9,7 +9,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from msda_dist.data.manifest import INDEX_ROW, MANIFEST, Manifest, Shard, StoredFile, parse_manifest
+from msda_dist.data.manifest import (
+    INDEX_ROW,
+    MANIFEST,
+    NO_LABEL,
+    Manifest,
+    Shard,
+    StoredFile,
+    parse_manifest,
+)
 from msda_dist.data.parts import Part
 from msda_dist.errors import InputError
 from msda_dist.storage import urls
@@ -42,7 +50,13 @@ class Store(ABC):
 
     def index(self, shard: Shard) -> np.ndarray:
         with self.open(shard.index) as file:
-            return np.frombuffer(os.pread(file.fileno(), shard.index.size, 0), INDEX_ROW)
+            rows = np.frombuffer(os.pread(file.fileno(), shard.index.size, 0), INDEX_ROW)
+        # A checksum vouches for the copy, but not for the program that wrote the original.
+        is_inside = rows["offset"].astype(float) + rows["size"] <= shard.size
+        is_label = (rows["label"] >= NO_LABEL) & (rows["label"] < len(self.manifest.classes))
+        if not (is_inside & is_label).all():
+            raise DamagedShard.at(self, shard.index, "does not fit its shard and its classes")
+        return rows
 
     def rows(self, part: Part) -> np.ndarray:
         """The index's row for each sample."""

@@ -1,0 +1,159 @@
+"""Whatever is done to a file that we parse, it is read or refused with a message.
+
+These take a few examples each. docs/development.md has the long run, under a memory cap.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from msda_dist.adapting.sample import read_labels
+from msda_dist.config.keys import declared
+from msda_dist.config.resolving import as_recipe, config_from_words
+from msda_dist.config.schema import Config
+from msda_dist.data.build import build_shards
+from msda_dist.data.census import census
+from msda_dist.data.manifest import INDEX_ROW
+from msda_dist.data.plan import make_plan
+from msda_dist.data.reader import Reader
+from msda_dist.data.settings import DataSettings
+from msda_dist.data.store import open_store
+from msda_dist.errors import InputError
+from msda_dist.studies.planning import Planner
+from msda_dist.studies.spec import read_spec
+from tests.jobs import ROOT
+from tests.pictures import dot
+
+TOKENS = [
+    *"\0\n\r\t \"',;:#./\\[]{}&*!|>=~?-\x85\u2028\ufeff²٣é",
+    *("..", "-1", "0", "1e999", "nan", "9" * 30, "9" * 5000, "x" * 300, "null", "[" * 2000),
+    *("&a ", "*a", "<<: ", "!!binary ", "\\ud800", '"\\0"', "path", "label", "train", ".png"),
+]
+PIECES = st.sampled_from(TOKENS).map(str.encode) | st.binary(max_size=3)
+JUNK = st.sampled_from([None, True, -1, 0, 1, 2**31, 2**70, 0.5, "", ".", "\ud800", [], {}, [[]]])
+FILES = [f"{domain}/{name}/0.png" for domain in "ab" for name in ("cat", "dog")]
+TEXTS = {
+    "a_train.txt": "".join(f"{file} {n % 2}\n" for n, file in enumerate(FILES)),
+    "all.csv": "path,domain,label,split,group\n"
+    + "".join(f"{file},{file[0]},{file[2:5]},train,{n}\n" for n, file in enumerate(FILES)),
+}
+
+
+@st.composite
+def spoilt(draw, text):
+    content = text.encode()
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.sampled_from(range(len(content) + 1)))
+        end = start + draw(st.sampled_from([0, 0, 1, 3, 12, 10**6]))
+        content = content[:start] + draw(PIECES) + content[end:]
+    return content
+
+
+@contextmanager
+def read_or_refused():
+    """The command also turns what the system refuses, such as too long a name, into a message."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), suppress(InputError, OSError):
+        yield
+
+
+def use(root):
+    store = open_store(root)
+    json.dumps(census(store))
+    plan = make_plan(store, DataSettings(target="red", sampling="classes"), 0)
+    for part in (*plan.labelled, *plan.validation, plan.target):
+        _, labels = Reader(store, (8, 8), "squash").read(list(part))
+        assert ((labels >= -1) & (labels < len(plan.label_map))).all()
+
+
+@pytest.mark.parametrize("name", TEXTS)
+@given(st.data())
+def test_lists_and_tables(name, data):
+    with read_or_refused():
+        for shade, file in enumerate(FILES):
+            dot(file, shade)
+        Path(name).write_bytes(data.draw(spoilt(TEXTS[name])))
+        assert build_shards(name, "shards").manifest == open_store("shards").manifest
+
+
+@given(spoilt("path,label\nsample/001.png,cat\nsample/002.png,other\n"))
+def test_a_filled_in_sample(content):
+    with read_or_refused():
+        Path("sample.csv").write_bytes(content)
+        assert read_labels(Path("sample.csv"), 2, ["cat"]).keys() <= {0, 1}
+
+
+@given(st.data())
+def test_manifests(shards, data):
+    manifest = branch = json.loads((shards / "manifest.json").read_text())
+    while True:
+        key = data.draw(st.sampled_from([*branch] if isinstance(branch, dict) else [0, -1]))
+        if (
+            not isinstance(branch[key], dict | list)
+            or not branch[key]
+            or not data.draw(st.integers(0, 9))
+        ):
+            break
+        branch = branch[key]
+    branch[key] = data.draw(JUNK)
+    with read_or_refused():
+        shutil.copytree(shards, "shards")
+        text = json.dumps(manifest)
+        Path("shards/manifest.json").write_bytes(data.draw(st.just(text.encode()) | spoilt(text)))
+        use("shards")
+
+
+@given(st.sampled_from(INDEX_ROW.names), st.sampled_from([0, 1, 3, 99, 2**31 - 1, -1, -2]))
+def test_indexes_that_match_their_checksum(shards, field, value):
+    """As another program might write them."""
+    with read_or_refused():
+        shutil.copytree(shards, "shards")
+        file, manifest = min(Path().glob("shards/blue/*.idx")), Path("shards/manifest.json")
+        rows = np.frombuffer(before := file.read_bytes(), INDEX_ROW).copy()
+        rows[field][0] = np.array(value).astype(INDEX_ROW[field])
+        file.write_bytes(rows.tobytes())
+        sums = (hashlib.sha256(each).hexdigest() for each in (before, rows.tobytes()))
+        manifest.write_text(manifest.read_text().replace(*sums))
+        use("shards")
+
+
+@given(spoilt((ROOT / "msda_dist/config/recipes/demo.yaml").read_text()))
+def test_recipes(content):
+    with read_or_refused():
+        Path("recipe.yaml").write_bytes(content)
+        as_recipe(config_from_words(["recipe.yaml"])).encode()
+
+
+@given(
+    st.sampled_from([*dict(declared(Config)), "method.name", "data", ""]),
+    st.lists(PIECES, max_size=3),
+)
+def test_overrides(key, pieces):
+    with read_or_refused():
+        value = b"".join(pieces).decode(errors="surrogateescape")
+        as_recipe(config_from_words([f"{key}={value}"])).encode()
+
+
+@given(st.data())
+def test_study_files(shards, data):
+    text = (
+        "targets: [red]\nmethods: [source_only, cmsda]\nseeds: [0, 1]\nsearch: {trials: 2}\n"
+        "space: {optim.lr: {low: 0.01, high: 0.1, log: true}}\nvariants: {a: {optim.clip: 1}}\n"
+    )
+    with read_or_refused():
+        Path("study.yaml").write_bytes(data.draw(spoilt(text)))
+        Planner(*read_spec("study.yaml", [f"data.root={shards}"])).study("study", None)
+
+
+def test_aliases_cannot_make_a_small_recipe_vast():
+    lines = [f"k{n + 1}: &k{n + 1} {{a: *k{n}, b: *k{n}, c: *k{n}}}" for n in range(30)]
+    Path("recipe.yaml").write_text("\n".join(["k0: &k0 {a: 1}", *lines]))
+    with pytest.raises(InputError, match="too many values"):
+        config_from_words(["recipe.yaml"])

@@ -2,7 +2,7 @@
 
     x̂_s     = the strong source view, its Fourier amplitudes mixed with a target image's
     q       = own_share · p + (1 − own_share) · the mean p of the nearest other target images
-    τ_c     = mean(max q) · mean(q_c) / max_c' mean(q_c')
+    τ_c     = mean(max q) · (0.7 + 0.3 · mean(q_c) / max_k mean(q_k))
     L_unsup = mean([max q > τ_ŷ] · CE(strong target view, ŷ)),  ŷ = argmax q
     L       = CE(x̂_s, y) + ramp · consistency_weight · L_unsup
 

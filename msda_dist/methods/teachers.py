@@ -9,6 +9,8 @@ from msda_dist.losses.groups import global_mean
 
 _LEAST_PLACES, _PLACES_PER_CLASS = 2048, 32
 _RATE = 0.05
+_DISCOUNT = 0.3
+"""For the rarest class. With FreeMatch's 1, a class that is truly rare eats into the others."""
 
 
 class Neighbours(nn.Module):
@@ -25,7 +27,7 @@ class Neighbours(nn.Module):
 
     def forward(self, ids: Tensor, features: Tensor, predictions: Tensor, count: int) -> Tensor:
         """The mean prediction of each row's `count` nearest, by cosine. An empty place votes 0."""
-        features = F.normalize(features - global_mean(features))
+        features = F.normalize(features)  # Centred, a dominant class would point every way.
         places = torch.arange(len(self.features), device=ids.device)
         similarity = features @ self.features.T
         similarity = similarity.masked_fill(ids[:, None] % len(places) == places, -torch.inf)
@@ -40,7 +42,7 @@ class Neighbours(nn.Module):
 
 
 class Thresholds(nn.Module):
-    """FreeMatch's: they rise with the model's confidence, and are lower for rarer classes."""
+    """After FreeMatch: they rise with the model's confidence, and are lower for rarer classes."""
 
     confidence: Tensor
     shares: Tensor
@@ -55,4 +57,4 @@ class Thresholds(nn.Module):
         means = global_mean(torch.cat([predictions.amax(1, keepdim=True), predictions], 1))
         self.confidence.lerp_(means[0], _RATE)
         self.shares.lerp_(means[1:], _RATE)
-        return self.confidence * self.shares / self.shares.max()
+        return self.confidence * (1 - _DISCOUNT * (1 - self.shares / self.shares.max()))

@@ -29,13 +29,14 @@ def test_the_loss_is_the_formulas():
     logits, h = method.predict(weak)
     remembered = list(zip(method.neighbours.features, method.neighbours.predictions, strict=True))
     q = []
-    for p, own, id_ in zip(logits.softmax(1), h - mean(h), batch.target.ids, strict=True):
+    for p, own, id_ in zip(logits.softmax(1), h, batch.target.ids, strict=True):
         others = [each for place, each in enumerate(remembered) if place != id_ % len(remembered)]
         nearest = sorted(others, key=lambda each, own=own: -(each[0] @ own).item())[:5]
         q.append(0.3 * p + 0.7 * mean(vote for _, vote in nearest))
     confidence = 0.95 * method.thresholds.confidence + 0.05 * mean(each.max() for each in q)
     classes = 0.95 * method.thresholds.shares + 0.05 * mean(q)
-    kept = [each.max() > confidence * classes[each.argmax()] / classes.max() for each in q]
+    thresholds = confidence * (0.7 + 0.3 * classes / classes.max())
+    kept = [each.max() > thresholds[each.argmax()] for each in q]
     assert 0 < sum(kept) < len(kept)
 
     unsupervised = mean(

@@ -1,4 +1,4 @@
-"""The Python API. These names, and those of `msda_dist.losses`, are all that is public.
+"""The commands, as Python functions.
 
 A fault in the input raises `InputError`, with the message that the command would print.
 """

@@ -1,4 +1,4 @@
-"""What a user's own method may import. These names are public, and stay."""
+"""What a user's own method may import."""
 
 from msda_dist.collectives import gather, global_sum
 from msda_dist.data.batch import Batch, Needs

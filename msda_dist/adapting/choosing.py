@@ -27,13 +27,14 @@ from msda_dist.models.catalogue import OWN_NETS
 
 Values = dict[str, Any]
 
+_METHOD = "cmsda_plus"
 _SMALL_IMAGES = 48
 """Up to this many pixels a side, a network is trained from scratch."""
 _MINUTES_PER_IMAGE, _LEAST_MINUTES = 15 / 2500, 15
-_FIXED_SECONDS = 30
+_FIXED_SECONDS = 60
 """For starting, exporting and reporting."""
 _LEAST_STEPS, _PASSES = 60, 4
-_FROZEN_SIZES, _FROZEN_STEP_SECONDS = (224, 168, 112, 84, 56), 0.03
+_FROZEN_SIZES, _FROZEN_STEP_SECONDS = (224, 168, 112, 84, 56), 0.05
 _UNBALANCED = 10
 _NOT_FROZEN = {"model.frozen", "model.pretrained", "model.trainable_blocks"}
 
@@ -59,7 +60,7 @@ class Choice:
     def config(self, candidate: str, fixed: Mapping[str, Any]) -> Config:
         """The two candidates differ in their method alone."""
         if candidate == ADAPTED:
-            return resolve(self.recipe, {"method.name": "cmsda_plus", **self.overrides, **fixed})
+            return resolve(self.recipe, {"method.name": _METHOD, **self.overrides, **fixed})
         shared = {k: v for k, v in self.overrides.items() if not k.startswith("method.")}
         return resolve(self.recipe, {"method.name": SOURCE_ONLY, **shared, **fixed})
 
@@ -132,9 +133,13 @@ def _for_the_images(
         values |= {"data.source_batch": 24, "data.target_batch": 16}
     if max(plan.class_shares) > _UNBALANCED * min(plan.class_shares):
         values["data.sampling"] = "classes"
+    recipe = read_recipe(name)
+    if name == "digits-small":  # From scratch, weak views leave it nothing to say of a new domain.
+        recipe["per_method"][SOURCE_ONLY] = {"method.views": "strong"}
     if gentle and name != "pacs-dinov2":
         values |= _GENTLE
-    return Choice(read_recipe(name), overrides).with_values(values)
+        recipe["per_method"].setdefault(_METHOD, {})["method.fourier"] = 0
+    return Choice(recipe, overrides).with_values(values)
 
 
 def _usual_side(store: Store, plan: Plan) -> int:

@@ -53,7 +53,7 @@ def _with_labels(verdict: Verdict) -> Iterator[Part]:
     if not (measured := verdict["measured"]):
         yield (
             f"To measure the accuracy, open {SAMPLE}, type the class of each image that it names "
-            f"in the column `label` (`{OTHER}` if it has none), and run the same command again."
+            f"in the column 'label' ('{OTHER}' if it has none), and run the same command again."
         )
         return
     scores = [measured[name] for name in CANDIDATES]
@@ -107,7 +107,7 @@ def _training(verdict: Verdict) -> Iterator[Part]:
     yield verdict["training"]
     held_out = verdict["signs"]["held_out_accuracy"]
     rows = [[name, f"{held_out[key]:.1%}", f"{key}/"] for key, name in _NAMES.items()]
-    caption = "Each is a run folder, whose curves `msda report` draws."
+    caption = "Each is a run folder, whose curves 'msda report' draws."
     yield Grid(caption, [["candidate", "accuracy on held-out source images", "folder"], *rows])
 
 

@@ -139,7 +139,9 @@ def test_the_plan_follows_the_budget_the_preset_and_the_classes(shards):
 
     usual = chosen(shards)
     assert (usual.model.backbone, usual.data.image_size) == ("small_cnn", 16)
-    assert chosen(shards, minutes=0.6).train.steps < usual.train.steps
-    assert "invert" in set(usual.augment.operations) - set(chosen(shards, True).augment.operations)
+    assert chosen(shards, minutes=1.05).train.steps < usual.train.steps
+    gentle = chosen(shards, gentle=True)
+    assert "invert" in set(usual.augment.operations) - set(gentle.augment.operations)
+    assert gentle.method.fourier == gentle.augment.cutout == 0
     build_shards(draw_domains(Path("rare"), classes=["common"] * 20 + ["rare"]), "rare shards")
     assert (usual.data.sampling, chosen("rare shards").data.sampling) == ("pooled", "classes")

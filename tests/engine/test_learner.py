@@ -67,6 +67,14 @@ def test_fp16_skips_an_overflowing_step_and_its_scale_survives_a_resume(shards):
     assert resumed.strategy.state()["scaler/scale"] == 2.0**39
 
 
+def test_fp16_measures_and_clips_gradients_without_their_scale(shards):
+    (scaled,), (plain,) = (
+        advance(learner_for(tiny(shards, f"engine.precision={each}", "model.norm=frozen")), [0])
+        for each in ("fp16", "fp32")
+    )
+    torch.testing.assert_close(scaled[2], plain[2], rtol=0.05, atol=0)
+
+
 @pytest.mark.parametrize("more", [[], ["engine.compile=true", "engine.compile_backend=aot_eager"]])
 def test_activation_checkpointing_saves_less_and_changes_nothing(shards, more):
     torch._dynamo.reset()

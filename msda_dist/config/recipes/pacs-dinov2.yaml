@@ -1,9 +1,14 @@
+# PACS on a frozen DINOv2, which is not the papers' backbone. Each image passes through it once, and
+# every later run takes seconds. These values were developed on sketch and art_painting.
+#   msda train pacs-dinov2 data.root=SHARDS data.target=sketch method.name=cmsda_plus
 data:
   root: null
   image_size: 224
   fit: squash
   source_batch: 128
   target_batch: 128
+method:
+  name: cmsda_plus
 model:
   backbone: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   frozen: true

@@ -1,13 +1,13 @@
 """A backbone, size, batch and schedule to suit the images, the machine and a time budget."""
 
 import io
+import math
 import statistics
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -146,7 +146,7 @@ def _usual_side(store: Store, plan: Plan) -> int:
     """The median, over some images of each domain, of the side of a square of their area."""
     samples = [sample for part in (*plan.labelled, plan.target) for sample in part.between(0, 16)]
     files, _ = Reader(store, (8, 8), "squash").stored(samples)
-    areas = [np.prod(Image.open(io.BytesIO(file)).size) for file in files]
+    areas = [math.prod(Image.open(io.BytesIO(file)).size) for file in files]
     return round(statistics.median(areas) ** 0.5)
 
 

@@ -44,7 +44,7 @@ def adapt(request: Request, labels: Path | None, track: Track, say: Callable[[st
         plan = make_plan(ready.store, config.data, config.train.seed)
         target = Target(ready.store, plan)
 
-        verdict = judge(evidence, plan.classes) | {
+        verdict: Verdict = judge(evidence, plan.classes) | {
             "measured": None,
             "target": target.name,
             "resemblance": dict(zip(plan.sources, evidence.resemblance.tolist(), strict=True)),

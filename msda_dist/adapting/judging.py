@@ -101,7 +101,7 @@ def _harms(evidence: Evidence, classes: Sequence[str]) -> Iterator[tuple[str, st
 def _cautions(evidence: Evidence, classes: Sequence[str], chosen: int) -> Iterator[tuple[str, str]]:
     counts = np.bincount(own := evidence.predictions[chosen], minlength=len(classes))
     if has_collapsed(own, evidence.class_shares):
-        commonest = f"{counts.max() / len(own):.0%} of the target '{classes[counts.argmax()]}'"
+        commonest = f"{counts.max() / len(own):.0%} of the target '{classes[int(counts.argmax())]}'"
         found = [np.bincount(each, minlength=len(classes)) > 0 for each in evidence.predictions]
         if _kappa(*evidence.predictions) > 0.8 and (found[0] & found[1]).sum() > 1:
             yield "unbalanced", (

@@ -53,7 +53,8 @@ def write(out: Path, files: Sequence[bytes], originals: Sequence[str]) -> None:
 
 def read_labels(path: Path, count: int, classes: Sequence[str]) -> dict[int, int]:
     """By place in the sample. An image of none of the classes has the label `len(classes)`."""
-    file, labels = Loose(path.parent, path.name), {}
+    file = Loose(path.parent, path.name)
+    labels: dict[int, int] = {}
     for line, row in table_rows(file, read_text(file), []):
         if (written := label_text(row.get("label", ""))) is None:
             continue

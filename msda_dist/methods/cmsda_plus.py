@@ -7,7 +7,7 @@
     L       = CE(x̂_s, y) + ramp · consistency_weight · L_unsup
 
 p is the prediction on a target image's weak view, and the means in τ run over recent steps.
-Nothing assumes that the target's classes are balanced, or are the sources'.
+No term assumes that the target's classes are balanced.
 """
 
 from typing import Literal

@@ -31,7 +31,8 @@ class Sharp(Method):
         return 3 * self.classifier(features)
 """
 
-TestTheExample = suite(str(EXAMPLE))
+TestTheExample = suite(str(EXAMPLE), part="quick")
+TestTheExampleAtLength = pytest.mark.slow(suite(str(EXAMPLE), part="costly"))
 
 
 def test_the_example_adds_its_term_to_cmsdas(shards):

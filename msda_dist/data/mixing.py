@@ -41,12 +41,18 @@ class Mixing:
         return torch.where(box_mask(images, choices[:, 1:]), partners, images), kept
 
 
+@torch.library.custom_op("msda_dist::with_amplitudes", mutates_args=())
 def with_amplitudes(images: Tensor, styles: Tensor, shares: Tensor) -> Tensor:
     """Images [n, 3, height, width] with their own phases, and `shares` [n] of others' amplitudes.
 
-    Phases hold the shapes, and amplitudes the colours and textures.
+    Phases hold the shapes, and amplitudes the colours and textures. This is an operator of its own
+    because Inductor has no code for complex numbers, and may mistake an FFT's strides.
     """
     spectrum = torch.fft.rfft2(images)
     phases = spectrum / (spectrum.abs() + _FAINT)
     restyled = torch.fft.irfft2(phases * torch.fft.rfft2(styles).abs(), images.shape[2:])
-    return torch.lerp(images, restyled, shares.view(-1, 1, 1, 1)).clamp(0, 1)
+    mixed = torch.lerp(images, restyled, shares.view(-1, 1, 1, 1)).clamp(0, 1)
+    return torch.empty_like(images).copy_(mixed)
+
+
+with_amplitudes.register_fake(lambda images, styles, shares: torch.empty_like(images))

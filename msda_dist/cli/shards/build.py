@@ -1,7 +1,6 @@
 """`msda shards build`"""
 
 import argparse
-import os
 import sys
 from typing import Any
 
@@ -41,6 +40,7 @@ def register(actions: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.data.build import build_shards
     from msda_dist.data.importing.renaming import read_renames
+    from msda_dist.engine.hardware import cores
     from msda_dist.storage.urls import public
 
     built = build_shards(
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         unlabelled=arguments.unlabelled,
         rename=read_renames(arguments.rename),
         shard_samples=arguments.shard_samples,
-        workers=arguments.workers or min(32, os.cpu_count() or 1),
+        workers=arguments.workers or min(32, cores()),
         track=track,
     )
     for line in built.skipped:

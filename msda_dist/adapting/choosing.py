@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from PIL import Image
@@ -15,14 +15,14 @@ from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config
+from msda_dist.data.features import FeatureReader
 from msda_dist.data.plan import Plan, make_plan
 from msda_dist.data.reader import Reader
 from msda_dist.data.store import Store
 from msda_dist.engine.world import joined
 from msda_dist.errors import InputError
 from msda_dist.job.costing import measure
-from msda_dist.job.preparation import completed
-from msda_dist.models.building import build_backbone
+from msda_dist.job.preparation import completed, prepare
 from msda_dist.models.catalogue import OWN_NETS
 
 Values = dict[str, Any]
@@ -92,7 +92,7 @@ def choose(
         step_seconds = _FROZEN_STEP_SECONDS
         for size in _FROZEN_SIZES:
             choice = choice.with_values({"data.image_size": size})
-            reading = images * _image_seconds(choice.config(ADAPTED, fixed))
+            reading = _reading_seconds(choice.config(ADAPTED, fixed))
             if reading <= 0.8 * budget or "data.image_size" in overrides:
                 break
     else:
@@ -155,12 +155,16 @@ def _has_gpu(config: Config) -> bool:
 
 
 @torch.no_grad()
-def _image_seconds(config: Config) -> float:
-    """For one pass through the backbone, whose weights do not matter to that."""
-    size = config.data.height_width
+def _reading_seconds(config: Config) -> float:
+    """For a frozen backbone to see the images whose features are not cached yet."""
     with joined(config.engine) as world:
-        backbone = build_backbone(config.model.backbone, False, size).eval().to(world.device)
+        prepared = prepare(config, world)
+        backbone = prepared.method.backbone.eval().to(world.device)
         for _ in range(2):
             started = time.perf_counter()
-            backbone(torch.rand(8, 3, *size, device=world.device)).cpu()
-    return (time.perf_counter() - started) / 8
+            backbone(torch.rand(8, 3, *config.data.height_width, device=world.device)).cpu()
+        image_seconds = (time.perf_counter() - started) / 8
+    reader = cast(FeatureReader, prepared.feed.reader)
+    domains = (reader.store.manifest.domains[name] for name in prepared.plan.fingerprints)
+    unseen = (shard for domain in domains for shard in domain.shards if not reader.has(shard))
+    return image_seconds * sum(shard.count for shard in unseen)

@@ -145,3 +145,12 @@ def test_the_plan_follows_the_budget_the_preset_and_the_classes(shards):
     assert gentle.method.fourier == gentle.augment.cutout == 0
     build_shards(draw_domains(Path("rare"), classes=["common"] * 20 + ["rare"]), "rare shards")
     assert (usual.data.sampling, chosen("rare shards").data.sampling) == ("pooled", "classes")
+
+
+def test_cached_features_do_not_count_in_the_expected_time(shards):
+    fixed = {"data.root": str(shards), "data.target": "red"}
+    frozen = {"model.frozen": True, "data.image_size": 18, "train.steps": 20}
+    choice, cold = choose(open_store(str(shards)), fixed, frozen, False, None)
+    training.run(choice.config("source_only", fixed))
+    _, warm = choose(open_store(str(shards)), fixed, frozen, False, None)
+    assert cold > warm == pytest.approx(1 + 20 * 0.05 / 60)

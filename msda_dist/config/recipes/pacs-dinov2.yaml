@@ -18,3 +18,7 @@ optim:
   weight_decay: 0.05
 train:
   steps: 600
+per_method:
+  # These features are nearly aligned already. At full strength, alignment costs 10 points.
+  cmss:
+    method: {adversarial_weight: 0.03}

@@ -19,6 +19,6 @@ optim:
 train:
   steps: 600
 per_method:
-  # These features are nearly aligned already. At full strength, alignment costs 10 points.
+  # On these features, alignment at full strength costs 10 points.
   cmss:
     method: {adversarial_weight: 0.03}

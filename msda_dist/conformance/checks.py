@@ -19,8 +19,10 @@ from msda_dist.conformance.shards import build_sets
 from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.job import training
+from msda_dist.job.outputs import summary
 from msda_dist.methods import find_method
 from msda_dist.methods.outside import canonical
+from msda_dist.reports.run import write_run_report
 from msda_dist.runs.folder import WEIGHTS
 from msda_dist.runs.recorded import Recorded
 from msda_dist.serving.exporting import export
@@ -59,7 +61,7 @@ def suite(
     """A class of tests for these `method.name`s. Give it a name that starts with `Test`.
 
     `settings` are config keys for all its runs. The `costly` part has a longer run, DeepSpeed,
-    compilation and ONNX.
+    compilation, a report and ONNX.
     """
     names = {find_method(method).name: canonical(method) for method in methods}
 
@@ -190,6 +192,10 @@ class _CostlyChecks:
         assert counters["stats"]["unique_graphs"] == len({phase.loss for phase in phases})
         assert not counters["graph_break"]
         assert_close(compiled, final_state(brief(name, "few", _EXACT)))
+
+    def test_its_run_has_a_report(self, brief: Settings, name: str, tmp_path: Path) -> None:
+        run = _train(brief(name), tmp_path)
+        assert summary(run.result) in write_run_report(Recorded(run.folder)).read_text()
 
     def test_its_export_predicts_as_the_run_did(
         self, brief: Settings, name: str, tmp_path: Path

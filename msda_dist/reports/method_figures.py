@@ -11,6 +11,7 @@ from msda_dist.reports.run_figures import class_bars
 from msda_dist.runs.folder import SNAPSHOTS
 from msda_dist.runs.recorded import Recorded
 from msda_dist.runs.snapshots import Snapshot, thumbnails
+from msda_dist.studies.folder import as_typed
 
 _SCORE = "scores/manager"
 _MOST_RANKED_CLASSES, _SHOWN = 8, 5
@@ -41,14 +42,13 @@ def self_training(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]
     if threshold is None or not run.logged("confident_share"):
         return
     figure, axes = panels(3 if snapshots else 1, height=3.2)
-    steps, found = (
-        [each.step for each in snapshots],
-        [pseudo_labels(s, threshold) for s in snapshots],
-    )
+    is_fixed = isinstance(threshold, int | float)
+    steps = [each.step for each in snapshots]
+    found = [pseudo_labels(each, threshold if is_fixed else 0) for each in snapshots]
     passed = [c.sum() / s.in_target.sum() for (c, _), s in zip(found, snapshots, strict=True)]
     shares = {"training batches": smoothed(run.series("confident_share"))}
-    shares |= {"fixed sample": (steps, passed)} if snapshots else {}
-    curves(axes[0], f"share above τ = {threshold:g}", shares)
+    shares |= {"fixed sample": (steps, passed)} if snapshots and is_fixed else {}
+    curves(axes[0], f"share above τ = {as_typed(threshold)}", shares)
     axes[0].set_ylim(0, 1.02)
     caption = "The target's pseudo-labels."
     if snapshots:
@@ -62,8 +62,10 @@ def self_training(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]
             )
         else:
             axes[1].text(0.5, 0.5, "no target labels", ha="center", transform=axes[1].transAxes)
+            axes[1].set_axis_off()
         class_bars(axes[2], last.classes, balance, f"class balance at step {last.step:,}")
         caption += " Accuracy and balance are those of the fixed sample, without augmentation."
+        caption += "" if is_fixed else " Since τ moves, all its predictions count."
     yield Picture("pseudo-labels", caption, figure)
 
 

@@ -89,7 +89,8 @@ def over_training(findings: Findings) -> Iterator[Picture]:
     ]
     for number, row in enumerate(findings.study.rows, 1):
         if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
-            named = {f"τ = {c.values[_THRESHOLD]:g}": c for c in _along(findings, row, _THRESHOLD)}
+            swept = _along(findings, row, _THRESHOLD)
+            named = {f"τ = {as_typed(each.values[_THRESHOLD])}": each for each in swept}
             caption = f"{row.label}: the share of the target above τ"
             wanted.append((f"confident-share-{number}", caption, named, logged("confident_share")))
     for name, caption, candidates, read in wanted:

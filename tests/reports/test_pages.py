@@ -63,6 +63,16 @@ def test_a_cmss_run_has_its_papers_analyses(study):
     assert figures(run) == EVERY_RUN | {"weights", "domain-preference", "ranked-images"}
 
 
+def test_a_threshold_that_is_no_number_is_drawn(shards):
+    grid = {"method.threshold": ["adaptive", 0.5]}
+    trained(write_spec(shards, methods=["cmsda_plus"], grid=grid), "run.snapshots=1")
+    assert main(["report", "study"]) == 0
+    assert {"sensitivity-1", "confident-share-1"} <= figures("study")
+    train(tiny(shards, "method.name=cmsda_plus", "run.snapshots=1"))
+    assert main(["report", "run"]) == 0
+    assert "Since τ moves" in Path("run/report.html").read_text()
+
+
 def test_an_unfinished_cmsda_run_without_target_labels_has_a_report(images):
     shutil.copytree(images, "images")
     for number, path in enumerate(list(Path("images/red").glob("*/*"))):

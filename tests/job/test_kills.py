@@ -71,9 +71,8 @@ def test_ddp_survives_kills_between_saves_and_within_one(shards, two_ranks):
     assert run.info.status == "FINISHED"
 
 
-@pytest.mark.parametrize(
-    "stage", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 1, 3))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
 def test_deepspeed_survives_a_kill(shards, stage):
     ours = words(
         shards, "engine.strategy=deepspeed", f"engine.zero_stage={stage}", "train.steps=14"
@@ -84,6 +83,7 @@ def test_deepspeed_survives_a_kill(shards, stage):
     assert_same_run("unbroken")
 
 
+@pytest.mark.slow
 def test_torchrun_recovers_by_itself_from_a_killed_worker(shards, two_ranks):
     with started(torchrun(2, words(shards), flags=["--max_restarts=1"])) as job:
         job.until(reached(6))
@@ -108,6 +108,7 @@ def test_a_signal_saves_and_the_run_continues_on_one_rank(shards, whom, sent):
     assert losses[0] == pytest.approx(losses[1], abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_hung_peer_ends_the_job_within_the_time_out(shards):
     command = torchrun(2, tiny(shards, "train.steps=100000", "engine.timeout=10"))
     with started(command, env={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "1"}) as job:

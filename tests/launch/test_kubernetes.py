@@ -131,6 +131,7 @@ def node(index, words, port):
     return started(command, f"node-{index}.log", env)
 
 
+@pytest.mark.slow
 def test_two_nodes_lose_a_pod_and_end_with_the_unbroken_weights(shards):
     words, port = (
         tiny(shards, "train.steps=120", "run.checkpoint_every=5", "data.lanes=2"),

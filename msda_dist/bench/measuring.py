@@ -93,8 +93,7 @@ class _Bench:
         plain = PlainLoop(self._prepared(), world, self._scratch)
         exits.callback(plain.close)
         plain_workers = self._best_workers(plain)
-        with FlopCounterMode(display=False) as counter:
-            plain.step()
+        step_flops = self._step_flops()
         product, product_flops = contenders.matrix_product(prepared.numerics, world.device)
         field = {
             "plain_loop": Contender(plain.step, 2 * plain_workers),
@@ -117,7 +116,7 @@ class _Bench:
         shares = _checkpoint_shares(seconds, self._run_settings)
         seconds["end_to_end"] = _divided(seconds["end_to_end"], [1 - each for each in shares])
         images = prepared.feed.images_per_step
-        step_rates = _rates(counter.get_total_flops(), seconds["step"])
+        step_rates = _rates(step_flops, seconds["step"])
         product_rates = _rates(product_flops, seconds["matrix_product"])
         return {
             "format_version": FORMAT_VERSION,
@@ -145,6 +144,15 @@ class _Bench:
         """A fresh model, with the numerics that the recipe's own length chooses."""
         prepared = self._world.together(lambda: prepare(self._config, self._world))
         return replace(prepared, steps=contenders.ENDLESS)
+
+    def _step_flops(self) -> int:
+        """Of our own step, uncompiled. The plain loop's includes a frozen backbone's."""
+        eager = replace(self._prepared(), numerics=Numerics("fp32", None), deepspeed_config=None)
+        learner = build_learner(eager, self._world)
+        batch = learner.batch(0, learner.feed.load(0))
+        with FlopCounterMode(display=False) as counter:
+            learner.learn(0, batch)
+        return counter.get_total_flops()
 
     def _best_workers(self, plain: PlainLoop) -> int:
         most = min(self._world.all_gather(cores_per_rank()))

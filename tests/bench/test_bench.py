@@ -34,6 +34,16 @@ def test_a_slow_loader_is_measured_and_named(shards, capsys, monkeypatch):
     assert flops == pytest.approx(24 * (first + rest) + 18 * (first + 2 * rest), rel=0.02)
 
 
+def test_a_frozen_backbones_arithmetic_is_not_credited_to_the_step(shards, capsys):
+    words = tiny(shards, "method.name=source_only", "model.frozen=true")
+    assert main(["bench", *words, "--json", *BRIEF, "--skip", "techniques"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    seconds = 12 / figures["images_per_second"]["step"]["max"]
+    # 12 images through the adapter's two layers and back, the first for its weights alone.
+    expected = pytest.approx(12 * 5 * 2 * 128 * 256, rel=0.02)
+    assert figures["flops_per_second"]["step"]["max"] * seconds == expected
+
+
 def test_under_torchrun_one_table_is_printed(shards):
     words = ["bench", *tiny(shards, "method.name=cmss"), *BRIEF, "--skip", "techniques"]
     output = finish(torchrun(2, words, "msda_dist"))

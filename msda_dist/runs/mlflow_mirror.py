@@ -1,6 +1,7 @@
 """Copying a run folder to MLflow. It can be repeated at any time, and never logs a step twice."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -42,13 +43,18 @@ class Mirror:
         uri: str,
         experiment: str | None = None,
         tags: Mapping[str, str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        headline: str | None = None,
     ) -> None:
-        """`tags` are added to the run's own."""
+        """`tags` and `parameters` are added to the run's own.
+
+        MLflow plots a run's first metric by default, so `headline` is opened before it has a value.
+        """
         if (record := folder.read(RECORD)) is None:
             raise InputError(f"{folder.path} is not a run folder: it has no {RECORD}.")
         self._folder, self._record, self._uri = folder, record, uri
         self._experiment = experiment or record["config"]["tracking.experiment"]
-        self._tags = tags or {}
+        self._tags, self._parameters, self._headline = tags or {}, parameters or {}, headline
         self._client: Any = None
         self._run_id = ""
         self._last_step = self._offset = 0
@@ -69,7 +75,7 @@ class Mirror:
 
     def _connect(self) -> None:
         client, experiment = connect(self._uri, self._experiment)
-        config = self._record["config"]
+        config = {**self._record["config"], **self._parameters}
         name = title(self._record)
         run = find_or_create(client, experiment, self._record["id"], {NAME_TAG: name, **self._tags})
         self._run_id = run.info.run_id
@@ -83,6 +89,8 @@ class Mirror:
         )
         while chunk := list(islice(new, _MOST_PARAMETERS)):
             client.log_batch(self._run_id, params=chunk)
+        if self._headline and not run.data.metrics:
+            client.log_batch(self._run_id, metrics=_entries({self._headline: math.nan}, 0, 0))
         self._last_step, self._offset = int(run.data.metrics.get("step", 0)), 0
         self._client = client
 

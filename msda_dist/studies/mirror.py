@@ -6,7 +6,7 @@ from typing import Any
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.runs.mlflow_mirror import NAME_TAG, Mirror, explained, find_or_create, follow
 from msda_dist.studies.findings import Findings
-from msda_dist.studies.folder import BEST, StudyFolder
+from msda_dist.studies.folder import BEST, Candidate, Row, StudyFolder, Trial
 
 
 class StudyMirror:
@@ -34,12 +34,7 @@ class StudyMirror:
             run, status = findings.run(trial), findings.status(candidate, trial)
             if run.record and trial.name not in self._finished:
                 if trial.name not in self._children:
-                    parts = row.label, str(candidate), f"to {trial.target}", f"seed {trial.seed}"
-                    tags = {
-                        "mlflow.parentRunId": self._parent,
-                        NAME_TAG: ", ".join(filter(None, parts)),
-                    }
-                    self._children[trial.name] = Mirror(run.folder, self._uri, experiment, tags)
+                    self._children[trial.name] = self._child(findings, row, candidate, trial)
                 is_over = ended or status in ("finished", "stopped by ASHA")
                 self._children[trial.name].sync(
                     is_over, "FAILED" if status == "failed" else "KILLED"
@@ -53,6 +48,20 @@ class StudyMirror:
                 for row, winner in findings.ranking()[:1]:
                     self._tag({"msda.winner": f"{row.label} {winner}"})
                 self._client.set_terminated(self._parent, "FINISHED" if best.exists() else "KILLED")
+
+    def _child(self, findings: Findings, row: Row, candidate: Candidate, trial: Trial) -> Mirror:
+        parts = row.label, str(candidate), f"to {trial.target}", f"seed {trial.seed}"
+        tags = {"mlflow.parentRunId": self._parent, NAME_TAG: ", ".join(filter(None, parts))}
+        # MLflow plots the first three parameters that differ, and capitals sort first.
+        swept = {f"Setting/{key}": value for key, value in candidate.values.items()}
+        return Mirror(
+            findings.run(trial).folder,
+            self._uri,
+            self._experiment or findings.study.experiment,
+            tags,
+            {"Method": row.label, **swept, "Target": trial.target},
+            headline="target/accuracy" if findings.study.labelled else "result/infomax",
+        )
 
     def _tag(self, tags: dict[str, str]) -> None:
         entities = [library().entities.RunTag(*each) for each in tags.items()]

@@ -81,6 +81,9 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(sh
         parent.info.run_id
     }
     assert [children[rate].info.status for rate in ("0.02", "1e+30")] == ["FINISHED", "FAILED"]
+    assert sorted(children["0.02"].data.params)[:3] == ["Method", "Setting/optim.lr", "Target"]
+    headline = "target/accuracy", result_of(first)["target"]["accuracy"]
+    assert next(iter(children["0.02"].data.metrics.items())) == headline
     assert children["0.02"].data.metrics["score/bnm"] == result_of(first)["scores"]["bnm"]
 
     log = (first / "log.txt").read_text()

@@ -51,6 +51,8 @@ _LEARNING = {
     "run.log_every": 3,
 }
 _EXACT = {"engine.precision": "fp64", "model.norm": "sync"}
+_FP32 = {"train.steps": 6}
+"""DeepSpeed has no fp64, and on these few rows rounding can grow past any tolerance in 12 steps."""
 
 
 def suite(
@@ -172,14 +174,14 @@ class _CostlyChecks:
     ) -> None:
         if not find_spec("deepspeed"):
             pytest.skip("needs the deepspeed extra")
-        zero = on_ranks(name, {"engine.strategy": "deepspeed", "engine.zero_stage": stage})
+        zero = on_ranks(name, _FP32 | {"engine.strategy": "deepspeed", "engine.zero_stage": stage})
         method = learner_for(brief(name)).strategy.objective.method
         if any(phase.groups for phase in method.phases()):
             assert "Set engine.strategy=ddp" in zero
         elif method.double_backward and stage == 3:
             assert "Set engine.zero_stage=2" in zero
         else:
-            assert_close(zero, on_ranks(name, {}), rtol=1e-4, atol=1e-4)
+            assert_close(zero, on_ranks(name, _FP32), rtol=1e-4, atol=1e-4)
 
     def test_each_phase_compiles_to_one_graph_once_and_computes_the_same(
         self, brief: Settings, name: str

@@ -1,6 +1,6 @@
 """A method as the module that DDP or DeepSpeed wraps: on its device, in its precision, compiled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.optimiser import parameter_groups
-from msda_dist.methods.base import Method
+from msda_dist.methods.base import Method, Outcome
 from msda_dist.models.backbone import backbones
 from msda_dist.models.blocks import recompute_activations
 
@@ -30,7 +30,8 @@ class Objective(nn.Module):
         trained = parameter_groups(method).keys()
         self.phases = [each for each in method.phases() if trained & set(each.groups or trained)]
         # The wrappers' own `forward` cannot be traced whole, so the function inside it is compiled.
-        self._losses = [numerics.compiled(phase.loss) for phase in self.phases]
+        losses = {each.loss: numerics.compiled(_detaching(each.loss)) for each in self.phases}
+        self._losses = [losses[phase.loss] for phase in self.phases]
         self._replays = numerics.cuda_graphs
 
     def forward(self, batch: Batch, phase: int) -> tuple[Tensor, Terms, Terms]:
@@ -55,3 +56,15 @@ class Objective(nn.Module):
     def _kept(self, terms: Terms) -> Terms:
         """A CUDA graph's next replay overwrites its outputs."""
         return {n: t.detach().clone() if self._replays else t.detach() for n, t in terms.items()}
+
+
+def _detaching(loss: Callable[[Batch], Outcome]) -> Callable[[Batch], tuple[Terms, Terms]]:
+    """A compiled backward pass runs through every output, and 0 times a statistic's 0/0 is NaN."""
+
+    def detached(batch: Batch) -> tuple[Terms, Terms]:
+        losses, statistics = loss(batch)
+        return losses, {name: value.detach() for name, value in statistics.items()}
+
+    # Dynamo limits the compilations of each code object, so the phases must not share one.
+    detached.__code__ = detached.__code__.replace()
+    return detached

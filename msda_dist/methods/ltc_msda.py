@@ -22,6 +22,7 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies, entropy
 from msda_dist.losses.groups import group_means, masked_mean
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.buffers import value_of
 from msda_dist.methods.statistics import accuracy
 from msda_dist.models.prototype_graph import PrototypeGraph
 from msda_dist.settings import Fraction
@@ -68,9 +69,10 @@ class LtcMsda(OneView):
         cells = torch.cat([source.domains * self.classes + source.labels, in_target])
         means, counts = group_means(torch.cat([h_s, h_t]), cells, len(graph.seen))
 
-        kept = torch.where(counts > 0, options.decay * graph.seen, 1)[:, None]
-        prototypes = kept * graph.prototypes + (1 - kept) * means
-        seen = (counts > 0) | (graph.seen > 0)
+        earlier, was_seen = value_of(graph.prototypes), value_of(graph.seen)
+        kept = torch.where(counts > 0, options.decay * was_seen, 1)[:, None]
+        prototypes = kept * earlier + (1 - kept) * means
+        seen = (counts > 0) | (was_seen > 0)
         graph.prototypes.copy_(prototypes.detach())
         graph.seen.copy_(seen)
 

@@ -152,6 +152,16 @@ def test_study_files(shards, data):
         Planner(*read_spec("study.yaml", [f"data.root={shards}"])).study("study", None)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "expected"),
+    [('"": 1', "key ''"), ("null: 1", "key 'null'"), ('run.dir: "a\\0"', "NUL")],
+)
+def test_a_null_key_and_a_nul_in_a_path_are_refused(recipe, expected):
+    Path("recipe.yaml").write_text(recipe)
+    with pytest.raises(InputError, match=expected):
+        config_from_words(["recipe.yaml"])
+
+
 def test_aliases_cannot_make_a_small_recipe_vast():
     lines = [f"k{n + 1}: &k{n + 1} {{a: *k{n}, b: *k{n}, c: *k{n}}}" for n in range(30)]
     Path("recipe.yaml").write_text("\n".join(["k0: &k0 {a: 1}", *lines]))

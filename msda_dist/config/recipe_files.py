@@ -44,6 +44,7 @@ class _Loader(yaml.BaseLoader):
                     None, None, f"'{key.value}' appears twice", key.start_mark
                 )
             seen.add(str(key.value))
+            key.tag = self.DEFAULT_SCALAR_TAG  # A key is text, even `null` or none at all.
         return super().construct_mapping(node, deep)
 
 

@@ -16,6 +16,8 @@ Place = str | os.PathLike[str]
 
 def typed_path(text: Place) -> Path:
     """A shell leaves `~` alone after `key=` and in a recipe. One that names no user stays."""
+    if "\0" in (text := os.fspath(text)):
+        raise InputError(f"The path {text!r} has a NUL character. Take it out.")
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 

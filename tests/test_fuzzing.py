@@ -162,6 +162,14 @@ def test_a_null_key_and_a_nul_in_a_path_are_refused(recipe, expected):
         config_from_words(["recipe.yaml"])
 
 
+def test_an_odd_key_or_value_is_quoted_in_its_refusal():
+    with pytest.raises(InputError, match=r"Unknown operation '\\udc80'"):
+        config_from_words(["augment.operations=\udc80"])
+    Path("study.yaml").write_text("t[argets: [red]")
+    with pytest.raises(InputError, match=r"t\[argets"):
+        read_spec("study.yaml", [])
+
+
 def test_aliases_cannot_make_a_small_recipe_vast():
     lines = [f"k{n + 1}: &k{n + 1} {{a: *k{n}, b: *k{n}, c: *k{n}}}" for n in range(30)]
     Path("recipe.yaml").write_text("\n".join(["k0: &k0 {a: 1}", *lines]))

@@ -113,6 +113,8 @@ def _validated(values: Values, kind: type[Method]) -> Config:
         config = Config(**tree)
     except ValidationError as error:
         raise InputError(_explain(error, prefix, values)) from None
+    except UnicodeEncodeError as error:  # Pydantic cannot pass on a message that quotes such bytes.
+        raise InputError(error.object.encode(errors="backslashreplace").decode()) from None
     config._kind = kind
     return config
 

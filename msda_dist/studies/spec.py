@@ -182,7 +182,10 @@ def _validated(tree: Values, where: str) -> Spec:
         return Spec.model_validate({key: value for key, value in tree.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-    *parents, last = (str(part) for part in problem["loc"] if "[" not in str(part))
+    # Pydantic also names a union's members, as in list[str]. An unknown key is the user's own.
+    place = list(map(str, problem["loc"]))
+    typed = [place.pop()] if problem["type"] == "extra_forbidden" else []
+    *parents, last = *(part for part in place if "[" not in part), *typed
     if problem["type"] == "extra_forbidden":
         sections = {"search": Search, "resources": Resources, "per_method": Design}
         owner = Range if "space" in parents else sections.get(parents[0]) if parents else Spec

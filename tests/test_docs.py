@@ -49,7 +49,7 @@ def test_links_lead_to_files_and_headings(page):
 def test_every_command_has_valid_flags_and_keys(monkeypatch):
     monkeypatch.chdir(ROOT)
     found = [words for text in PAGES.values() for b in blocks(text, "sh") for words in commands(b)]
-    assert len(found) > 20, "the pattern has stopped finding them"
+    assert len(found) > 30, "the pattern has stopped finding them"
     for words, parsed in zip(found, map(parse, found), strict=True):
         if words[0] == "train" and not words[1].endswith("best.yaml"):
             config_from_words(parsed.words)

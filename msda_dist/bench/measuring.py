@@ -23,6 +23,7 @@ from msda_dist.engine.hardware import (
     peak_memory_gb,
     tune_for_fixed_shapes,
 )
+from msda_dist.engine.learner import Learner
 from msda_dist.engine.world import World, joined, rank_count
 from msda_dist.job.building import build_learner
 from msda_dist.job.outputs import describe_machine
@@ -107,9 +108,7 @@ class _Bench:
         rungs = self._ladder(prepared)
         for name, numerics in rungs.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
-                other = replace(self._prepared(), numerics=numerics, deepspeed_config=None)
-                learner = build_learner(other, world)
-                field[name] = contenders.step_alone(learner, numerics.channels_last)
+                field[name] = contenders.step_alone(self._learner(numerics), numerics.channels_last)
         tune_for_fixed_shapes(world.device, prepared.numerics)
         seconds, waiting = self._watch.race(field, self._effort.rounds, self._say)
 
@@ -145,13 +144,16 @@ class _Bench:
         prepared = self._world.together(lambda: prepare(self._config, self._world))
         return replace(prepared, steps=contenders.ENDLESS)
 
+    def _learner(self, numerics: Numerics) -> Learner:
+        """Of a fresh model, without DeepSpeed."""
+        prepared = replace(self._prepared(), numerics=numerics, deepspeed_config=None)
+        return build_learner(prepared, self._world)
+
     def _step_flops(self) -> int:
         """Of our own step, uncompiled. The plain loop's includes a frozen backbone's."""
-        eager = replace(self._prepared(), numerics=Numerics("fp32", None), deepspeed_config=None)
-        learner = build_learner(eager, self._world)
-        batch = learner.batch(0, learner.feed.load(0))
+        eager = contenders.step_alone(self._learner(Numerics("fp32", None)))
         with FlopCounterMode(display=False) as counter:
-            learner.learn(0, batch)
+            eager.step()
         return counter.get_total_flops()
 
     def _best_workers(self, plain: PlainLoop) -> int:

@@ -165,6 +165,5 @@ def _reading_seconds(config: Config) -> float:
             backbone(torch.rand(8, 3, *config.data.height_width, device=world.device)).cpu()
         image_seconds = (time.perf_counter() - started) / 8
     reader = cast(FeatureReader, prepared.feed.reader)
-    domains = (reader.store.manifest.domains[name] for name in prepared.plan.fingerprints)
-    unseen = (shard for domain in domains for shard in domain.shards if not reader.has(shard))
-    return image_seconds * sum(shard.count for shard in unseen)
+    shards = reader.store.manifest.shards_of(prepared.plan.fingerprints)
+    return image_seconds * sum(shard.count for shard in shards if not reader.has(shard))

@@ -93,7 +93,7 @@ def destination(out: str) -> Iterator[Folder]:
 
 
 def publish(place: Folder, manifest: Manifest, added: Sequence[str], track: Track) -> None:
-    shards = [shard for name in added for shard in manifest.domains[name].shards]
+    shards = manifest.shards_of(added)
     write_json(place.workshop / MANIFEST, manifest.model_dump(mode="json"))
     place.publish([file.path for shard in shards for file in (shard, shard.index)], track)
     place.publish([MANIFEST], track)

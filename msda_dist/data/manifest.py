@@ -114,7 +114,10 @@ class Manifest(BaseModel, frozen=True):
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for domain in self.domains.values() for shard in domain.shards]
+        return self.shards_of(self.domains)
+
+    def shards_of(self, domains: Iterable[str]) -> list[Shard]:
+        return [shard for name in domains for shard in self.domains[name].shards]
 
     def classes_of(self, domain: str) -> list[str]:
         splits = self.domains[domain].splits.values()

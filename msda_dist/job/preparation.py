@@ -68,9 +68,7 @@ def prepare(config: Config, world: World) -> Prepared:
     store = open_data(config)
     plan = make_plan(store, data, seed, kind.trains_on_target_labels)
     check_kind(config, plan)
-    store.prepare(
-        shard for name in plan.fingerprints for shard in store.manifest.domains[name].shards
-    )
+    store.prepare(store.manifest.shards_of(plan.fingerprints))
     config, steps = completed(config, plan)
     numerics = choose_numerics(config.engine, world.device, steps)
 

@@ -1,9 +1,11 @@
 """Keeps what today's code stores, for later releases to open. Never replace an archive.
 
-After a format's version rises: python -m tests.released.storing tests/released/formats-N.zip
+After a format's version rises: python -m tests.released.storing tests/released/KIND-N.zip
+KIND is one of `KINDS`.
 """
 
 import shutil
+import subprocess
 import sys
 import tempfile
 import zipfile
@@ -11,21 +13,73 @@ from contextlib import chdir, suppress
 from pathlib import Path
 
 from msda_dist import api
-from msda_dist.config.resolving import config_from_words
+from msda_dist.cli import main
+from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training
+from msda_dist.studies.folder import StudyFolder
 from tests.jobs import tiny, train
 from tests.pictures import contents, draw_domains
+from tests.specs import planned, tune_command, write_spec
+
+IN_DEFAULT_FOLDERS = {
+    "without a recipe": [
+        w for w in tiny("shards", "method.name=source_only") if w != "run.dir=run"
+    ],
+    "from a recipe": [
+        "minidomainnet",
+        *(w for w in tiny("shards") if not w.startswith(("run.dir", "optim.lr"))),
+    ],
+}
+"""The commands of two runs that stopped after step 4."""
+ADAPT = [
+    *("adapt", "shards", "--target", "red", "--out", "adapt", "train.steps=20"),
+    *("data.source_batch=12", "data.target_batch=8", "engine.precision=fp32", "engine.device=cpu"),
+]
 
 
-def store():
-    api.build_shards(draw_domains(Path("images"), {"blue": 15, "green": 15, "red": 9}), "shards")
-    words = tiny("shards", "run.dir=finished")
+def stop(config):
     with suppress(training.Paused):
-        training.run(config_from_words(words), pause_at=4)
+        training.run(config, pause_at=4)
+
+
+def formats():
+    words = tiny("shards", "run.dir=finished")
+    stop(config_from_words(words))
     shutil.copytree("finished", "stopped")
     train(words)
     api.export("finished", "export")
-    for bulky in ("images", "finished/checkpoints"):
+
+
+def runs():
+    for words in IN_DEFAULT_FOLDERS.values():
+        stop(config_from_words(words))
+
+
+def studies():
+    """`study` has a finished search and a stopped trial; `table`, on a recipe, is finished."""
+    search = {"space": {"optim.lr": {"low": 0.01, "high": 0.1, "log": True}}}
+    keys = {"search": {"trials": 1}, "per_method": {"cmsda": search}}
+    spec = write_spec("shards", "study.yaml", methods=["source_only", "cmsda"], **keys)
+    subprocess.run(tune_command(spec, "methods=cmsda"), check=True)
+    planner, study = planned(spec)
+    (folder := StudyFolder(Path("study").resolve())).write(study)
+    _, _, trial = next(study.trials())
+    stop(replaced(planner.configs[trial.name], "run.dir", str(folder.of(trial))))
+    table = write_spec("shards", "table.yaml", recipe="minidomainnet")
+    subprocess.run(tune_command(table, out="table"), check=True)
+
+
+def adapt():
+    assert main(ADAPT) == 0
+
+
+KINDS = {kind.__name__: kind for kind in (formats, runs, studies, adapt)}
+
+
+def store(kind):
+    api.build_shards(draw_domains(Path("images"), {"blue": 15, "green": 15, "red": 9}), "shards")
+    KINDS[kind]()
+    for bulky in ("images", *(path.parent / "checkpoints" for path in Path().rglob("result.json"))):
         shutil.rmtree(bulky)
 
 
@@ -35,6 +89,6 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as scratch,
         chdir(scratch),
     ):
-        store()
+        store(Path(sys.argv[1]).stem.partition("-")[0])
         for name, content in sorted(contents(Path()).items()):
             archive.writestr(str(name), content)

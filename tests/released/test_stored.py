@@ -1,0 +1,82 @@
+"""Runs in default folders, studies and folders of `msda adapt`, as releases stored them."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from msda_dist import api
+from msda_dist.cli import main
+from msda_dist.config.resolving import config_from_words, replaced
+from msda_dist.job import training
+from tests.jobs import logged, result_of
+from tests.released.storing import ADAPT, IN_DEFAULT_FOLDERS
+from tests.specs import findings_of, planned
+
+
+def unpacking(kind):
+    @pytest.fixture(
+        params=sorted(Path(__file__).parent.glob(f"{kind}-*.zip")), ids=lambda p: p.stem
+    )
+    def fixture(request):
+        shutil.unpack_archive(request.param)
+
+    return fixture
+
+
+runs, studies, adapted = map(unpacking, ("runs", "studies", "adapt"))
+
+
+def test_the_old_command_finds_its_default_folder_and_continues(runs):
+    (folder,) = Path("runs").resolve().glob("source_only-*")
+    run = training.run(config_from_words(IN_DEFAULT_FOLDERS["without a recipe"]))
+    assert (run.folder, run.result["resumed_from_step"]) == (folder, 4)
+    assert [line["step"] for line in logged(folder)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_study_keeps_its_trials_and_its_search_and_trains_only_what_it_lacks(studies, capsys):
+    before = findings_of()
+    planner, study = planned("study.yaml")
+    assert study == before.study
+    stopped, finished = (trial for _, _, trial in study.trials())
+    config = replaced(planner.configs[stopped.name], "run.dir", str(before.folder.of(stopped)))
+    assert training.run(config).result["resumed_from_step"] == 4
+    assert main(["tune", "study.yaml", "--out", "study"]) == 0
+    assert "0 trials to run, 2 finished before" in capsys.readouterr().out
+    assert not (before.folder.of(finished) / "checkpoints").exists()
+
+
+@pytest.mark.parametrize("name", ["study", "table"])
+def test_a_study_gives_the_table_that_it_gave_then(studies, name):
+    findings = findings_of(name)
+    *_, (row, _, trial) = findings.study.trials()
+    accuracy = result_of(findings.folder.of(trial))["target"]["accuracy"]
+    assert main(["report", name]) == 0
+    lines = Path(name, "table.md").read_text().splitlines()
+    assert any(row.method in line and f"{100 * accuracy:.1f}" in line for line in lines)
+    assert config_from_words([f"{name}/best.yaml"]).method.name == row.method
+
+
+def test_adapt_trains_nothing_again_and_comes_to_the_same_verdict(adapted, monkeypatch):
+    before = {name: Path("adapt", name).read_text() for name in ("verdict.json", "predictions.csv")}
+    Path("adapt/report.html").unlink()
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    assert main(ADAPT) == 0
+    assert Path("adapt/predictions.csv").read_text() == before["predictions.csv"]
+    verdict = json.loads(Path("adapt/verdict.json").read_text())
+    assert verdict["verdict"] == json.loads(before["verdict.json"])["verdict"]
+    assert Path("adapt/report.html").exists()
+
+
+def test_adapts_model_predicts_what_it_predicted_then(adapted):
+    def rows(name):
+        return list(csv.DictReader(Path("adapt", name).read_text("utf-8-sig").splitlines()))
+
+    then = {row["path"]: row for row in rows("predictions.csv")}
+    sample, model = rows("sample.csv"), api.load_model("adapt/model")
+    assert len(sample) == 9
+    for row in sample:
+        (now,) = model.predict(Path("adapt", row["path"]))
+        assert now.class_name == then[row["original"]]["class"]

@@ -26,6 +26,28 @@ def gather(rows: Tensor) -> Tensor:
     return _all_gather(rows.contiguous(), 0, dist.group.WORLD)  # type: ignore[arg-type]
 
 
+def gather_together(*tensors: Tensor) -> list[Tensor]:
+    """`gather` of each, in one collective. They have equally many rows.
+
+    All travel in the first one's dtype, so whole numbers must be exact in it: below 2**24 in fp32.
+    """
+    if is_alone():
+        return list(tensors)
+    columns = [each.reshape(len(each), -1).to(tensors[0].dtype) for each in tensors]
+    gathered = gather(torch.cat(columns, 1)).split([each.shape[1] for each in columns], 1)
+    return [
+        rows.reshape(-1, *like.shape[1:]).to(like.dtype)
+        for rows, like in zip(gathered, tensors, strict=True)
+    ]
+
+
+def all_reduce(value: Tensor) -> Tensor:
+    """The sum of `value` over ranks, without gradient."""
+    if is_alone():
+        return value
+    return functional.wait_tensor(functional.all_reduce(value, "sum", dist.group.WORLD))  # type: ignore[arg-type]
+
+
 def global_sum(value: Tensor) -> Tensor:
     """The sum of `value` over ranks, with gradient."""
     return gather(value[None]).sum(0)

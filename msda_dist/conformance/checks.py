@@ -51,6 +51,14 @@ _LEARNING = {
     "run.log_every": 3,
 }
 _EXACT = {"engine.precision": "fp64", "model.norm": "sync"}
+_GHOST = _EXACT | {
+    "model.norm": "ghost",
+    "model.ghost_groups": 4,
+    "data.source_batch": 24,
+    "data.target_batch": 16,
+}
+_MOST_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
+"""In a phase, beside DDP's buckets. Any other method may make 8."""
 _FP32 = {"train.steps": 6}
 """DeepSpeed has no fp64, and on these few rows rounding can grow past any tolerance in 12 steps."""
 
@@ -115,7 +123,16 @@ class _Checks:
         self, brief: Settings, on_ranks: Any, name: str
     ) -> None:
         alone = final_state(brief(name, "few", _EXACT))
-        assert_close(on_ranks(name, _EXACT), alone, rtol=1e-7, atol=1e-9)
+        assert_close(on_ranks(name, _EXACT)["state"], alone, rtol=1e-7, atol=1e-9)
+
+    def test_under_ghost_groups_micro_batches_make_two_ranks_updates(
+        self, brief: Settings, on_ranks: Any, name: str
+    ) -> None:
+        alone = final_state(brief(name, "few", _GHOST | {"engine.micro_batches": 4}))
+        assert_close(on_ranks(name, _GHOST)["state"], alone, rtol=1e-7, atol=1e-9)
+
+    def test_under_ghost_groups_it_makes_few_collectives(self, on_ranks: Any, name: str) -> None:
+        assert 0 < max(on_ranks(name, _GHOST)["collectives"]) <= _MOST_COLLECTIVES.get(name, 8)
 
     def test_a_resume_is_exact(self, brief: Settings, name: str, tmp_path: Path) -> None:
         whole = _train(brief(name), tmp_path / "whole")
@@ -177,11 +194,11 @@ class _CostlyChecks:
         zero = on_ranks(name, _FP32 | {"engine.strategy": "deepspeed", "engine.zero_stage": stage})
         method = learner_for(brief(name)).strategy.objective.method
         if any(phase.groups for phase in method.phases()):
-            assert "Set engine.strategy=ddp" in zero
+            assert "Set engine.strategy=ddp" in zero["refusal"]
         elif method.double_backward and stage == 3:
-            assert "Set engine.zero_stage=2" in zero
+            assert "Set engine.zero_stage=2" in zero["refusal"]
         else:
-            assert_close(zero, on_ranks(name, _FP32), rtol=1e-4, atol=1e-4)
+            assert_close(zero["state"], on_ranks(name, _FP32)["state"], rtol=1e-4, atol=1e-4)
 
     def test_each_phase_compiles_to_one_graph_once_and_computes_the_same(
         self, brief: Settings, name: str

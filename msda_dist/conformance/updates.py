@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from msda_dist.config.resolving import config_from
+from msda_dist.conformance.counting import collectives_by_phase
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.world import World, joined
@@ -27,16 +28,20 @@ def learner_for(settings: Values, world: World = ALONE) -> Learner:
     return build_learner(prepare(config_from(RECIPE, settings), world), world)
 
 
-def final_state(settings: Values, world: World = ALONE) -> dict[str, torch.Tensor]:
+def trained(settings: Values, world: World = ALONE) -> Learner:
     """After the whole run, so that every stage has had its turn."""
     learner = learner_for(settings, world)
     for step in range(learner.steps):
         learner.update(step, learner.feed.load(step))
-    return learner.strategy.state()
+    return learner
+
+
+def final_state(settings: Values) -> dict[str, torch.Tensor]:
+    return trained(settings).strategy.state()
 
 
 def on_two_ranks(runs: dict[str, Values], folder: Path) -> dict[str, Any]:
-    """Each run's final state, or the message that refused it."""
+    """Each run's final `state` and, under ghost groups, `collectives`; or else its `refusal`."""
     (folder / "runs.json").write_text(json.dumps(runs))
     launcher = "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"
     command = [sys.executable, "-m", *launcher, "--nproc_per_node=2", "-m", __name__, str(folder)]
@@ -51,9 +56,13 @@ def _main(folder: Path) -> None:
     with joined(EngineSettings(device="cpu", timeout=120)) as world:
         for name, settings in json.loads((folder / "runs.json").read_text()).items():
             try:
-                states[name] = final_state(settings, world)
+                learner = trained(settings, world)
             except InputError as refusal:
-                states[name] = str(refusal)
+                states[name] = {"refusal": str(refusal)}
+                continue
+            states[name] = {"state": learner.strategy.state()}
+            if settings.get("model.norm") == "ghost":
+                states[name]["collectives"] = collectives_by_phase(learner, world)
         if world.rank == 0:
             torch.save(states, folder / "states.pt")
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
+from msda_dist.collectives import is_alone
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
@@ -32,7 +33,7 @@ class Ddp:
         for parameter in self._parameters.values():
             start_state(self.optimiser, parameter, settings)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")
-        self._wrapped: nn.Module = wrap_in_ddp(objective) if world.size > 1 else objective
+        self._wrapped: nn.Module = objective if is_alone() else wrap_in_ddp(objective)
 
     def update(self, batch: Batch, phase: int, measure: bool) -> Report:
         loss, losses, statistics = self._wrapped(batch, phase)

@@ -67,6 +67,7 @@ class Learner:
                 whole, self.strategy.update(batch, phase, measure), strict=True
             ):
                 merged.update(part)
+        self.strategy.objective.average_running_statistics()
         self._watch(step + 1, whole.losses)
         return whole
 

@@ -4,11 +4,13 @@ import time
 from collections.abc import Generator
 from threading import Event
 
+from msda_dist.data.assembly import Loaded
 from msda_dist.data.loading import loading
 from msda_dist.data.prefetch import prefetching
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor
+from msda_dist.engine.vote import Vote
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure, RunStopped
 
@@ -28,25 +30,31 @@ def train(
         prefetching(feed.reader.store, feed.shards, steps) as reached,
         monitor.display.progress(steps.start, steps.stop),
     ):
-        monitor.start(steps.start)
-        for step in steps:
+
+        def look_ahead(step: int) -> tuple[Loaded | Failure, Vote]:
+            """One vote, so that a signal or a bad shard on one rank stops all at the same step."""
             reached(step)
             asked_at = time.perf_counter()
             loaded = next(batches)
             monitor.waited(time.perf_counter() - asked_at)
+            failed = isinstance(loaded, Failure)
+            return loaded, Vote(world, lambda: [failed or stop.is_set(), checkpointer.is_due(step)])
 
-            # One vote, so that a signal or a bad shard on one rank stops all at the same step.
-            failure = loaded if isinstance(loaded, Failure) else None
-            stopping, due = world.any(bool(failure) or stop.is_set(), checkpointer.is_due(step))
+        monitor.start(steps.start)
+        upcoming = None
+        for step in steps:
+            loaded, vote = upcoming or look_ahead(step)
+            stopping, due = vote.result()
             if stopping or due:
                 checkpointer.save(step)
             if stopping or isinstance(loaded, Failure):
-                world.raise_first(failure)
+                world.raise_first(loaded if isinstance(loaded, Failure) else None)
                 raise RunStopped(
                     f"Stopped on request, and saved at step {step} of {steps.stop}. "
                     "Run the same command again to continue."
                 )
 
+            upcoming = look_ahead(step + 1) if step + 1 in steps else None
             report = learner.update(step, loaded, measure=monitor.logs(step + 1))
             monitor.observe(step + 1, report)
             yield step + 1

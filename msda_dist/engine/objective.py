@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
+from msda_dist.collectives import is_alone
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.methods.base import Method, Outcome
 from msda_dist.models.backbone import backbones
 from msda_dist.models.blocks import recompute_activations
+from msda_dist.models.norm import flattened, overwrite, running_statistics
 
+T = TypeVar("T")
 Terms = dict[str, Tensor]
 
 
@@ -21,16 +26,25 @@ class Objective(nn.Module):
         self, method: Method, device: torch.device, numerics: Numerics, recompute: bool = False
     ) -> None:
         super().__init__()
-        self.method, self._recompute = method.to(device, numerics.dtype), recompute
+        self.method = method.to(device, numerics.dtype)
+        in_pieces = method.backbone.micro_batches > 1
         for backbone in backbones(method).values():
             backbone.low_precision = numerics.low_precision
             if recompute:
                 recompute_activations(backbone.net)
+            if in_pieces and numerics.compile_backend:
+                backbone.compiled_pass = numerics.compiled(_own_function(backbone.one_pass))
+        self._recomputes = recompute or in_pieces
+        is_ghost = method.backbone.ghost_groups is not None
+        self._shared_statistics = running_statistics(method) if is_ghost else []
         # A phase of frozen weights alone has nothing to do.
         trained = parameter_groups(method).keys()
         self.phases = [each for each in method.phases() if trained & set(each.groups or trained)]
         # The wrappers' own `forward` cannot be traced whole, so the function inside it is compiled.
-        losses = {each.loss: numerics.compiled(_detaching(each.loss)) for each in self.phases}
+        # With micro-batches its graph would hold each backbone many times, so they alone are.
+        losses = {each.loss: _detaching(each.loss) for each in self.phases}
+        if not in_pieces:
+            losses = {key: numerics.compiled(_own_function(loss)) for key, loss in losses.items()}
         self._losses = [losses[phase.loss] for phase in self.phases]
         self._replays = numerics.cuda_graphs
 
@@ -48,10 +62,18 @@ class Objective(nn.Module):
     @contextmanager
     def backward_pass(self) -> Iterator[None]:
         """A recomputed block would count its batch twice in BatchNorm's running statistics."""
-        kept = [(buffer, buffer.clone()) for buffer in self.buffers()] if self._recompute else []
+        nets = backbones(self.method).values() if self._recomputes else ()
+        kept = [(buffer, buffer.clone()) for net in nets for buffer in net.buffers()]
         yield
         for buffer, value in kept:
             buffer.copy_(value)
+
+    def average_running_statistics(self) -> None:
+        """Under ghost groups, from the mean over this rank's groups to the mean over all."""
+        if self._shared_statistics and not is_alone():
+            values = flattened(self._shared_statistics)
+            dist.all_reduce(values)
+            overwrite(self._shared_statistics, values / dist.get_world_size())
 
     def _kept(self, terms: Terms) -> Terms:
         """A CUDA graph's next replay overwrites its outputs."""
@@ -65,6 +87,14 @@ def _detaching(loss: Callable[[Batch], Outcome]) -> Callable[[Batch], tuple[Term
         losses, statistics = loss(batch)
         return losses, {name: value.detach() for name, value in statistics.items()}
 
-    # Dynamo limits the compilations of each code object, so the phases must not share one.
-    detached.__code__ = detached.__code__.replace()
     return detached
+
+
+def _own_function(function: Callable[..., T]) -> Callable[..., T]:
+    """Dynamo limits the compilations of each code object, so no two functions may share one."""
+
+    def call(*arguments: Any) -> T:
+        return function(*arguments)
+
+    call.__code__ = call.__code__.replace()
+    return call

@@ -69,5 +69,8 @@ class EngineSettings(Settings):
     """On a GPU, replay the compiled step as CUDA graphs. `msda bench` says whether it pays."""
     activation_checkpointing: bool = False
     """Recompute the backbone's activations in the backward pass, to save memory."""
+    micro_batches: PositiveInt = 1
+    """Pass a rank's images through the backbone in this many pieces. It saves memory, takes one
+    more forward pass, and gives the same result."""
     timeout: PositiveFloat = 600
     """Seconds to wait for another rank before ending the job."""

@@ -21,11 +21,11 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
 from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
+from msda_dist.job.norms import set_norms
 from msda_dist.job.refusals import check_built, check_kind
 from msda_dist.methods.base import Method, Task
 from msda_dist.methods.outside import digest
 from msda_dist.models.backbone import Backbone
-from msda_dist.models.norm import FrozenNorm, SyncNorm, has_batch_norm, replace_batch_norms
 from msda_dist.randomness import key
 from msda_dist.storage.files import sha256
 
@@ -83,7 +83,7 @@ def prepare(config: Config, world: World) -> Prepared:
         plan.class_shares,
     )
     check_built(method := kind(config.method, task))
-    _set_norm(method, config, world.size)
+    set_norms(method, config, world.size)
     reader = _reader(store, data, method.backbone)
     feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
     zero = None
@@ -106,21 +106,6 @@ def _reader(store: Store, data: DataSettings, backbone: Backbone) -> Reader:
         return Reader(store, data.height_width, data.fit)
     network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
     return FeatureReader(store, data.height_width, data.fit, backbone.width, network)
-
-
-def _set_norm(method: Method, config: Config, ranks: int) -> None:
-    norm, data = config.model.norm, config.data
-    batches = {"source_batch": data.source_batch}
-    batches |= {"target_batch": data.target_batch} if method.needs.target else {}
-    least = {"local": 2 * ranks, "sync": 2, "frozen": 1}[norm]
-    for name, batch in batches.items():
-        if batch < least and has_batch_norm(method):
-            raise InputError(
-                f"data.{name}={batch} leaves BatchNorm a single image. Set it to {least} or more, "
-                f"or set model.norm={'sync' if batch > 1 else 'frozen'}."
-            )
-    if norm == "frozen" or (norm == "sync" and ranks > 1):
-        replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)
 
 
 def identity_of(config: Config, plan: Plan) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from msda_dist.collectives import gather, own_slots
+from msda_dist.collectives import gather_together, own_slots
 from msda_dist.losses.precision import precise
 
 
@@ -23,9 +23,7 @@ def interpolated_contrastive(
     """
     z = precise(embeddings)
     dominant = torch.where(shares >= 0.5, labels, partner_labels)
-    # One collective carries both. Labels are exact in fp32 up to 2**24.
-    gathered = gather(torch.cat([z, dominant[:, None].to(z.dtype)], 1))
-    all_z, all_dominant = gathered[:, :-1], gathered[:, -1].detach().long()
+    all_z, all_dominant = gather_together(z, dominant)
     rows, columns = own_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
     others = (rows != columns) & (rows * groups // len(all_z) == columns * groups // len(all_z))
 

@@ -131,8 +131,18 @@ class Method(nn.Module):
         """Views that share a pass share its BatchNorm statistics."""
         if passes == "separate":
             return [self.backbone(*view) for view in views]
-        images, keys = torch.cat([v.images for v in views]), torch.cat([v.keys for v in views])
-        return list(self.backbone(images, keys).split([len(view.keys) for view in views]))
+        # A ghost group takes its own rows of every view, as a rank would.
+        groups = self.backbone.ghost_groups or 1
+        images = _interleaved([view.images for view in views], groups)
+        keys = _interleaved([view.keys for view in views], groups)
+        features = self.backbone(images, keys).unflatten(0, (groups, -1))
+        sizes = [len(view.keys) // groups for view in views]
+        return [each.flatten(0, 1) for each in features.split(sizes, 1)]
+
+
+def _interleaved(tensors: list[Tensor], groups: int) -> Tensor:
+    pieces = [each.chunk(groups) for each in tensors]
+    return torch.cat([own[group] for group in range(groups) for own in pieces])
 
 
 class OneViewOptions(MethodOptions):

@@ -12,12 +12,11 @@ here all three move at once, and D learns at full strength from the first step.
 from collections.abc import Mapping
 from typing import Literal
 
-import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
 from msda_dist.methods.base import OneView, Outcome, Task
@@ -65,8 +64,8 @@ class Cmss(OneView):
         strength = options.adversarial_weight * adversarial_ramp(batch.progress)
 
         scores = self.manager(*source.views[self.view])
-        everyone = gather(torch.stack([scores, source.domains.to(scores.dtype)], 1))
-        all_weights = source_weights(everyone[:, 0])
+        all_scores, all_domains = gather_together(scores, source.domains)
+        all_weights = source_weights(all_scores)
         w = reverse_gradient(all_weights[source.slots], strength)
 
         h_s, h_t = self.encode(source, batch.target)
@@ -89,7 +88,7 @@ class Cmss(OneView):
                 "source_accuracy": accuracy(logits, source.labels),
                 "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
                 "lambda": strength,
-                **weight_statistics(all_weights, everyone[:, 1], self.domains),
+                **weight_statistics(all_weights, all_domains, self.domains),
             },
         )
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from msda_dist.data.batch import Batch, Source
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import GroupMeans, global_mean, group_means, own
+from msda_dist.losses.groups import GroupMeans, group_means, own
 from msda_dist.methods.base import OneView, Outcome, Phase, Task
 from msda_dist.methods.pseudo_labels import PseudoLabels, Rounds
 from msda_dist.methods.simpal import SimpalOptions
@@ -116,6 +116,7 @@ class Dctn(OneView):
     ) -> GroupMeans:
         """Of each D_k from the wanted outputs, on its source plus on the target."""
         d_s, d_t = verdicts(self.discriminator, h_s), verdicts(self.discriminator, h_t)
-        errors = (own(d_s, source.domains) - for_source).square()
-        means, counts = group_means(errors, source.domains, len(self.domains))
-        return GroupMeans((means + global_mean((d_t - for_target).square())) * (counts > 0), counts)
+        errors, count = torch.cat([d_s - for_source, d_t - for_target]).square(), len(self.domains)
+        domains = torch.cat([source.domains, source.domains.new_full([len(h_t)], count)])
+        means, counts = group_means(errors, domains, count + 1)
+        return GroupMeans((means.diagonal() + means[count]) * (counts[:count] > 0), counts[:count])

@@ -8,11 +8,10 @@ has a fixed source network and a second one for the target; here, as in CMSS's c
 backbone serves both. Its entropy weight is 0.1; ours is 0, to isolate the weighting.
 """
 
-import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
 from msda_dist.losses.classification import entropy
@@ -49,8 +48,8 @@ class Iwan(OneView):
 
         first_s, first_t = first(h_s.detach()), first(h_t.detach())
         log_weights = F.logsigmoid(-first_s.detach())
-        everyone = gather(torch.stack([log_weights, source.domains.to(h_s.dtype)], 1))
-        all_weights = source_weights(everyone[:, 0])
+        all_log_weights, all_domains = gather_together(log_weights, source.domains)
+        all_weights = source_weights(all_log_weights)
         d_s, d_t = (second(reverse_gradient(h, strength)) for h in (h_s, h_t))
 
         logits = self.classify(h_s)
@@ -65,6 +64,6 @@ class Iwan(OneView):
             "source_accuracy": accuracy(logits, source.labels),
             "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
             "lambda": strength,
-            **weight_statistics(all_weights, everyone[:, 1], self.domains),
+            **weight_statistics(all_weights, all_domains, self.domains),
         }
         return Outcome(losses, statistics)

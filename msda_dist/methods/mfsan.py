@@ -11,12 +11,12 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import squared_mmd
-from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
+from msda_dist.losses.groups import group_means, masked_mean, own
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import mixture
@@ -57,17 +57,21 @@ class Mfsan(OneView):
         logits = own(on_source, source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, count)
 
-        points = torch.cat([gather(z_s), gather(z_t)]).transpose(0, 1)
-        domains = torch.cat([gather(source.domains), gather(batch.target.slots * 0 + count)])
+        p = on_target.softmax(2)
+        gaps = (p[:, :, None] - p[:, None]).abs().mean(3).sum(2) / (count - 1)
+        (z_s, domains), (z_t, gaps) = (
+            gather_together(z_s, source.domains),
+            gather_together(z_t, gaps),
+        )
+        points = torch.cat([z_s, z_t]).transpose(0, 1)
+        domains = torch.cat([domains, domains.new_full([len(z_t)], count)])
         in_source = torch.arange(count, device=domains.device)[:, None] == domains
         mmd = squared_mmd(points, in_source, (domains == count).expand_as(in_source))
-        p = on_target.softmax(2)
-        disagreements = global_mean((p[:, :, None] - p[:, None]).abs().mean(3).sum(2)) / (count - 1)
         return Outcome(
             {
                 "classification": c.mean(),
                 "mmd": strength * masked_mean(mmd, c.present),
-                "discrepancy": strength * masked_mean(disagreements, c.present),
+                "discrepancy": strength * masked_mean(gaps.mean(0), c.present),
             },
             {"source_accuracy": accuracy(logits, source.labels), "lambda": strength},
         )

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather_together
 from msda_dist.losses.groups import global_mean
 
 _LEAST_PLACES, _PLACES_PER_CLASS = 2048, 32
@@ -35,9 +35,10 @@ class Neighbours(nn.Module):
         votes = self.predictions[nearest].sum(1) / count
 
         # Rows that share a place leave their mean there. An indexed write would pick one by chance.
-        shares = F.normalize((places[:, None] == gather(ids) % len(places)).to(features), p=1)
+        features, predictions, taken = gather_together(features, predictions, ids % len(places))
+        shares = F.normalize((places[:, None] == taken).to(features), p=1)
         for memory, rows in (self.features, features), (self.predictions, predictions):
-            memory.copy_(torch.where(shares.any(1, keepdim=True), shares @ gather(rows), memory))
+            memory.copy_(torch.where(shares.any(1, keepdim=True), shares @ rows, memory))
         return votes
 
 

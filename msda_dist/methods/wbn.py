@@ -8,6 +8,7 @@ of its own, and the running statistics are its alone. The authors' branch is a r
 ours one convolution. We found no source for the two weights.
 """
 
+import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
@@ -67,7 +68,10 @@ class Wbn(OneView):
 
     def loss(self, batch: Batch) -> Outcome:
         source, options = batch.source, self.options
-        h_s, assignments = self._encode_by_latent_domain(batch)
+        both = self.backbone.in_micro_batches(
+            self._encode_by_latent_domain, *source.views[self.view]
+        )
+        h_s, assignments = both.split([self.backbone.width, options.latent_domains], 1)
         logits, target_logits = self.classify(h_s), self.classify(*self.encode(batch.target))
         return Outcome(
             {
@@ -78,9 +82,13 @@ class Wbn(OneView):
             {"source_accuracy": accuracy(logits, source.labels)},
         )
 
-    def _encode_by_latent_domain(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        self._assignment.branch = self.branch
-        (features,), logits = self.encode(batch.source), self._assignment.logits
-        self._assignment.branch = self._assignment.logits = None
-        assert logits is not None
-        return features, logits
+    def _encode_by_latent_domain(self, images: Tensor, keys: Tensor | None) -> Tensor:
+        """Each row's features, followed by its logits of the latent domains."""
+        assignment = self._assignment
+        assignment.branch = self.branch
+        try:
+            features = self.backbone.micro_batch(images, keys)
+            assert assignment.logits is not None
+            return torch.cat([features, assignment.logits], 1)
+        finally:
+            assignment.branch = assignment.logits = None

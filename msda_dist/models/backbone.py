@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.models.digits import KeyedNet
+from msda_dist.models.micro_batches import Pass, in_micro_batches
 
 _ADAPTER_WIDTH = 256
 
@@ -29,6 +30,11 @@ class Backbone(nn.Module):
         self.origin: dict[str, str] = {}
         """Where its starting weights came from."""
         self.low_precision: torch.dtype | None = None
+        self.ghost_groups: int | None = None
+        """How many ghost groups this rank's rows of a pass are, under `model.norm=ghost`."""
+        self.micro_batches = 1
+        self.compiled_pass: Pass | None = None
+        """`one_pass`, where the engine compiles that alone."""
         self.is_frozen = False
         self.adapter: nn.Module = nn.Identity()
 
@@ -38,6 +44,20 @@ class Backbone(nn.Module):
 
     def fixed(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
         """All but the adapter: what is cached of a frozen backbone."""
+        return self.in_micro_batches(self.micro_batch, images, keys)
+
+    def in_micro_batches(self, run: Pass, images: Tensor, keys: Tensor | None) -> Tensor:
+        """`run(images, keys)`, which calls `micro_batch`, in as many pieces as training asks."""
+        if self.training and self.micro_batches > 1:
+            return in_micro_batches(run, self.net, self.micro_batches, images, keys)
+        return run(images, keys)
+
+    def micro_batch(self, images: Tensor, keys: Tensor | None) -> Tensor:
+        if self.training and self.compiled_pass:
+            return self.compiled_pass(images, keys)
+        return self.one_pass(images, keys)
+
+    def one_pass(self, images: Tensor, keys: Tensor | None) -> Tensor:
         inputs = (images - self.mean) / self.std
         low = self.low_precision
         with torch.autocast(images.device.type, low) if low else nullcontext():

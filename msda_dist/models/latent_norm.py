@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from msda_dist.collectives import gather
+from msda_dist.collectives import gather_together
 from msda_dist.losses.precision import precise
-from msda_dist.models.norm import SyncNorm, replace_batch_norms
+from msda_dist.models.norm import GhostNorm, replace_batch_norms
 
 
 class Assignment:
@@ -25,8 +25,11 @@ def make_latent(net: nn.Module, assignment: Assignment) -> None:
     replace_batch_norms(net, partial(LatentNorm, assignment=assignment))
 
 
-class LatentNorm(SyncNorm):
-    """Only a pass without a branch moves the running statistics, and so decides predictions."""
+class LatentNorm(GhostNorm):
+    """Only a pass without a branch moves the running statistics, and so decides predictions.
+
+    Its statistics are over the global batch, unless it has ghost groups.
+    """
 
     def __init__(self, original: nn.modules.batchnorm._BatchNorm, assignment: Assignment) -> None:
         super().__init__(original)
@@ -48,14 +51,19 @@ class LatentNorm(SyncNorm):
         places = list(range(2, values.dim()))
         means = values.mean(places, keepdim=True)
         moments = [means.flatten(1), (values - means).square().mean(places), weights]
-        everyone = gather(torch.cat(moments, 1)).split([each.shape[1] for each in moments], 1)
-        all_means, all_variances = everyone[0][:, None], everyone[1][:, None]
-        shares = (everyone[2] / everyone[2].sum(0).clamp(min=1e-12))[..., None]
+        # From here on, tensors are [groups, rows, domains, channels].
+        if self.groups:
+            moments = [each.unflatten(0, (self.groups, -1)) for each in moments]
+        else:
+            moments = [each[None] for each in gather_together(*moments)]
+        all_means, all_variances = moments[0][:, :, None], moments[1][:, :, None]
+        shares = (moments[2] / moments[2].sum(1, keepdim=True).clamp(min=1e-12))[..., None]
         # Sums of products, because autocast would take a matrix product in low precision.
-        mean = (shares * all_means).sum(0)
-        variance = (shares * (all_variances + (all_means - mean).square())).sum(0)
-        scales = weights[..., None] * torch.rsqrt(variance + self.eps)
-        scale, shift = scales.sum(1), -(scales * mean).sum(1)
+        mean = (shares * all_means).sum(1, keepdim=True)
+        variance = (shares * (all_variances + (all_means - mean).square())).sum(1, keepdim=True)
+        own_weights = weights.unflatten(0, (len(mean), -1))[..., None]
+        scales = own_weights * torch.rsqrt(variance + self.eps)
+        scale, shift = scales.sum(2), -(scales * mean).sum(2)
         if self.weight is not None:
             scale, shift = scale * self.weight, shift * self.weight + self.bias
         outputs = torch.addcmul(shift.view(means.shape), values, scale.view(means.shape))

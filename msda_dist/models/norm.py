@@ -1,14 +1,16 @@
-"""BatchNorm with statistics over the global batch, or frozen, on any device."""
+"""BatchNorm with statistics that are frozen, over the global batch, or over fixed groups."""
 
 from collections.abc import Callable
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from msda_dist.collectives import gather, is_alone
+from msda_dist.collectives import is_alone
 from msda_dist.losses.precision import precise
+from msda_dist.models.sync_norm import SyncBatchNorm
 
 
 def replace_batch_norms(module: nn.Module, kind: Callable[[_BatchNorm], nn.Module]) -> None:
@@ -22,6 +24,33 @@ def replace_batch_norms(module: nn.Module, kind: Callable[[_BatchNorm], nn.Modul
 
 def has_batch_norm(module: nn.Module) -> bool:
     return any(isinstance(each, _BatchNorm | FrozenNorm) for each in module.modules())
+
+
+def set_ghost_groups(module: nn.Module, groups: int) -> None:
+    for each in module.modules():
+        if isinstance(each, GhostNorm):
+            each.groups = groups
+
+
+def learning_norms(module: nn.Module) -> list[nn.Module]:
+    """The norms whose running statistics follow the batches."""
+    norms = (each for each in module.modules() if isinstance(each, _BatchNorm | SyncNorm))
+    return [norm for norm in norms if norm.running_mean is not None]
+
+
+def running_statistics(module: nn.Module) -> list[Tensor]:
+    names = "running_mean", "running_var"
+    return [getattr(norm, name) for norm in learning_norms(module) for name in names]
+
+
+def flattened(vectors: list[Tensor]) -> Tensor:
+    return torch.cat(vectors) if vectors else torch.empty(0)
+
+
+def overwrite(vectors: list[Tensor], values: Tensor) -> None:
+    """The reverse of `flattened`, in place and in a few launches."""
+    if vectors:
+        torch._foreach_copy_(vectors, values.split([len(vector) for vector in vectors]))
 
 
 class FrozenNorm(nn.Module):
@@ -50,28 +79,71 @@ class FrozenNorm(nn.Module):
 
 
 class SyncNorm(FrozenNorm):
-    """Torch's own SyncBatchNorm refuses CPU tensors. Every rank must hold equally many rows."""
+    """Statistics over the global batch."""
 
     def normalise(self, inputs: Tensor) -> Tensor:
         if not self.training:
             return super().normalise(inputs)
+        self.num_batches_tracked.add_(1)
+        return self.from_batch(inputs)
+
+    def from_batch(self, inputs: Tensor) -> Tensor:
+        """Normalise by the statistics of `inputs`, and move the running ones towards them."""
         if is_alone():
-            self.num_batches_tracked.add_(1)
-            statistics, affine = (self.running_mean, self.running_var), (self.weight, self.bias)
-            return F.batch_norm(inputs, *statistics, *affine, True, self.momentum, self.eps)
-        values, axes = precise(inputs), [0, *range(2, inputs.dim())]
-        own_mean = values.mean(axes, keepdim=True)
-        own_variance = (values - own_mean).square().mean(axes, keepdim=True)
-        both = gather(torch.stack([own_mean, own_variance])[None])
-        means, variances = both[:, 0], both[:, 1]
-        mean = means.mean(0)
-        variance = (variances + (means - mean).square()).mean(0)
-        with torch.no_grad():
-            count = len(means) * values.numel() // values.shape[1]
-            self.running_mean.lerp_(mean.flatten(), self.momentum)
-            self.running_var.lerp_(variance.flatten() * (count / (count - 1)), self.momentum)
-            self.num_batches_tracked.add_(1)
-        outputs = (values - mean) * torch.rsqrt(variance + self.eps)
+            return self.stock(inputs, self.running_mean, self.running_var)
+        outputs, mean, variance = SyncBatchNorm.apply(inputs, self.weight, self.bias, self.eps)
+        self.track(mean, variance, dist.get_world_size() * inputs.numel() // len(mean))
+        return outputs
+
+    def stock(self, inputs: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
+        affine = self.weight, self.bias
+        return F.batch_norm(
+            inputs, running_mean, running_var, *affine, True, self.momentum, self.eps
+        )
+
+    @torch.no_grad()
+    def track(self, mean: Tensor, variance: Tensor, count: int) -> None:
+        """`variance` is the biased one of `count` values."""
+        self.running_mean.lerp_(mean, self.momentum)
+        self.running_var.lerp_(variance * (count / (count - 1)), self.momentum)
+
+
+class GhostNorm(SyncNorm):
+    """Statistics over each of `groups` equal runs of rows, as that many ranks would have them.
+
+    The running statistics become the mean of what those ranks' would be. They are linear in the
+    groups' statistics, so the engine averages them over the real ranks once a step.
+    """
+
+    groups: int | None = None
+    """Without groups, it is a `SyncNorm`."""
+
+    def from_batch(self, inputs: Tensor) -> Tensor:
+        if self.groups is None:
+            return super().from_batch(inputs)
+        if self.groups == 1:
+            return self.stock(inputs, self.running_mean, self.running_var)
+        grouped = inputs.unflatten(0, (self.groups, -1))
+        # A compiler fuses the formula. Without one, a stock kernel for each group is faster.
+        return (
+            self._by_formula(grouped) if torch.compiler.is_compiling() else self._in_turn(grouped)
+        )
+
+    def _in_turn(self, grouped: Tensor) -> Tensor:
+        running = self.running_mean, self.running_var
+        means, variances = (each.repeat(len(grouped), 1) for each in running)
+        outputs = [self.stock(*each) for each in zip(grouped, means, variances, strict=True)]
+        self.running_mean.copy_(means.mean(0))
+        self.running_var.copy_(variances.mean(0))
+        return torch.cat(outputs)
+
+    def _by_formula(self, grouped: Tensor) -> Tensor:
+        values, axes = precise(grouped), [1, *range(3, grouped.dim())]
+        variances, means = torch.var_mean(values, axes, correction=0, keepdim=True)
+        self.track(
+            means.mean(0).flatten(), variances.mean(0).flatten(), values.numel() // means.numel()
+        )
+        outputs = (values - means) * torch.rsqrt(variances + self.eps)
         if self.weight is not None:
-            outputs = outputs * self.weight.view(mean.shape) + self.bias.view(mean.shape)
-        return outputs.to(inputs.dtype)
+            outputs = outputs * self.weight.view(means.shape[2:]) + self.bias.view(means.shape[2:])
+        return outputs.to(grouped.dtype).flatten(0, 1)

@@ -16,12 +16,19 @@ VARIANTS = {name: [f"method.name={name}"] for name in ("source_only", "oracle", 
     "lanes": ["data.lanes=2", "method.passes=shared"],
     "recomputed": ["engine.activation_checkpointing=true"],
 }
+GHOSTS = ["cmsda", "cmss", "lanes", "recomputed"]
 COMPILED = ["engine.compile=true", "engine.compile_backend=aot_eager"]
 
 
 def scenario(shards, variant, *more, **others):
     words = tiny(shards, "engine.precision=fp64", "model.norm=sync", *VARIANTS[variant], *more)
     return {"words": words, **others}
+
+
+def ghost(shards, variant, *more, **others):
+    groups = "model.norm=ghost", "model.ghost_groups=6"
+    batches = "data.source_batch=36", "data.target_batch=24", "optim.lr=0.002"
+    return scenario(shards, variant, *groups, *batches, *more, **others)
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -32,11 +39,20 @@ def many(request, shards, tmp_path_factory):
         scenarios[f"frozen {name}"] = scenario(shards, name, "model.norm=frozen")
     local = scenario(shards, "cmsda", "model.norm=local", "engine.precision=fp32")
     scenarios |= {"unbroken": local, "resumed": local | {"resume": local["words"]}}
+    scenarios |= {f"ghost {variant}": ghost(shards, variant) for variant in GHOSTS}
+    scenarios["one group a rank"] = ghost(shards, "lanes", f"model.ghost_groups={request.param}")
+    scenarios["local"] = ghost(shards, "lanes", "model.norm=local")
+    scenarios["in pieces"] = ghost(shards, "cmsda", f"engine.micro_batches={6 // request.param}")
+    fp32 = ghost(shards, "cmsda", "engine.precision=fp32")
+    scenarios |= {"unbroken ghost": fp32, "resumed ghost": fp32 | {"resume": fp32["words"]}}
     if request.param == 2:
         scenarios["compiled"] = scenario(shards, "cmss", *COMPILED)
-        for name in ("source_only", "cmss", "cmsda"):
-            scenarios[f"counted {name}"] = scenario(shards, name, "model.norm=local", counted=True)
-    return on_ranks(request.param, scenarios, tmp_path_factory.mktemp("ranks"))
+        scenarios["compiled ghost"] = ghost(shards, "cmsda", *COMPILED)
+        scenarios["compiled pieces"] = ghost(shards, "cmsda", *COMPILED, "engine.micro_batches=3")
+        scenarios["counted ghost"] = ghost(shards, "cmsda", counted=True)
+        scenarios["counted sync"] = scenario(shards, "cmsda", counted=True)
+    outcomes = on_ranks(request.param, scenarios, tmp_path_factory.mktemp("ranks"))
+    return outcomes | {"ranks": request.param}
 
 
 def assert_same_update(one, other):
@@ -60,8 +76,10 @@ def test_the_comparison_fails_when_the_gather_drops_its_gradient(shards, many, n
         assert_same_update(many[f"broken {name}"], alone)
 
 
-def test_a_restored_learner_continues_bit_for_bit(many):
-    torch.testing.assert_close(many["resumed"]["state"], many["unbroken"]["state"], rtol=0, atol=0)
+@pytest.mark.parametrize("norm", ["", " ghost"])
+def test_a_restored_learner_continues_bit_for_bit(many, norm):
+    resumed, unbroken = (many[name + norm]["state"] for name in ("resumed", "unbroken"))
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("many", [2], indirect=True)
@@ -70,13 +88,48 @@ def test_gathers_and_synchronised_norms_compile_into_the_one_graph(many):
     assert_same_update(many["compiled"], many["cmss"])
 
 
+@pytest.mark.parametrize("variant", GHOSTS)
+def test_ghost_groups_give_the_same_on_any_ranks_and_micro_batches(shards, many, variant):
+    alone = outcome(ghost(shards, variant), ALONE)
+    assert_same_update(many[f"ghost {variant}"], alone)
+    assert many[f"ghost {variant}"]["scores"] == alone["scores"]
+    for count in (2, 6):
+        pieces = ghost(shards, variant, f"engine.micro_batches={count}")
+        assert_same_update(outcome(pieces, ALONE), alone)
+
+
+def test_ghost_groups_learn_as_that_many_ranks_would_with_local_norms(shards, many):
+    alone = outcome(ghost(shards, "lanes", f"model.ghost_groups={many['ranks']}"), ALONE)
+    assert_same_update(many["one group a rank"], alone)
+    for name, tensor in many["local"]["state"].items():
+        assert torch.allclose(tensor, alone["state"][name], 0, 1e-9) != ("running" in name), name
+
+
+def test_ranks_with_micro_batches_make_the_same_update(many):
+    assert_same_update(many["in pieces"], many["ghost cmsda"])
+
+
 @pytest.mark.parametrize("many", [2], indirect=True)
-@pytest.mark.parametrize("name", ["cmss", "cmsda"])
-def test_a_method_adds_one_gather_and_its_gradient_to_a_step(many, name):
-    plain, own = (Counter(many[f"counted {each}"]["collectives"]) for each in ("source_only", name))
-    assert plain.keys() == {"gloo:all_reduce"} and plain.total() <= 2
-    assert own["gloo:all_gather"] == 1
-    assert own.total() <= 4  # The gather, its gradient, and DDP's two buckets.
+def test_ghost_groups_and_micro_batches_compile(many):
+    assert (many["compiled ghost"]["graphs"], many["compiled ghost"]["breaks"]) == (1, 0)
+    assert_same_update(many["compiled ghost"], many["ghost cmsda"])
+    # The backbone alone: for the source, the target, and the target without gradient.
+    assert (many["compiled pieces"]["graphs"], many["compiled pieces"]["breaks"]) == (3, 0)
+    assert_same_update(many["compiled pieces"], many["ghost cmsda"])
+
+
+@pytest.mark.parametrize("many", [2], indirect=True)
+def test_what_crosses_the_network_in_a_step(many):
+    """Beside DDP's one bucket. Gloo makes the gather's gradient an all-reduce."""
+    assert Counter(many["counted ghost"]["collectives"]) == {
+        "gloo:all_gather": 1,
+        "gloo:all_reduce": 1 + 1 + 1,
+    }
+    norms = 3 * 4 + 1  # Three passes through the backbone's four, and the projection's one.
+    assert Counter(many["counted sync"]["collectives"]) == {
+        "gloo:all_gather": 1 + norms,
+        "gloo:all_reduce": 1 + 1 + (norms - 4),
+    }
 
 
 def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path):

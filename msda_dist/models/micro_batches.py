@@ -1,0 +1,34 @@
+"""Passing a batch through a network a few rows at a time, to hold fewer activations."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from msda_dist.models.norm import flattened, learning_norms, overwrite, running_statistics
+
+Pass = Callable[[Tensor, Tensor | None], Tensor]
+"""From images and their keys to an output with a row for each."""
+
+
+def in_micro_batches(
+    run: Pass, net: nn.Module, count: int, images: Tensor, keys: Tensor | None
+) -> Tensor:
+    """`run(images, keys)`, in `count` pieces of which only the outputs are kept.
+
+    The loss therefore still sees every row. The backward pass then runs each piece again, one after
+    another. Every piece starts from the same running statistics of `net`, which end as the mean of
+    the pieces' results, just as they would if each piece were on a rank of its own.
+    """
+    statistics = running_statistics(net)
+    start, ends, outputs = flattened(statistics), [], []
+    pieces_of_keys = [None] * count if keys is None else keys.tensor_split(count)
+    for piece in zip(images.tensor_split(count), pieces_of_keys, strict=True):
+        overwrite(statistics, start)
+        outputs.append(checkpoint(run, *piece, use_reentrant=False))
+        ends.append(flattened(statistics))
+    overwrite(statistics, torch.stack(ends).mean(0))
+    if counters := [norm.num_batches_tracked for norm in learning_norms(net)]:
+        torch._foreach_sub_(counters, count - 1)  # type: ignore[arg-type]
+    return torch.cat(outputs)

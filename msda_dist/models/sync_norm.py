@@ -1,0 +1,54 @@
+"""BatchNorm's training pass over all ranks' rows, with one collective in each direction."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from msda_dist.collectives import all_reduce, gather
+from msda_dist.losses.precision import precise
+
+
+class SyncBatchNorm(torch.autograd.Function):
+    """Torch's own refuses CPU tensors. Every rank must hold equally many rows.
+
+    It returns the outputs, and the global batch's mean and biased variance [channels]. The input
+    is saved for the backward pass as it came, and not as an fp32 copy.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, inputs: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        own = torch.var_mean(precise(inputs), _axes(inputs), correction=0)
+        variances, means = gather(torch.stack(own)[None]).unbind(1)
+        mean = means.mean(0)
+        variance = (variances + (means - mean).square()).mean(0)
+        context.save_for_backward(inputs, weight, mean, torch.rsqrt(variance + eps))
+        context.ranks = len(means)
+        context.mark_non_differentiable(mean, variance)
+        return F.batch_norm(inputs, mean, variance, weight, bias, eps=eps), mean, variance
+
+    @staticmethod
+    def backward(
+        context: Any, gradient: Tensor, *_: Tensor
+    ) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
+        inputs, weight, mean, inverse_std = context.saved_tensors
+        axes, shape = _axes(inputs), (-1, *[1] * (inputs.dim() - 2))
+        gradient = precise(gradient)
+        normalised = (inputs - mean.view(shape)) * inverse_std.view(shape)
+        # The weight and the bias get this rank's share, which DDP then averages with the others'.
+        for_weight, for_bias = (gradient * normalised).sum(axes), gradient.sum(axes)
+        count = context.ranks * inputs.numel() // inputs.shape[1]
+        slope, offset = (all_reduce(torch.stack([for_weight, for_bias])) / count).unbind()
+        scale = inverse_std if weight is None else inverse_std * weight
+        residual = gradient - offset.view(shape) - normalised * slope.view(shape)
+        for_inputs = (residual * scale.view(shape)).to(inputs.dtype)
+        if weight is None:
+            return for_inputs, None, None, None
+        return for_inputs, for_weight, for_bias, None
+
+
+def _axes(inputs: Tensor) -> list[int]:
+    return [0, *range(2, inputs.dim())]

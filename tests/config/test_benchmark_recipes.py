@@ -16,7 +16,12 @@ def test_it_suits_every_method_on_one_and_on_eight_ranks(name):
     for method in registry():
         config = config_from_words([name, "data.root=x", f"method.name={method}"])
         check_batches(config.data, 8)
-        assert (config.model.norm, config.data.protocol) == ("sync", benchmarks()[name].protocol)
+        assert config.data.protocol == benchmarks()[name].protocol
+        assert config.model.norm == ("ghost" if "domainnet" in name else "sync")
+        if config.model.norm == "ghost":
+            uses_target = method not in ("source_only", "oracle")
+            assert config.data.source_batch + uses_target * config.data.target_batch >= 8 * 64
+            assert config.model.ghost_groups == 8
 
 
 def test_every_value_is_marked(name):

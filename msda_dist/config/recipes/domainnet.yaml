@@ -5,15 +5,16 @@ data:
   protocol: split  # customary
   image_size: 224  # customary
   fit: squash  # customary
-  source_batch: 120  # ours
-  target_batch: 24  # ours
+  source_batch: 576  # ours
+  target_batch: 96  # ours
   validation: 0  # customary
 model:
   backbone: resnet101.tv_in1k  # paper (CMSS); its weights are customary
-  norm: sync  # ours
+  norm: ghost  # ours
+  ghost_groups: 8  # ours
 optim:
   name: sgd  # customary
-  lr: 0.008  # ours: the customary 0.002 at 30 + 6, scaled with the batch
+  lr: 0.0384  # ours: the customary 0.002 at 30 + 6, scaled with the batch
   momentum: 0.9  # customary
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
@@ -23,10 +24,10 @@ train:
 per_method:
   cmss:
     data:
-      source_batch: 128  # paper
-      target_batch: 128  # ours
+      source_batch: 256  # ours: twice the paper's
+      target_batch: 256  # ours
     optim:
-      lr: 0.008  # ours
+      lr: 0.016  # ours
     method:
       manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # paper
       adversarial_weight: 1  # paper

@@ -5,15 +5,16 @@ data:
   protocol: split  # customary
   image_size: 96  # customary
   fit: squash  # customary
-  source_batch: 192  # customary
-  target_batch: 64  # customary
+  source_batch: 768  # ours: four times the customary
+  target_batch: 256  # ours
   validation: 0  # customary
 model:
   backbone: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # customary
-  norm: sync  # ours
+  norm: ghost  # ours
+  ghost_groups: 8  # ours
 optim:
   name: sgd  # customary
-  lr: 0.005  # customary
+  lr: 0.02  # ours: the customary 0.005 at 192 + 64, scaled with the batch
   momentum: 0.9  # customary
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
@@ -23,10 +24,10 @@ train:
 per_method:
   cmss:
     data:
-      source_batch: 192  # ours
-      target_batch: 192  # ours
+      source_batch: 384  # ours
+      target_batch: 384  # ours
     optim:
-      lr: 0.005  # ours
+      lr: 0.01  # ours
     method:
       manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # ours
       adversarial_weight: 1  # paper

@@ -28,7 +28,7 @@ test-slow: $(INSTALLED)
 
 # It installs nothing, for GPU hosts without a network. Without .venv it uses $(PYTHON) as it is.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.speed.gpu_check $(or $(OUT),gpu-check)
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(or $(OUT),gpu-check)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

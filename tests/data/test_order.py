@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.order import fetches_per_shard, parts_of
 from msda_dist.data.order import Order
-from tests.speed.order import fetches_per_shard, parts_of
 
 
 def stream(order, steps):

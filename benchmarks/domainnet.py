@@ -1,7 +1,7 @@
 """A stand-in with DomainNet's counts and 345 classes, filled with PACS's images: build it, stream
 a pass on two ranks, resume late in a long schedule, and evaluate.
 
-python -m tests.speed.domainnet PACS SCRATCH [SHARE]
+python -m benchmarks.domainnet PACS SCRATCH [SHARE]
 """
 
 import json
@@ -112,7 +112,7 @@ def main(pacs, scratch, share="1"):
         "peak GB of the build": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
         "GB of shards": sum(path.stat().st_size for path in Path("shards").rglob("*.tar")) / 1e9,
     }
-    finish(torchrun(2, [], "tests.speed.domainnet"), seconds=7200)
+    finish(torchrun(2, [], "benchmarks.domainnet"), seconds=7200)
     figures |= json.loads(Path("pass.json").read_text()) | start_and_resume()
     print(json.dumps(figures, indent=2))
 

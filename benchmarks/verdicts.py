@@ -1,6 +1,6 @@
 """How good `msda adapt`'s verdicts were, where the targets' images lie in folders by class.
 
-python -m tests.speed.verdicts OUT [OUT ...]
+python -m benchmarks.verdicts OUT [OUT ...]
 """
 
 import sys

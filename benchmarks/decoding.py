@@ -1,6 +1,6 @@
 """Images read and decoded per core-second, from shards of 256 px JPEGs.
 
-python -m tests.speed.decoding PACS
+python -m benchmarks.decoding PACS
 """
 
 import sys

@@ -1,6 +1,6 @@
 """The sample order alone: at ten times DomainNet's size, and shared among 64 nodes.
 
-python -m tests.speed.order
+python -m benchmarks.order
 """
 
 import resource

@@ -1,6 +1,6 @@
 """The GPU tests and two benchmarks, within 8 minutes and with no network. Writes JSON.
 
-python -m tests.speed.gpu_check OUT [--rehearse]
+python -m benchmarks.gpu_check OUT [--rehearse]
 
 `--rehearse` runs the same steps on a CPU, at a tiny size, to check this script.
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.photos import draw_photos
 from msda_dist.data.build import build_shards
-from tests.speed.photos import draw_photos
 
 SECONDS = 470
 GPU_TESTS = ["tests/engine/test_gpu.py", "tests/methods", "tests/data/test_images.py"]

@@ -1,6 +1,6 @@
 """The chart of docs/performance.md, from the output of `msda bench --json`.
 
-python -m tests.speed.chart OUT.svg BENCH.json ...
+python -m benchmarks.chart OUT.svg BENCH.json ...
 """
 
 import json

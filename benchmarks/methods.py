@@ -1,6 +1,6 @@
 """Seconds per step of every method, timed in turns and averaged over a run's stages.
 
-python -m tests.speed.methods RECIPE [key=value ...]
+python -m benchmarks.methods RECIPE [key=value ...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """A rank's peak memory and speed over a few steps, without the evaluation and saving of a run.
 
-torchrun --nproc_per_node=N -m tests.speed.memory [RECIPE] [key=value ...]
+torchrun --nproc_per_node=N -m benchmarks.memory [RECIPE] [key=value ...]
 """
 
 import ctypes

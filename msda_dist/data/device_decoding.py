@@ -46,5 +46,9 @@ class Encoded:
         from torchvision.io import decode_jpeg
 
         files = [torch.frombuffer(each, dtype=torch.uint8) for each in self._jpegs.values()]
+        if device.type == "cuda":
+            # nvJPEG writes at once, perhaps into freed memory that this stream's queued kernels
+            # have yet to read. Its hardware engine ignores streams, so the host must wait.
+            torch.cuda.current_stream(device).synchronize()
         with warnings.catch_warnings(action="ignore"):  # Deprecated since torchvision 0.29.
             return decode_jpeg(files, "RGB", device) if files else []

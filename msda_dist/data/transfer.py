@@ -10,15 +10,24 @@ from msda_dist.data.device_decoding import Encoded
 
 
 def to_device(loaded: Loaded, device: torch.device) -> Loaded:
-    """The host runs ahead of a GPU, so a copy on its own stream overlaps the step before."""
-    if device.type == "cuda":
-        compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
-        with torch.cuda.stream(copying):
-            loaded = tree_map_only(torch.Tensor, lambda t: t.to(device, non_blocking=True), loaded)
-        compute.wait_stream(copying)
-        for leaf in tree_leaves(loaded):
-            if isinstance(leaf, torch.Tensor):
-                leaf.record_stream(compute)  # Or the next copy could reuse its memory too soon.
+    """The host runs ahead of a GPU, so work on a stream of its own overlaps the step before.
+
+    Each stream has its own pool of memory, so decoding waits only for this one.
+    """
+    if device.type != "cuda":
+        return _decoded(loaded, device)
+    compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        loaded = tree_map_only(torch.Tensor, lambda t: t.to(device, non_blocking=True), loaded)
+        loaded = _decoded(loaded, device)
+    compute.wait_stream(copying)
+    for leaf in tree_leaves(loaded):
+        if isinstance(leaf, torch.Tensor):
+            leaf.record_stream(compute)  # Or the next copy could reuse its memory too soon.
+    return loaded
+
+
+def _decoded(loaded: Loaded, device: torch.device) -> Loaded:
     return tree_map_only(Encoded, lambda encoded: encoded.decode(device), loaded)
 
 

@@ -1,0 +1,45 @@
+"""nvJPEG must not write where queued kernels have yet to read."""
+
+import io
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from msda_dist.data.device_decoding import Encoded
+from msda_dist.data.transfer import to_device
+
+GPU, SIDE, COUNT = torch.device("cuda", 0), 256, 32
+
+
+@pytest.fixture
+def jpegs():
+    Image.new("RGB", (SIDE, SIDE), (200, 200, 200)).save(file := io.BytesIO(), "JPEG")
+    return Encoded([file.getvalue()] * COUNT, (SIDE, SIDE), "squash")
+
+
+def test_the_host_waits_for_the_stream_before_it_decodes(jpegs, monkeypatch):
+    calls = []
+    stream = SimpleNamespace(synchronize=lambda: calls.append("wait"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
+    monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_: calls.append("decode"))
+    jpegs._decoded_jpegs(GPU)
+    assert calls == ["wait", "decode"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("decode", [Encoded.decode, to_device])
+def test_decoding_on_a_busy_gpu_overwrites_nothing(jpegs, decode):
+    for _ in range(20):
+        # Freed blocks of the size of a decoded image, with their sums still queued behind a sleep.
+        shape = 3, SIDE, SIDE
+        blocks = [torch.ones(shape, dtype=torch.uint8, device=GPU) for _ in range(2 * COUNT)]
+        torch.cuda.synchronize()
+        torch.cuda._sleep(100_000_000)
+        sums = torch.stack([block.sum() for block in blocks])
+        del blocks
+        images = decode(jpegs, GPU)
+        assert (sums == 3 * SIDE * SIDE).all()
+        assert (images.int() - 200).abs().max() <= 2

@@ -15,8 +15,12 @@ _all_gather = getattr(functional, "all_gather_single_autograd", None) or (
 )
 
 
+_forced = False
+"""Only `make gpu-check` sets this, so that a job of one rank communicates as any other does."""
+
+
 def is_alone() -> bool:
-    return not dist.is_initialized() or dist.get_world_size() == 1
+    return not dist.is_initialized() or (dist.get_world_size() == 1 and not _forced)
 
 
 def gather(rows: Tensor) -> Tensor:

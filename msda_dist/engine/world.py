@@ -1,5 +1,6 @@
 """The ranks of a job, and how they agree on things."""
 
+import gc
 import os
 import re
 import time
@@ -13,11 +14,14 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from msda_dist import collectives
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.errors import Failure, InputError, RunStopped, as_failure
 
 T = TypeVar("T")
 
+_BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
+_NCCL_TIME_OUT_KEY = "exception_dump"
 _LOST_PEER = re.compile(r"gloo.*(timed out|connection|socket|broken pipe)|timed out waiting", re.I)
 
 
@@ -74,16 +78,15 @@ def joined(settings: EngineSettings) -> Iterator[World]:
     """Join the job that a launcher describes in the environment, or be a job of one."""
     device, size = _device(settings), rank_count()
     rank = int(os.environ["RANK"]) if size > 1 else 0
-    if size == 1 and settings.strategy == "ddp":
+    if size == 1 and settings.strategy == "ddp" and not collectives._forced:
         yield World(rank, size, device)
         return
-    timeout = timedelta(seconds=settings.timeout)
-    on_gpu = device.type == "cuda"
+    timeout, backend = timedelta(seconds=settings.timeout), _BACKENDS[device.type]
     try:
         dist.init_process_group(
-            "nccl" if on_gpu else "gloo",
+            backend,
             timeout=timeout,
-            device_id=device if on_gpu else None,
+            device_id=device if backend == "nccl" else None,
             store=dist.HashStore() if size == 1 else _fresh_store(timeout),
             rank=rank,
             world_size=size,
@@ -91,9 +94,12 @@ def joined(settings: EngineSettings) -> Iterator[World]:
         try:
             yield World(rank, size, device, dist.new_group(backend="gloo", timeout=timeout))
         except Failure:
-            dist.destroy_process_group()
+            _leave(device)
             raise
-        dist.destroy_process_group()
+        except BaseException:
+            _drop_cuda_graphs(device)  # Peers may be gone, so the group is left to the exit.
+            raise
+        _leave(device)
     except RuntimeError as error:
         if not (isinstance(error, dist.DistError) or _LOST_PEER.search(str(error))):
             raise
@@ -102,6 +108,20 @@ def joined(settings: EngineSettings) -> Iterator[World]:
             "seconds; its own log may say why. Run the same command again to continue from the "
             "last checkpoint. With NCCL, NCCL_DEBUG=WARN shows network faults."
         ) from None
+
+
+def _leave(device: torch.device) -> None:
+    _drop_cuda_graphs(device)
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    dist.destroy_process_group()
+
+
+def _drop_cuda_graphs(device: torch.device) -> None:
+    """NCCL waits for ever to close while a CUDA graph holds one of its collectives."""
+    if device.type == "cuda":
+        torch.compiler.reset()
+        gc.collect()
 
 
 def _fresh_store(timeout: timedelta) -> dist.Store:
@@ -113,7 +133,11 @@ def _fresh_store(timeout: timedelta) -> dist.Store:
     """
     store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
     prefix = name = uuid.uuid4().hex
-    if rank:
+    if rank == 0:
+        # NCCL marks a time-out beneath every prefix, and ranks that find the mark abort 8 minutes
+        # later. None can look before it has been answered.
+        store.delete_key(_NCCL_TIME_OUT_KEY)
+    else:
         store.set(f"asking/{rank}", name)
         prefix = store.get(f"answer/{name}").decode()
         store.set(f"{prefix}/told/{rank}", "")

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import get_total_norm
@@ -63,6 +64,8 @@ class Zero:
     ) -> None:
         self.objective, self._world, self._moments = objective, world, moments(settings)
         self._deepspeed = _import_deepspeed(world.device)
+        # Its own clone of the group would ignore engine.timeout, and outlive this job.
+        self._deepspeed.utils.groups._WORLD_GROUP = dist.group.WORLD
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
         self._is_sharded = config["zero_optimization"]["stage"] == 3
@@ -87,7 +90,7 @@ class Zero:
         loss, losses, statistics = self._engine(batch, phase)
         with self.objective.backward_pass():
             self._engine.backward(loss)
-        norms = {name: self._norm(name) for name in self._groups} if measure else {}
+        norms = self._gradient_norms() if measure else {}
         self._engine.step()
         return Report(losses, statistics, norms)
 
@@ -137,9 +140,23 @@ class Zero:
     def describe(self) -> dict[str, Any]:
         return {"strategy": "deepspeed", "zero_stage": int(self._engine.zero_optimization_stage())}
 
-    def _norm(self, group: str) -> Tensor:
-        gradients = map(self._deepspeed.utils.safe_get_full_grad, self._groups[group].values())
-        return get_total_norm([gradient.norm() for gradient in gradients])
+    def _gradient_norms(self) -> dict[str, Tensor]:
+        """From one all-reduce. DeepSpeed's getter of whole gradients makes one for each tensor."""
+        shares = (map(self._own_gradient, group.values()) for group in self._groups.values())
+        norms = [get_total_norm([each for each in share if each is not None]) for share in shares]
+        squares = torch.stack([norm.to(self._world.device) for norm in norms]).square()
+        if self._engine.zero_optimization():
+            dist.all_reduce(squares)
+        return dict(zip(self._groups, squares.sqrt(), strict=True))
+
+    def _own_gradient(self, parameter: Any) -> Tensor | None:
+        """This rank's share, if it has one. At stage 0 every rank has the whole."""
+        if self._is_sharded:
+            return self._deepspeed.utils.safe_get_local_grad(parameter)
+        if not self._engine.zero_optimization():
+            return parameter.grad
+        share = parameter._hp_mapping
+        return share.get_lp_grad_fragment(parameter._index_in_param_group) if share else None
 
     def _gathered(self, tensor: Tensor, modifier_rank: int | None = None) -> Any:
         enabled = self._is_sharded and isinstance(tensor, nn.Parameter)

@@ -11,6 +11,8 @@ _OURS_IN_BACKBONES = "set engine.precision, which is applied to the backbones al
 
 _DEFAULTS = {
     "zero_force_ds_cpu_optimizer": False,
+    # This timer makes the host wait for the GPU twice a step.
+    "timers.throughput.enabled": False,
     # DeepSpeed's own sizes suit language models, and would take gigabytes.
     "zero_optimization.reduce_bucket_size": 5_000_000,
     "zero_optimization.allgather_bucket_size": 5_000_000,
@@ -70,8 +72,9 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _place(config: dict[str, Any], key: str, path: str | None) -> tuple[dict[str, Any], str]:
-    parent, _, name = key.rpartition(".")
-    section = config.setdefault(parent, {}) if parent else config
-    if not isinstance(section, dict):
-        raise InputError(f"In {path}, {parent} should be an object.")
+    section, (*parents, name) = config, key.split(".")
+    for parent in parents:
+        section = section.setdefault(parent, {})
+        if not isinstance(section, dict):
+            raise InputError(f"In {path}, {parent} should be an object.")
     return section, name

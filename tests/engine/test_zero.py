@@ -1,17 +1,22 @@
 """The real DeepSpeed, on two CPU ranks, against DDP."""
 
 import json
+import re
 import sys
+import tomllib
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
+from torch.profiler import profile
 
 from msda_dist.cli import main
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.world import joined
 from msda_dist.engine.zero_config import deepspeed_config
 from tests.engine.scenarios import on_ranks
-from tests.jobs import finish, free_port, result_of, tiny
+from tests.jobs import ROOT, advance, finish, free_port, learner_for, result_of, tiny
 
 STAGES = range(4)
 VARIANTS = {
@@ -82,6 +87,29 @@ def test_mixed_precision_makes_ddps_update(outcomes, stage):
 def test_options_leave_the_update_alone(outcomes, extra):
     assert (outcomes[extra]["graphs"], outcomes[extra]["breaks"]) == (extra == "compiled", 0)
     assert_close(outcomes[extra], outcomes["cmsda"])
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_it_neither_stalls_a_step_nor_outwaits_our_time_out(shards, monkeypatch, stage):
+    with joined(EngineSettings(device="cpu", strategy="deepspeed", timeout=77)) as world:
+        learner = learner_for(tiny(shards, *zero(stage)), world)
+        engine, waits, reductions = learner.strategy._engine, [], []
+        monkeypatch.setattr(engine.tput_timer, "_synchronize", lambda: waits.append(1))
+        advance(learner, range(2))
+        for step, measure in (2, False), (3, True):
+            with profile() as trace:
+                learner.update(step, learner.feed.load(step), measure)
+            reductions.append(sum(event.name.startswith("gloo:") for event in trace.events()))
+        backend = engine.seq_data_parallel_group._get_backend(world.device)
+        assert backend.options._timeout == timedelta(seconds=77)
+    assert not waits
+    assert reductions[1] - reductions[0] == (stage > 0)
+
+
+def test_the_oldest_deepspeed_allowed_is_the_one_tested():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (pin,) = re.findall(r"^deepspeed==(.*)", (ROOT / "constraints.txt").read_text(), re.M)
+    assert project["optional-dependencies"]["deepspeed"] == [f"deepspeed>={pin}"]
 
 
 def test_the_deepspeed_launcher_starts_a_run(shards):

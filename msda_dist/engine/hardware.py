@@ -4,21 +4,24 @@ import ctypes
 import os
 import platform
 import resource
-import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
+from msda_dist.engine.world import rank_count
 from msda_dist.errors import InputError
 from msda_dist.storage.cache import cache_home
 
 Function = TypeVar("Function", bound=Callable)
 
-_STEPS_THAT_REPAY_COMPILING = 1000
+_STEPS_THAT_REPAY_COMPILING = 10_000
+"""Compiling's cost and its gain in a step both grow with the layers. docs/gpu.md has the sum."""
 _MOST_WORKERS = 12
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -46,6 +49,9 @@ class Numerics:
         if not self.compile_backend:
             return function
         _keep_compiled_code()
+        # Cutting the graph at DDP's buckets hides their all-reduces, but then every start traces it
+        # again. That pays only over a network.
+        torch._dynamo.config.optimize_ddp = rank_count() > _local_ranks()
         mode = "reduce-overhead" if graphs and self.cuda_graphs else None
         return torch.compile(  # type: ignore[return-value]
             function, backend=self.compile_backend, mode=mode, fullgraph=True, dynamic=False
@@ -73,6 +79,26 @@ def tune_for_fixed_shapes(device: torch.device, numerics: Numerics) -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+@contextmanager
+def exact_fp32() -> Iterator[None]:
+    """By default cuDNN rounds fp32 inputs to TF32's 10 bits, and a caller may allow others to."""
+    backends: Any = torch.backends
+    kernels = (
+        backends.cudnn.conv,
+        backends.cuda.matmul,
+        backends.mkldnn.conv,
+        backends.mkldnn.matmul,
+    )
+    before = [each.fp32_precision for each in kernels]
+    try:
+        for each in kernels:
+            each.fp32_precision = "ieee"
+        yield
+    finally:
+        for each, precision in zip(kernels, before, strict=True):
+            each.fp32_precision = precision
+
+
 def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) -> Numerics:
     precision: str = settings.precision
     if precision == "auto":
@@ -83,17 +109,27 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
     if graphs and not (compiled and settings.compile_backend == "inductor"):
         raise InputError("engine.cuda_graphs=true needs engine.compile=true, with Inductor.")
     if compiled == "auto":
-        sharded = settings.strategy == "deepspeed" and settings.zero_stage == 3
-        repays = device.type == "cuda" and steps >= _STEPS_THAT_REPAY_COMPILING
-        compiled = (repays or graphs) and not sharded and compiler(device) is not None
-    if compiled and settings.compile_backend == "inductor" and compiler(device) is None:
-        raise InputError(
-            "engine.compile=true needs a compiler, and none was found. Install g++, or set "
-            "engine.compile=false."
-        )
+        compiled = repays_compiling(settings, device, steps) and compiler(device) is not None
+    elif compiled and settings.compile_backend == "inductor":
+        _check_compiling_works(device)
     return Numerics(
         precision, settings.compile_backend if compiled else None, graphs and bool(compiled)
     )
+
+
+def repays_compiling(settings: EngineSettings, device: torch.device, steps: int) -> bool:
+    """By the whole run's length, so that a resume computes as the first start did."""
+    if device.type != "cuda" or (settings.strategy == "deepspeed" and settings.zero_stage == 3):
+        return False
+    return settings.cuda_graphs or steps >= _STEPS_THAT_REPAY_COMPILING
+
+
+def _check_compiling_works(device: torch.device) -> None:
+    if lack := lacking_to_compile(device):
+        raise InputError(
+            f"engine.compile=true cannot work here: {lack.what}. {lack.fix}, or set "
+            "engine.compile=false."
+        )
 
 
 def fast_precisions(device: torch.device) -> list[str]:
@@ -105,12 +141,8 @@ def fast_precisions(device: torch.device) -> list[str]:
 
 
 def compiler(device: torch.device) -> str | None:
-    """Inductor builds C++ for a CPU; on a GPU, Triton builds its launchers in C."""
-    variable, names = (
-        ("CC", ["gcc", "clang"]) if device.type == "cuda" else ("CXX", ["g++", "clang++"])
-    )
-    wanted = [os.environ[variable]] if variable in os.environ else names
-    return next(filter(None, map(shutil.which, wanted)), None)
+    """The program that `torch.compile` would run, if it has all that it needs."""
+    return None if lacking_to_compile(device) else find_compiler(device)
 
 
 def choose_workers(setting: int | str, device: torch.device) -> int:
@@ -120,7 +152,11 @@ def choose_workers(setting: int | str, device: torch.device) -> int:
 
 
 def cores_per_rank() -> int:
-    return max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return max(1, cores() // _local_ranks())
+
+
+def _local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def cores() -> int:

@@ -1,7 +1,7 @@
 """Running the model over stored images, each exactly once, shared out among the ranks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ from msda_dist.data.loading import loading
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.parts import Part
 from msda_dist.data.reader import Reader
+from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.methods.base import Method
@@ -82,7 +83,7 @@ def predicting(method: Method, world: World, full_precision: bool) -> Iterator[M
     """`method` in evaluation mode, with rank 0's buffers on every rank."""
     low = {backbone: backbone.low_precision for backbone in backbones(method).values()}
     try:
-        with torch.no_grad():
+        with torch.no_grad(), exact_fp32() if full_precision else nullcontext():
             for buffer in method.buffers() if world.size > 1 else ():
                 dist.broadcast(buffer, 0)
             for backbone in low if full_precision else ():

@@ -62,7 +62,7 @@ class EngineSettings(Settings):
     """`fp32`, `bf16`, `fp16`, or `fp64` for checks. `auto`: bf16 where the hardware has it, else
     fp16 on a GPU and fp32 on a CPU."""
     compile: Literal["auto"] | bool = "auto"
-    """Whether to use `torch.compile`. `auto`: on a GPU, for runs of 1,000 steps or more."""
+    """Whether to use `torch.compile`. `auto`: on a GPU, for runs of 10,000 steps or more."""
     compile_backend: Literal["inductor", "aot_eager"] = "inductor"
     """`inductor`, or `aot_eager` to trace quickly without generating code."""
     cuda_graphs: bool = False

@@ -1,6 +1,7 @@
 """Putting the engine's parts together for a prepared run."""
 
 from msda_dist.data.features import FeatureReader
+from msda_dist.engine import advice
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
 from msda_dist.engine.freezing import fill_cache
@@ -19,6 +20,8 @@ from msda_dist.runs.display import Display
 
 def build_learner(prepared: Prepared, world: World, display: Display | None = None) -> Learner:
     config, numerics = prepared.config, prepared.numerics
+    if display:
+        _advise(prepared, world, display)
     tune_for_fixed_shapes(world.device, numerics)
     recompute = config.engine.activation_checkpointing
     objective = Objective(prepared.method, world.device, numerics, recompute)
@@ -34,7 +37,20 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
         strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
     else:
         strategy = Ddp(objective, config.optim, numerics, world)
+    if display and numerics.compile_backend:
+        display.say("The first step is spent compiling, which can take minutes.")
     return Learner(strategy, feed, config.optim, prepared.steps, numerics, inference)
+
+
+def _advise(prepared: Prepared, world: World, display: Display) -> None:
+    config = prepared.config
+    warnings = (
+        advice.on_idle_gpus(prepared.feed.images_per_step, config.data.height_width, world),
+        advice.on_not_compiling(config.engine, world.device, prepared.steps),
+        advice.on_short_shutdown(),
+    )
+    for warning in filter(None, warnings):
+        display.warn(warning)
 
 
 def build_watchers(

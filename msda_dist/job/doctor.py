@@ -21,6 +21,7 @@ from msda_dist import __version__
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine import hardware
+from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
 from msda_dist.engine.world import World, joined
 from msda_dist.errors import Failure, as_failure, first_line
 from msda_dist.job.preparation import open_data
@@ -125,9 +126,9 @@ def _disk(config: Config) -> Finding:
 
 
 def _compiler(device: torch.device) -> Finding:
-    if found := hardware.compiler(device):
-        return Finding("compiler", found)
-    return Finding("compiler", "none found", "Install g++, which torch.compile needs.")
+    if lack := lacking_to_compile(device):
+        return Finding("compiler", lack.what, f"{lack.fix}, for torch.compile.")
+    return Finding("compiler", str(find_compiler(device)))
 
 
 def _data(config: Config) -> Finding:

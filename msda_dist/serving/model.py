@@ -13,6 +13,7 @@ from msda_dist.data.assembly import as_input
 from msda_dist.data.decoding import to_input
 from msda_dist.data.images import UnreadableImage, as_file, to_stored
 from msda_dist.data.importing.originals import Loose
+from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, RECORD, RunFolder
 from msda_dist.serving.network import Network
@@ -72,6 +73,7 @@ class Model:
         return to_input(to_stored(content, self._stored_size).content, self.height_width, self.fit)
 
     @torch.no_grad()
+    @exact_fp32()
     def run(self, pixels: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and features, from uint8 [rows, height, width, 3]."""
         logits, features = self.network(as_input(pixels.to(self._device).float()))

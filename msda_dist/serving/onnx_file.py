@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import Failure, first_line
 from msda_dist.serving.model import Model
 from msda_dist.serving.network import Network
@@ -53,6 +54,7 @@ def write_onnx(model: Model, path: Path) -> None:
     program.save(path, external_data=False)
 
 
+@exact_fp32()
 def check_onnx(model: Model, path: Path) -> float:
     """The largest difference from torch, at two batch sizes other than the traced one."""
     import onnxruntime

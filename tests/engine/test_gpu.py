@@ -6,6 +6,7 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map
 
 from msda_dist.engine.world import World
+from msda_dist.serving.model import Model
 from tests.jobs import advance, learner_for, tiny, train
 
 pytestmark = pytest.mark.gpu
@@ -42,6 +43,13 @@ def test_a_step_neither_waits_for_the_gpu_nor_compiles_again(shards, name, preci
         torch.cuda.set_sync_debug_mode("default")
     assert counters["stats"]["unique_graphs"] == graphs
     learner.check_finite()
+
+
+def test_the_gpu_predicts_as_the_cpu_to_fp32s_precision(shards):
+    train(tiny(shards, "model.backbone=resnet18", "model.pretrained=false", "data.image_size=64"))
+    pixels = torch.randint(256, (64, 64, 64, 3), dtype=torch.uint8)
+    cpu, gpu = (Model("run", device).run(pixels)[1] for device in ("cpu", "cuda"))
+    assert abs(cpu - gpu).max() < 5e-5 * abs(cpu).max()  # TF32 rounds each input by up to 5e-4.
 
 
 def test_it_learns_with_cuda_graphs_and_loader_workers(shards):

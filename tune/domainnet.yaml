@@ -1,5 +1,7 @@
 # The DomainNet table: each domain in turn is the target, and all the others are its sources.
 #   msda tune tune/domainnet.yaml --out studies/domainnet data.root=SHARDS
+# A trial has one GPU, and a batch that is sized for eight. If memory runs out, add resources.ranks=8
+# or engine.micro_batches=4: the results are the same.
 # On a CPU, add: recipe=pacs-small seeds=0
 format_version: 1
 recipe: domainnet

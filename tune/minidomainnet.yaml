@@ -1,5 +1,6 @@
 # The miniDomainNet table: each domain in turn is the target, and all the others are its sources.
 #   msda tune tune/minidomainnet.yaml --out studies/minidomainnet data.root=SHARDS
+# A trial has one GPU. With resources.ranks=8 each ends sooner, with the same result.
 # On a CPU, add: recipe=pacs-small seeds=0
 format_version: 1
 recipe: minidomainnet

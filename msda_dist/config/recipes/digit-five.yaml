@@ -1,5 +1,6 @@
 # Digit-Five at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
-#   torchrun --nproc_per_node=8 -m msda_dist.train digit-five data.root=SHARDS data.target=mnist_m
+# Its batch is small, so give a run one GPU. `msda tune digit-five` fills the others with runs.
+#   msda train digit-five data.root=SHARDS data.target=mnist_m
 data:
   root: null
   protocol: split  # paper (CMSS)

@@ -1,5 +1,6 @@
 # Office-Caltech10 at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
-#   torchrun --nproc_per_node=8 -m msda_dist.train office-caltech10 data.root=SHARDS data.target=webcam
+# Its batch is small, so give a run one GPU. `msda tune office-caltech10` fills the others with runs.
+#   msda train office-caltech10 data.root=SHARDS data.target=webcam
 data:
   root: null
   protocol: whole  # customary

@@ -1,5 +1,6 @@
 # Office-Home at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
-#   torchrun --nproc_per_node=8 -m msda_dist.train office-home data.root=SHARDS data.target=art
+# Its batch is small, so give a run one GPU. `msda tune office-home` fills the others with runs.
+#   msda train office-home data.root=SHARDS data.target=art
 data:
   root: null
   protocol: whole  # customary

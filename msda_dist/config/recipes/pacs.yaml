@@ -1,5 +1,6 @@
 # PACS at the papers' scale. docs/benchmarks.md explains the marks and the scaling rule.
-#   torchrun --nproc_per_node=8 -m msda_dist.train pacs data.root=SHARDS data.target=sketch
+# Its batch is small, so give a run one GPU. `msda tune pacs` fills the others with runs.
+#   msda train pacs data.root=SHARDS data.target=sketch
 data:
   root: null
   protocol: whole  # customary

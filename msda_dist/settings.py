@@ -1,14 +1,57 @@
 """The base of every config section. Each component declares its own section beside it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a key that is younger than its section: `Annotated[int, Added(before=1)] = 4`.
+
+    What was stored without the key gets `before`, whatever the default. At that value the key is
+    left out of a run's identity, so it renames nothing.
+    """
+
+    before: Any
+    """The value that gives the behaviour from before the key existed."""
+
+
+def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from declared(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def added(section: type[Settings], prefix: str = "") -> dict[str, Any]:
+    """The `before` of each key that is marked `Added`, as JSON holds it."""
+    return {
+        key: to_jsonable_python(mark.before)
+        for key, field in declared(section, prefix)
+        for mark in field.metadata
+        if isinstance(mark, Added)
+    }
+
+
+def without_added(values: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    """For hashing. A null that is not the old value becomes text, so that it is not overlooked."""
+    return {
+        key: "null" if key in before and value is None else value
+        for key, value in values.items()
+        if key not in before or value != before[key]
+    }
 
 
 def _split_commas(value: Any) -> Any:

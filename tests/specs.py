@@ -41,6 +41,7 @@ def trained(spec, *words, out="study"):
     """Each trial runs in this process."""
     planner, study = planned(spec, *words, out=out)
     (folder := StudyFolder(Path(out).resolve())).path.mkdir(exist_ok=True)
+    folder.keep(planner.defaults)
     folder.write(study)
     for _, _, trial in study.trials():
         training.run(replaced(planner.configs[trial.name], "run.dir", str(folder.of(trial))))
@@ -49,8 +50,9 @@ def trained(spec, *words, out="study"):
 
 def invented(spec, outcome, *words):
     """`outcome(label, values, target, seed)` gives an accuracy and a score, "failed" or None."""
-    _, study = planned(spec, *words)
+    planner, study = planned(spec, *words)
     (folder := StudyFolder(Path("study").resolve())).path.mkdir(exist_ok=True)
+    folder.keep(planner.defaults)
     folder.write(study)
     for row, candidate, trial in study.trials():
         (path := folder.of(trial)).mkdir(parents=True, exist_ok=True)

@@ -5,13 +5,14 @@ import math
 import statistics
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 import torch
 from PIL import Image
 
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
+from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config
@@ -56,17 +57,19 @@ class Choice:
     """A built-in one, with what was chosen in place of its own values."""
     overrides: Values
     """The user's, which come last."""
+    defaults: Defaults = field(default_factory=Defaults.today)
 
     def config(self, candidate: str, fixed: Mapping[str, Any]) -> Config:
         """The two candidates differ in their method alone."""
-        if candidate == ADAPTED:
-            return resolve(self.recipe, {"method.name": _METHOD, **self.overrides, **fixed})
-        shared = {k: v for k, v in self.overrides.items() if not k.startswith("method.")}
-        return resolve(self.recipe, {"method.name": SOURCE_ONLY, **shared, **fixed})
+        own = {"method.name": _METHOD, **self.overrides}
+        if candidate != ADAPTED:
+            own = {k: v for k, v in own.items() if not k.startswith("method.")}
+            own["method.name"] = SOURCE_ONLY
+        return resolve(self.recipe, {**own, **fixed}, defaults=self.defaults)
 
     def with_values(self, values: Mapping[str, Any]) -> "Choice":
         """Dotted keys follow the recipe's sections, and so take their place."""
-        return Choice({**self.recipe, **values}, self.overrides)
+        return replace(self, recipe={**self.recipe, **values})
 
 
 class Timed(NamedTuple):

@@ -1,12 +1,13 @@
 """All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from msda_dist.adapting.choosing import Choice, Values, choose, describe
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
+from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
 from msda_dist.data.build import build_shards
 from msda_dist.data.census import census
@@ -74,7 +75,8 @@ def get_ready(request: Request, track: Track, say: Callable[[str], None]) -> Rea
             "images or more, or raise data.validation."
         )
     plan = {"target": target, "options": options, "minutes": minutes}
-    folder.write(PLAN, plan | {"recipe": choice.recipe, "overrides": choice.overrides})
+    plan |= {"recipe": choice.recipe, "overrides": choice.overrides}
+    folder.write(PLAN, plan | {"defaults": choice.defaults.model_dump()})
     beyond = request.minutes and minutes > 1.1 * request.minutes
     say(
         f"{describe(configs[ADAPTED])} In all it should take about {max(1, round(minutes))} "
@@ -131,8 +133,8 @@ def _problems(store: Store, target: str) -> Iterator[str]:
 
 def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Choice:
     """An option that is left out this time stays as it was."""
-    before = Choice(stored["recipe"], stored["overrides"])
-    choice = Choice(before.recipe, before.overrides | request.overrides)
+    before = Choice(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
+    choice = replace(before, overrides=before.overrides | request.overrides)
     changes = differences(
         before.config(ADAPTED, fixed | {"data.target": stored["target"]}).decisive(),
         choice.config(ADAPTED, fixed).decisive(),

@@ -1,26 +1,15 @@
 """Every config key, with its declaration."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
-
-from pydantic.fields import FieldInfo
 
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError, nearest
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method
-from msda_dist.settings import Settings
+from msda_dist.settings import Settings, declared
 
 _OPEN_ENDED = "augment.magnitudes."
-
-
-def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in section.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
-            yield from declared(field.annotation, f"{prefix}{name}.")
-        else:
-            yield prefix + name, field
 
 
 @cache

@@ -56,6 +56,10 @@ def built_in_recipes() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
 
 
+def is_built_in(name: str) -> bool:
+    return name in built_in_recipes() and not typed_path(name).is_file()
+
+
 def read_recipe(name: str) -> dict[str, Any]:
     """A file, if there is one of that name, or else a built-in recipe."""
     path = typed_path(name)

@@ -3,26 +3,25 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
+from msda_dist.config.defaults import CONFIG, Defaults, Values, is_resolved
 from msda_dist.config.keys import check_key
-from msda_dist.config.recipe_files import read_recipe, read_word
-from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Config, flatten, nest
+from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
+from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, flatten, nest
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods import built_in_parent, check_name, find_method
 from msda_dist.methods.base import Method
 from msda_dist.methods.outside import canonical
+from msda_dist.settings import added
 from msda_dist.storage import urls
 from msda_dist.storage.files import typed_path
-
-DEFAULT_METHOD = "cmsda"
-
-Values = dict[str, Any]
 
 
 def config_from_words(words: Sequence[str]) -> Config:
@@ -42,13 +41,44 @@ def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
     overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings)}
     if not recipe and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
         recipe = "demo"
-    return resolve(read_recipe(recipe) if recipe else {}, overrides)
+    if not recipe or is_built_in(recipe):
+        return resolve(recipe or {}, overrides)
+    config = resolve(read_recipe(recipe), overrides)
+    config._command = replace(config.command, file=typed_path(recipe).resolve())
+    return config
 
 
 def resolve(
-    recipe: Mapping[str, Any], overrides: Values, kind: type[Method] | None = None
+    recipe: str | Mapping[str, Any],
+    overrides: Values,
+    kind: type[Method] | None = None,
+    defaults: Defaults | None = None,
 ) -> Config:
-    """`kind` is the method's class, if the caller has loaded it."""
+    """`recipe` is a built-in one's name, or the content of another.
+
+    `kind` is the method's class, if the caller has loaded it. `defaults` are today's, unless given.
+    """
+    defaults = defaults or Defaults.today()
+    if isinstance(recipe, str):
+        defaults = defaults.with_recipe(recipe)
+    command = Command(recipe, overrides, defaults)
+    config = _resolved(command, kind)
+    config._command = command
+    return _with_absolute_paths(config)
+
+
+def resolved_with(config: Config, defaults: Defaults) -> Config:
+    """What the command that gave `config` gives with other defaults and built-in recipes."""
+    recipe, overrides = config.command.recipe, dict(config.command.overrides)
+    if defaults == config.command.defaults:
+        return config
+    return resolve(recipe, overrides, config.kind if config.kind.source else None, defaults)
+
+
+def _resolved(command: Command, kind: type[Method] | None) -> Config:
+    recipe, overrides, defaults = command.recipe, command.overrides, command.defaults
+    recipe = defaults.recipes[recipe] if isinstance(recipe, str) else recipe
+    usual = defaults.of(CONFIG, Config)
     per_method = recipe.get("per_method") or {}
     if not isinstance(per_method, dict) or not all(
         isinstance(v, dict) for v in per_method.values()
@@ -58,18 +88,23 @@ def resolve(
     values = dict(
         flatten({k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)})
     )
-    recipes_method = canonical(str(values.get("method.name") or DEFAULT_METHOD))
+    recipes_method = canonical(str(values.get("method.name") or usual["method.name"]))
     method = canonical(str(overrides.get("method.name") or recipes_method))
     kind = kind or find_method(method)
     for name in per_method.keys() - {kind.name}:
         check_name(name)
     lineage = dict.fromkeys((built_in_parent(kind), kind.name, method))
+    is_stored = is_resolved(values)
     if recipes_method not in lineage and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
     tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
+    usual |= defaults.of_method(kind)
+    if is_stored:  # It lacks only the keys that did not exist yet.
+        has_method = any(name in lineage for name in (recipes_method, *tuned))
+        usual |= added(Config) | (added(kind.Options, "method.") if has_method else {})
     for layer in (*(tuned[name] for name in lineage if name in tuned), overrides):
         if "train.epochs" in layer:
-            values.pop("train.steps", None)
+            values["train.steps"] = None
         values |= layer
     values["method.name"] = method
     for key in values:
@@ -78,7 +113,7 @@ def resolve(
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    return _with_absolute_paths(_validated(values, kind))
+    return _validated(usual | values, kind)
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
@@ -149,4 +184,6 @@ def _with_absolute_paths(config: Config) -> Config:
 def replaced(config: Config, key: str, value: Any) -> Config:
     section, name = key.split(".")
     changed = getattr(config, section).model_copy(update={name: value})
-    return config.model_copy(update={section: changed})
+    config = config.model_copy(update={section: changed})
+    config._command = replace(config.command, overrides={**config.command.overrides, key: value})
+    return config

@@ -1,7 +1,9 @@
 """The whole config. Each section is declared beside the component that reads it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr, SerializeAsAny
 
@@ -10,9 +12,12 @@ from msda_dist.engine.settings import EngineSettings, OptimSettings, TrainSettin
 from msda_dist.methods.base import Method, MethodOptions
 from msda_dist.models.settings import ModelSettings
 from msda_dist.runs.settings import RunSettings, TrackingSettings
-from msda_dist.settings import Settings
+from msda_dist.settings import Settings, added, without_added
 from msda_dist.storage import urls
 from msda_dist.storage.settings import StorageSettings
+
+if TYPE_CHECKING:
+    from msda_dist.config.defaults import Defaults
 
 FORMAT_VERSION = 1
 
@@ -37,6 +42,20 @@ _HARMLESS = (
     "data.decode",
     "train.epochs",
 )
+ONLY_WITH = {"model.ghost_groups": ("model.norm", "ghost")}
+"""Keys that have no effect, and so are outside the identity, unless another key has this value."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """What a config was resolved from. Equal configs stay equal, however they were asked for."""
+
+    recipe: str | Mapping[str, Any] = field(compare=False, repr=False)
+    """A built-in recipe's name, or the content of any other."""
+    overrides: Mapping[str, Any] = field(compare=False, repr=False)
+    defaults: "Defaults" = field(compare=False, repr=False)
+    file: Path | None = field(default=None, compare=False)
+    """The recipe's, if it is the user's."""
 
 
 class Config(Settings):
@@ -51,6 +70,11 @@ class Config(Settings):
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
     _kind: type[Method] = PrivateAttr()
+    _command: Command = PrivateAttr()
+
+    @property
+    def command(self) -> Command:
+        return self._command
 
     @property
     def kind(self) -> type[Method]:
@@ -64,8 +88,19 @@ class Config(Settings):
 
     def decisive(self) -> dict[str, Any]:
         """The values that can change the result."""
-        values = {k: v for k, v in self.public().items() if not k.startswith(_HARMLESS)}
-        return values | {"engine.precision": self.engine.precision}
+        values = {k: v for k, v in self.public().items() if not is_harmless(k)}
+        for key, (other, value) in ONLY_WITH.items():
+            if values[other] != value:
+                del values[key]
+        return without_added(values, self.before_added())
+
+    def before_added(self) -> dict[str, Any]:
+        """What runs had before these keys existed. `decisive` leaves such values out."""
+        return added(Config) | added(type(self.method), "method.")
+
+
+def is_harmless(key: str) -> bool:
+    return key.startswith(_HARMLESS) and key != "engine.precision"
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -59,13 +59,15 @@ def describe_run(
     """The result, but for the scores."""
     peaks = world.all_gather(peak_memory_gb(world.device))
     images = prepared.feed.images_per_step * notes.timed_steps
-    engine = strategy.describe()
+    engine, model = strategy.describe(), prepared.config.model
     libraries = ["torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg"]
     libraries += ["deepspeed"] if engine["strategy"] == "deepspeed" else []
     return {
         "method": prepared.method.name,
         "oracle": prepared.method.trains_on_target_labels,
         "steps": prepared.steps,
+        "norm": model.norm,
+        "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
         "images_per_second": images / notes.timed_seconds,
         "peak_memory_gb": {kind: max(peak[kind] for peak in peaks) for kind in peaks[0]},
         "warnings": list(notes.warnings.values()),

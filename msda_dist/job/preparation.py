@@ -21,6 +21,7 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
 from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
+from msda_dist.job.fitting import check_kept, fitted
 from msda_dist.job.norms import set_norms
 from msda_dist.job.refusals import check_built, check_kind
 from msda_dist.methods.base import Method, Task
@@ -44,6 +45,10 @@ class Prepared:
     identity: dict[str, Any]
     """All that can change the result."""
     deepspeed_config: dict[str, Any] | None
+    asked: dict[str, Any]
+    """The identity before the ghost groups were fitted."""
+    notes: list[str]
+    """What was changed to make the run fit, for the user to be told."""
 
 
 def check_batches(data: DataSettings, ranks: int) -> None:
@@ -63,7 +68,8 @@ def open_data(config: Config) -> Store:
     return open_store(str(demo_shards()) if root == DEMO_ROOT else root, config.storage)
 
 
-def prepare(config: Config, world: World) -> Prepared:
+def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
+    """A run that `has_begun` keeps its ghost groups. A new one's are fitted to `world`."""
     kind, seed, data = config.kind, config.train.seed, config.data
     store = open_data(config)
     plan = make_plan(store, data, seed, kind.trains_on_target_labels)
@@ -83,6 +89,13 @@ def prepare(config: Config, world: World) -> Prepared:
         plan.class_shares,
     )
     check_built(method := kind(config.method, task))
+    if has_begun:  # The ranks that suit its groups are better advice than another batch.
+        check_kept(method, config, world.size)
+        check_batches(data, world.size)
+    asked = identity_of(config, plan)
+    config, notes = fitted(method, config, world.size)
+    identity = identity_of(config, plan) if notes else asked
+    check_kind(config, plan)
     set_norms(method, config, world.size)
     reader = _reader(store, data, method.backbone)
     feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
@@ -90,7 +103,7 @@ def prepare(config: Config, world: World) -> Prepared:
     if config.engine.strategy == "deepspeed":
         check_supported(config.engine, numerics, method)
         zero = deepspeed_config(config.engine, data.source_batch, world.size, config.optim.clip)
-    return Prepared(config, plan, method, feed, numerics, steps, identity_of(config, plan), zero)
+    return Prepared(config, plan, method, feed, numerics, steps, identity, zero, asked, notes)
 
 
 def completed(config: Config, plan: Plan) -> tuple[Config, int]:

@@ -15,9 +15,10 @@ from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Notes
 from msda_dist.engine.profiling import profiled
 from msda_dist.engine.signals import stop_requests
-from msda_dist.engine.world import World, joined, rank_count
+from msda_dist.engine.world import World, joined
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
+from msda_dist.job.earlier import Earlier, find_earlier
 from msda_dist.job.home import Home
 from msda_dist.job.outputs import describe_run, summary, write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
@@ -39,13 +40,16 @@ class Paused(RunStopped):
 
 def run(config: Config, pause_at: int | None = None) -> Run:
     """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`."""
-    check_batches(config.data, rank_count())
     if config.tracking.enabled:
         tracking_uri(config.tracking)
     with explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
-        prepared = world.together(lambda: prepare(config, world))
+        earlier = world.on_first(lambda: find_earlier(config))
+        prepared = world.together(lambda: _prepared(config, earlier, world))
         _check_ranks_agree(prepared, world)
+        exits.enter_context(explaining_memory(prepared.config))  # Its batches may be older.
+        for note in (*(earlier.notes if earlier else ()), *prepared.notes):
+            display.say(note)
         home = Home(prepared, display, exits)
         if result := world.on_first(home.open):
             display.say(f"This run has already finished, in {home}.")
@@ -57,6 +61,13 @@ def run(config: Config, pause_at: int | None = None) -> Run:
             display.say(f"The run is in {home}")
         display.say(summary(result))
         return Run(home.folder.path, result)
+
+
+def _prepared(config: Config, earlier: Earlier | None, world: World) -> Prepared:
+    if not earlier:
+        check_batches(config.data, world.size)
+        return prepare(config, world)
+    return prepare(earlier.config(config), world, has_begun=True)
 
 
 def _train(
@@ -140,9 +151,11 @@ def explaining_memory(config: Config) -> Iterator[None]:
             is_memory or "out of memory" in text or "allocate memory" in text or "bad_alloc" in text
         ):
             raise
-        data = config.data
+        data, saving = config.data, "set engine.activation_checkpointing=true"
+        if config.model.norm in ("ghost", "frozen"):
+            saving = f"raise engine.micro_batches, or {saving}"
         raise Failure(
             f"Out of memory. Lower data.source_batch ({data.source_batch}), data.target_batch "
             f"({data.target_batch}) or data.image_size; or, to keep the result, use more ranks or "
-            "set engine.activation_checkpointing=true."
+            f"{saving}."
         ) from None

@@ -71,6 +71,7 @@ def _provenance(findings: Findings) -> Iterator[Part]:
         if result := (run := findings.run(trial)).result:
             shown = "data.image_size", "data.source_batch", "data.target_batch", "model.backbone"
             facts = {key: run.record["config"][key] for key in (*shown, "train.steps")}
+            facts |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}
             for key, value in flatten(facts | {"engine": result["engine"]} | result["provenance"]):
                 found.setdefault(key, {})[as_typed(value)] = None
     if found:

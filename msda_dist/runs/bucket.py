@@ -3,7 +3,9 @@
 import json
 import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.runs import checkpoints
@@ -97,6 +99,16 @@ class Bucket:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             self.remote.download(name, scratch)
+
+
+def begun_run(remote: Remote) -> dict[str, Any] | None:
+    """The record of the run in a bucket, if it has made progress."""
+    remote.check_writable("run.dir")
+    names = remote.names()
+    if RECORD in names and (RESULT in names or _whole_checkpoints(names)):
+        with suppress(ValueError):  # Fetching the run will name the damaged file.
+            return json.loads(remote.read(RECORD))
+    return None
 
 
 def _whole_checkpoints(names: list[str]) -> dict[int, str]:

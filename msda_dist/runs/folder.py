@@ -24,6 +24,13 @@ RESULT = "result.json"
 TRACE = "trace.json"
 
 
+class DifferentRun(Exception):
+    """The folder holds progress of a run with another identity."""
+
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self.record = record
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -51,10 +58,17 @@ class RunFolder:
         busy = f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
         return locked(self.path, busy)
 
-    def claim(self, config: Mapping[str, Any], identity: Mapping[str, Any], steps: int) -> None:
+    def claim(
+        self,
+        config: Mapping[str, Any],
+        identity: Mapping[str, Any],
+        steps: int,
+        beginning: Mapping[str, Any],
+    ) -> None:
         """Start a run here, or confirm that the run here has the same `identity`.
 
         That is all that can change the result, by dotted key. `config` is kept for the mirrors.
+        The fields in `beginning` stay as the start that first made progress recorded them.
         """
         record = self.read(RECORD)
         if record is None:
@@ -64,18 +78,15 @@ class RunFolder:
                     f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
                     "Set run.dir to a new folder."
                 )
-        elif changes := differences(record["identity"], identity):
+        elif differences(record["identity"], identity):
             if self.has_progress():
-                raise InputError(
-                    f"{self.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
-                    "Undo the change to continue that run, or set another run.dir."
-                )
+                raise DifferentRun(record)
             record = None
         if not (self / RESULT).exists():
             run_id = record["id"] if record else uuid.uuid4().hex
-            self.write(
-                RECORD, {"id": run_id, "steps": steps, "identity": identity, "config": config}
-            )
+            fields = {"id": run_id, "steps": steps, "identity": identity, "config": config}
+            kept = record if record and self.has_progress() else beginning
+            self.write(RECORD, fields | {k: v for k, v in kept.items() if k not in fields})
 
     def has_progress(self) -> bool:
         """A run that failed before its first step leaves nothing to protect."""

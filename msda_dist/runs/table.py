@@ -33,7 +33,8 @@ def accuracy_table(places: Iterable[Path]) -> list[list[str]]:
         }
         own["data.root"] = config["data.root"]
         if changes := differences(settings.setdefault(label, own), own):
-            label += f" ({', '.join(f'{key}={own.get(key)}' for key in _keys(changes))})"
+            shown = config | own
+            label += f" ({', '.join(f'{key}={shown.get(key)}' for key in _keys(changes))})"
         cell = cells[label][config["data.target"]]
         cell[config["train.seed"]] = 100 * result["target"]["accuracy"]
     if not cells:

@@ -48,7 +48,7 @@ def check(planner: Planner, study: Study) -> None:
             )
     world = World(0, spec.resources.ranks, torch.device("cpu"))
     for config in {shape_of(config): config for config in planner.configs.values()}.values():
-        prepare(config, world)
+        planner.notes += [n for n in prepare(config, world).notes if n not in planner.notes]
 
 
 def shape_of(config: Config) -> str:

@@ -7,8 +7,9 @@ import torch
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.engine.world import World
 from msda_dist.job.costing import TIMED_STEPS, Cost, measure
-from msda_dist.job.preparation import completed
+from msda_dist.job.preparation import completed, prepare
 from msda_dist.runs.folder import RESULT
 from msda_dist.studies.checking import shape_of
 from msda_dist.studies.folder import Study, StudyFolder
@@ -58,7 +59,8 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
         for trial in stand_in.trials * (planner.spec.search.trials - len(row.candidates)):
             add(row.label, "Optuna's choice", planner.configs[trial.name], False)
 
-    text = f"{count:,.0f} of {len(table) - 1:,} trials are still to run."
+    text = "".join(f"{note}\n" for note in planner.notes)
+    text += f"{count:,.0f} of {len(table) - 1:,} trials are still to run."
     if not costs:
         return table, text
     device = next(iter(costs.values())).device
@@ -78,6 +80,10 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
 
 def _measure(config: Config, resources: Resources) -> Cost:
     """One rank's share of the batch, in this process."""
+    if config.model.norm == "ghost":
+        config = prepare(config, World(0, resources.ranks, torch.device("cpu"))).config
+        own = max(1, config.model.ghost_groups // resources.ranks)
+        config = replaced(config, "model.ghost_groups", own)
     for name in ("source_batch", "target_batch"):
         share = max(2, getattr(config.data, name) // resources.ranks)
         config = replaced(config, f"data.{name}", share)

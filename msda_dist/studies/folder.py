@@ -8,12 +8,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from msda_dist.config.defaults import Defaults
 from msda_dist.errors import InputError
+from msda_dist.runs.folder import RunFolder
 from msda_dist.storage.files import check_version, write_json
 
 FORMAT_VERSION = 1
 
 STUDY = "study.json"
+DEFAULTS = "defaults.json"
 BEST = "best.yaml"
 TRIALS = "trials"
 LOG = "log.txt"
@@ -112,6 +115,16 @@ class StudyFolder:
 
     def write(self, study: Study) -> None:
         write_json(self.path / STUDY, study.model_dump(mode="json"))
+
+    def defaults(self) -> Defaults | None:
+        """Those that the study began with, if a trial has made progress."""
+        if not any(RunFolder(path).has_progress() for path in (self.path / TRIALS).glob("*")):
+            return None
+        return Defaults.stored_in(RunFolder(self.path).read(DEFAULTS) or {})
+
+    def keep(self, defaults: Defaults) -> None:
+        """In a file of their own, so that they outlast a `study.json` that is deleted."""
+        RunFolder(self.path).write(DEFAULTS, {"defaults": defaults.model_dump()})
 
 
 def as_typed(value: Any) -> str:

@@ -6,8 +6,9 @@ import re
 import uuid
 from itertools import product
 
-from msda_dist.config.recipe_files import read_recipe
-from msda_dist.config.resolving import DEFAULT_METHOD, resolve
+from msda_dist.config.defaults import CONFIG, Defaults
+from msda_dist.config.recipe_files import is_built_in, read_recipe
+from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config, flatten
 from msda_dist.data.manifest import Manifest
 from msda_dist.data.plan import Plan, make_plan
@@ -20,23 +21,31 @@ from msda_dist.methods.outside import digest
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
 from msda_dist.studies.layouts import Layout, layouts
 from msda_dist.studies.searching import draw, values_at
-from msda_dist.studies.spec import Spec, Values
+from msda_dist.studies.spec import Spec, Values, todays_defaults
 
 MOST_TRIALS = 20_000
 
 
 class Planner:
-    def __init__(self, spec: Spec, overrides: Values) -> None:
+    def __init__(self, spec: Spec, overrides: Values, defaults: Defaults | None = None) -> None:
+        """`defaults` are today's, unless the study began with others."""
         self.spec = spec
         is_demo = (spec.settings | overrides).get("data.root", DEMO_ROOT) == DEMO_ROOT
         recipe = spec.recipe or ("demo" if is_demo else None)
-        self._recipe = read_recipe(recipe) if recipe else {}
+        self.defaults = (defaults or todays_defaults()).with_recipe(recipe)
+        self._recipe: Values = {}
+        if recipe:
+            is_ours = is_built_in(recipe)
+            self._recipe = self.defaults.recipes[recipe] if is_ours else read_recipe(recipe)
         self._stores: dict[str, Store] = {}
         self._plans: dict[tuple[str, int, bool], Plan] = {}
         self.configs: dict[str, Config] = {}
         """By the trial's name."""
+        self.notes: list[str] = []
+        """What the user should know before the study starts."""
 
-        own = dict(flatten(self._recipe)).get("method.name") or DEFAULT_METHOD
+        usual = self.defaults.values[CONFIG]["method.name"]
+        own = dict(flatten(self._recipe)).get("method.name") or usual
         listed = layouts(spec, list(dict.fromkeys(spec.methods or [own])), overrides)
         self._kinds = {layout.method: find_method(layout.method) for layout in listed}
         self._rows = [self._row(layout) for layout in listed]
@@ -80,6 +89,16 @@ class Planner:
             experiment=self.common.tracking.experiment,
             rows=self._rows,
         )
+
+    def is_as_today(self, today: "Planner") -> bool:
+        """Whether the study's stored defaults make no difference to it."""
+
+        def decided(planner: Planner) -> list[object]:
+            layouts = planner.layouts.values()
+            starts = (planner._resolve(each, next(each.settings())) for each in layouts)
+            return [planner.spec, *((start.decisive(), start.train.epochs) for start in starts)]
+
+        return decided(self) == decided(today)
 
     def has_room(self, row: Row) -> bool:
         return row.kind == "space" and len(row.candidates) < self.spec.search.trials
@@ -126,7 +145,7 @@ class Planner:
 
     def _resolve(self, layout: Layout, values: Values) -> Config:
         values = layout.shared | layout.own | values | {"method.name": layout.method}
-        return resolve(self._recipe, values, self._kinds[layout.method])
+        return resolve(self._recipe, values, self._kinds[layout.method], self.defaults)
 
     def _row(self, layout: Layout) -> Row:
         kind = self._kinds[layout.method]
@@ -137,7 +156,7 @@ class Planner:
             trains_on_target_labels=kind.trains_on_target_labels,
         )
         if layout.kind == "space":
-            steering = self.spec.search.model_dump(exclude={"trials"})
+            steering = self.spec.search.steering()
             start = self._resolve(layout, next(layout.settings())).decisive()
             start["source"] = kind.source and digest(kind.source)
             row.search = _digest(

@@ -13,10 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from msda_dist.config.defaults import STUDY, Defaults, defaults_of
 from msda_dist.config.recipe_files import read_document, read_limited, read_word
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError, unknown
-from msda_dist.settings import CommaSeparated, Settings
+from msda_dist.settings import CommaSeparated, Settings, added, without_added
 from msda_dist.storage.files import typed_path
 from msda_dist.studies.folder import Rule
 
@@ -60,6 +61,10 @@ class Range(Settings):
             raise ValueError("low must be below high and, with log, above 0")
         return self
 
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        """A search's hash is made of this, so a key that is added must not change it."""
+        yield from without_added(self.model_dump(), added(Range)).items()
+
 
 class Design(Settings):
     """What is set and what is varied, for all methods or for one."""
@@ -77,6 +82,10 @@ class Search(Settings):
     asha: bool = False
     reduction: int = Field(default=2, ge=2)
     seed: NonNegativeInt = 0
+
+    def steering(self) -> Values:
+        """All that decides what is drawn and what is stopped."""
+        return without_added(self.model_dump(mode="json", exclude={"trials"}), added(Search))
 
 
 class Resources(Settings):
@@ -108,7 +117,15 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
 
 
-def read_spec(name: str, words: Sequence[str]) -> tuple[Spec, Values]:
+def todays_defaults() -> Defaults:
+    """With those of the study's own keys that steer its choices."""
+    own = {k: v for k, v in defaults_of(Spec).items() if v is not None and "resources." not in k}
+    return Defaults(values=Defaults.today().values | {STUDY: own})
+
+
+def read_spec(
+    name: str, words: Sequence[str], defaults: Defaults | None = None
+) -> tuple[Spec, Values]:
     """The spec, and those of the `key=value` words that are config keys for every trial."""
     path = typed_path(name)
     if not path.is_file():
@@ -139,7 +156,12 @@ def read_spec(name: str, words: Sequence[str]) -> tuple[Spec, Values]:
             _put(tree, _path_of(key), value)
         else:
             raise InputError(unknown("key", first, [*Spec.model_fields, *Config.model_fields]))
-    return _with_methods_beside(_validated(tree, ""), path.parent), overrides
+    given = _validated(tree, "").model_dump(exclude_unset=True)
+    for key, value in (defaults or todays_defaults()).of(STUDY, Spec).items():
+        *sections, last = key.split(".")
+        branch = given.setdefault(sections[0], {}) if sections else given
+        branch.setdefault(last, value)
+    return _with_methods_beside(_validated(given, ""), path.parent), overrides
 
 
 def _with_methods_beside(spec: Spec, folder: Path) -> Spec:

@@ -31,7 +31,8 @@ def main() -> int:
             path = Path(order["values"]["run.dir"], SOURCE)
             kind = outside.load(path.read_bytes(), str(path), where["class"], where["package"])
         with suppress(training.Paused):
-            training.run(resolve({}, order["values"], kind), order["pause_at"])
+            # As a recipe, so that its ghost groups are fitted as the study's check fitted them.
+            training.run(resolve(order["values"], {}, kind), order["pause_at"])
     except (Failure, OSError) as error:
         print(f"{SAID}{as_failure(error)}", file=sys.stderr, flush=True)
         return as_failure(error).exit_status

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +11,7 @@ from msda_dist.config.resolving import as_recipe, replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.signals import stop_requests
 from msda_dist.errors import InputError, RunStopped
-from msda_dist.runs.folder import RECORD
+from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage.files import locked, write_bytes
 from msda_dist.studies import cluster
@@ -24,17 +25,47 @@ from msda_dist.studies.sweep import Sweep
 
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
     """It writes nothing."""
-    spec, overrides = read_spec(name, words)
+    defaults = folder.defaults()
+    spec, overrides = read_spec(name, words, defaults)
     if lacking := [library for library in ("ray", "optuna") if not find_spec(library)]:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `tune` extra.")
     earlier = folder.read()
     is_ours = earlier or (folder.path / TRIALS).exists()
     if not is_ours and any((folder.path / name).exists() for name in (RECORD, BEST, "report.html")):
         raise InputError(f"{folder.path} holds other results. Give --out a new folder.")
-    planner = Planner(spec, overrides)
+    planner = Planner(spec, overrides, defaults)
     study = planner.study(Path(name).stem, earlier)
     check(planner, study)
+    if defaults and _defaults_differ(planner, name, words):
+        planner.notes.append(
+            "This study keeps the defaults and the recipe that it began with, which have changed "
+            "since. For a study with today's, give --out a new folder."
+        )
+    planner.notes += _left_out(earlier, study, folder) if earlier else []
     return planner, study
+
+
+def _defaults_differ(planner: Planner, name: str, words: Sequence[str]) -> bool:
+    try:
+        return not planner.is_as_today(Planner(*read_spec(name, words)))
+    except InputError:
+        return True
+
+
+def _left_out(earlier: Study, study: Study, folder: StudyFolder) -> list[str]:
+    """A line about the trials that have begun, and that a changed study file no longer asks for."""
+    wanted = {trial.name for _, _, trial in study.trials()}
+    paths = (folder.of(trial) for _, _, trial in earlier.trials() if trial.name not in wanted)
+    if not (begun := [path for path in paths if RunFolder(path).has_progress()]):
+        return []
+    text = (
+        f"{len(begun):,} trial(s) of the last start are not in the study as its file and keys now "
+        f"describe it. They stay in {folder.path / TRIALS}, and count if the change is undone."
+    )
+    if path := next((path for path in begun if not (path / RESULT).exists()), None):
+        command = shlex.join(["msda", "train", str(path / CONFIG), f"run.dir={path}"])
+        text += f" An unfinished one continues alone like this:\n  {command}"
+    return [text]
 
 
 def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
@@ -44,9 +75,12 @@ def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str
     for row in filter(planner.has_room, study.rows):
         to_draw = planner.spec.search.trials - len(row.candidates)
         left += to_draw * len(study.targets) * len(study.seeds)
+    for note in planner.notes:
+        say(note)
     say(f"{study.name}: {left:,} trials to run, {statuses.count('finished'):,} finished before.")
     busy = f"Another study is running in {folder.path}. Wait for it, or give --out another folder."
     with locked(folder.path, busy):
+        folder.keep(planner.defaults)
         folder.write(study)
         (folder.path / BEST).unlink(missing_ok=True)
         with mirroring(folder.path, planner.common.tracking, say, "msda_dist.studies.mirror"):

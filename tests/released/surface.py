@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import importlib
 import inspect
+import json
 from pathlib import Path
 
 import msda_dist
@@ -15,8 +16,8 @@ from msda_dist.config.keys import declared
 from msda_dist.config.recipe_files import built_in_recipes
 from msda_dist.config.schema import Config
 from msda_dist.methods import registry
-from msda_dist.settings import Settings
-from msda_dist.studies.spec import Spec, shipped
+from msda_dist.settings import Settings, added
+from msda_dist.studies.spec import Range, Spec, shipped
 
 PROMISED = Path(__file__).with_name("surface.txt")
 FOR_THE_PACKAGE = {"pixels", "run", "predicts_linearly", "source"}
@@ -65,10 +66,15 @@ def commands(parser, name):
 def config_names():
     yield from (f"key {key}" for key, _ in declared(Config))
     yield from (f"study key {key}" for key, _ in declared(Spec))
+    yield from (f"key {key} was {json.dumps(old)}" for key, old in added(Config).items())
+    for kind in Spec, Range:
+        yield from (f"study key {key} was {json.dumps(old)}" for key, old in added(kind).items())
     yield from (f"recipe {name}" for name in built_in_recipes())
     yield from (f"study {name}" for name in shipped())
     for name, kind in registry().items():
         yield from (f"method {name}: {key}" for key, _ in declared(kind.Options))
+        for key, old in added(kind.Options).items():
+            yield f"method {name}: {key} was {json.dumps(old)}"
 
 
 if __name__ == "__main__":

@@ -1,0 +1,96 @@
+"""What fills in all that a command leaves out: the keys' defaults, and the built-in recipes.
+
+Both change between releases. So a run, a study and a folder of `msda adapt` each store those that
+they began with, and a later command is read with the stored ones.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from msda_dist.config.recipe_files import is_built_in, read_recipe
+from msda_dist.config.schema import Config, is_harmless
+from msda_dist.errors import InputError
+from msda_dist.methods import built_in_parent, registry
+from msda_dist.methods.base import Method
+from msda_dist.settings import Settings, added, declared
+
+DEFAULT_METHOD = "cmsda"
+CONFIG, STUDY = "config", "study"
+
+Values = dict[str, Any]
+
+
+class Defaults(BaseModel):
+    values: dict[str, Values]
+    """By dotted key, under `CONFIG`, `STUDY` and each built-in method's name."""
+    recipes: dict[str, Values] = {}
+    """The built-in ones that were used."""
+
+    @classmethod
+    def today(cls) -> Self:
+        config = {k: v for k, v in defaults_of(Config).items() if can_decide(k)}
+        methods = {name: defaults_of(kind.Options, "method.") for name, kind in registry().items()}
+        return cls(values={CONFIG: {"method.name": DEFAULT_METHOD} | config} | methods)
+
+    @classmethod
+    def stored_in(cls, record: Mapping[str, Any]) -> "Defaults":
+        """The first release stored none, so its own come with the package."""
+        if "defaults" not in record:
+            return first_release()
+        try:
+            return cls.model_validate(record["defaults"])
+        except ValidationError:
+            raise InputError(
+                "The defaults that are stored with this run or study are damaged. Restore its "
+                "files, or use another folder."
+            ) from None
+
+    def with_recipe(self, name: str | None) -> Self:
+        """A built-in recipe is kept as it is when first used. A user's file is the user's."""
+        if name is None or name in self.recipes or not is_built_in(name):
+            return self
+        return self.model_copy(update={"recipes": self.recipes | {name: read_recipe(name)}})
+
+    def of(self, part: str, section: type[Settings], prefix: str = "") -> Values:
+        """A key that did not exist then has the value that keeps the behaviour of that time."""
+        return added(section, prefix) | self.values[part] if part in self.values else {}
+
+    def of_method(self, kind: type[Method]) -> Values:
+        """Of a user's own method, only the options that it inherits from one of ours unchanged."""
+        if (name := built_in_parent(kind) or kind.name) not in registry():
+            return {}
+        then = self.of(name, registry()[name].Options, "method.")
+        if kind is registry()[name]:
+            return then
+        own, ours = (defaults_of(each.Options, "method.") for each in (kind, registry()[name]))
+        return {key: value for key, value in then.items() if (key, ours.get(key)) in own.items()}
+
+
+@cache
+def first_release() -> Defaults:
+    text = (files("msda_dist.config") / "first_defaults.yaml").read_text("utf-8")
+    return Defaults(**yaml.safe_load(text))
+
+
+def defaults_of(section: type[Settings], prefix: str = "") -> Values:
+    return {
+        key: to_jsonable_python(field.default)
+        for key, field in declared(section, prefix)
+        if not (field.is_required() or field.default_factory or field.default == {})
+    }
+
+
+def can_decide(key: str) -> bool:
+    """The epochs are outside a run's identity only because its steps are in it."""
+    return not is_harmless(key) or key == "train.epochs"
+
+
+def is_resolved(values: Values) -> bool:
+    """Whether a recipe names every key, as a stored `config.yaml` or `best.yaml` does."""
+    return values.keys() >= first_release().values[CONFIG].keys()

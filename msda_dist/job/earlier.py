@@ -1,0 +1,125 @@
+"""Finding the run that a command began earlier, though defaults and recipes have changed since.
+
+The command is read again with the defaults that a stored run began with. If it then has that
+run's identity, it is that run's command.
+"""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msda_dist.config.defaults import Defaults
+from msda_dist.config.resolving import replaced, resolved_with
+from msda_dist.config.schema import Config
+from msda_dist.data.plan import make_plan
+from msda_dist.errors import InputError
+from msda_dist.job.fitting import GROUPS, NORM, was_typed
+from msda_dist.job.home import RUNS, default_folder, named_folder, settings_in
+from msda_dist.job.preparation import completed, identity_of, open_data
+from msda_dist.runs import bucket
+from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
+from msda_dist.storage import urls
+from msda_dist.storage.remote import Remote
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    defaults: Defaults
+    kept: Values
+    """The norm that was fitted to its first start; and its folder, unless the command finds it."""
+    notes: list[str]
+
+    def config(self, given: Config) -> Config:
+        config = resolved_with(given, self.defaults)
+        for key, value in self.kept.items():
+            config = replaced(config, key, value)
+        return config
+
+
+def find_earlier(config: Config) -> Earlier | None:
+    """Only rank 0 calls this. It writes nothing."""
+    store = cache(lambda: open_data(config))
+
+    @cache
+    def settings_under(defaults: str) -> Values | None:
+        with suppress(InputError):  # Then it is no run's command, or `prepare` will say why.
+            then = resolved_with(config, Defaults.model_validate_json(defaults))
+            plan = make_plan(store(), then.data, then.train.seed, then.kind.trains_on_target_labels)
+            return settings_in(identity_of(completed(then, plan)[0], plan))
+        return None
+
+    found, given = [], config.command.defaults
+    for record, elsewhere in _begun(config):
+        ran = settings_in(record["identity"])
+        if was_typed(config) and config.model.norm == "ghost" and GROUPS not in ran:
+            continue  # Under its defaults the typed groups would have no effect.
+        asked = ran if was_typed(config) else settings_in(record.get("asked", ran))
+        for defaults in Defaults.stored_in(record), given:
+            if settings_under(defaults.model_dump_json()) in (ran, asked):
+                kept = {key: ran[key] for key in (NORM, GROUPS) if key in ran}
+                kept |= {"run.dir": str(elsewhere)} if elsewhere else {}
+                notes = _notes(config, resolved_with(config, defaults), kept)
+                found.append(Earlier(defaults, kept, notes))
+                break
+    # Had a run with today's very settings been there first, the command would have begun no other.
+    changed = (each for each in found if each.notes and "run.dir" not in each.kept)
+    return next(changed, found[0] if found else None)
+
+
+def _begun(config: Config) -> Iterator[tuple[Values, Path | None]]:
+    """The records of the runs with progress that could be this one.
+
+    With each comes its folder, if the config alone would not lead there.
+    """
+    if place := config.run.dir:
+        record = _record_of(RunFolder(named_folder(place)))
+        if urls.is_url(place):
+            record = bucket.begun_run(Remote(place, config.storage)) or record
+        if record:
+            yield record, None
+        return
+    for path in sorted(RUNS.glob(f"*/{RECORD}")):
+        with suppress(InputError, OSError, KeyError):  # Another run's damage stops only that run.
+            record = _record_of(folder := RunFolder(path.parent.resolve()))
+            if record and folder.path == default_folder(record["identity"]):
+                yield record, None
+    if (file := config.command.file) and file.name == CONFIG:
+        folder = RunFolder(file.parent)
+        record = None if (folder / RESULT).exists() else _record_of(folder)
+        if record and folder.path != default_folder(record["identity"]):
+            yield record, folder.path
+
+
+def _record_of(folder: RunFolder) -> Values | None:
+    return folder.read(RECORD) if folder.has_progress() else None
+
+
+def _notes(given: Config, then: Config, kept: Values) -> list[str]:
+    now, before = (each.public() for each in (given, then))
+    decisive = {*given.decisive(), *then.decisive(), "train.epochs"}
+    notes = []
+    if changes := [k for k in before if k in decisive and before[k] != now.get(k)]:
+        listed = ", ".join(f"{k}={_typed(before[k])} (now {_typed(now.get(k))})" for k in changes)
+        notes.append(
+            f"This run keeps the defaults and the recipe that it began with: {listed}. For a run "
+            "with today's, set run.dir to a new folder."
+        )
+    if norm := [k for k in (NORM, GROUPS) if kept.get(k, before[k]) != before[k] and k in decisive]:
+        notes.append(f"This run keeps the {norm[0]}={kept[norm[0]]} that it began with.")
+    if "run.dir" in kept:
+        notes.append(
+            f"This is the config of the unfinished run in {shlex.quote(kept['run.dir'])}, which "
+            "continues. For a new run, set run.dir to a new folder."
+        )
+    return notes
+
+
+def _typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,210 @@
+"""Adding a key, or changing a default or a recipe, disturbs nothing that is stored."""
+
+import hashlib
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+
+from msda_dist.cli import main
+from msda_dist.config import recipe_files
+from msda_dist.config.defaults import CONFIG, STUDY, can_decide, first_release
+from msda_dist.config.resolving import as_recipe, config_from_words, resolve
+from msda_dist.config.schema import ONLY_WITH, Config
+from msda_dist.engine.settings import OptimSettings
+from msda_dist.errors import InputError
+from msda_dist.job import training
+from msda_dist.methods import registry
+from msda_dist.runs.table import accuracy_table
+from msda_dist.settings import Added, added, declared
+from msda_dist.studies.spec import Range, Search, Spec
+from tests.jobs import result_of, same_weights, tiny, train
+from tests.released.storing import ADAPT, IN_DEFAULT_FOLDERS, stop
+from tests.specs import findings_of, planned, trained, write_spec
+
+LATER_METHODS = {}
+"""Each method that is younger than the first release, with the options that it came with, such as
+`"mcc": "views passes temperature"`. Options that it gains later are marked `Added`."""
+FIRST_STUDY_KEYS = """settings grid sensitivity space variants recipe targets methods seeds
+per_method baseline resources.ranks resources.cpus resources.gpus address"""
+
+
+def unmarked(section, first, prefix=""):
+    keys = {key for key, _ in declared(section, prefix)}
+    return keys - {*first, *added(section, prefix), *ONLY_WITH, "method.name"}
+
+
+def test_every_key_that_is_younger_than_its_section_says_what_came_before():
+    first = first_release().values
+    found = set(filter(can_decide, unmarked(Config, [*first[CONFIG], "augment.magnitudes"])))
+    found |= unmarked(Spec, [*first[STUDY], *FIRST_STUDY_KEYS.split()])
+    found |= unmarked(Range, ["low", "high", "log", "integer"])
+    for name, kind in registry().items():
+        assert name in first or name in LATER_METHODS, f"List {name} in LATER_METHODS."
+        own = [*first.get(name, ()), *(f"method.{k}" for k in LATER_METHODS.get(name, "").split())]
+        found |= {f"{name}: {key}" for key in unmarked(kind.Options, own, "method.")}
+    assert not found, "Declare each as Annotated[TYPE, Added(before=VALUE)]."
+
+
+def test_the_first_releases_commands_still_mean_what_they_meant():
+    """The hash is of what that release itself resolved, for every recipe and method."""
+    first = first_release()
+    configs = [
+        resolve(recipe, {"data.root": "x", "method.name": method}, defaults=first)
+        for recipe in [{}, *sorted(first.recipes)]
+        for method in sorted(first.values.keys() - {CONFIG, STUDY})
+    ]
+    text = json.dumps([[c.decisive(), float(c.train.epochs)] for c in configs], sort_keys=True)
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "de6cd0671e654908"
+
+
+@pytest.fixture
+def upgrade(monkeypatch, tmp_path):
+    """Calling it stands for a release with a new key, other defaults and another recipe."""
+
+    def change():
+        kind = registry()["source_only"]
+
+        class Options(kind.Options):
+            polish: Annotated[int, Added(before=0)] = 3
+
+        monkeypatch.setattr(kind, "Options", Options)
+        monkeypatch.setattr(OptimSettings.model_fields["warmup"], "default", 0.5)
+        monkeypatch.setattr(Search.model_fields["seed"], "default", 7)
+        recipes = shutil.copytree(str(recipe_files._BUILT_IN), tmp_path / "later recipes")
+        for path in recipes.iterdir():
+            path.write_text(re.sub(r"\blr: [\d.]+", "lr: 0.0123", path.read_text()))
+        monkeypatch.setattr(recipe_files, "_BUILT_IN", recipes)
+
+    return change
+
+
+def unpack(kind):
+    shutil.unpack_archive(Path(__file__).with_name(f"{kind}-1.zip"))
+
+
+def words_of(shards, *more):
+    own = (w for w in tiny(shards) if not w.startswith(("run.dir", "optim.lr")))
+    return ["demo", *own, "method.name=source_only", *more]
+
+
+@pytest.mark.parametrize("name", IN_DEFAULT_FOLDERS)
+@pytest.mark.parametrize(
+    "way", ["command", "command with run.dir", "config", "config with run.dir"]
+)
+def test_a_released_run_continues_with_its_own_settings(upgrade, capsys, name, way):
+    unpack("runs")
+    (folder,) = Path("runs").resolve().glob("cmsda-*" if name == "from a recipe" else "source*")
+    before, folders = json.loads((folder / "run.json").read_text()), set(Path("runs").iterdir())
+    upgrade()
+    own = [str(folder / "config.yaml"), "data.root=shards"]
+    words = IN_DEFAULT_FOLDERS[name] if "command" in way else own
+    words = [*words, f"run.dir={folder}"] if "run.dir" in way else words
+    result = train(words)
+    assert (result["resumed_from_step"], result["norm"]) == (4, before["identity"]["model.norm"])
+    after = json.loads((folder / "run.json").read_text())
+    assert (after["id"], after["identity"]) == (before["id"], before["identity"])
+    assert after["config"].get("method.polish", 0) == 0
+    assert set(Path("runs").iterdir()) == folders
+    assert ("keeps the defaults" in capsys.readouterr().out) == ("command" in way)
+    assert train(IN_DEFAULT_FOLDERS[name]) == result_of(folder)
+
+
+@pytest.mark.parametrize("place", [[], ["run.dir=run"], ["run.dir=memory://bucket/{}"]])
+def test_a_run_of_today_outlasts_an_upgrade_bit_for_bit(shards, upgrade, capsys, tmp_path, place):
+    words = words_of(shards, *(word.format(tmp_path.name) for word in place))
+    train(words_of(shards, "run.dir=whole"))
+    stop(config_from_words(words))
+    if "memory" in words[-1]:
+        shutil.rmtree("runs")
+    upgrade()
+    run = training.run(config_from_words(words))
+    assert run.result["resumed_from_step"] == 4
+    assert same_weights(run.folder, "whole")
+    said = capsys.readouterr().out
+    assert "method.polish=0 (now 3), optim.lr=0.03 (now 0.0123), optim.warmup=0.05 (now" in said
+
+
+def test_another_command_is_a_new_run_with_todays_defaults(shards, upgrade):
+    stop(config_from_words(words_of(shards)))
+    upgrade()
+    run = training.run(config_from_words(words_of(shards, "train.seed=1")))
+    config = config_from_words([str(run.folder / "config.yaml")])
+    assert run.result["resumed_from_step"] is None
+    assert (config.method.polish, config.optim.lr, config.optim.warmup) == (3, 0.0123, 0.5)
+
+
+def test_typed_groups_ask_for_another_run_than_one_from_before_the_groups():
+    unpack("runs")
+    result = train([*IN_DEFAULT_FOLDERS["from a recipe"], "model.ghost_groups=2"])
+    assert (result["resumed_from_step"], result["ghost_groups"]) == (None, 2)
+
+
+def test_a_stored_config_keeps_its_behaviour_and_its_row_and_a_recipe_takes_the_default(
+    shards, upgrade
+):
+    train(words_of(shards, "run.dir=runs/old"))
+    Path("other.yaml").write_text(as_recipe(config_from_words(tiny(shards))))
+    Path("mine.yaml").write_text("format_version: 1\nmethod: {name: source_only}\n")
+    upgrade()
+    train(["runs/old/config.yaml", "train.seed=1", "run.dir=runs/new"])
+    assert [row[0] for row in accuracy_table([Path("runs")])[1:]] == ["source_only"]
+    for words in ["mine.yaml"], ["other.yaml", "method.name=source_only"]:
+        assert config_from_words(words).method.polish == 3
+
+
+def test_a_refusal_has_a_command_that_continues_the_run(shards):
+    stop(config_from_words(words_of(shards, "run.dir=my run")))
+    with pytest.raises(InputError, match=r"optim\.lr: was 0\.03, is now 0\.5") as refusal:
+        train(words_of(shards, "run.dir=my run", "optim.lr=0.5"))
+    assert main(shlex.split(str(refusal.value).splitlines()[-1])[1:]) == 0
+    assert result_of("my run")["resumed_from_step"] == 4
+
+
+def test_a_config_continues_its_unfinished_run_and_repeats_a_finished_one(shards):
+    stop(config_from_words(words_of(shards, "run.dir=run")))
+    train(["run/config.yaml"])
+    assert result_of("run")["resumed_from_step"] == 4
+    assert train(["run/config.yaml"])["resumed_from_step"] is None
+
+
+def test_a_damaged_neighbour_stops_no_run(shards):
+    Path("runs/other").mkdir(parents=True)
+    for name in "run.json", "metrics.jsonl":
+        Path("runs/other", name).write_text("{")
+    assert train(words_of(shards))["steps"] == 6
+
+
+@pytest.mark.parametrize("name", ["study", "table"])
+def test_a_released_study_keeps_its_trials_and_its_search(upgrade, name):
+    unpack("studies")
+    upgrade()
+    planner, study = planned(f"{name}.yaml", out=name)
+    assert study == findings_of(name).study
+    assert "keeps the defaults" in planner.notes[0]
+    assert planned(f"{name}.yaml", out="new")[1].rows != study.rows
+
+
+def test_a_study_of_today_outlasts_an_upgrade_and_the_loss_of_its_list(shards, upgrade):
+    space = {"optim.lr": {"low": 0.01, "high": 0.1}}
+    spec = write_spec(shards, recipe="minidomainnet", space=space, search={"trials": 1})
+    before = trained(spec).study
+    upgrade()
+    assert planned(spec)[1] == before
+    assert "1 trial(s) of the last start" in planned(spec, "optim.momentum=0.5")[0].notes[-1]
+    Path("study/study.json").unlink()
+    assert planned(spec)[1].rows == before.rows
+
+
+def test_a_released_folder_of_adapt_trains_what_it_lacks_as_it_began(upgrade):
+    unpack("adapt")
+    before = json.loads(Path("adapt/source_only/run.json").read_text())
+    Path("adapt/source_only/result.json").unlink()
+    upgrade()
+    assert main(ADAPT) == 0
+    after = json.loads(Path("adapt/source_only/run.json").read_text())
+    assert (after["id"], after["identity"]) == (before["id"], before["identity"])

@@ -33,7 +33,8 @@ class Numerics:
     cuda_graphs: bool = False
     channels_last: bool = True
     fused_optimiser: bool = True
-    """This and `channels_last` are off only where the benchmark shows what they add."""
+    winograd: bool = True
+    """For fp32 on a CPU. The last three are off only where the benchmark shows what they add."""
 
     @property
     def dtype(self) -> torch.dtype:

@@ -16,6 +16,7 @@ from msda_dist.methods.base import Method, Outcome
 from msda_dist.models.backbone import backbones
 from msda_dist.models.blocks import recompute_activations
 from msda_dist.models.norm import flattened, overwrite, running_statistics
+from msda_dist.models.winograd import use_winograd
 
 T = TypeVar("T")
 Terms = dict[str, Tensor]
@@ -30,6 +31,8 @@ class Objective(nn.Module):
         in_pieces = method.backbone.micro_batches > 1
         for backbone in backbones(method).values():
             backbone.low_precision = numerics.low_precision
+            if numerics.winograd and numerics.precision == "fp32" and device.type == "cpu":
+                use_winograd(backbone.net)
             if recompute:
                 recompute_activations(backbone.net)
             if in_pieces and numerics.compile_backend:

@@ -4,6 +4,9 @@ With them, a mean over a rank's own rows, averaged over ranks as DDP and DeepSpe
 gradients, has exactly the gradient that one process would compute on the whole batch.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -19,8 +22,22 @@ _forced = False
 """Only `make gpu-check` sets this, so that a job of one rank communicates as any other does."""
 
 
+_apart = False
+
+
 def is_alone() -> bool:
-    return not dist.is_initialized() or (dist.get_world_size() == 1 and not _forced)
+    return _apart or not dist.is_initialized() or (dist.get_world_size() == 1 and not _forced)
+
+
+@contextmanager
+def as_if_alone() -> Iterator[None]:
+    """Each rank is a job of its own, so that a benchmark can show what communicating costs."""
+    global _apart
+    _apart = True
+    try:
+        yield
+    finally:
+        _apart = False
 
 
 def gather(rows: Tensor) -> Tensor:
@@ -59,5 +76,5 @@ def global_sum(value: Tensor) -> Tensor:
 
 def own_slots(rows: Tensor) -> Tensor:
     """Where `gather` puts this rank's `rows`."""
-    first = dist.get_rank() * len(rows) if dist.is_initialized() else 0
+    first = 0 if is_alone() else dist.get_rank() * len(rows)
     return torch.arange(first, first + len(rows), device=rows.device)

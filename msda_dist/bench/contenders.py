@@ -8,6 +8,7 @@ from threading import Event
 import torch
 from torch.utils._pytree import tree_map
 
+from msda_dist.bench.plain import PLAIN
 from msda_dist.bench.timing import Contender
 from msda_dist.data.feed import Feed
 from msda_dist.data.loading import loading
@@ -91,12 +92,14 @@ def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender,
 
 def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[str, Numerics]:
     """From a plain step to the fastest that the device can try, one technique at a time."""
-    rungs = {"fp32": Numerics("fp32", None, channels_last=False, fused_optimiser=False)}
+    rungs = {"fp32": PLAIN}
 
     def add(name: str, **change: object) -> None:
         rungs[name] = replace([*rungs.values()][-1], **change)  # type: ignore[arg-type]
 
-    add("channels_last", channels_last=True)
+    add("channels_last", channels_last=True, winograd=device.type != "cpu")
+    if device.type == "cpu":
+        add("winograd", winograd=True)
     asked = prepared.numerics.precision
     if (precision := asked if asked in ("bf16", "fp16") else fast_precisions(device)[0]) != "fp32":
         add("mixed_precision", precision=precision)

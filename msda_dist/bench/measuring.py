@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from msda_dist.bench import contenders
-from msda_dist.bench.plain import PlainLoop
+from msda_dist.bench import contenders, scaling
+from msda_dist.bench.plain import PLAIN, PlainLoop
 from msda_dist.bench.timing import Contender, Stopwatch, spread
 from msda_dist.bench.verdict import verdict
 from msda_dist.config.resolving import replaced
@@ -39,6 +39,8 @@ _STAGES = (
     "loader_decoding_elsewhere",
     "augmentation",
     "step",
+    "step_with_sync_norm",
+    "independent_jobs",
     "end_to_end",
 )
 
@@ -51,6 +53,7 @@ class Effort:
     turn_seconds: float = 2
     techniques: bool = True
     compiling: bool = True
+    scaling: bool = True
 
 
 def benchmark(config: Config, effort: Effort, started: float, say: Say) -> dict[str, Any] | None:
@@ -105,6 +108,8 @@ class _Bench:
             "checkpoint": Contender(training.save, once=True),
             "matrix_product": product,
         }
+        if world.size > 1 and self._effort.scaling:
+            field |= scaling.other_steps(prepared.config, world)
         rungs = self._ladder(prepared)
         for name, numerics in rungs.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
@@ -131,6 +136,11 @@ class _Bench:
                 "end_to_end_to_plain_loop": _ratio(seconds, "end_to_end", "plain_loop"),
                 "end_to_end_to_step": _ratio(seconds, "end_to_end", "step"),
                 "step_to_matrix_product": spread(_divided(step_rates, product_rates)),
+                **{
+                    f"{name}_to_independent_jobs": _ratio(seconds, name, "independent_jobs")
+                    for name in ("step", "step_with_sync_norm")
+                    if {name, "independent_jobs"} <= seconds.keys()
+                },
             },
             "techniques": _techniques(rungs, seconds, images),
             "data_wait_share": spread(waiting["end_to_end"]),
@@ -150,8 +160,8 @@ class _Bench:
         return build_learner(prepared, self._world)
 
     def _step_flops(self) -> int:
-        """Of our own step, uncompiled. The plain loop's includes a frozen backbone's."""
-        eager = contenders.step_alone(self._learner(Numerics("fp32", None)))
+        """Of our step with direct convolutions. The plain loop's includes a frozen backbone's."""
+        eager = contenders.step_alone(self._learner(replace(PLAIN, channels_last=True)))
         with FlopCounterMode(display=False) as counter:
             eager.step()
         return counter.get_total_flops()
@@ -195,6 +205,7 @@ class _Bench:
             "images_per_step": prepared.feed.images_per_step,
             "gradient_bytes": sum(getattr(p, "ds_numel", p.numel()) * p.itemsize for p in learned),
             "ranks": self._world.size,
+            "norm": config.model.norm,
             "strategy": config.engine.strategy,
             "precision": numerics.precision,
             "compiled": numerics.compile_backend is not None,

@@ -28,6 +28,7 @@ from msda_dist.engine.optimiser import build_optimiser
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 
+PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, winograd=False)
 _IMAGES_UNPACKED = 2048
 
 
@@ -35,7 +36,7 @@ class PlainLoop:
     def __init__(self, prepared: Prepared, world: World, scratch: Path) -> None:
         config, method, plan = prepared.config, prepared.method, prepared.plan
         self._prepared, self._world = prepared, world
-        objective = Objective(method, world.device, Numerics("fp32", None))
+        objective = Objective(method, world.device, PLAIN)
         self._phases = objective.phases_at(0)
         self._optimiser = build_optimiser(method, config.optim, fused=False)
         for group in self._optimiser.param_groups:

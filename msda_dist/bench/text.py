@@ -8,11 +8,14 @@ _STAGES = {
     "loader_decoding_elsewhere": "our loader, with the other data.decode",
     "augmentation": "our augmentation alone",
     "step": "our step alone",
+    "step_with_sync_norm": "our step with model.norm=sync",
+    "independent_jobs": "our step in independent one-rank jobs",
     "end_to_end": "our training, end to end",
 }
 _TECHNIQUES = {
     "fp32": "the step in eager fp32",
     "channels_last": "+ channels-last",
+    "winograd": "+ small maps as matrix products",
     "mixed_precision": "+ mixed precision",
     "fused_optimiser": "+ fused optimiser",
     "compilation": "+ compilation",
@@ -42,6 +45,9 @@ def table(figures: dict[str, Any]) -> list[list[str]]:
     ratios, flops = figures["ratios"], figures["flops_per_second"]
     add("end to end against the plain loop", ratios["end_to_end_to_plain_loop"], "{:.2f}×")
     add("end to end against the step alone", ratios["end_to_end_to_step"], "{:.0%}")
+    for name, label in ("step", "the step"), ("step_with_sync_norm", "with model.norm=sync"):
+        if ratio := ratios.get(f"{name}_to_independent_jobs"):
+            add(f"{label}, against independent jobs", ratio, "{:.0%}")
     add("time spent waiting for data", figures["data_wait_share"], "{:.1%}")
     add("one checkpoint, s", figures["checkpoint"]["seconds"], "{:.2f}")
     add("matrix product, GFLOP/s a rank", flops["matrix_product"], "{:,.0f}", 1e-9)

@@ -27,8 +27,9 @@ def register(commands: Any) -> None:
         "--seconds", type=positive_real, default=2, metavar="S", help="of a turn (default: 2)"
     )
     parser.add_argument(
-        "--skip", action="append", default=[], choices=["techniques", "compilation"],
-        help="leave out what each technique adds, or only compilation, which takes minutes",
+        "--skip", action="append", default=[], choices=["techniques", "compilation", "scaling"],
+        help="leave out what each technique adds; or only compilation, which takes minutes; or, on "
+        "several ranks, the steps of independent jobs and of model.norm=sync",
     )  # fmt: skip
     parser.set_defaults(run=run)
 
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.bench.measuring import Effort, benchmark
     from msda_dist.config.resolving import config_from_words
 
-    tried = ("techniques" not in arguments.skip), ("compilation" not in arguments.skip)
+    tried = (each not in arguments.skip for each in ("techniques", "compilation", "scaling"))
     effort = Effort(arguments.rounds, arguments.seconds, *tried)
     figures = benchmark(config_from_words(arguments.words), effort, started, _say)
     if figures and arguments.json:

@@ -49,6 +49,7 @@ def test_under_torchrun_one_table_is_printed(shards):
     output = finish(torchrun(2, words, "msda_dist"))
     assert output.count("our training, end to end") == output.count("The bottleneck is") == 1
     assert "on 2 × " in output
+    assert output.count("against independent jobs") == 2
 
 
 @pytest.mark.parametrize(
@@ -81,4 +82,5 @@ def test_a_trace_has_the_steps_asked_for_and_changes_no_weight(shards):
     events = json.loads(Path("run/trace.json").read_text())["traceEvents"]
     assert sum(event.get("name") == "augment" for event in events) == 2
     assert same_weights("run", "plain")
-    assert all(0 < line["data_wait_share"] < 1 for line in logged())
+    # A step waits for the next one's data, so the last waits for none.
+    assert [0 < line["data_wait_share"] < 1 for line in logged()] == [True] * 5 + [False]

@@ -28,7 +28,8 @@ test-slow: $(INSTALLED)
 
 # It installs nothing, for GPU hosts without a network. Without .venv it uses $(PYTHON) as it is.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(or $(OUT),gpu-check)
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(PART) \
+	    $(if $(OUT),--out '$(OUT)') $(if $(LIMIT),--limit $(LIMIT)) $(if $(REHEARSE),--rehearse)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

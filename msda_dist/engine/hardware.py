@@ -119,10 +119,13 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
 
 
 def repays_compiling(settings: EngineSettings, device: torch.device, steps: int) -> bool:
-    """By the whole run's length, so that a resume computes as the first start did."""
+    """By the whole run's length, so that a resume computes as the first start did.
+
+    Each micro-batch gains as much as a step does.
+    """
     if device.type != "cuda" or (settings.strategy == "deepspeed" and settings.zero_stage == 3):
         return False
-    return settings.cuda_graphs or steps >= _STEPS_THAT_REPAY_COMPILING
+    return settings.cuda_graphs or steps * settings.micro_batches >= _STEPS_THAT_REPAY_COMPILING
 
 
 def _check_compiling_works(device: torch.device) -> None:

@@ -43,6 +43,7 @@ def headers(monkeypatch, tmp_path):
     [
         (GPU, 9_999, {}, False),
         (GPU, 10_000, {}, True),
+        (GPU, 1_250, {"micro_batches": 8}, True),
         (GPU, 10, {"cuda_graphs": True}, True),
         (GPU, 10**6, {"strategy": "deepspeed", "zero_stage": 3}, False),
         (CPU, 10**6, {}, False),

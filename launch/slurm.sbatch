@@ -14,6 +14,7 @@
 #SBATCH --open-mode=append
 set -uo pipefail
 
+# After SIGTERM, the time that ranks get to finish a step and save. torch 2.11 always gives 30.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=90
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 

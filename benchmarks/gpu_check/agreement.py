@@ -63,14 +63,17 @@ def compared(host, job, groups, precision="fp64", steps=STEPS):
     difference = max(float((weights[name] - expected[name]).abs().max()) for name in expected)
     require(difference <= TOLERANCES[precision], f"Weights differ by {difference:.2g}.")
     require(observed.get("collectives", 0) > 0, f"It did not communicate: {observed}.")
-    require(not observed["cuda_graphs_skipped"], "Inductor skipped CUDA graphs; the log says why.")
     device = result["provenance"]["hardware"]["device"]
     return {"difference": difference, **observed, **result["engine"], "device": device}
 
 
 def agrees(host, name, words, groups, ranks=1, precision="fp64"):
     with training(host, name, [*small(host, precision), *words], ranks, env=_NO_TF32) as job:
-        return compared(host, job, groups, precision)
+        figures = compared(host, job, groups, precision)
+    if set(GRAPHS) <= set(words) and not host.rehearsing:
+        require(figures["cuda_graph_inputs"], "No CUDA graph was recorded.")
+        require(not figures["cuda_graphs_skipped"], "CUDA graphs were skipped; the log says why.")
+    return figures
 
 
 def every_norm(more=(), ranks=1, but=None):

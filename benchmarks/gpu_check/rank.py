@@ -59,5 +59,6 @@ if __name__ == "__main__":
     status = main(["train", *words])
     observed["compiled_graphs"] = counters["stats"]["unique_graphs"]
     observed["cuda_graphs_skipped"] = counters["inductor"]["cudagraph_skips"]
+    observed["cuda_graph_inputs"] = counters["inductor"]["cudagraph_recorded_non_static_inputs"]
     Path(path).write_text(json.dumps(observed))
     sys.exit(status)

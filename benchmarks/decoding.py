@@ -12,9 +12,9 @@ from statistics import median
 import torch
 from PIL import Image
 
-from msda_dist.data.build import build_shards
-from msda_dist.data.parts import split_parts
-from msda_dist.data.reader import Reader
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.store import open_store
 
 if __name__ == "__main__":
@@ -26,9 +26,9 @@ if __name__ == "__main__":
             Image.open(path).resize((256, 256)).save(scratch / f"all/{number}.jpg", quality=92)
         build_shards(scratch / "all", scratch / "shards")
         store = open_store(str(scratch / "shards"))
-        samples = list(split_parts(store.manifest, "all")["train"])
+        samples = list(stored_splits(store.manifest, "all")["train"])
         print(
-            f"{store.rows(split_parts(store.manifest, 'all')['train'])['size'].mean():,.0f} bytes"
+            f"{store.rows(stored_splits(store.manifest, 'all')['train'])['size'].mean():,.0f} bytes"
         )
         rates = {256: [], 224: [], 128: [], 96: []}
         for _ in range(5):

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from msda_dist.data.importing.descriptions import benchmark_called
+from msda_dist.data.building.readers.descriptions import benchmark_called
 from tests.jobs import finish, logged, result_of, started, torchrun
 
 STEPS = 100_000
@@ -47,22 +47,22 @@ def make_stand_in(pacs, share):
 def stream_one_pass():
     """Under torchrun: load this rank's slots of the sources' first pass, and save their ids."""
     from msda_dist.config.resolving import config_from_words
-    from msda_dist.engine.world import joined
+    from msda_dist.engine.world import init_distributed
     from msda_dist.job.preparation import prepare
 
     config = config_from_words([*WORDS, "method.name=source_only"])
-    with joined(config.engine) as world:
+    with init_distributed(config.engine) as world:
         before, began = psutil.Process().memory_info().rss, time.perf_counter()
-        feed = prepare(config, world).feed
-        total, ids = sum(map(len, feed.plan.labelled)), []
-        feed.load(0)
+        loader = prepare(config, world).loader
+        total, ids = sum(map(len, loader.splits.labelled)), []
+        loader.load(0)
         first = time.perf_counter() - began
         for step in range(-(-total // 128)):
-            _, slots, own, *_ = feed.load(step).source.facts.numpy()
+            _, slots, own, *_ = loader.load(step).source.facts.numpy()
             ids += own[step * 128 + slots < total].tolist()
         grown = psutil.Process().memory_info().rss - before
         everyone = np.sort(np.concatenate(world.all_gather(ids)))
-        expected = np.sort([sample.id for part in feed.plan.labelled for sample in part])
+        expected = np.sort([sample.id for part in loader.splits.labelled for sample in part])
         figures = {
             "images in a pass": total,
             "each came once": bool(np.array_equal(everyone, expected)),
@@ -70,7 +70,7 @@ def stream_one_pass():
             "streamed images per second": total / (time.perf_counter() - began),
             "MB that a rank grew by, with its list of ids": grown / 1e6,
         }
-        world.on_first(lambda: Path("pass.json").write_text(json.dumps(figures)))
+        world.on_rank_zero(lambda: Path("pass.json").write_text(json.dumps(figures)))
 
 
 def start_and_resume():

@@ -79,12 +79,12 @@ def run_rank(words, switch):
     from msda_dist.bench.timing import Stopwatch, spread
     from msda_dist.config.resolving import config_from_words
     from msda_dist.engine.vote import Vote
-    from msda_dist.engine.world import joined
+    from msda_dist.engine.world import init_distributed
 
     configs = {
         norm: config_from_words([*words, f"model.norm={norm}"]) for norm in ("ghost", "sync")
     }
-    with joined(configs["ghost"].engine) as world:
+    with init_distributed(configs["ghost"].engine) as world:
         watch = Stopwatch(world, 0)
 
         def seconds(learn, delayed):

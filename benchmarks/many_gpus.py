@@ -32,7 +32,7 @@ def count(recipe, norm, world):
     config = config_from_words([recipe, *SMALL, f"model.norm={norm}"])
     learner = build_learner(prepare(config, world), world)
     objective: Objective = learner.strategy.objective
-    batch = learner.batch(0, learner.feed.load(0))
+    batch = learner.batch(0, learner.loader.load(0))
     with CollectiveCounter() as counter:
         objective(batch, 0)[0].backward()
         objective.average_running_statistics()

@@ -17,7 +17,7 @@ def seconds_per_step(learner):
     """Loading and augmentation count. The few surveys of a run do not."""
     started = time.perf_counter()
     for step in (int(point * learner.steps) for point in POINTS):
-        learner.learn(step, learner.batch(step, learner.feed.load(step)))
+        learner.learn(step, learner.batch(step, learner.loader.load(step)))
     return (time.perf_counter() - started) / len(POINTS)
 
 

@@ -9,9 +9,9 @@ from collections import OrderedDict
 
 import numpy as np
 
-from msda_dist.data.importing.descriptions import benchmark_called
-from msda_dist.data.order import Order
-from msda_dist.data.parts import Part, Segment
+from msda_dist.data.building.readers.descriptions import benchmark_called
+from msda_dist.data.loading.sampler import Sampler
+from msda_dist.data.loading.subsets import Segment, Subset
 
 SIZES = [sum(each.counts.values()) for each in benchmark_called("domainnet").domains.values()]
 
@@ -23,7 +23,7 @@ def parts_of(sizes, per_shard=1000):
             Segment((domain, start), range(min(per_shard, size - start)), first + start)
             for start in range(0, size, per_shard)
         )
-        parts.append(Part(str(domain), tuple(segments)))
+        parts.append(Subset(str(domain), tuple(segments)))
         first += size
     return parts
 
@@ -31,7 +31,7 @@ def parts_of(sizes, per_shard=1000):
 def fetches_per_shard(sizes, nodes, lanes, cached=32, batch=4096):
     """In one pass, where each node starts empty and keeps its last `cached` shards."""
     parts = parts_of(sizes)
-    order, fetches = Order(parts, batch, 0, "source", lanes, 4), 0
+    order, fetches = Sampler(parts, batch, 0, "source", lanes, 4), 0
     for slots in np.split(np.arange(batch), nodes):
         cache = OrderedDict()
         for step in range(sum(sizes) // batch):
@@ -47,7 +47,7 @@ def fetches_per_shard(sizes, nodes, lanes, cached=32, batch=4096):
 def one_late_pass(sizes, batch=1024):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     total, started = sum(sizes), time.perf_counter()
-    order, seen = Order(parts_of(sizes), batch, 0, "source", 1, 4), np.zeros(total, np.uint8)
+    order, seen = Sampler(parts_of(sizes), batch, 0, "source", 1, 4), np.zeros(total, np.uint8)
     order.samples(first := 39 * total // batch, range(batch))
     print(
         f"{total:,} images: the first batch of pass 40 after {time.perf_counter() - started:.3f} s"

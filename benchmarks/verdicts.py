@@ -10,17 +10,17 @@ import numpy as np
 
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import CANDIDATES, EVIDENCE, SHARDS
-from msda_dist.adapting.judging import judge
 from msda_dist.adapting.target import Target
+from msda_dist.adapting.verdict import judge
 from msda_dist.cli.tables import print_table
-from msda_dist.data.plan import make_plan
+from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import open_store
 
 
 def row(out):
     store = open_store(str(out / SHARDS))
-    target = Target(store, make_plan(store, DataSettings(protocol="whole"), 0))
+    target = Target(store, make_splits(store, DataSettings(protocol="whole"), 0))
     evidence, truth = Evidence.load(out / EVIDENCE), [Path(p).parent.name for p in target.paths]
     accuracies = 100 * (np.array(target.classes)[evidence.predictions] == truth).mean(1)
     verdict = judge(evidence, target.classes)

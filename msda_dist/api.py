@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msda_dist.config.resolving import config_from
-from msda_dist.data import build
+from msda_dist.data.building import pipeline
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import Failure, InputError
 from msda_dist.job import training
@@ -45,7 +45,7 @@ def build_shards(
     workers: int | None = None,
 ) -> dict[str, int]:
     """As `msda shards build`. Returns each domain's number of images; its notes are warnings."""
-    built = build.build_shards(
+    built = pipeline.build_shards(
         source,
         out,
         size=size,

@@ -5,10 +5,10 @@ from msda_dist.data.batch import Batch, Needs
 from msda_dist.losses.adversarial import gradient_penalty
 from msda_dist.losses.groups import global_mean, group_means
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Phase, Task
-from msda_dist.methods.buffers import value_of
 from msda_dist.methods.cmsda import Cmsda, CmsdaOptions
 from msda_dist.methods.cmsda_plus import CmsdaPlus, CmsdaPlusOptions
 from msda_dist.methods.cmss import Cmss, CmssOptions
+from msda_dist.models.buffers import value_of
 from msda_dist.randomness import keyed_uniform
 
 __all__ = [

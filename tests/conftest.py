@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from tests.pictures import draw_domains
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -55,7 +55,7 @@ def learner_for(words, world=ALONE):
 
 
 def advance(learner, steps):
-    return [learner.update(step, learner.feed.load(step), measure=True) for step in steps]
+    return [learner.update(step, learner.loader.load(step), measure=True) for step in steps]
 
 
 def logged(run="run"):

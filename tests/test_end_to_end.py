@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from tests.jobs import ROOT, finish, result_of, started, torchrun, train
 
 QUIET = ["tracking.enabled=false", "engine.device=cpu"]

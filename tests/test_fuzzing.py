@@ -19,11 +19,11 @@ from msda_dist.adapting.sample import read_labels
 from msda_dist.config.keys import declared
 from msda_dist.config.resolving import as_recipe, config_from_words
 from msda_dist.config.schema import Config
-from msda_dist.data.build import build_shards
-from msda_dist.data.census import census
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.building.stats import shard_stats
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.manifest import INDEX_ROW
-from msda_dist.data.plan import make_plan
-from msda_dist.data.reader import Reader
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import open_store
 from msda_dist.errors import InputError
@@ -66,11 +66,11 @@ def read_or_refused():
 
 def use(root):
     store = open_store(root)
-    json.dumps(census(store))
-    plan = make_plan(store, DataSettings(target="red", sampling="classes"), 0)
-    for part in (*plan.labelled, *plan.validation, plan.target):
+    json.dumps(shard_stats(store))
+    splits = make_splits(store, DataSettings(target="red", sampling="classes"), 0)
+    for part in (*splits.labelled, *splits.validation, splits.target):
         _, labels = Reader(store, (8, 8), "squash").read(list(part))
-        assert ((labels >= -1) & (labels < len(plan.label_map))).all()
+        assert ((labels >= -1) & (labels < len(splits.label_map))).all()
 
 
 @pytest.mark.parametrize("name", TEXTS)

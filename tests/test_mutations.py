@@ -28,8 +28,8 @@ MUTATIONS = [
         FORMULAS,
     ),
     ("methods/cmsda_plus.py", "lerp(votes, q,", "lerp(q, votes,", PLUS),
-    ("methods/teachers.py", "-torch.inf", "torch.inf", PLUS),
-    ("methods/teachers.py", "1 - _DISCOUNT *", "1 + _DISCOUNT *", PLUS),
+    ("models/target_memory.py", "-torch.inf", "torch.inf", PLUS),
+    ("models/target_memory.py", "1 - _DISCOUNT *", "1 + _DISCOUNT *", PLUS),
     (
         "collectives.py",
         "rows.contiguous()",
@@ -46,7 +46,12 @@ MUTATIONS = [
     ("data/store.py", ".hexdigest() != file.sha256", " is None", "data/test_store.py"),
     ("data/store.py", "is_inside & is_label", "is_inside", "test_fuzzing.py -k indexes"),
     ("data/manifest.py", '".." in PurePosixPath(path).parts', "False", "data/test_store.py"),
-    ("data/plan.py", "name != target and domain.labelled", "domain.labelled", "data/test_plan.py"),
+    (
+        "data/loading/splits.py",
+        "name != target and domain.labelled",
+        "domain.labelled",
+        "data/loading/test_splits.py",
+    ),
     (
         "runs/checkpoints.py",
         '.hexdigest() != marker["sha256"]',
@@ -62,10 +67,10 @@ MUTATIONS = [
         "reports/test_tables.py -k asked",
     ),
     (
-        "adapting/measuring.py",
+        "adapting/labelled_metrics.py",
         "sizes / np.maximum(taken, 1) - 1",
         "sizes * 0.0 + 1",
-        "adapting/test_measuring.py",
+        "adapting/test_labelled_metrics.py",
     ),
 ]
 

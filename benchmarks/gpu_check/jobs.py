@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.gpu_check.report import require
 from benchmarks.photos import draw_photos
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 
 ROOT = Path(__file__).parents[2]
 _SECONDS_TO_EXIT = 60

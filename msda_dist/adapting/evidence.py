@@ -12,12 +12,12 @@ from sklearn.preprocessing import normalize
 from msda_dist.adapting.folder import CANDIDATES
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.data.parts import Part
-from msda_dist.data.plan import Plan
-from msda_dist.data.sampling import strata
+from msda_dist.data.loading.splits import Splits
+from msda_dist.data.loading.strata import strata
+from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.store import Store
-from msda_dist.engine.inference import Inference, Stored, joined
-from msda_dist.engine.world import joined as joined_world
+from msda_dist.engine.inference import Inference, Stored, concatenated
+from msda_dist.engine.world import init_distributed
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
 from msda_dist.runs.snapshots import Arrays
@@ -63,44 +63,44 @@ class Evidence:
             return None
 
 
-def gather(config: Config, out: Path) -> Evidence:
+def collect_evidence(config: Config, out: Path) -> Evidence:
     """`config` is source-only's, in whose features the domains are compared."""
-    with joined_world(config.engine) as world:
+    with init_distributed(config.engine) as world:
         prepared = prepare(replaced(config, "engine.strategy", "ddp"), world)
-        inference, plan = build_learner(prepared, world).inference, prepared.plan
+        inference, splits = build_learner(prepared, world).inference, prepared.splits
     models = [Model(out / name, world.device.type) for name in CANDIDATES]
-    target = [_look(model, [plan.target], inference) for model in models]
-    held_out = [part.between(0, _MOST_HELD_OUT) for part in plan.validation]
+    target = [_look(model, [splits.target], inference) for model in models]
+    held_out = [subset.between(0, _MOST_HELD_OUT) for subset in splits.validation]
     held = [_look(model, held_out, inference) for model in models]
 
-    count = min(_MOST_COMPARED, *map(len, plan.labelled))  # A larger source would win by size.
+    count = min(_MOST_COMPARED, *map(len, splits.labelled))  # A larger source would win by size.
     sources, near, far = (
-        _look(models[0], parts, inference, features=True)["features"]
-        for parts in (
-            [part.between(0, count) for part in plan.labelled],
+        _look(models[0], subsets, inference, features=True)["features"]
+        for subsets in (
+            [subset.between(0, count) for subset in splits.labelled],
             held_out,
-            [plan.target.between(0, _MOST_COMPARED)],
+            [splits.target.between(0, _MOST_COMPARED)],
         )
     )
     centre = sources.mean(0)
     near, far = (normalize(each - centre) @ normalize(sources - centre).T for each in (near, far))
 
-    known = _look(models[0], _of_every_class(plan, inference.reader.store), inference)
+    known = _look(models[0], _of_every_class(splits, inference.reader.store), inference)
     right = known["predictions"] == known["labels"]
-    counts = np.bincount(known["labels"], minlength=len(plan.classes))
+    counts = np.bincount(known["labels"], minlength=len(splits.classes))
     return Evidence(
         predictions=np.stack([each["predictions"] for each in target]),
         confidences=np.stack([each["confidences"] for each in target]),
         held_out=np.stack([*(each["predictions"] for each in held), held[0]["labels"]]),
         recalls=np.bincount(known["labels"], right, len(counts)) / np.maximum(counts, 1),
-        class_shares=np.array(plan.class_shares),
-        resemblance=np.bincount(far.argmax(1) // count, minlength=len(plan.labelled)) / len(far),
+        class_shares=np.array(splits.class_shares),
+        resemblance=np.bincount(far.argmax(1) // count, minlength=len(splits.labelled)) / len(far),
         familiarity=far.max(1).mean() / max(near.max(1).mean(), 1e-6),
     )
 
 
 def _look(
-    model: Model, parts: Sequence[Part], inference: Inference, features: bool = False
+    model: Model, subsets: Sequence[Subset], inference: Inference, features: bool = False
 ) -> Arrays:
     def describe(stored: Stored, _: object) -> Arrays:
         probabilities, own = model.run(stored.images)
@@ -111,10 +111,10 @@ def _look(
             **({"features": own} if features else {}),
         }
 
-    return joined([batch for part in parts for batch in inference.over(part, describe)])
+    return concatenated([batch for subset in subsets for batch in inference.over(subset, describe)])
 
 
-def _of_every_class(plan: Plan, store: Store) -> list[Part]:
+def _of_every_class(splits: Splits, store: Store) -> list[Subset]:
     """A rare class may have no held-out image."""
-    cells = strata(plan.labelled, "classes", store)
-    return [cell.part.between(0, _PER_CLASS) for cell in cells]
+    cells = strata(splits.labelled, "classes", store)
+    return [cell.subset.between(0, _PER_CLASS) for cell in cells]

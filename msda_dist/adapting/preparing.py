@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from msda_dist.adapting.choosing import Choice, Values, choose, describe
+from msda_dist.adapting.autoconfig import Choice, Values, choose, describe
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
-from msda_dist.data.build import build_shards
-from msda_dist.data.census import census
-from msda_dist.data.importing.names import name_key
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.building.pool import Track
+from msda_dist.data.building.readers.names import name_key
+from msda_dist.data.building.stats import shard_stats
+from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.manifest import MANIFEST
-from msda_dist.data.plan import make_plan
 from msda_dist.data.store import Store, open_store
-from msda_dist.data.working import Track
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError, unknown
 from msda_dist.runs.folder import RunFolder, differences
@@ -69,7 +69,7 @@ def get_ready(request: Request, track: Track, say: Callable[[str], None]) -> Rea
         name: choice.config(name, fixed | {"run.dir": str(request.out / name)})
         for name in CANDIDATES
     }
-    if not make_plan(store, configs[ADAPTED].data, configs[ADAPTED].train.seed).validation:
+    if not make_splits(store, configs[ADAPTED].data, configs[ADAPTED].train.seed).validation:
         raise InputError(
             "No labelled image is held out, so the models cannot be checked. Give a source 10 "
             "images or more, or raise data.validation."
@@ -114,7 +114,7 @@ def _shards(request: Request, track: Track) -> tuple[Path, str, list[str]]:
 
 
 def _problems(store: Store, target: str) -> Iterator[str]:
-    counted = census(store)
+    counted = shard_stats(store)
     sources = {name: own for name, own in counted["domains"].items() if name != target}
     totals = {n: sum(own["classes"][n] for own in sources.values()) for n in counted["classes"]}
     totals = {name: count for name, count in totals.items() if count}
@@ -136,8 +136,8 @@ def _continued(stored: dict[str, Any], request: Request, options: Values, fixed:
     before = Choice(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
     choice = replace(before, overrides=before.overrides | request.overrides)
     changes = differences(
-        before.config(ADAPTED, fixed | {"data.target": stored["target"]}).decisive(),
-        choice.config(ADAPTED, fixed).decisive(),
+        before.config(ADAPTED, fixed | {"data.target": stored["target"]}).identity(),
+        choice.config(ADAPTED, fixed).identity(),
     )
     changes += [f"--{n}" for n, value in options.items() if value and value != stored["options"][n]]
     if changes:

@@ -13,7 +13,7 @@ from msda_dist.adapting.sample import OTHER
 from msda_dist.adapting.target import Target
 from msda_dist.reports.drawing import Picture, panels, short
 from msda_dist.reports.formats import Grid
-from msda_dist.reports.page import Part, write_page
+from msda_dist.reports.page import Section, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
 
 _NAMES = dict(zip(CANDIDATES, ("source-only", "adapted"), strict=True))
@@ -49,7 +49,7 @@ def write_report(out: Path, verdict: Verdict, evidence: Evidence, target: Target
     return write_page(out, f"A model for {target.name}", further_warnings(verdict), sections)
 
 
-def _with_labels(verdict: Verdict) -> Iterator[Part]:
+def _with_labels(verdict: Verdict) -> Iterator[Section]:
     if not (measured := verdict["measured"]):
         yield (
             f"To measure the accuracy, open {SAMPLE}, type the class of each image that it names "
@@ -85,7 +85,7 @@ def _classes_and_sources(verdict: Verdict, evidence: Evidence, target: Target) -
     return Picture("classes-and-sources", caption, figure)
 
 
-def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[Part]:
+def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[Section]:
     confidences = evidence.confidences[chosen]
     rows = np.argsort(confidences, kind="stable")[:_SHOWN].tolist()
     lines = -(-len(rows) // _ACROSS)
@@ -103,7 +103,7 @@ def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[
     yield Grid("Their files.", table)
 
 
-def _training(verdict: Verdict) -> Iterator[Part]:
+def _training(verdict: Verdict) -> Iterator[Section]:
     yield verdict["training"]
     held_out = verdict["signs"]["held_out_accuracy"]
     rows = [[name, f"{held_out[key]:.1%}", f"{key}/"] for key, name in _NAMES.items()]

@@ -8,11 +8,11 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from msda_dist.adapting.folder import SAMPLE, SAMPLE_IMAGES
-from msda_dist.data.decoding import is_jpeg
-from msda_dist.data.importing.locating import read_text, tidy_path
-from msda_dist.data.importing.names import label_text, loose_key, name_key
-from msda_dist.data.importing.originals import Loose
-from msda_dist.data.importing.tables import table_rows
+from msda_dist.data.building.readers.file_refs import DiskFile
+from msda_dist.data.building.readers.names import label_text, loose_key, name_key
+from msda_dist.data.building.readers.resolve_paths import read_text, tidy_path
+from msda_dist.data.building.readers.tables import table_rows
+from msda_dist.data.loading.decoding import is_jpeg
 from msda_dist.errors import InputError, unknown
 from msda_dist.randomness import permutation
 from msda_dist.storage.files import write_bytes
@@ -53,7 +53,7 @@ def write(out: Path, files: Sequence[bytes], originals: Sequence[str]) -> None:
 
 def read_labels(path: Path, count: int, classes: Sequence[str]) -> dict[int, int]:
     """By place in the sample. An image of none of the classes has the label `len(classes)`."""
-    file = Loose(path.parent, path.name)
+    file = DiskFile(path.parent, path.name)
     labels: dict[int, int] = {}
     for line, row in table_rows(file, read_text(file), []):
         if (written := label_text(row.get("label", ""))) is None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_dist.data.plan import Plan
-from msda_dist.data.reader import Reader
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import Splits
 from msda_dist.data.store import Store
 from msda_dist.storage.files import replacing
 from msda_dist.storage.spreadsheets import as_text
@@ -19,16 +19,16 @@ _THUMBNAIL = 96, 96
 
 
 class Target:
-    def __init__(self, store: Store, plan: Plan) -> None:
-        self.name, self.classes = plan.target.domain, plan.classes
-        self._part, self._reader = plan.target, Reader(store, _THUMBNAIL, "pad")
-        self._samples = list(plan.target)
+    def __init__(self, store: Store, splits: Splits) -> None:
+        self.name, self.classes = splits.target.domain, splits.classes
+        self._subset, self._reader = splits.target, Reader(store, _THUMBNAIL, "pad")
+        self._samples = list(splits.target)
 
     @cached_property
     def paths(self) -> list[str]:
         """As the build recorded them."""
         found = []
-        for segment in self._part.segments:
+        for segment in self._subset.segments:
             with self._reader.store.open(segment.shard) as file:
                 file.seek(0)
                 with tarfile.open(fileobj=file) as archive:

@@ -10,18 +10,18 @@ from torch.utils._pytree import tree_map
 
 from msda_dist.bench.plain import PLAIN
 from msda_dist.bench.timing import Contender
-from msda_dist.data.feed import Feed
-from msda_dist.data.loading import loading
-from msda_dist.data.transfer import to_device
+from msda_dist.data.loading.batch_loader import BatchLoader
+from msda_dist.data.loading.transfer import to_device
+from msda_dist.data.loading.workers import loading
 from msda_dist.engine import loop
 from msda_dist.engine.hardware import Numerics, compiler, fast_precisions
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.monitor import Notes
+from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.job.building import build_learner, build_watchers
-from msda_dist.job.home import Home
 from msda_dist.job.preparation import Prepared
+from msda_dist.job.run_storage import RunStorage
 from msda_dist.runs.display import Display
 
 ENDLESS = 10**9
@@ -33,11 +33,11 @@ class Training:
     def __init__(self, prepared: Prepared, world: World, exits: ExitStack) -> None:
         silent = Display(shown=False)
         self.learner = build_learner(prepared, world)
-        home = Home(prepared, silent, exits)
-        world.on_first(home.open)
-        world.on_first(home.resume)
+        storage = RunStorage(prepared, silent, exits)
+        world.on_rank_zero(storage.open)
+        world.on_rank_zero(storage.resume)
         self.monitor, self._checkpointer = build_watchers(
-            prepared, self.learner, Notes({}), 0, home, silent, world
+            prepared, self.learner, RunState({}), 0, storage, silent, world
         )
         self.workers, self._done = self.monitor.inference.workers, 0
         steps = loop.train(
@@ -55,10 +55,10 @@ class Training:
         self._checkpointer.save(self._done)
 
 
-def loader(feed: Feed, workers: int, world: World, exits: ExitStack) -> Contender:
+def loader(loader: BatchLoader, workers: int, world: World, exits: ExitStack) -> Contender:
     """From the shards to bytes on the device."""
     pin = world.device.type == "cuda"
-    batches = exits.enter_context(loading(feed.load, range(ENDLESS), workers, pin))
+    batches = exits.enter_context(loading(loader.load, range(ENDLESS), workers, pin))
 
     def step() -> None:
         if isinstance(loaded := next(batches), Failure):
@@ -69,13 +69,13 @@ def loader(feed: Feed, workers: int, world: World, exits: ExitStack) -> Contende
 
 
 def augmentation(learner: Learner, world: World) -> Contender:
-    steps = [to_device(learner.feed.load(step), world.device) for step in range(4)]
+    steps = [to_device(learner.loader.load(step), world.device) for step in range(4)]
     numbers = count()
     return Contender(lambda: learner.batch(0, steps[next(numbers) % len(steps)]))
 
 
 def step_alone(learner: Learner, channels_last: bool = True) -> Contender:
-    batch = learner.batch(0, learner.feed.load(0))
+    batch = learner.batch(0, learner.loader.load(0))
     if not channels_last:
         batch = tree_map(torch.Tensor.contiguous, batch)
     return Contender(lambda: learner.learn(0, batch))

@@ -24,7 +24,7 @@ from msda_dist.engine.hardware import (
     tune_for_fixed_shapes,
 )
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.world import World, joined, rank_count
+from msda_dist.engine.world import World, init_distributed, rank_count
 from msda_dist.job.building import build_learner
 from msda_dist.job.outputs import describe_machine
 from msda_dist.job.preparation import Prepared, check_batches, prepare
@@ -59,7 +59,7 @@ class Effort:
 def benchmark(config: Config, effort: Effort, started: float, say: Say) -> dict[str, Any] | None:
     """The figures, on rank 0. `started` is when the process began, by `time.perf_counter`."""
     check_batches(config.data, rank_count())
-    with explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
+    with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
         scratch = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-bench-")))
         bench = _Bench(config, effort, world, scratch, say if world.rank == 0 else lambda _: None)
         figures = bench.measure(started, exits)
@@ -119,7 +119,7 @@ class _Bench:
 
         shares = _checkpoint_shares(seconds, self._run_settings)
         seconds["end_to_end"] = _divided(seconds["end_to_end"], [1 - each for each in shares])
-        images = prepared.feed.images_per_step
+        images = prepared.loader.images_per_step
         step_rates = _rates(step_flops, seconds["step"])
         product_rates = _rates(product_flops, seconds["matrix_product"])
         return {
@@ -181,13 +181,13 @@ class _Bench:
         return best
 
     def _loaders(self, prepared: Prepared, workers: int, exits: ExitStack) -> dict[str, Contender]:
-        feeds = {"loader": prepared.feed}
+        feeds = {"loader": prepared.loader}
         if self._world.device.type == "cuda":
             data = prepared.config.data
             other = data.model_copy(
                 update={"decode": "host" if data.decode != "host" else "device"}
             )
-            feeds["loader_decoding_elsewhere"] = replace(prepared.feed, data=other)
+            feeds["loader_decoding_elsewhere"] = replace(prepared.loader, data=other)
         return {n: contenders.loader(f, workers, self._world, exits) for n, f in feeds.items()}
 
     def _ladder(self, prepared: Prepared) -> dict[str, Numerics]:
@@ -202,7 +202,7 @@ class _Bench:
             "method": config.method.name,
             "backbone": config.model.backbone,
             "image_size": config.data.height_width,
-            "images_per_step": prepared.feed.images_per_step,
+            "images_per_step": prepared.loader.images_per_step,
             "gradient_bytes": sum(getattr(p, "ds_numel", p.numel()) * p.itemsize for p in learned),
             "ranks": self._world.size,
             "norm": config.model.norm,

@@ -17,10 +17,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from msda_dist.data.batch import Batch, Source, Target, View
-from msda_dist.data.decoding import is_jpeg
 from msda_dist.data.images import GREY
-from msda_dist.data.parts import Part
-from msda_dist.data.reader import Reader
+from msda_dist.data.loading.decoding import is_jpeg
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.ddp import wrap_in_ddp
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
@@ -34,7 +34,7 @@ _IMAGES_UNPACKED = 2048
 
 class PlainLoop:
     def __init__(self, prepared: Prepared, world: World, scratch: Path) -> None:
-        config, method, plan = prepared.config, prepared.method, prepared.plan
+        config, method, splits = prepared.config, prepared.method, prepared.splits
         self._prepared, self._world = prepared, world
         objective = Objective(method, world.device, PLAIN)
         self._phases = objective.phases_at(0)
@@ -44,12 +44,14 @@ class PlainLoop:
         self._model: nn.Module = objective
         if world.size > 1:
             self._model = wrap_in_ddp(objective)
-        sides = [("source", plan.labelled, config.data.source_batch, method.needs.source)]
+        sides = [("source", splits.labelled, config.data.source_batch, method.needs.source)]
         if method.needs.target:
-            sides.append(("target", (plan.target,), config.data.target_batch, method.needs.target))
+            sides.append(
+                ("target", (splits.target,), config.data.target_batch, method.needs.target)
+            )
         self._sides = [
-            (_unpacked(parts, prepared.feed.reader, scratch / name, self._views(views)), batch)
-            for name, parts, batch, views in sides
+            (_unpacked(subsets, prepared.loader.reader, scratch / name, self._views(views)), batch)
+            for name, subsets, batch, views in sides
         ]
         self._loaders: list[Iterator[Any]] = []
 
@@ -85,7 +87,7 @@ class PlainLoop:
     def _batch(self) -> Batch:
         device, prepared = self._world.device, self._prepared
         (source, labels), *target = map(next, self._loaders)
-        labels = labels.to(device) % len(prepared.plan.classes)
+        labels = labels.to(device) % len(prepared.splits.classes)
         views, slots = self._on_device(source)
         shares = torch.ones(len(labels), device=device)
         if mixing := prepared.method.needs.mixing:
@@ -93,7 +95,7 @@ class PlainLoop:
             images, keys = views["strong"]
             views["strong"] = View(share * images + (1 - share) * images.roll(1, 0), keys)
             shares *= share
-        domains = slots % len(prepared.plan.labelled)
+        domains = slots % len(prepared.splits.labelled)
         target_views, target_slots = self._on_device(target[0][0] if target else {})
         return Batch(
             Source(views, slots, slots, domains, labels, labels.roll(1), shares),
@@ -128,10 +130,12 @@ class PlainLoop:
         return make
 
 
-def _unpacked(parts: Sequence[Part], reader: Reader, folder: Path, views: Callable) -> ImageFolder:
+def _unpacked(
+    subsets: Sequence[Subset], reader: Reader, folder: Path, views: Callable
+) -> ImageFolder:
     """A fair sample of the stored images, as files in class folders."""
-    share = min(1, _IMAGES_UNPACKED / sum(map(len, parts)))
-    samples = [s for part in parts for s in part.between(0, max(1, int(share * len(part))))]
+    share = min(1, _IMAGES_UNPACKED / sum(map(len, subsets)))
+    samples = [s for subset in subsets for s in subset.between(0, max(1, int(share * len(subset))))]
     for sample, stored, label in zip(samples, *reader.stored(samples), strict=True):
         path = folder / str(label) / f"{sample.id}.{'jpg' if is_jpeg(stored) else 'png'}"
         path.parent.mkdir(parents=True, exist_ok=True)

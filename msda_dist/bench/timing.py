@@ -29,12 +29,12 @@ class Stopwatch:
 
     def seconds(self, step: Callable[[], object], count: int = 1) -> float:
         """Per step, on the slowest rank. So all ranks get one answer, and make the same choices."""
-        self._settle()
+        self._wait_for_device()
         self.world.any(False)
         started = time.perf_counter()
         for _ in range(count):
             step()
-        self._settle()
+        self._wait_for_device()
         return max(self.world.all_gather(time.perf_counter() - started)) / count
 
     def warm_up(self, contender: Contender) -> int:
@@ -74,7 +74,7 @@ class Stopwatch:
                 waiting[name].append(share)
         return seconds, waiting
 
-    def _settle(self) -> None:
+    def _wait_for_device(self) -> None:
         if self.world.device.type == "cuda":
             torch.cuda.synchronize(self.world.device)
 

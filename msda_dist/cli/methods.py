@@ -13,19 +13,21 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.config import plugins
     from msda_dist.config.keys import described
-    from msda_dist.methods import find_method, outside, registry
+    from msda_dist.config.plugins import find_method
+    from msda_dist.methods import registry
 
-    names = arguments.names or dict.fromkeys([*registry(), *outside.installed()])
+    names = arguments.names or dict.fromkeys([*registry(), *plugins.installed()])
     methods: list[dict[str, Any]] = [
         {
             "name": name,
-            "summary": " ".join((kind.__doc__ or "").split()),
-            "paper": kind.paper,
-            "needs_domain_ids": kind.needs_domain_ids,
-            "options": described(kind.Options, "method."),
+            "summary": " ".join((method_class.__doc__ or "").split()),
+            "paper": method_class.paper,
+            "needs_domain_ids": method_class.needs_domain_ids,
+            "options": described(method_class.Options, "method."),
         }
-        for name, kind in zip(names, map(find_method, names), strict=True)
+        for name, method_class in zip(names, map(find_method, names), strict=True)
     ]
     if arguments.json:
         print(json.dumps(methods, indent=2))

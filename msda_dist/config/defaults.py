@@ -13,10 +13,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from msda_dist.config.plugins import built_in_parent
 from msda_dist.config.recipe_files import is_built_in, read_recipe
 from msda_dist.config.schema import Config, is_harmless
 from msda_dist.errors import InputError
-from msda_dist.methods import built_in_parent, registry
+from msda_dist.methods import registry
 from msda_dist.methods.base import Method
 from msda_dist.settings import Settings, added, declared
 
@@ -35,7 +36,10 @@ class Defaults(BaseModel):
     @classmethod
     def today(cls) -> Self:
         config = {k: v for k, v in defaults_of(Config).items() if can_decide(k)}
-        methods = {name: defaults_of(kind.Options, "method.") for name, kind in registry().items()}
+        methods = {
+            name: defaults_of(method_class.Options, "method.")
+            for name, method_class in registry().items()
+        }
         return cls(values={CONFIG: {"method.name": DEFAULT_METHOD} | config} | methods)
 
     @classmethod
@@ -61,14 +65,16 @@ class Defaults(BaseModel):
         """A key that did not exist then has the value that keeps the behaviour of that time."""
         return added(section, prefix) | self.values[part] if part in self.values else {}
 
-    def of_method(self, kind: type[Method]) -> Values:
+    def of_method(self, method_class: type[Method]) -> Values:
         """Of a user's own method, only the options that it inherits from one of ours unchanged."""
-        if (name := built_in_parent(kind) or kind.name) not in registry():
+        if (name := built_in_parent(method_class) or method_class.name) not in registry():
             return {}
         then = self.of(name, registry()[name].Options, "method.")
-        if kind is registry()[name]:
+        if method_class is registry()[name]:
             return then
-        own, ours = (defaults_of(each.Options, "method.") for each in (kind, registry()[name]))
+        own, ours = (
+            defaults_of(each.Options, "method.") for each in (method_class, registry()[name])
+        )
         return {key: value for key, value in then.items() if (key, ours.get(key)) in own.items()}
 
 

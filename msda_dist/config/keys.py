@@ -27,7 +27,9 @@ def check_key(key: str, method: type[Method]) -> None:
         return
     if inside := [each for each in keys if each.startswith(key + ".")]:
         raise InputError(f"'{key}' is a section. Set one of its keys, such as {inside[0]}.")
-    if owners := [n for n, kind in registry().items() if key in _keys(kind.Options, "method.")]:
+    if owners := [
+        n for n, method_class in registry().items() if key in _keys(method_class.Options, "method.")
+    ]:
         own = ", ".join(each for each in _keys(method.Options) if each != "name") or "none"
         listed = " and ".join(filter(None, (", ".join(owners[:-1]), owners[-1])))
         raise InputError(f"{key} is an option of {listed}. {method.name} has: {own}.")
@@ -50,8 +52,8 @@ def described(section: type[Settings], prefix: str = "") -> list[dict[str, Any]]
 def reference() -> str:
     """Markdown tables of all keys, which also read well in a terminal."""
     tables = {"Keys of every run": described(Config)}
-    for name, kind in registry().items():
-        tables[f"Keys of `method.name={name}`"] = described(kind.Options, "method.")
+    for name, method_class in registry().items():
+        tables[f"Keys of `method.name={name}`"] = described(method_class.Options, "method.")
     lines = []
     for title, keys in tables.items():
         lines += ["", f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]

@@ -12,13 +12,12 @@ from pydantic import ValidationError
 
 from msda_dist.config.defaults import CONFIG, Defaults, Values, is_resolved
 from msda_dist.config.keys import check_key
+from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
 from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, flatten, nest
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
-from msda_dist.methods import built_in_parent, check_name, find_method
 from msda_dist.methods.base import Method
-from msda_dist.methods.outside import canonical
 from msda_dist.settings import added
 from msda_dist.storage import urls
 from msda_dist.storage.files import typed_path
@@ -51,7 +50,7 @@ def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
 def resolve(
     recipe: str | Mapping[str, Any],
     overrides: Values,
-    kind: type[Method] | None = None,
+    method_class: type[Method] | None = None,
     defaults: Defaults | None = None,
 ) -> Config:
     """`recipe` is a built-in one's name, or the content of another.
@@ -62,7 +61,7 @@ def resolve(
     if isinstance(recipe, str):
         defaults = defaults.with_recipe(recipe)
     command = Command(recipe, overrides, defaults)
-    config = _resolved(command, kind)
+    config = _resolved(command, method_class)
     config._command = command
     return _with_absolute_paths(config)
 
@@ -72,10 +71,12 @@ def resolved_with(config: Config, defaults: Defaults) -> Config:
     recipe, overrides = config.command.recipe, dict(config.command.overrides)
     if defaults == config.command.defaults:
         return config
-    return resolve(recipe, overrides, config.kind if config.kind.source else None, defaults)
+    return resolve(
+        recipe, overrides, config.method_class if config.method_class.source else None, defaults
+    )
 
 
-def _resolved(command: Command, kind: type[Method] | None) -> Config:
+def _resolved(command: Command, method_class: type[Method] | None) -> Config:
     recipe, overrides, defaults = command.recipe, command.overrides, command.defaults
     recipe = defaults.recipes[recipe] if isinstance(recipe, str) else recipe
     usual = defaults.of(CONFIG, Config)
@@ -90,30 +91,30 @@ def _resolved(command: Command, kind: type[Method] | None) -> Config:
     )
     recipes_method = canonical(str(values.get("method.name") or usual["method.name"]))
     method = canonical(str(overrides.get("method.name") or recipes_method))
-    kind = kind or find_method(method)
-    for name in per_method.keys() - {kind.name}:
+    method_class = method_class or find_method(method)
+    for name in per_method.keys() - {method_class.name}:
         check_name(name)
-    lineage = dict.fromkeys((built_in_parent(kind), kind.name, method))
+    lineage = dict.fromkeys((built_in_parent(method_class), method_class.name, method))
     is_stored = is_resolved(values)
     if recipes_method not in lineage and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
     tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
-    usual |= defaults.of_method(kind)
+    usual |= defaults.of_method(method_class)
     if is_stored:  # It lacks only the keys that did not exist yet.
         has_method = any(name in lineage for name in (recipes_method, *tuned))
-        usual |= added(Config) | (added(kind.Options, "method.") if has_method else {})
+        usual |= added(Config) | (added(method_class.Options, "method.") if has_method else {})
     for layer in (*(tuned[name] for name in lineage if name in tuned), overrides):
         if "train.epochs" in layer:
             values["train.steps"] = None
         values |= layer
     values["method.name"] = method
     for key in values:
-        check_key(key, kind)
+        check_key(key, method_class)
     if "data.root" in values and values["data.root"] is None:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    return _validated(usual | values, kind)
+    return _validated(usual | values, method_class)
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
@@ -140,17 +141,17 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])
 
 
-def _validated(values: Values, kind: type[Method]) -> Config:
+def _validated(values: Values, method_class: type[Method]) -> Config:
     tree, prefix = nest(values), "method."
     try:
-        tree["method"] = kind.Options(**tree["method"])
+        tree["method"] = method_class.Options(**tree["method"])
         prefix = ""
         config = Config(**tree)
     except ValidationError as error:
         raise InputError(_explain(error, prefix, values)) from None
     except UnicodeEncodeError as error:  # Pydantic cannot pass on a message that quotes such bytes.
         raise InputError(error.object.encode(errors="backslashreplace").decode()) from None
-    config._kind = kind
+    config._method_class = method_class
     return config
 
 

@@ -69,7 +69,7 @@ class Config(Settings):
     run: RunSettings = RunSettings()
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
-    _kind: type[Method] = PrivateAttr()
+    _method_class: type[Method] = PrivateAttr()
     _command: Command = PrivateAttr()
 
     @property
@@ -77,16 +77,16 @@ class Config(Settings):
         return self._command
 
     @property
-    def kind(self) -> type[Method]:
+    def method_class(self) -> type[Method]:
         """The class that `method.name` named when this was resolved. Its file may change later."""
-        return self._kind
+        return self._method_class
 
     def public(self) -> dict[str, Any]:
         """Every value by dotted key, without credentials: all that may be stored or shown."""
         values = dict(flatten(self.model_dump(mode="json")))
         return values | {key: urls.public(values[key]) for key in URL_KEYS if values[key]}
 
-    def decisive(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         """The values that can change the result."""
         values = {k: v for k, v in self.public().items() if not is_harmless(k)}
         for key, (other, value) in ONLY_WITH.items():
@@ -95,7 +95,7 @@ class Config(Settings):
         return without_added(values, self.before_added())
 
     def before_added(self) -> dict[str, Any]:
-        """What runs had before these keys existed. `decisive` leaves such values out."""
+        """What runs had before these keys existed. `identity` leaves such values out."""
         return added(Config) | added(type(self.method), "method.")
 
 

@@ -14,14 +14,13 @@ from torch._dynamo.utils import counters
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
+from msda_dist.config.plugins import canonical, find_method
 from msda_dist.config.resolving import config_from
 from msda_dist.conformance.shards import build_sets
 from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.job import training
 from msda_dist.job.outputs import summary
-from msda_dist.methods import find_method
-from msda_dist.methods.outside import canonical
 from msda_dist.reports.run import write_run_report
 from msda_dist.runs.folder import WEIGHTS
 from msda_dist.runs.recorded import Recorded
@@ -173,7 +172,7 @@ class _Checks:
         self, brief: Settings, name: str
     ) -> None:
         learner = learner_for(brief(name))
-        batch = tree_map(lambda tensor: tensor.to("meta"), learner.batch(0, learner.feed.load(0)))
+        batch = tree_map(lambda tensor: tensor.to("meta"), learner.batch(0, learner.loader.load(0)))
         objective = learner.strategy.objective.to("meta")
         for phase in range(len(objective.phases)):
             objective(batch, phase)[0].backward()
@@ -239,13 +238,13 @@ def _check_learning(settings: Values, folder: Path, least: float) -> None:
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
     (last,), learner = Recorded(run.folder).snapshots(1), learner_for(settings)
-    pixels, _ = learner.feed.reader.read(list(learner.feed.plan.test))
+    pixels, _ = learner.loader.reader.read(list(learner.loader.splits.test))
     one_by_one = np.concatenate([model.run(image[None])[0] for image in pixels])
     np.testing.assert_allclose(one_by_one, last.target("probabilities"), atol=1e-5)
 
 
 def _every_phase(learner: Any) -> dict[str, torch.Tensor]:
-    objective, batch = learner.strategy.objective, learner.batch(8, learner.feed.load(8))
+    objective, batch = learner.strategy.objective, learner.batch(8, learner.loader.load(8))
     found: dict[str, torch.Tensor] = {}
     for phase in range(len(objective.phases)):
         loss, terms, _ = objective(batch, phase)

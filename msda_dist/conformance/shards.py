@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from msda_dist.data.build import build_shards
-from msda_dist.data.demo import draw_demo
+from msda_dist.data.building.demo import draw_demo
+from msda_dist.data.building.pipeline import build_shards
 
 TARGET = "fabric"
 

@@ -13,7 +13,7 @@ from msda_dist.config.resolving import config_from
 from msda_dist.conformance.counting import collectives_by_phase
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.settings import EngineSettings
-from msda_dist.engine.world import World, joined
+from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
@@ -32,7 +32,7 @@ def trained(settings: Values, world: World = ALONE) -> Learner:
     """After the whole run, so that every stage has had its turn."""
     learner = learner_for(settings, world)
     for step in range(learner.steps):
-        learner.update(step, learner.feed.load(step))
+        learner.update(step, learner.loader.load(step))
     return learner
 
 
@@ -53,7 +53,7 @@ def on_two_ranks(runs: dict[str, Values], folder: Path) -> dict[str, Any]:
 
 def _main(folder: Path) -> None:
     states: dict[str, Any] = {}
-    with joined(EngineSettings(device="cpu", timeout=120)) as world:
+    with init_distributed(EngineSettings(device="cpu", timeout=120)) as world:
         for name, settings in json.loads((folder / "runs.json").read_text()).items():
             try:
                 learner = trained(settings, world)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from msda_dist.data.mixing import Mixing
+from msda_dist.data.augment.mix import Mixing
 
 ViewName = Literal["weak", "strong"]
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
+from msda_dist.data.augment.ops import OPERATIONS
 from msda_dist.data.images import Fit
 from msda_dist.data.manifest import Protocol
-from msda_dist.data.operations import OPERATIONS
 from msda_dist.errors import unknown
 from msda_dist.settings import CommaSeparated, Fraction, Settings
 

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.manifest import (
     INDEX_ROW,
     MANIFEST,
@@ -18,7 +19,6 @@ from msda_dist.data.manifest import (
     StoredFile,
     parse_manifest,
 )
-from msda_dist.data.parts import Part
 from msda_dist.errors import InputError
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
@@ -58,7 +58,7 @@ class Store(ABC):
             raise DamagedShard.at(self, shard.index, "does not fit its shard and its classes")
         return rows
 
-    def rows(self, part: Part) -> np.ndarray:
+    def rows(self, part: Subset) -> np.ndarray:
         """The index's row for each sample."""
         return np.concatenate([self.index(each.shard)[each.rows] for each in part.segments])
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from torch import Tensor
 
 from msda_dist.engine.learner import ADVICE_ON_DIVERGENCE, Learner
-from msda_dist.engine.monitor import Notes
+from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.runs import checkpoints
@@ -21,7 +21,7 @@ class Checkpointer:
     learner: Learner
     folder: RunFolder
     settings: RunSettings
-    notes: Notes
+    run_state: RunState
     world: World
     saved_step: int
     after_save: Callable[[], None]
@@ -41,7 +41,7 @@ class Checkpointer:
         if step > self.saved_step:
             self.learner.check_finite()
             state = self.learner.strategy.state()
-            self.world.on_first(lambda: self._write(step, state))
+            self.world.on_rank_zero(lambda: self._write(step, state))
         self.saved_step, self._saved_at = step, self.clock()
 
     def _write(self, step: int, state: dict[str, Tensor]) -> None:
@@ -49,6 +49,6 @@ class Checkpointer:
         if broken := next((name for name, t in state.items() if not t.isfinite().all()), None):
             raise Failure(f"After step {step}, {broken} is not finite. {ADVICE_ON_DIVERGENCE}")
         flush(self.folder / METRICS)
-        checkpoint = checkpoints.Checkpoint(step, state, asdict(self.notes))
+        checkpoint = checkpoints.Checkpoint(step, state, asdict(self.run_state))
         checkpoints.save(self.folder / CHECKPOINTS, checkpoint, self.settings.keep_checkpoints)
         self.after_save()

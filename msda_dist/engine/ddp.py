@@ -14,7 +14,7 @@ from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
 from msda_dist.engine.optimiser import build_optimiser, parameter_groups, start_state
 from msda_dist.engine.settings import OptimSettings
-from msda_dist.engine.strategy import Report, on_host, section
+from msda_dist.engine.strategy import StepMetrics, on_host, section
 from msda_dist.engine.world import World
 from msda_dist.methods.base import Method
 
@@ -35,7 +35,7 @@ class Ddp:
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=numerics.precision == "fp16")
         self._wrapped: nn.Module = objective if is_alone() else wrap_in_ddp(objective)
 
-    def update(self, batch: Batch, phase: int, measure: bool) -> Report:
+    def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics:
         loss, losses, statistics = self._wrapped(batch, phase)
         with self.objective.backward_pass():
             self._scaler.scale(loss).backward()
@@ -53,7 +53,7 @@ class Ddp:
         self._scaler.step(self.optimiser)
         self._scaler.update()
         self.optimiser.zero_grad()
-        return Report(losses, statistics, norms)
+        return StepMetrics(losses, statistics, norms)
 
     def state(self) -> dict[str, Tensor]:
         if self._rank:

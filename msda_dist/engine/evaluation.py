@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from msda_dist.data.loading.splits import Splits
+from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.data.parts import Part
-from msda_dist.data.plan import Plan
-from msda_dist.engine.inference import Inference, Stored, joined, predicting
+from msda_dist.engine.inference import Inference, Stored, concatenated, predicting
 from msda_dist.methods.base import Method
 from msda_dist.runs.scores import label_free_scores
 from msda_dist.runs.snapshots import Arrays
@@ -19,7 +19,7 @@ SCORED_IMAGES = 4096
 """The label-free scores read this many of the target's images at most."""
 
 
-def evaluate(method: Method, plan: Plan, inference: Inference) -> dict[str, Any]:
+def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, Any]:
     """The `target`, `validation` and `scores` entries of a result."""
 
     def describe(stored: Stored, images: Tensor) -> Arrays:
@@ -30,33 +30,33 @@ def evaluate(method: Method, plan: Plan, inference: Inference) -> dict[str, Any]
             "features": features.float().cpu().numpy(),
         }
 
-    def labels_and_predictions(part: Part) -> np.ndarray:
-        pairs = inference.over(part, lambda *batch: describe(*batch)["pairs"])
+    def labels_and_predictions(subset: Subset) -> np.ndarray:
+        pairs = inference.over(subset, lambda *batch: describe(*batch)["pairs"])
         return np.concatenate([np.empty((0, 2), int), *pairs]).T
 
     with predicting(method, inference.world, full_precision=True):
-        first = joined(inference.over(plan.test.between(0, SCORED_IMAGES), describe))
-        rest = labels_and_predictions(plan.test.between(SCORED_IMAGES, len(plan.test)))
-        held_out = {part.domain: labels_and_predictions(part) for part in plan.validation}
+        first = concatenated(inference.over(splits.test.between(0, SCORED_IMAGES), describe))
+        rest = labels_and_predictions(splits.test.between(SCORED_IMAGES, len(splits.test)))
+        held_out = {subset.domain: labels_and_predictions(subset) for subset in splits.validation}
     target = np.concatenate([first["pairs"].T, rest], 1)
     validation = _score(np.concatenate([np.empty((2, 0)), *held_out.values()], 1))
     by_class: dict[str, Any] = {
         name: _score(own := target[:, target[0] == label])
-        | {"predicted_as": {plan.classes[n]: k for n, k in Counter(own[1]).most_common()}}
-        for label, name in enumerate(plan.classes)
+        | {"predicted_as": {splits.classes[n]: k for n, k in Counter(own[1]).most_common()}}
+        for label, name in enumerate(splits.classes)
         if label in target[0]
     }
     mean = fmean(score["accuracy"] for score in by_class.values()) if by_class else None
     return {
         "target": {
-            "domain": plan.test.domain,
+            "domain": splits.test.domain,
             **_score(target),
             "labelled": int((target[0] != NO_LABEL).sum()),
             "mean_class_accuracy": mean,
             "classes": by_class,
         },
         "validation": validation | {"domains": {n: _score(p) for n, p in held_out.items()}},
-        "scores": inference.world.on_first(
+        "scores": inference.world.on_rank_zero(
             lambda: label_free_scores(
                 first["probabilities"], first["features"], validation["accuracy"]
             )

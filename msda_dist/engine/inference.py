@@ -10,11 +10,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from msda_dist.data.assembly import as_input
-from msda_dist.data.loading import loading
+from msda_dist.data.loading.assembly import as_input
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.data.parts import Part
-from msda_dist.data.reader import Reader
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
@@ -46,10 +46,10 @@ class Inference:
     def of_pixels(self) -> "Inference":
         return replace(self, pixels=True)
 
-    def over(self, part: Part, work: Callable[[Stored, Tensor], T]) -> list[T]:
-        """`work(stored, network input)` for every batch of `part`, in order, on every rank."""
+    def over(self, subset: Subset, work: Callable[[Stored, Tensor], T]) -> list[T]:
+        """`work(stored, network input)` for every batch of `subset`, in order, on every rank."""
         rank, size = self.world.rank, self.world.size
-        own = part.between(len(part) * rank // size, len(part) * (rank + 1) // size)
+        own = subset.between(len(subset) * rank // size, len(subset) * (rank + 1) // size)
         label_map = np.array([*self.label_map, NO_LABEL])
         read = self.reader.read if self.pixels else self.reader.inputs
 
@@ -74,7 +74,7 @@ class Inference:
         ]
 
 
-def joined(batches: list[Arrays]) -> Arrays:
+def concatenated(batches: list[Arrays]) -> Arrays:
     return {n: np.ascontiguousarray(np.concatenate([b[n] for b in batches])) for n in batches[0]}
 
 

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from msda_dist.data.assembly import Loaded, assemble
 from msda_dist.data.batch import Batch
-from msda_dist.data.feed import Feed
-from msda_dist.data.transfer import to_device
+from msda_dist.data.loading.assembly import HostBatch, assemble
+from msda_dist.data.loading.batch_loader import BatchLoader
+from msda_dist.data.loading.transfer import to_device
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.optimiser import learning_rate
 from msda_dist.engine.settings import OptimSettings
-from msda_dist.engine.strategy import Report, Strategy
+from msda_dist.engine.strategy import StepMetrics, Strategy
 from msda_dist.engine.surveys import is_due, survey
 from msda_dist.errors import Failure
 from msda_dist.randomness import key
@@ -27,13 +27,13 @@ class Learner:
     def __init__(
         self,
         strategy: Strategy,
-        feed: Feed,
+        loader: BatchLoader,
         settings: OptimSettings,
         steps: int,
         numerics: Numerics,
         inference: Inference,
     ) -> None:
-        self.strategy, self.feed, self.steps, self.inference = strategy, feed, steps, inference
+        self.strategy, self.loader, self.steps, self.inference = strategy, loader, steps, inference
         world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.
@@ -45,23 +45,23 @@ class Learner:
     def rate(self, step: int) -> float:
         return learning_rate(self._settings, step, self.steps)
 
-    def update(self, step: int, loaded: Loaded, measure: bool = False) -> Report:
+    def update(self, step: int, loaded: HostBatch, measure: bool = False) -> StepMetrics:
         """The update that follows `step` finished ones. Only a survey waits for the device."""
         if is_due(self.strategy.objective.method, step, self.steps):
-            survey(self.strategy, self.feed.plan.target, self.inference)
+            survey(self.strategy, self.loader.splits.target, self.inference)
         return self.learn(step, self.batch(step, loaded), measure)
 
-    def batch(self, step: int, loaded: Loaded) -> Batch:
+    def batch(self, step: int, loaded: HostBatch) -> Batch:
         device = self._world.device
         progress = torch.full((), step / self.steps, dtype=self._dtype, device=device)
         with record_function("augment"):
-            return self._assemble(to_device(loaded, device), self.feed.needs, progress)
+            return self._assemble(to_device(loaded, device), self.loader.needs, progress)
 
-    def learn(self, step: int, batch: Batch, measure: bool = False) -> Report:
+    def learn(self, step: int, batch: Batch, measure: bool = False) -> StepMetrics:
         self._reseed(step)
         for group in self.strategy.optimiser.param_groups:
             group["lr"] = self.rate(step) * group["scale"]
-        whole = Report({}, {}, {})
+        whole = StepMetrics({}, {}, {})
         for phase in self.strategy.objective.phases_at(step / self.steps):
             for merged, part in zip(
                 whole, self.strategy.update(batch, phase, measure), strict=True
@@ -71,7 +71,7 @@ class Learner:
         self._watch(step + 1, whole.losses)
         return whole
 
-    def restore(self, state: dict[str, Tensor], step: int, loaded: Loaded) -> None:
+    def restore(self, state: dict[str, Tensor], step: int, loaded: HostBatch) -> None:
         """Continue from `state`.
 
         DDP and DeepSpeed lay out their buffers during their first update, and the layout decides
@@ -105,7 +105,7 @@ class Learner:
 
     def _reseed(self, step: int) -> None:
         """For the stochastic layers of others' backbones. Ours draw from the batch's keys."""
-        seed = key(self.feed.seed, step, self._world.rank)
+        seed = key(self.loader.seed, step, self._world.rank)
         torch.default_generator.manual_seed(seed)
         if self._world.device.type == "cuda":
             torch.cuda.manual_seed(seed)

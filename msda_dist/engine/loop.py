@@ -4,9 +4,9 @@ import time
 from collections.abc import Generator
 from threading import Event
 
-from msda_dist.data.assembly import Loaded
-from msda_dist.data.loading import loading
-from msda_dist.data.prefetch import prefetching
+from msda_dist.data.loading.assembly import HostBatch
+from msda_dist.data.loading.prefetch import prefetching
+from msda_dist.data.loading.workers import loading
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor
@@ -24,14 +24,14 @@ def train(
     world: World,
 ) -> Generator[int, None, None]:
     """From the checkpointer's step to the last, yielding the number of finished updates."""
-    feed, steps = learner.feed, range(checkpointer.saved_step, learner.steps)
+    loader, steps = learner.loader, range(checkpointer.saved_step, learner.steps)
     with (
-        loading(feed.load, steps, workers, pin=world.device.type == "cuda") as batches,
-        prefetching(feed.reader.store, feed.shards, steps) as reached,
+        loading(loader.load, steps, workers, pin=world.device.type == "cuda") as batches,
+        prefetching(loader.reader.store, loader.shards, steps) as reached,
         monitor.display.progress(steps.start, steps.stop),
     ):
 
-        def look_ahead(step: int) -> tuple[Loaded | Failure, Vote]:
+        def look_ahead(step: int) -> tuple[HostBatch | Failure, Vote]:
             """One vote, so that a signal or a bad shard on one rank stops all at the same step."""
             reached(step)
             asked_at = time.perf_counter()

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from msda_dist.data.plan import Plan
+from msda_dist.data.loading.splits import Splits
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.snapshots import Snapshots, snapshot_steps
-from msda_dist.engine.strategy import Report
+from msda_dist.engine.strategy import StepMetrics
 from msda_dist.engine.world import World
 from msda_dist.runs import gpus, metrics
 from msda_dist.runs.collapse import collapse_warnings
@@ -24,7 +24,7 @@ _EVALUATED = "target", "validation"
 
 
 @dataclass
-class Notes:
+class RunState:
     """What the result needs from every start of the run. Checkpoints carry it."""
 
     starting_weights: dict[str, Any]
@@ -37,17 +37,17 @@ class Notes:
 @dataclass
 class Monitor:
     learner: Learner
-    plan: Plan
+    splits: Splits
     inference: Inference
     folder: RunFolder
     settings: RunSettings
     display: Display
-    notes: Notes
+    run_state: RunState
     world: World
 
     def __post_init__(self) -> None:
         images = self.settings.snapshot_images
-        self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.plan, images, self.inference)
+        self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.splits, images, self.inference)
         self._snapshot_steps = snapshot_steps(self.settings.snapshots, self.learner.steps)
         self._gpu = gpus.GpuMeter(self.world.device)
         self.seconds_waiting = 0.0
@@ -68,27 +68,27 @@ class Monitor:
             or self._evaluates(step)
         )
 
-    def observe(self, step: int, report: Report) -> None:
+    def observe(self, step: int, report: StepMetrics) -> None:
         """After `step` updates. Only a logged step waits for the device and the other ranks."""
         line = None
         if self.logs(step):
             self.learner.check_finite()
             line = self._training_line(step, report)
             line |= self._inspect(step)
-            self.world.on_first(lambda: metrics.append(self.folder / METRICS, line))
+            self.world.on_rank_zero(lambda: metrics.append(self.folder / METRICS, line))
         if line or step == self._first_step:
             self._restart_clock(step)
         self.display.advance(step, line)
 
-    def _training_line(self, step: int, report: Report) -> dict[str, float]:
+    def _training_line(self, step: int, report: StepMetrics) -> dict[str, float]:
         terms = {f"loss/{name}": value for name, value in report.losses.items()}
         terms |= report.statistics
         terms |= {f"grad_norm/{name}": value for name, value in report.gradient_norms.items()}
         values = torch.stack([value.double() for value in terms.values()]).tolist()
         steps, seconds = step - self._clock_step, time.perf_counter() - self._clock
         if step > self._first_step or self.learner.steps == 1:
-            self.notes.timed_steps += steps
-            self.notes.timed_seconds += seconds
+            self.run_state.timed_steps += steps
+            self.run_state.timed_seconds += seconds
 
         waiting = self.seconds_waiting - self._waiting_before
         ranks = self.world.all_gather((values, waiting / seconds, self._gpu.read()))
@@ -101,7 +101,7 @@ class Monitor:
             **means,
             "lr": self.learner.rate(step - 1),
             "seconds_per_step": seconds / steps,
-            "images_per_second": self.learner.feed.images_per_step * steps / seconds,
+            "images_per_second": self.learner.loader.images_per_step * steps / seconds,
             "data_wait_share": fmean(rank[1] for rank in ranks),
             **gpus.combine([rank[2] for rank in ranks]),
         }
@@ -111,9 +111,9 @@ class Monitor:
         if step in self._snapshot_steps:
             target, line = self._snapshots.take(self.learner.strategy.whole_method(), step)
             features, predictions = target["features"], target["probabilities"].argmax(1)
-            self._warn(step, collapse_warnings(features, predictions, self.plan.class_shares))
+            self._warn(step, collapse_warnings(features, predictions, self.splits.class_shares))
         if self._evaluates(step):
-            scores = evaluate(self.learner.strategy.whole_method(), self.plan, self.inference)
+            scores = evaluate(self.learner.strategy.whole_method(), self.splits, self.inference)
             found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}
             line |= {name: value for name, value in found.items() if value is not None}
         return line
@@ -124,9 +124,9 @@ class Monitor:
 
     def _warn(self, step: int, warnings: dict[str, str]) -> None:
         for name, text in warnings.items():
-            if name not in self.notes.warnings:
-                self.notes.warnings[name] = f"At step {step}: {text}"
-                self.display.warn(self.notes.warnings[name])
+            if name not in self.run_state.warnings:
+                self.run_state.warnings[name] = f"At step {step}: {text}"
+                self.display.warn(self.run_state.warnings[name])
 
     def _restart_clock(self, step: int) -> None:
         self._clock, self._clock_step = time.perf_counter(), step

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from msda_dist.data.loading.splits import Splits
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.data.plan import Plan
-from msda_dist.engine.inference import Inference, Stored, joined, predicting
+from msda_dist.engine.inference import Inference, Stored, concatenated, predicting
 from msda_dist.methods.base import Method
 from msda_dist.runs import snapshots
 from msda_dist.runs.scores import label_free_scores
@@ -25,11 +25,11 @@ def snapshot_steps(count: int, steps: int) -> set[int]:
 class Snapshots:
     """The target is the last domain. Its sample is the first images of its shuffled shards."""
 
-    def __init__(self, folder: Path, plan: Plan, images: int, inference: Inference) -> None:
+    def __init__(self, folder: Path, splits: Splits, images: int, inference: Inference) -> None:
         self._folder, self._inference = folder, inference
-        self._parts = [part.between(0, images) for part in (*plan.labelled, plan.test)]
-        self._held_out = [part.between(0, images) for part in plan.validation]
-        self._names = [part.domain for part in self._parts], list(plan.classes)
+        self._subsets = [subset.between(0, images) for subset in (*splits.labelled, splits.test)]
+        self._held_out = [subset.between(0, images) for subset in splits.validation]
+        self._names = [subset.domain for subset in self._subsets], list(splits.classes)
 
     def take(self, method: Method, step: int) -> tuple[Arrays, dict[str, float]]:
         """Write the snapshot. Returns the target's rows, and what to log of them."""
@@ -53,18 +53,20 @@ class Snapshots:
             return (predictions.cpu() == stored.labels).numpy()
 
         with predicting(method, world, full_precision=False):
-            domains = [joined(self._inference.over(part, describe)) for part in self._parts]
-            right = [b for part in self._held_out for b in self._inference.over(part, is_right)]
+            domains = [
+                concatenated(self._inference.over(subset, describe)) for subset in self._subsets
+            ]
+            right = [b for subset in self._held_out for b in self._inference.over(subset, is_right)]
         for number, rows in enumerate(domains):
             rows["domains"] = np.full(len(rows["ids"]), number)
-        if world.on_first(lambda: not (self._folder / THUMBNAILS).exists()):
-            for part, rows in zip(self._parts, domains, strict=True):
-                batches = self._inference.of_pixels().over(part, lambda _, x: _thumbnails(x))
+        if world.on_rank_zero(lambda: not (self._folder / THUMBNAILS).exists()):
+            for subset, rows in zip(self._subsets, domains, strict=True):
+                batches = self._inference.of_pixels().over(subset, lambda _, x: _thumbnails(x))
                 rows["thumbnails"] = np.concatenate(batches)
-        snapshot, target = Snapshot(step, *self._names, joined(domains)), domains[-1]
-        world.on_first(lambda: snapshots.write(self._folder, snapshot))
+        snapshot, target = Snapshot(step, *self._names, concatenated(domains)), domains[-1]
+        world.on_rank_zero(lambda: snapshots.write(self._folder, snapshot))
         validation = float(np.concatenate(right).mean()) if right else None
-        scores = world.on_first(
+        scores = world.on_rank_zero(
             lambda: label_free_scores(target["probabilities"], target["features"], validation)
         )
         return target, _sample_accuracy(target) | {f"score/{n}": v for n, v in scores.items()}

@@ -10,7 +10,7 @@ from msda_dist.engine.objective import Objective, Terms
 from msda_dist.methods.base import Method
 
 
-class Report(NamedTuple):
+class StepMetrics(NamedTuple):
     """One rank's numbers from an update, still on the device."""
 
     losses: Terms
@@ -23,7 +23,7 @@ class Strategy(Protocol):
     objective: Objective
     optimiser: torch.optim.Optimizer
 
-    def update(self, batch: Batch, phase: int, measure: bool) -> Report: ...
+    def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics: ...
 
     def state(self) -> dict[str, Tensor]:
         """On rank 0, whole tensors: `model/NAME`, `optimiser/NAME/KEY` and `scaler/KEY`."""

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from msda_dist.data.parts import Part
-from msda_dist.engine.inference import Inference, Stored, joined, predicting
+from msda_dist.data.loading.subsets import Subset
+from msda_dist.engine.inference import Inference, Stored, concatenated, predicting
 from msda_dist.engine.strategy import Strategy
 from msda_dist.methods.base import Method
 from msda_dist.runs.snapshots import Arrays
@@ -15,7 +15,7 @@ def is_due(method: Method, step: int, steps: int) -> bool:
     return any((step - 1) / steps < point <= step / steps for point in method.surveys)
 
 
-def survey(strategy: Strategy, target: Part, inference: Inference) -> None:
+def survey(strategy: Strategy, target: Subset, inference: Inference) -> None:
     whole = strategy.whole_method()
 
     def look(stored: Stored, images: Tensor) -> Arrays:
@@ -23,7 +23,7 @@ def survey(strategy: Strategy, target: Part, inference: Inference) -> None:
         return {name: values.cpu().numpy() for name, values in found.items()}
 
     with predicting(whole, inference.world, full_precision=False):
-        rows = joined(inference.over(target, look))
+        rows = concatenated(inference.over(target, look))
         found = {
             name: torch.from_numpy(each).to(inference.world.device) for name, each in rows.items()
         }

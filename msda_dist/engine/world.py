@@ -54,7 +54,7 @@ class World:
         self.raise_first(result if isinstance(result, Failure) else None)
         return result  # type: ignore[return-value]
 
-    def on_first(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         """Rank 0 does `work`. All ranks get its result, or raise its failure."""
         box = [_attempt(work) if self.rank == 0 else None]
         if self.size > 1:
@@ -74,7 +74,7 @@ def rank_count() -> int:
 
 
 @contextmanager
-def joined(settings: EngineSettings) -> Iterator[World]:
+def init_distributed(settings: EngineSettings) -> Iterator[World]:
     """Join the job that a launcher describes in the environment, or be a job of one."""
     device, size = _device(settings), rank_count()
     rank = int(os.environ["RANK"]) if size > 1 else 0

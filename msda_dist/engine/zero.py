@@ -20,7 +20,7 @@ from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
 from msda_dist.engine.optimiser import build_optimiser, moments, parameter_groups, start_state
 from msda_dist.engine.settings import EngineSettings, OptimSettings
-from msda_dist.engine.strategy import Report, on_host, section
+from msda_dist.engine.strategy import StepMetrics, on_host, section
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError, first_line
 from msda_dist.methods.base import Method
@@ -86,13 +86,13 @@ class Zero:
             for partition in group["params"]:
                 start_state(self.optimiser, partition, settings)
 
-    def update(self, batch: Batch, phase: int, measure: bool) -> Report:
+    def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics:
         loss, losses, statistics = self._engine(batch, phase)
         with self.objective.backward_pass():
             self._engine.backward(loss)
         norms = self._gradient_norms() if measure else {}
         self._engine.step()
-        return Report(losses, statistics, norms)
+        return StepMetrics(losses, statistics, norms)
 
     def state(self) -> dict[str, Tensor]:
         state = {}

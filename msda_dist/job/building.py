@@ -1,20 +1,20 @@
 """Putting the engine's parts together for a prepared run."""
 
-from msda_dist.data.features import FeatureReader
+from msda_dist.data.loading.features import FeatureReader
 from msda_dist.engine import advice
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
-from msda_dist.engine.freezing import fill_cache
+from msda_dist.engine.feature_cache import fill_feature_cache
 from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.monitor import Monitor, Notes
+from msda_dist.engine.monitor import Monitor, RunState
 from msda_dist.engine.objective import Objective
 from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.engine.zero import Zero
-from msda_dist.job.home import Home
 from msda_dist.job.preparation import Prepared
+from msda_dist.job.run_storage import RunStorage
 from msda_dist.runs.display import Display
 
 
@@ -25,13 +25,13 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
     tune_for_fixed_shapes(world.device, numerics)
     recompute = config.engine.activation_checkpointing
     objective = Objective(prepared.method, world.device, numerics, recompute)
-    feed, workers = prepared.feed, choose_workers(config.data.workers, world.device)
-    plan, rows = feed.plan, max(32, feed.images_per_step // world.size)
-    inference = Inference(feed.reader, plan.label_map, world, numerics.dtype, rows, workers)
-    if isinstance(feed.reader, FeatureReader):
-        parts = *plan.labelled, *plan.validation, plan.target, plan.test
+    loader, workers = prepared.loader, choose_workers(config.data.workers, world.device)
+    splits, rows = loader.splits, max(32, loader.images_per_step // world.size)
+    inference = Inference(loader.reader, splits.label_map, world, numerics.dtype, rows, workers)
+    if isinstance(loader.reader, FeatureReader):
+        subsets = *splits.labelled, *splits.validation, splits.target, splits.test
         say = (display or Display(shown=False)).say
-        fill_cache(feed.reader, parts, prepared.method, inference, say)
+        fill_feature_cache(loader.reader, subsets, prepared.method, inference, say)
     strategy: Strategy
     if prepared.deepspeed_config:
         strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
@@ -39,13 +39,13 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
         strategy = Ddp(objective, config.optim, numerics, world)
     if display and numerics.compile_backend:
         display.say("The first step is spent compiling, which can take minutes.")
-    return Learner(strategy, feed, config.optim, prepared.steps, numerics, inference)
+    return Learner(strategy, loader, config.optim, prepared.steps, numerics, inference)
 
 
 def _advise(prepared: Prepared, world: World, display: Display) -> None:
     config = prepared.config
     warnings = (
-        advice.on_idle_gpus(prepared.feed.images_per_step, config.data.height_width, world),
+        advice.on_idle_gpus(prepared.loader.images_per_step, config.data.height_width, world),
         advice.on_not_compiling(config.engine, world.device, prepared.steps),
         advice.on_short_shutdown(),
     )
@@ -56,14 +56,14 @@ def _advise(prepared: Prepared, world: World, display: Display) -> None:
 def build_watchers(
     prepared: Prepared,
     learner: Learner,
-    notes: Notes,
+    run_state: RunState,
     start: int,
-    home: Home,
+    storage: RunStorage,
     display: Display,
     world: World,
 ) -> tuple[Monitor, Checkpointer]:
-    plan, inference, settings = prepared.plan, learner.inference, prepared.config.run
+    splits, inference, settings = prepared.splits, learner.inference, prepared.config.run
     return (
-        Monitor(learner, plan, inference, home.folder, settings, display, notes, world),
-        Checkpointer(learner, home.folder, settings, notes, world, start, home.try_push),
+        Monitor(learner, splits, inference, storage.folder, settings, display, run_state, world),
+        Checkpointer(learner, storage.folder, settings, run_state, world, start, storage.try_push),
     )

@@ -22,7 +22,7 @@ from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine import hardware
 from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
-from msda_dist.engine.world import World, joined
+from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, as_failure, first_line
 from msda_dist.job.preparation import open_data
 from msda_dist.runs.gpus import installed_gpus
@@ -47,7 +47,7 @@ def examine(config: Config) -> tuple[list[Finding], bool]:
     """Rank 0's findings with the other ranks' problems, and whether this is rank 0."""
     has_gpu = torch.cuda.is_available() and config.engine.device != "cpu"
     engine = {"strategy": "ddp", "device": "cuda" if has_gpu else "cpu"}
-    with joined(config.engine.model_copy(update=engine)) as world:
+    with init_distributed(config.engine.model_copy(update=engine)) as world:
         own = [
             _versions(config),
             _gpus(config),

@@ -16,11 +16,11 @@ from typing import Any
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.resolving import replaced, resolved_with
 from msda_dist.config.schema import Config
-from msda_dist.data.plan import make_plan
+from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
 from msda_dist.job.fitting import GROUPS, NORM, was_typed
-from msda_dist.job.home import RUNS, default_folder, named_folder, settings_in
 from msda_dist.job.preparation import completed, identity_of, open_data
+from msda_dist.job.run_storage import RUNS, default_folder, named_folder, settings_in
 from msda_dist.runs import bucket
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.storage import urls
@@ -51,8 +51,10 @@ def find_earlier(config: Config) -> Earlier | None:
     def settings_under(defaults: str) -> Values | None:
         with suppress(InputError):  # Then it is no run's command, or `prepare` will say why.
             then = resolved_with(config, Defaults.model_validate_json(defaults))
-            plan = make_plan(store(), then.data, then.train.seed, then.kind.trains_on_target_labels)
-            return settings_in(identity_of(completed(then, plan)[0], plan))
+            splits = make_splits(
+                store(), then.data, then.train.seed, then.method_class.trains_on_target_labels
+            )
+            return settings_in(identity_of(completed(then, splits)[0], splits))
         return None
 
     found, given = [], config.command.defaults
@@ -103,15 +105,15 @@ def _record_of(folder: RunFolder) -> Values | None:
 
 def _notes(given: Config, then: Config, kept: Values) -> list[str]:
     now, before = (each.public() for each in (given, then))
-    decisive = {*given.decisive(), *then.decisive(), "train.epochs"}
+    identity = {*given.identity(), *then.identity(), "train.epochs"}
     notes = []
-    if changes := [k for k in before if k in decisive and before[k] != now.get(k)]:
+    if changes := [k for k in before if k in identity and before[k] != now.get(k)]:
         listed = ", ".join(f"{k}={_typed(before[k])} (now {_typed(now.get(k))})" for k in changes)
         notes.append(
             f"This run keeps the defaults and the recipe that it began with: {listed}. For a run "
             "with today's, set run.dir to a new folder."
         )
-    if norm := [k for k in (NORM, GROUPS) if kept.get(k, before[k]) != before[k] and k in decisive]:
+    if norm := [k for k in (NORM, GROUPS) if kept.get(k, before[k]) != before[k] and k in identity]:
         notes.append(f"This run keeps the {norm[0]}={kept[norm[0]]} that it began with.")
     if "run.dir" in kept:
         notes.append(

@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import save
 
 from msda_dist import __version__
+from msda_dist.config.plugins import import_spec
 from msda_dist.engine.hardware import cores_per_rank, device_name, peak_memory_gb
-from msda_dist.engine.monitor import Notes
+from msda_dist.engine.monitor import RunState
 from msda_dist.engine.strategy import Strategy, on_host
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 from msda_dist.methods.base import Method
-from msda_dist.methods.outside import whereabouts
 from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
 from msda_dist.storage.files import write_bytes
 
@@ -27,9 +27,11 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
         if name.partition(".")[0] in method.inference_parts
     }
     write_bytes(folder / WEIGHTS, save(weights))
-    rebuilt_by = whereabouts(type(method)) | {"domains": [p.domain for p in prepared.plan.labelled]}
+    rebuilt_by = import_spec(type(method)) | {
+        "domains": [p.domain for p in prepared.splits.labelled]
+    }
     description = {
-        "classes": prepared.plan.classes,
+        "classes": prepared.splits.classes,
         "architecture": {
             "backbone": config.model.backbone,
             "features": method.backbone.width,
@@ -40,7 +42,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
             **({} if method.predicts_linearly() else {"rebuilt_by": rebuilt_by}),
         },
         "preprocessing": {
-            "stored_size": prepared.feed.reader.store.manifest.stored_size,
+            "stored_size": prepared.loader.reader.store.manifest.stored_size,
             "height": config.data.height_width[0],
             "width": config.data.height_width[1],
             "fit": config.data.fit,
@@ -54,11 +56,11 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
 
 
 def describe_run(
-    prepared: Prepared, strategy: Strategy, notes: Notes, world: World
+    prepared: Prepared, strategy: Strategy, run_state: RunState, world: World
 ) -> dict[str, Any]:
     """The result, but for the scores."""
     peaks = world.all_gather(peak_memory_gb(world.device))
-    images = prepared.feed.images_per_step * notes.timed_steps
+    images = prepared.loader.images_per_step * run_state.timed_steps
     engine, model = strategy.describe(), prepared.config.model
     libraries = ["torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg"]
     libraries += ["deepspeed"] if engine["strategy"] == "deepspeed" else []
@@ -68,9 +70,9 @@ def describe_run(
         "steps": prepared.steps,
         "norm": model.norm,
         "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
-        "images_per_second": images / notes.timed_seconds,
+        "images_per_second": images / run_state.timed_seconds,
         "peak_memory_gb": {kind: max(peak[kind] for peak in peaks) for kind in peaks[0]},
-        "warnings": list(notes.warnings.values()),
+        "warnings": list(run_state.warnings.values()),
         "engine": {
             **engine,
             "ranks": world.size,
@@ -81,8 +83,8 @@ def describe_run(
             "versions": {"msda_dist": __version__, "python": platform.python_version()}
             | {name: version(name) for name in libraries},
             "hardware": describe_machine(world),
-            "data": prepared.plan.fingerprints,
-            "starting_weights": notes.starting_weights,
+            "data": prepared.splits.fingerprints,
+            "starting_weights": run_state.starting_weights,
         },
     }
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
+from msda_dist.config.plugins import digest
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import PATH_KEYS, Config
-from msda_dist.data.demo import demo_shards
-from msda_dist.data.features import FeatureReader
-from msda_dist.data.feed import Feed
-from msda_dist.data.plan import Plan, make_plan
-from msda_dist.data.reader import Reader
+from msda_dist.data.building.demo import demo_shards
+from msda_dist.data.loading.batch_loader import BatchLoader
+from msda_dist.data.loading.features import FeatureReader
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.settings import DEMO_ROOT, DataSettings
 from msda_dist.data.store import Store, open_store
 from msda_dist.engine.hardware import Numerics, choose_numerics
@@ -23,9 +24,8 @@ from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
 from msda_dist.job.fitting import check_kept, fitted
 from msda_dist.job.norms import set_norms
-from msda_dist.job.refusals import check_built, check_kind
+from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
-from msda_dist.methods.outside import digest
 from msda_dist.models.backbone import Backbone
 from msda_dist.randomness import key
 from msda_dist.storage.files import sha256
@@ -37,9 +37,9 @@ METHOD_SOURCE = "the method's source"
 class Prepared:
     config: Config
     """With the target, the sources and the number of steps filled in."""
-    plan: Plan
+    splits: Splits
     method: Method
-    feed: Feed
+    loader: BatchLoader
     numerics: Numerics
     steps: int
     identity: dict[str, Any]
@@ -70,48 +70,50 @@ def open_data(config: Config) -> Store:
 
 def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     """A run that `has_begun` keeps its ghost groups. A new one's are fitted to `world`."""
-    kind, seed, data = config.kind, config.train.seed, config.data
+    method_class, seed, data = config.method_class, config.train.seed, config.data
     store = open_data(config)
-    plan = make_plan(store, data, seed, kind.trains_on_target_labels)
-    check_kind(config, plan)
-    store.prepare(store.manifest.shards_of(plan.fingerprints))
-    config, steps = completed(config, plan)
+    splits = make_splits(store, data, seed, method_class.trains_on_target_labels)
+    check_method_class(config, splits)
+    store.prepare(store.manifest.shards_of(splits.fingerprints))
+    config, steps = completed(config, splits)
     numerics = choose_numerics(config.engine, world.device, steps)
 
     torch.manual_seed(key(seed, "starting weights"))
-    domains = tuple(part.domain for part in plan.labelled)
+    domains = tuple(subset.domain for subset in splits.labelled)
     task = Task(
-        len(plan.classes),
+        len(splits.classes),
         domains,
         data.height_width,
         config.model,
-        plan.target.ids,
-        plan.class_shares,
+        splits.target.ids,
+        splits.class_shares,
     )
-    check_built(method := kind(config.method, task))
+    check_built(method := method_class(config.method, task))
     if has_begun:  # The ranks that suit its groups are better advice than another batch.
         check_kept(method, config, world.size)
         check_batches(data, world.size)
-    asked = identity_of(config, plan)
+    asked = identity_of(config, splits)
     config, notes = fitted(method, config, world.size)
-    identity = identity_of(config, plan) if notes else asked
-    check_kind(config, plan)
+    identity = identity_of(config, splits) if notes else asked
+    check_method_class(config, splits)
     set_norms(method, config, world.size)
     reader = _reader(store, data, method.backbone)
-    feed = Feed(plan, reader, method.needs, data, config.augment, seed, world.rank, world.size)
+    loader = BatchLoader(
+        splits, reader, method.needs, data, config.augment, seed, world.rank, world.size
+    )
     zero = None
     if config.engine.strategy == "deepspeed":
         check_supported(config.engine, numerics, method)
         zero = deepspeed_config(config.engine, data.source_batch, world.size, config.optim.clip)
-    return Prepared(config, plan, method, feed, numerics, steps, identity, zero, asked, notes)
+    return Prepared(config, splits, method, loader, numerics, steps, identity, zero, asked, notes)
 
 
-def completed(config: Config, plan: Plan) -> tuple[Config, int]:
+def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     """With the target, the sources and the number of steps filled in; and that number."""
-    epoch = sum(map(len, plan.labelled)) / config.data.source_batch
+    epoch = sum(map(len, splits.labelled)) / config.data.source_batch
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
-    config = replaced(config, "data.target", plan.test.domain)
-    return replaced(replaced(config, "data.sources", plan.sources), "train.steps", steps), steps
+    config = replaced(config, "data.target", splits.test.domain)
+    return replaced(replaced(config, "data.sources", splits.sources), "train.steps", steps), steps
 
 
 def _reader(store: Store, data: DataSettings, backbone: Backbone) -> Reader:
@@ -121,12 +123,12 @@ def _reader(store: Store, data: DataSettings, backbone: Backbone) -> Reader:
     return FeatureReader(store, data.height_width, data.fit, backbone.width, network)
 
 
-def identity_of(config: Config, plan: Plan) -> dict[str, Any]:
-    identity = config.decisive()
-    if config.kind.source:  # A method's file may move, but not change.
-        identity["method.name"] = config.kind.name
-        identity[METHOD_SOURCE] = f"a file with SHA-256 {digest(config.kind.source)[:16]}"
+def identity_of(config: Config, splits: Splits) -> dict[str, Any]:
+    identity = config.identity()
+    if config.method_class.source:  # A method's file may move, but not change.
+        identity["method.name"] = config.method_class.name
+        identity[METHOD_SOURCE] = f"a file with SHA-256 {digest(config.method_class.source)[:16]}"
     for name in PATH_KEYS:  # A weights file may move, but not change.
         if isinstance(identity.get(name), str):
             identity[name] = f"a file with SHA-256 {sha256(Path(identity[name]))[:16]}"
-    return identity | {f"shards of {name}": value for name, value in plan.fingerprints.items()}
+    return identity | {f"shards of {name}": value for name, value in splits.fingerprints.items()}

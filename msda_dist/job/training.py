@@ -12,16 +12,16 @@ from msda_dist.config.schema import Config
 from msda_dist.engine import loop
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.monitor import Notes
+from msda_dist.engine.monitor import RunState
 from msda_dist.engine.profiling import profiled
 from msda_dist.engine.signals import stop_requests
-from msda_dist.engine.world import World, joined
+from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.earlier import Earlier, find_earlier
-from msda_dist.job.home import Home
 from msda_dist.job.outputs import describe_run, summary, write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
+from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import RESULT, TRACE, differences
@@ -42,25 +42,25 @@ def run(config: Config, pause_at: int | None = None) -> Run:
     """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`."""
     if config.tracking.enabled:
         tracking_uri(config.tracking)
-    with explaining_memory(config), joined(config.engine) as world, ExitStack() as exits:
+    with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
-        earlier = world.on_first(lambda: find_earlier(config))
+        earlier = world.on_rank_zero(lambda: find_earlier(config))
         prepared = world.together(lambda: _prepared(config, earlier, world))
         _check_ranks_agree(prepared, world)
         exits.enter_context(explaining_memory(prepared.config))  # Its batches may be older.
         for note in (*(earlier.notes if earlier else ()), *prepared.notes):
             display.say(note)
-        home = Home(prepared, display, exits)
-        if result := world.on_first(home.open):
-            display.say(f"This run has already finished, in {home}.")
+        storage = RunStorage(prepared, display, exits)
+        if result := world.on_rank_zero(storage.open):
+            display.say(f"This run has already finished, in {storage}.")
         else:
-            notes = Notes({name: b.origin for name, b in backbones(prepared.method).items()})
+            run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
             learner = build_learner(prepared, world, display)
             stop = exits.enter_context(stop_requests())
-            result = _train(prepared, learner, notes, home, stop, pause_at, display, world)
-            display.say(f"The run is in {home}")
+            result = _train(prepared, learner, run_state, storage, stop, pause_at, display, world)
+            display.say(f"The run is in {storage}")
         display.say(summary(result))
-        return Run(home.folder.path, result)
+        return Run(storage.folder.path, result)
 
 
 def _prepared(config: Config, earlier: Earlier | None, world: World) -> Prepared:
@@ -73,49 +73,51 @@ def _prepared(config: Config, earlier: Earlier | None, world: World) -> Prepared
 def _train(
     prepared: Prepared,
     learner: Learner,
-    notes: Notes,
-    home: Home,
+    run_state: RunState,
+    storage: RunStorage,
     stop: Event,
     pause_at: int | None,
     display: Display,
     world: World,
 ) -> dict[str, Any]:
-    config, plan, feed = prepared.config, prepared.plan, prepared.feed
+    config, splits, loader = prepared.config, prepared.splits, prepared.loader
     display.say(_introduction(prepared, world))
-    for warning in feed.reader.store.manifest.deviations(plan.fingerprints):
-        notes.warnings[warning] = warning
+    for warning in loader.reader.store.manifest.deviations(splits.fingerprints):
+        run_state.warnings[warning] = warning
         display.warn(warning)
     start = 0
-    if checkpoint := world.on_first(home.resume):
-        start, notes = checkpoint.step, Notes(**checkpoint.notes)
+    if checkpoint := world.on_rank_zero(storage.resume):
+        start, run_state = checkpoint.step, RunState(**checkpoint.run_state)
         display.say(f"Continuing from step {start}.")
-        learner.restore(checkpoint.tensors, start, world.together(lambda: feed.load(start)))
+        learner.restore(checkpoint.tensors, start, world.together(lambda: loader.load(start)))
         del checkpoint
 
-    monitor, checkpointer = build_watchers(prepared, learner, notes, start, home, display, world)
+    monitor, checkpointer = build_watchers(
+        prepared, learner, run_state, start, storage, display, world
+    )
     steps = loop.train(learner, monitor, checkpointer, stop, monitor.inference.workers, world)
     recorded = config.run.profile_steps if world.rank == 0 else 0
-    for step in profiled(steps, prepared.steps - start, recorded, home.folder / TRACE):
+    for step in profiled(steps, prepared.steps - start, recorded, storage.folder / TRACE):
         if step == pause_at:
             checkpointer.save(step)
             steps.close()
             raise Paused(f"Paused at step {step}.")
 
     method = learner.strategy.whole_method()
-    result = evaluate(method, plan, monitor.inference) | {"resumed_from_step": start or None}
-    result |= describe_run(prepared, learner.strategy, notes, world)
-    world.on_first(lambda: write_model(home.folder, method, prepared))
-    world.on_first(lambda: home.folder.write(RESULT, result))
-    world.on_first(home.push)
+    result = evaluate(method, splits, monitor.inference) | {"resumed_from_step": start or None}
+    result |= describe_run(prepared, learner.strategy, run_state, world)
+    world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
+    world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
+    world.on_rank_zero(storage.push)
     return result
 
 
 def _introduction(prepared: Prepared, world: World) -> str:
-    plan, numerics = prepared.plan, prepared.numerics
-    labelled = ", ".join(part.domain for part in plan.labelled)
+    splits, numerics = prepared.splits, prepared.numerics
+    labelled = ", ".join(subset.domain for subset in splits.labelled)
     return (
-        f"{prepared.method.name}: {labelled} ({sum(map(len, plan.labelled)):,} images, "
-        f"{len(plan.classes)} classes) to {plan.target.domain} ({len(plan.target):,}). "
+        f"{prepared.method.name}: {labelled} ({sum(map(len, splits.labelled)):,} images, "
+        f"{len(splits.classes)} classes) to {splits.target.domain} ({len(splits.target):,}). "
         f"{prepared.steps:,} steps on {world.size} × {world.device.type}, {numerics.precision}"
         + (", compiled." if numerics.compile_backend else ".")
     )

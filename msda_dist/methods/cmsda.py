@@ -13,11 +13,11 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.batch import Batch, Needs
-from msda_dist.data.mixing import Mixing
 from msda_dist.losses import confident_consistency, interpolated_contrastive, mixed_cross_entropy
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.heads import Projection
 from msda_dist.settings import Fraction
 

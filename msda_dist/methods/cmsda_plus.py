@@ -17,12 +17,12 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from msda_dist.data.augment.mix import with_amplitudes
 from msda_dist.data.batch import Batch, Needs, View
-from msda_dist.data.mixing import with_amplitudes
 from msda_dist.losses.classification import cross_entropies
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
-from msda_dist.methods.statistics import accuracy
-from msda_dist.methods.teachers import Neighbours, Thresholds
+from msda_dist.models.target_memory import Neighbours, Thresholds
 from msda_dist.randomness import keyed_uniform
 from msda_dist.settings import Fraction
 

@@ -16,8 +16,8 @@ from pydantic import NonNegativeFloat
 from msda_dist.data.batch import Batch, Needs
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import Experts, mixture
 from msda_dist.settings import Fraction
 

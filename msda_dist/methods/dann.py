@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient
+from msda_dist.losses.statistics import accuracy, discriminator_accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.statistics import accuracy, discriminator_accuracy
 from msda_dist.models.heads import Discriminator
 
 

@@ -19,12 +19,12 @@ from torch import Tensor
 from msda_dist.data.batch import Batch, Source
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import GroupMeans, group_means, own
+from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Phase, Task
-from msda_dist.methods.pseudo_labels import PseudoLabels, Rounds
 from msda_dist.methods.simpal import SimpalOptions
-from msda_dist.methods.statistics import accuracy, source_shares
 from msda_dist.models.classifiers import Experts
 from msda_dist.models.heads import discriminators, verdicts
+from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
 from msda_dist.settings import Fraction
 
 _MIX_MOMENTUM = 0.1

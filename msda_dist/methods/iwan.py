@@ -15,9 +15,9 @@ from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
 from msda_dist.losses.classification import entropy
+from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.dann import DannOptions
-from msda_dist.methods.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.models.heads import discriminators
 
 

@@ -21,9 +21,9 @@ from msda_dist.collectives import gather
 from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies, entropy
 from msda_dist.losses.groups import group_means, masked_mean
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.buffers import value_of
-from msda_dist.methods.statistics import accuracy
+from msda_dist.models.buffers import value_of
 from msda_dist.models.prototype_graph import PrototypeGraph
 from msda_dist.settings import Fraction
 

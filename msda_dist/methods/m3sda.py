@@ -18,8 +18,8 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import moment_distance
 from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import Experts
 
 

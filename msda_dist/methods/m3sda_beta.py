@@ -12,10 +12,10 @@ from torch import Tensor
 from msda_dist.data.batch import Batch, Source
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Outcome, Task
 from msda_dist.methods.m3sda import M3sda, M3sdaOptions, among_all_domains
 from msda_dist.methods.mcd import Mcd, McdOptions
-from msda_dist.methods.statistics import accuracy
 
 
 class M3sdaBetaOptions(McdOptions, M3sdaOptions):

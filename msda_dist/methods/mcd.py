@@ -14,8 +14,8 @@ from torch import Tensor
 from msda_dist.data.batch import Batch, Source
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import disagreement
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import Experts
 
 

@@ -18,8 +18,8 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses import reverse_gradient
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
+from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.statistics import accuracy, source_shares
 from msda_dist.models.heads import discriminators, verdicts
 
 

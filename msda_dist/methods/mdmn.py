@@ -18,9 +18,9 @@ from msda_dist.data.batch import Batch, Source
 from msda_dist.losses.adversarial import gradient_penalty, reverse_gradient
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.mdan import PerSourceOptions
-from msda_dist.methods.statistics import accuracy, source_shares
 from msda_dist.models.heads import Discriminator
 from msda_dist.randomness import keyed_uniform
 

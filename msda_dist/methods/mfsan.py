@@ -17,8 +17,8 @@ from msda_dist.losses import adversarial_ramp
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import squared_mmd
 from msda_dist.losses.groups import group_means, masked_mean, own
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import mixture
 from msda_dist.models.heads import MapNeck
 

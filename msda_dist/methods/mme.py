@@ -12,8 +12,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from msda_dist.data.batch import Batch
 from msda_dist.losses import reverse_gradient
 from msda_dist.losses.classification import entropy
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import CosineClassifier
 
 

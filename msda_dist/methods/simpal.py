@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
-from msda_dist.methods.pseudo_labels import PseudoLabels, Rounds
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.classifiers import Experts, mixture
+from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
 
 _HIDDEN, _NECK = 512, 256
 

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 
 from msda_dist.data.batch import Batch, Needs, ViewName
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 
 
 class SourceOnlyOptions(MethodOptions):

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from msda_dist.data.batch import Batch
 from msda_dist.errors import InputError
 from msda_dist.losses.classification import entropy
+from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Task
-from msda_dist.methods.statistics import accuracy
 from msda_dist.models.latent_norm import Assignment, make_latent
 
 _BRANCH_WIDTH = 32

@@ -16,14 +16,14 @@ from msda_dist.storage.files import write_bytes
 REPORT = "report.html"
 FIGURES = "figures"
 
-Part = Picture | Grid | str | None
+Section = Picture | Grid | str | None
 
 
 def write_page(
     folder: Path,
     title: str,
     notices: Sequence[str],
-    sections: Mapping[str, Iterable[Part]],
+    sections: Mapping[str, Iterable[Section]],
 ) -> Path:
     """Parts are drawn as they are taken. A section that turns out to have none is left out."""
     with styled():

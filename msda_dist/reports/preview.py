@@ -6,13 +6,13 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from msda_dist.config.schema import Config
-from msda_dist.data.choices import strong_choices, weak_choices
+from msda_dist.data.augment.mix import Mixing
+from msda_dist.data.augment.params import strong_params, weak_params
+from msda_dist.data.augment.views import strong_view, weak_view
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.subsets import Sample, stored_splits
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.data.mixing import Mixing
-from msda_dist.data.parts import Sample, split_parts
-from msda_dist.data.reader import Reader
 from msda_dist.data.store import Store
-from msda_dist.data.views import strong_view, weak_view
 from msda_dist.methods.cmsda import CmsdaOptions
 from msda_dist.randomness import Draws, permutation
 
@@ -32,8 +32,8 @@ def preview(store: Store, config: Config, columns: int) -> Image.Image:
         shape = config.augment, *data.height_width
         blocks[name] = {
             "image": (images, names),
-            "weak": (weak_view(images, weak_choices(draws, *shape)), []),
-            "strong": (strong_view(images, strong_choices(draws, *shape)), []),
+            "weak": (weak_view(images, weak_params(draws, *shape)), []),
+            "strong": (strong_view(images, strong_params(draws, *shape)), []),
         }
     domains = store.manifest.domains
     sources = [name for name in blocks if domains[name].labelled and name != data.target]
@@ -45,7 +45,7 @@ def preview(store: Store, config: Config, columns: int) -> Image.Image:
 
 def _samples(store: Store, domain: str, count: int, seed: int) -> list[Sample]:
     """From one shard, so that a remote set costs one fetch for each domain."""
-    largest = max(split_parts(store.manifest, domain).values(), key=len)
+    largest = max(stored_splits(store.manifest, domain).values(), key=len)
     samples = list(largest.between(0, max(count, len(largest.segments[0].rows))))
     return [samples[row] for row in permutation(len(samples), seed, "preview", domain)[:count]]
 
@@ -56,8 +56,8 @@ def _mixed(own: dict[str, Row], other: dict[str, Row], side: str, config: Config
     images, partners = own["strong"][0].float(), other["strong"][0].float()
     slots = np.arange(len(images))
     rows = (slots + 1) % len(partners)
-    choices = mixing.choices(Draws(config.train.seed, 0, side, slots), *config.data.height_width)
-    mixed, shares = mixing.mix(images, partners[rows], choices)
+    params = mixing.params(Draws(config.train.seed, 0, side, slots), *config.data.height_width)
+    mixed, shares = mixing.mix(images, partners[rows], params)
     names = (other["image"][1][row] for row in rows)
     return mixed, [f"{1 - share:.0%} {name}" for share, name in zip(shares, names, strict=True)]
 

@@ -7,7 +7,7 @@ from msda_dist.config.schema import flatten
 from msda_dist.job.outputs import summary
 from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import Grid
-from msda_dist.reports.page import Part, write_page
+from msda_dist.reports.page import Section, write_page
 from msda_dist.runs.folder import title
 from msda_dist.runs.recorded import Recorded
 from msda_dist.runs.scores import MEANINGS
@@ -36,7 +36,7 @@ def write_run_report(run: Recorded) -> Path:
     return write_page(run.folder.path, title(run.record), notices, sections)
 
 
-def _result(run: Recorded) -> Iterator[Part]:
+def _result(run: Recorded) -> Iterator[Section]:
     if run.result:
         yield summary(run.result)
     if scores := run.result.get("scores"):
@@ -45,7 +45,7 @@ def _result(run: Recorded) -> Iterator[Part]:
         yield Grid(caption, [["score", "value", "meaning"], *rows])
 
 
-def _provenance(run: Recorded) -> Iterator[Part]:
+def _provenance(run: Recorded) -> Iterator[Section]:
     kept = "steps", "resumed_from_step", "images_per_second", "peak_memory_gb", "engine"
     facts = {"run id": run.record["id"]} | {k: run.result[k] for k in kept if k in run.result}
     for caption, values in (

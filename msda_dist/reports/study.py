@@ -7,7 +7,7 @@ from pathlib import Path
 from msda_dist.config.schema import flatten
 from msda_dist.reports import study_figures
 from msda_dist.reports.formats import Grid, as_csv, as_latex, as_markdown, grids
-from msda_dist.reports.page import Part, write_page
+from msda_dist.reports.page import Section, write_page
 from msda_dist.reports.selection import selection_grid
 from msda_dist.reports.table import Table, study_table
 from msda_dist.storage.files import write_bytes
@@ -38,7 +38,7 @@ def write_study_report(findings: Findings, baseline: str | None = None) -> tuple
     return table, write_page(folder, study.name, notices, sections)  # type: ignore[arg-type]
 
 
-def _trials(findings: Findings) -> Iterator[Part]:
+def _trials(findings: Findings) -> Iterator[Section]:
     study = findings.study
     rules = dict.fromkeys([study.select, *(["oracle"] if study.labelled else [])])
     rows = [["method", "settings", "target", "seed", "status", *rules, "s/step", "folder"]]
@@ -65,7 +65,7 @@ def _trials(findings: Findings) -> Iterator[Part]:
     yield Grid("Each is a run under trials/, for which msda report draws a page of its own.", rows)
 
 
-def _provenance(findings: Findings) -> Iterator[Part]:
+def _provenance(findings: Findings) -> Iterator[Section]:
     found: dict[str, dict[str, None]] = {}
     for _, _, trial in findings.study.trials():
         if result := (run := findings.run(trial)).result:

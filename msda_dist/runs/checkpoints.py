@@ -25,7 +25,7 @@ class Checkpoint:
 
     step: int
     tensors: dict[str, Tensor]
-    notes: dict[str, Any]
+    run_state: dict[str, Any]
     """What the result needs from earlier starts of the run."""
 
 
@@ -51,7 +51,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
         marker = {
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
-            "notes": checkpoint.notes,
+            "notes": checkpoint.run_state,
         }
         write_json(scratch / MARKER, marker | {"sha256": hashlib.sha256(content).hexdigest()})
         flush(scratch)

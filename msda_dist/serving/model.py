@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from msda_dist.data.assembly import as_input
-from msda_dist.data.decoding import to_input
+from msda_dist.data.building.readers.file_refs import DiskFile
 from msda_dist.data.images import UnreadableImage, as_file, to_stored
-from msda_dist.data.importing.originals import Loose
+from msda_dist.data.loading.assembly import as_input
+from msda_dist.data.loading.decoding import to_input
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, RECORD, RunFolder
@@ -92,7 +92,7 @@ class Model:
         try:
             if isinstance(image, Image.Image):
                 return self.pixels(as_file(image))
-            return self.pixels(Loose(typed_path(image), "").read())
+            return self.pixels(DiskFile(typed_path(image), "").read())
         except UnreadableImage as error:
             raise InputError(f"Cannot read {image}: {error}.") from None
 

@@ -9,8 +9,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from msda_dist.config import plugins
 from msda_dist.errors import InputError, first_line
-from msda_dist.methods import outside, registry
+from msda_dist.methods import registry
 from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
@@ -78,10 +79,14 @@ def _method(
 ) -> Method:
     """Without the parts that only train."""
     options, facts = architecture["method"], architecture["rebuilt_by"]
-    kind = registry().get(options["name"]) or _users_own(folder, facts["class"], facts["package"])
+    method_class = registry().get(options["name"]) or _users_own(
+        folder, facts["class"], facts["package"]
+    )
     frozen = architecture.get("adapter")
     model = ModelSettings(backbone=architecture["backbone"], pretrained=False, frozen=frozen)
-    method = kind(kind.Options(**options), Task(classes, tuple(facts["domains"]), size, model))
+    method = method_class(
+        method_class.Options(**options), Task(classes, tuple(facts["domains"]), size, model)
+    )
     for name in dict(method.named_children()).keys() - set(architecture["parts"]):
         delattr(method, name)
     return method
@@ -98,4 +103,4 @@ def _users_own(folder: RunFolder, class_name: str, package: str) -> type[Method]
             f"This model predicts with the Python code in {path}, which has not trained on this "
             f"machine. Read it, and if you trust it set {method_source.TRUST}=1."
         )
-    return outside.load(source, str(path), class_name, package)
+    return plugins.load(source, str(path), class_name, package)

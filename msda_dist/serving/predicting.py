@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
+from msda_dist.data.building.readers.listing import in_archive, in_folder, is_archive, is_image
 from msda_dist.data.images import UnreadableImage
-from msda_dist.data.importing.listing import in_archive, in_folder, is_archive, is_image
-from msda_dist.data.importing.originals import Loose, Original
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
 from msda_dist.serving.model import BATCH, Model, batches
@@ -71,17 +71,17 @@ def predict_files(
     return outcomes
 
 
-def _files(places: Sequence[Path], scratch: Path) -> Iterator[Original]:
+def _files(places: Sequence[Path], scratch: Path) -> Iterator[FileRef]:
     for place in places:
         if place.is_dir() or (is_archive(place.name) and place.exists()):
             found = in_folder(place) if place.is_dir() else in_archive(place, scratch)
             yield from (file for file in found if is_image(file.name))
         else:
-            yield Loose(place.parent, place.name)
+            yield DiskFile(place.parent, place.name)
 
 
 def _run(
-    model: Model, files: list[Original], pool: ThreadPoolExecutor
+    model: Model, files: list[FileRef], pool: ThreadPoolExecutor
 ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
     pixels = np.zeros((len(files), *model.height_width, 3), np.uint8)
     faults = {}

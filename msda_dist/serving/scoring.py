@@ -6,20 +6,20 @@ import numpy as np
 
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.config.schema import Config
-from msda_dist.data.manifest import NO_LABEL
-from msda_dist.data.parts import Part, split_parts
-from msda_dist.data.plan import (
+from msda_dist.data.building.pool import Track, untracked
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import (
     UNSEEN_CLASS,
-    Plan,
+    Splits,
     fingerprint,
     label_map,
-    make_plan,
-    target_parts,
+    make_splits,
+    target_subsets,
     whole_domain,
 )
-from msda_dist.data.reader import Reader
+from msda_dist.data.loading.subsets import Subset, stored_splits
+from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.store import Store
-from msda_dist.data.working import Track, untracked
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import open_data
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT
@@ -46,9 +46,9 @@ def score(
     if domain is None or domain not in manifest.domains:
         raise InputError("data.target: " + unknown("domain", str(domain), manifest.domains))
     is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
-    plan = _plan(config, record["identity"], store, is_oracle) if record else None
-    part = _part(store, domain, split, plan)
-    scored = part.where(store.rows(part)["label"] != NO_LABEL)
+    splits = _plan(config, record["identity"], store, is_oracle) if record else None
+    subset = _subset(store, domain, split, splits)
+    scored = subset.where(store.rows(subset)["label"] != NO_LABEL)
     if not len(scored):
         raise InputError(f"'{domain}' has no labels to score with there. Use `msda predict`.")
 
@@ -63,19 +63,19 @@ def score(
     for start in track(starts, len(starts), "Scoring"):
         pixels, stored = reader.read(list(scored.between(start, start + BATCH)))
         scores.add(labels[stored], model.run(pixels)[0])
-    trained = [each for each in plan.labelled if each.domain == domain] if plan else []
+    trained = [each for each in splits.labelled if each.domain == domain] if splits else []
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
     return {
         "domain": domain,
         "split": split,
-        "count": len(part),
-        "trained_on": len(seen) if plan else None,
+        "count": len(subset),
+        "trained_on": len(seen) if splits else None,
         "unknown_classes": [manifest.classes[n] for n in lacked],
         **scores.summary(),
     }
 
 
-def _plan(config: Config, identity: dict[str, Any], store: Store, oracle: bool) -> Plan | None:
+def _plan(config: Config, identity: dict[str, Any], store: Store, oracle: bool) -> Splits | None:
     """The run's own, if these are the shards that it trained on."""
     manifest = store.manifest
     for name in (*(config.data.sources or ()), str(config.data.target)):
@@ -84,22 +84,22 @@ def _plan(config: Config, identity: dict[str, Any], store: Store, oracle: bool) 
             or fingerprint(manifest, name) != identity[f"shards of {name}"]
         ):
             return None
-    return make_plan(store, config.data, config.train.seed, oracle)
+    return make_splits(store, config.data, config.train.seed, oracle)
 
 
-def _part(store: Store, domain: str, split: str | None, plan: Plan | None) -> Part:
-    if split is None and plan and plan.test.domain == domain:
-        return plan.test
+def _subset(store: Store, domain: str, split: str | None, splits: Splits | None) -> Subset:
+    if split is None and splits and splits.test.domain == domain:
+        return splits.test
     if split is None:
-        return target_parts(store.manifest, domain, None)[1]
+        return target_subsets(store.manifest, domain, None)[1]
     if split == "all":
         return whole_domain(store.manifest, domain)
-    splits = split_parts(store.manifest, domain)
-    for held_out in plan.validation if plan else ():
+    by_name = stored_splits(store.manifest, domain)
+    for held_out in splits.validation if splits else ():
         if held_out.domain == domain:
-            splits.setdefault("val", held_out)
-    if split not in splits:
+            by_name.setdefault("val", held_out)
+    if split not in by_name:
         raise InputError(
-            f"'{domain}' has no split '{split}'. Choose from: {', '.join(splits)}, all."
+            f"'{domain}' has no split '{split}'. Choose from: {', '.join(by_name)}, all."
         )
-    return splits[split]
+    return by_name[split]

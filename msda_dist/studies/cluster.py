@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msda_dist.errors import InputError, first_line
 from msda_dist.studies.spec import Resources
-from msda_dist.studies.working import Share
+from msda_dist.studies.trial_runner import TrialResources
 
 # Ray reads these when it is imported.
 ON_LOOPBACK = {
@@ -62,7 +62,7 @@ def check_address(address: str) -> None:
 
 def share_of(
     wanted: Resources, device: str, nodes: Sequence[Mapping[str, float]], home: str | None
-) -> Share:
+) -> TrialResources:
     """What a trial gets on these `nodes`. One that no node could ever run is an error."""
     with_gpus = [node for node in nodes if node.get("GPU")]
     gpus = float(device == "cuda" or (device == "auto" and bool(with_gpus)))
@@ -77,4 +77,4 @@ def share_of(
             f"nodes have {'; '.join(sorted(has))}. Lower resources.ranks, resources.cpus or "
             "resources.gpus, or add a larger node."
         )
-    return Share(wanted.ranks, cpus, gpus, {"HOME": home} if home else {})
+    return TrialResources(wanted.ranks, cpus, gpus, {"HOME": home} if home else {})

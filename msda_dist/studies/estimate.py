@@ -8,7 +8,7 @@ from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
 from msda_dist.engine.world import World
-from msda_dist.job.costing import TIMED_STEPS, Cost, measure
+from msda_dist.job.cost import TIMED_STEPS, Cost, measure
 from msda_dist.job.preparation import completed, prepare
 from msda_dist.runs.folder import RESULT
 from msda_dist.studies.checking import shape_of

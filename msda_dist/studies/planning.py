@@ -7,17 +7,16 @@ import uuid
 from itertools import product
 
 from msda_dist.config.defaults import CONFIG, Defaults
+from msda_dist.config.plugins import digest, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config, flatten
+from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.manifest import Manifest
-from msda_dist.data.plan import Plan, make_plan
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import completed, identity_of, open_data
-from msda_dist.methods import find_method
-from msda_dist.methods.outside import digest
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
 from msda_dist.studies.layouts import Layout, layouts
 from msda_dist.studies.searching import draw, values_at
@@ -38,7 +37,7 @@ class Planner:
             is_ours = is_built_in(recipe)
             self._recipe = self.defaults.recipes[recipe] if is_ours else read_recipe(recipe)
         self._stores: dict[str, Store] = {}
-        self._plans: dict[tuple[str, int, bool], Plan] = {}
+        self._plans: dict[tuple[str, int, bool], Splits] = {}
         self.configs: dict[str, Config] = {}
         """By the trial's name."""
         self.notes: list[str] = []
@@ -47,7 +46,7 @@ class Planner:
         usual = self.defaults.values[CONFIG]["method.name"]
         own = dict(flatten(self._recipe)).get("method.name") or usual
         listed = layouts(spec, list(dict.fromkeys(spec.methods or [own])), overrides)
-        self._kinds = {layout.method: find_method(layout.method) for layout in listed}
+        self._method_classes = {layout.method: find_method(layout.method) for layout in listed}
         self._rows = [self._row(layout) for layout in listed]
         self.layouts = {row.label: layout for row, layout in zip(self._rows, listed, strict=True)}
         self.common = self._resolve(listed[0], next(listed[0].settings()))
@@ -96,7 +95,7 @@ class Planner:
         def decided(planner: Planner) -> list[object]:
             layouts = planner.layouts.values()
             starts = (planner._resolve(each, next(each.settings())) for each in layouts)
-            return [planner.spec, *((start.decisive(), start.train.epochs) for start in starts)]
+            return [planner.spec, *((start.identity(), start.train.epochs) for start in starts)]
 
         return decided(self) == decided(today)
 
@@ -125,11 +124,11 @@ class Planner:
             self._stores[config.data.root] = open_data(config)
         return self._stores[config.data.root]
 
-    def plan(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Splits:
         data, seed = config.data, config.train.seed
-        oracle = config.kind.trains_on_target_labels
+        oracle = config.method_class.trains_on_target_labels
         if (key := (data.model_dump_json(), seed, oracle)) not in self._plans:
-            self._plans[key] = make_plan(self.store(config), data, seed, oracle)
+            self._plans[key] = make_splits(self.store(config), data, seed, oracle)
         return self._plans[key]
 
     def _trial(self, layout: Layout, values: Values, target: str, seed: int) -> Trial:
@@ -138,17 +137,17 @@ class Planner:
         # A key that cannot change a result, such as the strategy, still makes a trial if varied.
         own = layout.axes.keys() | layout.own.keys()
         identity = {key: whole.public().get(key) for key in own} | identity_of(whole, plan)
-        readable = re.sub(r"[^\w-]+", "_", f"{config.kind.name}-{target}")[:50]
+        readable = re.sub(r"[^\w-]+", "_", f"{config.method_class.name}-{target}")[:50]
         name = f"{readable}-seed{seed}-{_digest(identity)}"
         self.configs.setdefault(name, config)
         return Trial(name=name, target=target, seed=seed)
 
     def _resolve(self, layout: Layout, values: Values) -> Config:
         values = layout.shared | layout.own | values | {"method.name": layout.method}
-        return resolve(self._recipe, values, self._kinds[layout.method], self.defaults)
+        return resolve(self._recipe, values, self._method_classes[layout.method], self.defaults)
 
     def _row(self, layout: Layout) -> Row:
-        kind = self._kinds[layout.method]
+        kind = self._method_classes[layout.method]
         row = Row(
             method=kind.name,
             variant=layout.variant,
@@ -157,7 +156,7 @@ class Planner:
         )
         if layout.kind == "space":
             steering = self.spec.search.steering()
-            start = self._resolve(layout, next(layout.settings())).decisive()
+            start = self._resolve(layout, next(layout.settings())).identity()
             start["source"] = kind.source and digest(kind.source)
             row.search = _digest(
                 steering | start | {"by": self.spec.select, "in": repr(layout.axes)}

@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from msda_dist.errors import InputError, first_line
 from msda_dist.studies import cluster
-from msda_dist.studies.transfer import Courier, Shelf
-from msda_dist.studies.working import Event, Order, Share, work
+from msda_dist.studies.transfer import TrialFiles, TrialSync
+from msda_dist.studies.trial_runner import Event, TrialResources, TrialSpec, work
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -32,7 +32,7 @@ _RETRIES_AFTER_A_LOST_WORKER = 2
 
 
 class Jobs(Protocol):
-    def take(self, job: str) -> list[Order] | None:
+    def take(self, job: str) -> list[TrialSpec] | None:
         """What the new `job` is to do, if anything is left."""
 
     def goes_on(self, job: str, event: Event) -> bool: ...
@@ -70,12 +70,12 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
         yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def run(jobs: Jobs, share: Share, trials: Path, is_local: bool) -> None:
+def run(jobs: Jobs, share: TrialResources, trials: Path, is_local: bool) -> None:
     node = ray.get_runtime_context().get_node_id()
     here = NodeAffinitySchedulingStrategy(node, soft=False)
     shelf = None
     if not is_local:
-        shelf = ray.remote(Shelf).options(num_cpus=0, scheduling_strategy=here).remote(trials)
+        shelf = ray.remote(TrialFiles).options(num_cpus=0, scheduling_strategy=here).remote(trials)
     shared = {"share": share, "trials": trials, "node": node, "shelf": shelf}
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
@@ -131,7 +131,7 @@ class _Worker(tune.Trainable):
     def cleanup(self) -> None:
         self._events.close()
 
-    def _work(self, orders: list[Order]) -> Any:
+    def _work(self, orders: list[TrialSpec]) -> Any:
         shared = self._shared
         if ray.get_runtime_context().get_node_id() == shared.node:
             yield from work(orders, shared.share, shared.trials, lambda name: None)
@@ -141,7 +141,7 @@ class _Worker(tune.Trainable):
             return ray.get(getattr(shared.shelf, method).remote(*arguments))
 
         with tempfile.TemporaryDirectory(prefix="msda-trials-") as scratch:
-            courier = Courier(Path(scratch), home)
+            courier = TrialSync(Path(scratch), home)
             for order in orders:
                 courier.fetch(order.name)
             yield from work(orders, shared.share, Path(scratch), courier.send)

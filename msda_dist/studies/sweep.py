@@ -5,17 +5,17 @@ from statistics import fmean
 from threading import Event as Flag
 from typing import Any, NamedTuple
 
+from msda_dist.config.plugins import import_spec
 from msda_dist.config.schema import flatten
 from msda_dist.engine.snapshots import snapshot_steps
 from msda_dist.job.preparation import completed
-from msda_dist.methods.outside import whereabouts
 from msda_dist.runs.folder import RESULT
 from msda_dist.runs.method_source import trust
 from msda_dist.runs.recorded import Recorded
 from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 from msda_dist.studies.planning import Planner
-from msda_dist.studies.working import Event, Order
+from msda_dist.studies.trial_runner import Event, TrialSpec
 
 
 class Job(NamedTuple):
@@ -49,7 +49,7 @@ class Sweep:
                 for rung, score in enumerate(candidate.rungs, 1):
                     asha.promotes(number, rung, score)
 
-    def take(self, job: str) -> list[Order] | None:
+    def take(self, job: str) -> list[TrialSpec] | None:
         if self._stop.is_set() or (found := next(self._queue, None)) is None:
             return None
         self._jobs[job] = found
@@ -100,15 +100,19 @@ class Sweep:
             self._taken.update(trial.name for trial in trials)
             yield job._replace(trials=trials)
 
-    def _order(self, job: Job, trial: Trial) -> Order:
+    def _order(self, job: Job, trial: Trial) -> TrialSpec:
         config = self._planner.configs[trial.name]
         values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
         pauses = self._pauses(job.row, trial)
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
-        if source := config.kind.source:
+        if source := config.method_class.source:
             trust(source)
-        return Order(
-            trial.name, values, to_come, source, whereabouts(config.kind) if source else None
+        return TrialSpec(
+            trial.name,
+            values,
+            to_come,
+            source,
+            import_spec(config.method_class) if source else None,
         )
 
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:

@@ -9,7 +9,7 @@ from msda_dist.runs.folder import CHECKPOINTS, METRICS, RESULT
 from msda_dist.storage.files import write_bytes
 
 
-class Shelf:
+class TrialFiles:
     """The trials' folders on one node. Files are named from there."""
 
     def __init__(self, trials: Path) -> None:
@@ -48,11 +48,11 @@ class Shelf:
                 (self._trials / name).parent.rmdir()
 
 
-class Courier:
-    """`home(method, *arguments)` calls the `Shelf` on the study's node."""
+class TrialSync:
+    """`home(method, *arguments)` calls the `TrialFiles` on the study's node."""
 
     def __init__(self, trials: Path, home: Callable[..., Any]) -> None:
-        self._here, self._home = Shelf(trials), home
+        self._here, self._home = TrialFiles(trials), home
         self._sent: dict[str, int] = {}
 
     def fetch(self, trial: str) -> None:

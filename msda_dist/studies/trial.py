@@ -19,20 +19,22 @@ SAID = "msda: "
 
 def main() -> int:
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    from msda_dist.config import plugins
     from msda_dist.config.resolving import resolve
     from msda_dist.job import training
-    from msda_dist.methods import outside
     from msda_dist.runs.method_source import SOURCE
 
     order = json.loads(os.environ.pop(ORDER))
     try:
-        kind = None
+        method_class = None
         if where := order["whereabouts"]:
             path = Path(order["values"]["run.dir"], SOURCE)
-            kind = outside.load(path.read_bytes(), str(path), where["class"], where["package"])
+            method_class = plugins.load(
+                path.read_bytes(), str(path), where["class"], where["package"]
+            )
         with suppress(training.Paused):
             # As a recipe, so that its ghost groups are fitted as the study's check fitted them.
-            training.run(resolve(order["values"], {}, kind), order["pause_at"])
+            training.run(resolve(order["values"], {}, method_class), order["pause_at"])
     except (Failure, OSError) as error:
         print(f"{SAID}{as_failure(error)}", file=sys.stderr, flush=True)
         return as_failure(error).exit_status

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from msda_dist.adapting.choosing import choose
+from msda_dist.adapting.autoconfig import choose
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.sample import read_labels
 from msda_dist.api import build_shards, load_model

@@ -8,15 +8,17 @@ import pytest
 
 from msda_dist.bench.verdict import verdict
 from msda_dist.cli import main
-from msda_dist.data.feed import Feed
+from msda_dist.data.loading.batch_loader import BatchLoader
 from tests.jobs import finish, logged, same_weights, tiny, torchrun, train
 
 BRIEF = ["--rounds", "2", "--seconds", "0.05", "--skip", "compilation"]
 
 
 def test_a_slow_loader_is_measured_and_named(shards, capsys, monkeypatch):
-    load = Feed.load
-    monkeypatch.setattr(Feed, "load", lambda feed, step: time.sleep(0.2) or load(feed, step))
+    load = BatchLoader.load
+    monkeypatch.setattr(
+        BatchLoader, "load", lambda loader, step: time.sleep(0.2) or load(loader, step)
+    )
     assert main(["bench", *tiny(shards), "--json", *BRIEF]) == 0
     figures = json.loads(capsys.readouterr().out)
     speed = figures["images_per_second"]

@@ -5,9 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from msda_dist.data.decoding import to_input
-from msda_dist.data.device_decoding import Encoded
 from msda_dist.data.images import SUFFIXES, UnreadableImage, to_stored
+from msda_dist.data.loading.decoding import to_input
+from msda_dist.data.loading.device_decoding import Encoded
 
 
 def encoded(image, kind="PNG"):

@@ -14,7 +14,7 @@ from msda_dist import collectives
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.inference import Inference
-from msda_dist.engine.world import joined
+from msda_dist.engine.world import init_distributed
 from tests.jobs import advance, finish, learner_for, torchrun
 
 STEPS = 3
@@ -29,16 +29,18 @@ def outcome(scenario, world):
         advance(learner, range(start := 2))
         state = world.all_gather(learner.strategy.state())[0]
         learner = learner_for(scenario["resume"], world)
-        learner.restore(state, start, learner.feed.load(start))
+        learner.restore(state, start, learner.loader.load(start))
     reports = advance(learner, range(start, STEPS - 1))
     with profile() if scenario.get("counted") else nullcontext() as trace:
         reports += advance(learner, [STEPS - 1])
-    feed, method = learner.feed, learner.strategy.whole_method()
-    inference = Inference(feed.reader, feed.plan.label_map, world, method.backbone.mean.dtype, 4, 0)
+    loader, method = learner.loader, learner.strategy.whole_method()
+    inference = Inference(
+        loader.reader, loader.splits.label_map, world, method.backbone.mean.dtype, 4, 0
+    )
     return {
         "state": learner.strategy.state(),
         "norms": reports[-1].gradient_norms,
-        "scores": evaluate(method, feed.plan, inference),
+        "scores": evaluate(method, loader.splits, inference),
         "engine": learner.strategy.describe(),
         "collectives": trace and [e.name for e in trace.events() if e.name.startswith("gloo:")],
         "graphs": counters["stats"]["unique_graphs"],
@@ -62,7 +64,7 @@ def _gather_without_gradient(rows, dimension, group):
 
 if __name__ == "__main__":
     folder, outcomes = Path(sys.argv[1]), {}
-    with joined(config_from_words(["engine.device=cpu"]).engine) as world:
+    with init_distributed(config_from_words(["engine.device=cpu"]).engine) as world:
         for name, scenario in json.loads((folder / "scenarios.json").read_text()).items():
             gather = _gather_without_gradient if scenario.get("broken") else collectives._all_gather
             with mock.patch.object(collectives, "_all_gather", gather):

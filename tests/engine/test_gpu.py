@@ -19,8 +19,8 @@ def test_the_gpus_views_are_the_cpus(shards, mix):
     words = tiny(shards, f"method.mix={mix}", "data.image_size=32")
     cpu, gpu = learner_for(words), learner_for(words, GPU)
     for step in range(4):
-        batch = tree_map(torch.Tensor.cpu, gpu.batch(step, gpu.feed.load(step)))
-        expected = cpu.batch(step, cpu.feed.load(step))
+        batch = tree_map(torch.Tensor.cpu, gpu.batch(step, gpu.loader.load(step)))
+        expected = cpu.batch(step, cpu.loader.load(step))
         assert torch.equal(batch.source.labels, expected.source.labels)
         for side, own in zip(batch[:2], expected[:2], strict=True):
             for name, view in side.views.items():
@@ -33,7 +33,7 @@ def test_a_step_neither_waits_for_the_gpu_nor_compiles_again(shards, name, preci
     words = f"method.name={name}", f"engine.precision={precision}", "engine.compile=true"
     learner = learner_for(tiny(shards, *words), GPU)
     advance(learner, range(2))
-    steps = [tree_map(torch.Tensor.pin_memory, learner.feed.load(step)) for step in range(2, 6)]
+    steps = [tree_map(torch.Tensor.pin_memory, learner.loader.load(step)) for step in range(2, 6)]
     graphs = counters["stats"]["unique_graphs"]
     torch.cuda.set_sync_debug_mode("error")
     try:

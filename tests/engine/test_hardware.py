@@ -155,7 +155,7 @@ def test_scores_cached_features_and_predictions_use_no_tf32(shards, kernels, tmp
 
     monkeypatch.setattr(Backbone, "fixed", watched)
     for work in (
-        lambda: evaluate(learner.strategy.whole_method(), learner.feed.plan, learner.inference),
+        lambda: evaluate(learner.strategy.whole_method(), learner.loader.splits, learner.inference),
         lambda: learner_for(frozen),
         lambda: model.run(torch.ones(1, 16, 16, 3, dtype=torch.uint8)),
     ):

@@ -24,7 +24,7 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
 def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
     words = f"optim.name={name}", "optim.clip=0.5", "optim.warmup=0", "optim.rates.heads=3"
     learner = learner_for(tiny(shards, "method.name=cmss", "engine.precision=fp64", *words))
-    plain, feed = copy.deepcopy(learner.strategy.objective.method), learner.feed
+    plain, loader = copy.deepcopy(learner.strategy.objective.method), learner.loader
     rates = {"backbone": 0.02, "classifier": 0.06, "discriminator": 0.02, "manager": 0.002}
     groups = [{"params": getattr(plain, n).parameters(), "lr": rate} for n, rate in rates.items()]
     if name == "sgd":
@@ -33,7 +33,7 @@ def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
         optimiser = torch.optim.AdamW(groups, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 6)
     for step, report in enumerate(advance(learner, range(3))):
-        batch = learner.batch(step, feed.load(step))
+        batch = learner.batch(step, loader.load(step))
         optimiser.zero_grad()
         sum(plain.loss(batch).losses.values()).backward()
         before = torch.cat([p.grad.flatten() for p in plain.backbone.parameters()]).norm()
@@ -50,7 +50,7 @@ def test_a_phase_leaves_other_groups_and_their_state_alone(shards, monkeypatch):
     learner = learner_for(tiny(shards, "method.name=dann", "optim.name=adamw", "model.norm=frozen"))
     advance(learner, [0])
     before = learner.strategy.state()
-    learner.strategy.update(learner.batch(1, learner.feed.load(1)), 0, False)
+    learner.strategy.update(learner.batch(1, learner.loader.load(1)), 0, False)
     for name, tensor in learner.strategy.state().items():
         assert torch.equal(tensor, before[name]) == ("discriminator" not in name), name
 
@@ -63,7 +63,7 @@ def test_fp16_skips_an_overflowing_step_and_its_scale_survives_a_resume(shards):
     advance(learner, [0])
     after = learner.strategy.state()
     assert [name for name in start if not torch.equal(start[name], after[name])] == ["scaler/scale"]
-    resumed.restore(after, 1, resumed.feed.load(1))
+    resumed.restore(after, 1, resumed.loader.load(1))
     assert resumed.strategy.state()["scaler/scale"] == 2.0**39
 
 

@@ -13,7 +13,7 @@ from torch.profiler import profile
 
 from msda_dist.cli import main
 from msda_dist.engine.settings import EngineSettings
-from msda_dist.engine.world import joined
+from msda_dist.engine.world import init_distributed
 from msda_dist.engine.zero_config import deepspeed_config
 from tests.engine.scenarios import on_ranks
 from tests.jobs import ROOT, advance, finish, free_port, learner_for, result_of, tiny
@@ -91,14 +91,14 @@ def test_options_leave_the_update_alone(outcomes, extra):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_it_neither_stalls_a_step_nor_outwaits_our_time_out(shards, monkeypatch, stage):
-    with joined(EngineSettings(device="cpu", strategy="deepspeed", timeout=77)) as world:
+    with init_distributed(EngineSettings(device="cpu", strategy="deepspeed", timeout=77)) as world:
         learner = learner_for(tiny(shards, *zero(stage)), world)
         engine, waits, reductions = learner.strategy._engine, [], []
         monkeypatch.setattr(engine.tput_timer, "_synchronize", lambda: waits.append(1))
         advance(learner, range(2))
         for step, measure in (2, False), (3, True):
             with profile() as trace:
-                learner.update(step, learner.feed.load(step), measure)
+                learner.update(step, learner.loader.load(step), measure)
             reductions.append(sum(event.name.startswith("gloo:") for event in trace.events()))
         backend = engine.seq_data_parallel_group._get_backend(world.device)
         assert backend.options._timeout == timedelta(seconds=77)

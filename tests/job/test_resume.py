@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from msda_dist.cli import main
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.methods import cmsda
 from tests.jobs import logged, same_weights, tiny, train

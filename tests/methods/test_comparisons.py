@@ -54,7 +54,7 @@ def test_no_method_lacks_a_slow_version():
 def test_every_phase_has_the_formulas_value_and_gives_each_player_its_gradient(case, domains):
     learner = demo_learner(case)
     advance(learner, [0])
-    method, batch = learner.strategy.objective.method, learner.batch(210, learner.feed.load(1))
+    method, batch = learner.strategy.objective.method, learner.batch(210, learner.loader.load(1))
     batch.source.domains.copy_(torch.tensor(DOMAINS[domains]))
     if hasattr(method, "pseudo_labels"):
         labels, ranks = zip(*(found or (0, -1) for found in slow.PSEUDO_LABELS), strict=True)
@@ -92,7 +92,7 @@ def test_a_run_has_the_methods_stages_and_surveys(name, expected, monkeypatch):
         groups = [objective.phases[n].groups or ["all"] for n in objective.phases_at(step / 8)]
         assert [" ".join(each) for each in groups] == expected[step]
         advance(learner, [step])
-    everyone = [sample.id for sample in learner.feed.plan.target]
+    everyone = [sample.id for sample in learner.loader.splits.target]
     wanted = [] if name == "mcd" else [(4, everyone), (6, everyone)]
     assert [(step, ids.tolist()) for step, ids in surveyed] == wanted
 
@@ -122,7 +122,7 @@ def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
 
 def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on():
     learner = demo_learner("dctn")
-    method, batch = learner.strategy.objective.method, learner.batch(0, learner.feed.load(0))
+    method, batch = learner.strategy.objective.method, learner.batch(0, learner.loader.load(0))
     batch.source.domains.copy_(torch.tensor(DOMAINS["a source missing"]))
     method.discriminator[2][4].bias.data += 3
     method.judge(batch)
@@ -131,7 +131,7 @@ def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on(
 
 def test_wbns_running_statistics_are_the_targets_alone():
     learner = demo_learner("wbn")
-    method, batch = learner.strategy.objective.method, learner.batch(0, learner.feed.load(0))
+    method, batch = learner.strategy.objective.method, learner.batch(0, learner.loader.load(0))
     stock = build_backbone("small_cnn", False, (16, 16)).double()
     stock.load_state_dict(method.backbone.state_dict())
     method.loss(batch)

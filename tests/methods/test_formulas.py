@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from msda_dist.data.assembly import assemble
+from msda_dist.data.loading.assembly import assemble
 from tests import formulas
 from tests.jobs import learner_for, tiny
 
@@ -15,10 +15,12 @@ LAMBDA = 2 / (1 + math.exp(-10 * PROGRESS)) - 1
 
 def method_and_batch(shards, *words):
     learner = learner_for(tiny(shards, "engine.precision=fp64", *words))
-    method, feed = learner.strategy.objective.method, learner.feed
+    method, loader = learner.strategy.objective.method, learner.loader
     if hasattr(method, "manager"):
         torch.nn.init.normal_(method.manager.head.weight, std=0.1)
-    return method, assemble(feed.load(0), feed.needs, torch.tensor(PROGRESS, dtype=torch.float64))
+    return method, assemble(
+        loader.load(0), loader.needs, torch.tensor(PROGRESS, dtype=torch.float64)
+    )
 
 
 def gradient(loss, module):

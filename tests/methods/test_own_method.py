@@ -9,9 +9,9 @@ import torch
 
 from msda_dist import api
 from msda_dist.cli import main
+from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
 from msda_dist.conformance import suite
-from msda_dist.methods import outside
 from tests.jobs import ROOT, learner_for, logged, result_of, same_weights, tiny, train
 
 EXAMPLE = ROOT / "examples/balanced_cmsda.py"
@@ -40,7 +40,7 @@ def test_the_example_adds_its_term_to_cmsdas(shards):
         learner_for(tiny(shards, "engine.precision=fp64", f"method.name={name}"))
         for name in (EXAMPLE, "cmsda")
     )
-    batch, method = ours.batch(0, ours.feed.load(0)), ours.strategy.objective.method
+    batch, method = ours.batch(0, ours.loader.load(0)), ours.strategy.objective.method
     rows = method.classify(method.backbone(*batch.target.views["strong"])).softmax(1)
     divergence = sum(p * torch.log(p / (1 / 3)) for p in sum(rows) / len(rows))
     expected = plain.strategy.objective.method.loss(batch).losses | {"balance": 0.2 * divergence}
@@ -54,7 +54,7 @@ def test_it_is_found_from_the_working_folder_and_gets_its_parents_settings(name)
     shutil.copy(EXAMPLE, "mine.py")
     config = config_from_words(["demo", f"method.name={name}", "method.balance_weight=1"])
     assert config.method.name.startswith(str(Path("mine.py").resolve()))
-    assert (config.kind.name, config.method.threshold) == ("balanced_cmsda", 0.9)
+    assert (config.method_class.name, config.method.threshold) == ("balanced_cmsda", 0.9)
 
 
 def test_it_is_found_by_import_path_and_by_entry_point(monkeypatch, capsys):
@@ -65,10 +65,10 @@ def test_it_is_found_by_import_path_and_by_entry_point(monkeypatch, capsys):
     (package / "__init__.py").write_text("from lab.inner import BalancedCmsda\n")
     shutil.copy(EXAMPLE, package / "inner.py")
     monkeypatch.syspath_prepend(Path("site").resolve())
-    monkeypatch.setattr(outside, "installed", outside.installed.__wrapped__)
+    monkeypatch.setattr(plugins, "installed", plugins.installed.__wrapped__)
     for name in ("ours", "lab.inner:BalancedCmsda"):
         config = config_from_words([f"method.name={name}"])
-        assert (config.method.name, config.kind.source) == (name, EXAMPLE.read_bytes())
+        assert (config.method.name, config.method_class.source) == (name, EXAMPLE.read_bytes())
     assert main(["methods", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)[-1]["name"] == "ours"
 

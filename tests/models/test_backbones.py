@@ -68,7 +68,7 @@ def test_weights_that_cannot_be_had_are_an_error_with_the_alternatives(monkeypat
 
 @pytest.mark.slow
 def test_the_hub_resnet_puts_real_photos_of_one_class_together(real_data):
-    from msda_dist.data.decoding import to_input
+    from msda_dist.data.loading.decoding import to_input
 
     folders = sorted((real_data / "pacs/photo").iterdir())
     paths = [path for folder in folders for path in sorted(folder.iterdir())[:6]]

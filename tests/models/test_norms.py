@@ -91,7 +91,7 @@ def test_micro_batches_cut_the_memory_of_activations(shards):
     def peak(count):
         words = tiny(shards, *GHOST, "data.image_size=64", f"engine.micro_batches={count}")
         learner = learner_for(words)
-        batch = learner.batch(0, learner.feed.load(0))
+        batch = learner.batch(0, learner.loader.load(0))
         with torch.profiler.profile(profile_memory=True) as trace:
             learner.learn(0, batch)
         events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]

@@ -58,7 +58,7 @@ def test_the_first_releases_commands_still_mean_what_they_meant():
         for recipe in [{}, *sorted(first.recipes)]
         for method in sorted(first.values.keys() - {CONFIG, STUDY})
     ]
-    text = json.dumps([[c.decisive(), float(c.train.epochs)] for c in configs], sort_keys=True)
+    text = json.dumps([[c.identity(), float(c.train.epochs)] for c in configs], sort_keys=True)
     assert hashlib.sha256(text.encode()).hexdigest()[:16] == "de6cd0671e654908"
 
 

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from msda_dist import api
 from msda_dist.cli import main
-from msda_dist.data.plan import whole_domain
-from msda_dist.data.reader import Reader
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.store import open_store
 from msda_dist.runs.recorded import Recorded
 from tests.jobs import logged, result_of, train

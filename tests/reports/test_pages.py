@@ -14,7 +14,7 @@ from selenium import webdriver
 
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from msda_dist.job import training
 from tests.jobs import tiny, train
 from tests.pictures import draw_domains

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from msda_dist.cli import main
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 
 
 def test_the_sheet_shows_each_domain_and_a_mix_of_the_sources():

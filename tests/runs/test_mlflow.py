@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 from msda_dist.cli import main
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.mlflow_mirror import Mirror
 from tests.jobs import free_port, logged, tiny, train

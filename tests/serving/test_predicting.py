@@ -12,9 +12,9 @@ from PIL import Image
 
 from msda_dist import api
 from msda_dist.cli import main
-from msda_dist.data.build import build_shards
-from msda_dist.data.parts import split_parts
-from msda_dist.data.reader import Reader
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.store import open_store
 from tests.jobs import result_of
 from tests.pictures import CLASSES
@@ -81,7 +81,7 @@ def test_every_real_format_reaches_the_model_as_it_does_through_shards(run, real
     built = build_shards(real_data / "image_formats", "out", domain="x", unlabelled=["x"])
     model, store = api.load_model(run), open_store("out")
     reader = Reader(store, model.height_width, model.fit)
-    through_shards, _ = reader.read(list(split_parts(store.manifest, "x")["train"]))
+    through_shards, _ = reader.read(list(stored_splits(store.manifest, "x")["train"]))
     paths = [Path(row["path"]) for row in predict(run, real_data / "image_formats")]
     direct = [model.pixels(path.read_bytes()).tobytes() for path in paths]
     assert not built.skipped and len(paths) == 41

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from msda_dist import api
 from msda_dist.cli import main
-from msda_dist.data.build import build_shards
+from msda_dist.data.building.pipeline import build_shards
 from msda_dist.serving.scores import Scores
 from tests.jobs import result_of, tiny, train
 

@@ -38,8 +38,8 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.data.build import build_shards
-    from msda_dist.data.importing.renaming import read_renames
+    from msda_dist.data.building.pipeline import build_shards
+    from msda_dist.data.building.readers.renaming import read_renames
     from msda_dist.engine.hardware import cores
     from msda_dist.storage.urls import public
 

@@ -16,10 +16,10 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.data.census import census
+    from msda_dist.data.building.stats import shard_stats
     from msda_dist.data.store import open_store
 
-    found = census(open_store(arguments.root))
+    found = shard_stats(open_store(arguments.root))
     if arguments.json:
         print(json.dumps(found, indent=2))
         return

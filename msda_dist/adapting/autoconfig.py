@@ -1,0 +1,176 @@
+"""A backbone, size, batch and schedule to suit the images, the machine and a time budget."""
+
+import io
+import math
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
+
+import torch
+from PIL import Image
+
+from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
+from msda_dist.config.defaults import Defaults
+from msda_dist.config.recipe_files import read_recipe
+from msda_dist.config.resolving import resolve
+from msda_dist.config.schema import Config
+from msda_dist.data.loading.features import FeatureReader
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import Splits, make_splits
+from msda_dist.data.store import Store
+from msda_dist.engine.world import init_distributed
+from msda_dist.errors import InputError
+from msda_dist.job.cost import measure
+from msda_dist.job.preparation import completed, prepare
+from msda_dist.models.catalogue import OWN_NETS
+
+Values = dict[str, Any]
+
+_METHOD = "cmsda_plus"
+_SMALL_IMAGES = 48
+"""Up to this many pixels a side, a network is trained from scratch."""
+_MINUTES_PER_IMAGE, _LEAST_MINUTES = 15 / 2500, 15
+_FIXED_SECONDS = 60
+"""For starting, exporting and reporting."""
+_LEAST_STEPS, _PASSES = 60, 4
+_FROZEN_SIZES, _FROZEN_STEP_SECONDS = (224, 168, 112, 84, 56), 0.05
+_UNBALANCED = 10
+_NOT_FROZEN = {"model.frozen", "model.pretrained", "model.trainable_blocks"}
+
+_GENTLE = {
+    "augment.operations": "identity,brightness,contrast,sharpness,rotate",
+    "augment.magnitudes.brightness": "0.8,1.2",
+    "augment.magnitudes.contrast": "0.8,1.2",
+    "augment.magnitudes.sharpness": "0.8,1.2",
+    "augment.magnitudes.rotate": "-5,5",
+    "augment.rounds": 1,
+    "augment.shift": 0.02,
+    "augment.cutout": 0,
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    recipe: Values
+    """A built-in one, with what was chosen in place of its own values."""
+    overrides: Values
+    """The user's, which come last."""
+    defaults: Defaults = field(default_factory=Defaults.today)
+
+    def config(self, candidate: str, fixed: Mapping[str, Any]) -> Config:
+        """The two candidates differ in their method alone."""
+        own = {"method.name": _METHOD, **self.overrides}
+        if candidate != ADAPTED:
+            own = {k: v for k, v in own.items() if not k.startswith("method.")}
+            own["method.name"] = SOURCE_ONLY
+        return resolve(self.recipe, {**own, **fixed}, defaults=self.defaults)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Choice":
+        """Dotted keys follow the recipe's sections, and so take their place."""
+        return replace(self, recipe={**self.recipe, **values})
+
+
+class Timed(NamedTuple):
+    choice: Choice
+    minutes: float
+
+
+def choose(
+    store: Store, fixed: Values, overrides: Values, gentle: bool, minutes: float | None
+) -> Timed:
+    """`fixed` names the shards and the target. Without `minutes`, the images' number sets them."""
+    config = Choice({}, overrides).config(SOURCE_ONLY, fixed)
+    splits = make_splits(store, config.data, config.train.seed)
+    choice = _for_the_images(store, splits, config, overrides, gentle)
+    config = choice.config(ADAPTED, fixed)
+    if config.method_class.trains_on_target_labels:
+        raise InputError(
+            f"{config.method_class.name} needs the target's labels. Use `msda train` for it."
+        )
+
+    images = sum(map(len, (*splits.labelled, *splits.validation, splits.target)))
+    budget = 60 * (minutes or max(_LEAST_MINUTES, images * _MINUTES_PER_IMAGE)) - _FIXED_SECONDS
+    steps = completed(config, splits)[1]
+    if config.model.frozen:
+        step_seconds = _FROZEN_STEP_SECONDS
+        for size in _FROZEN_SIZES:
+            choice = choice.with_values({"data.image_size": size})
+            reading = _reading_seconds(choice.config(ADAPTED, fixed))
+            if reading <= 0.8 * budget or "data.image_size" in overrides:
+                break
+    else:
+        costs = [measure(choice.config(each, fixed)) for each in CANDIDATES]
+        step_seconds = sum(cost.step_seconds for cost in costs)
+        reading = 4 * (len(splits.target) + 1000) * costs[0].image_seconds
+    if not overrides.keys() & {"train.steps", "train.epochs"}:
+        wanted = max(steps, _PASSES * images // config.data.source_batch)
+        steps = max(_LEAST_STEPS, min(wanted, int((budget - reading) / step_seconds) // 10 * 10))
+    seconds = _FIXED_SECONDS + reading + steps * step_seconds
+    return Timed(choice.with_values({"train.steps": steps}), seconds / 60)
+
+
+def describe(config: Config) -> str:
+    height, width = config.data.height_width
+    frozen = ", frozen" if config.model.frozen else ""
+    return (
+        f"Backbone: {config.model.backbone.partition('@')[0]}{frozen}, at {height}×{width}. "
+        f"{config.train.steps or 0:,} steps of {config.data.source_batch} source and "
+        f"{config.data.target_batch} target images."
+    )
+
+
+def _for_the_images(
+    store: Store, splits: Splits, given: Config, overrides: Values, gentle: bool
+) -> Choice:
+    side, model = _usual_side(store, splits), given.model
+    is_named = "model.backbone" in overrides
+    if model.backbone in OWN_NETS or (side <= _SMALL_IMAGES and not is_named):
+        name, size = "digits-small", min(max(side, 16), 48 if gentle else 32)
+    elif model.frozen or not (gentle or is_named or overrides.keys() & _NOT_FROZEN):
+        name, size = "pacs-dinov2", _FROZEN_SIZES[0]
+    else:
+        name, size = "pacs-small", min(max(side, 64), 224 if gentle or _has_gpu(given) else 96)
+    values: Values = {"data.image_size": size, "data.validation": 0.1}
+    values |= {"tracking.enabled": False, "run.snapshots": 1, "run.checkpoint_minutes": 1}
+    if name == "pacs-small" and gentle and not _has_gpu(given):
+        values |= {"data.source_batch": 24, "data.target_batch": 16}
+    if max(splits.class_shares) > _UNBALANCED * min(splits.class_shares):
+        values["data.sampling"] = "classes"
+    recipe = read_recipe(name)
+    if name == "digits-small":  # From scratch, weak views leave it nothing to say of a new domain.
+        recipe["per_method"][SOURCE_ONLY] = {"method.views": "strong"}
+    if gentle and name != "pacs-dinov2":
+        values |= _GENTLE
+        recipe["per_method"].setdefault(_METHOD, {})["method.fourier"] = 0
+    return Choice(recipe, overrides).with_values(values)
+
+
+def _usual_side(store: Store, splits: Splits) -> int:
+    """The median, over some images of each domain, of the side of a square of their area."""
+    samples = [
+        sample for subset in (*splits.labelled, splits.target) for sample in subset.between(0, 16)
+    ]
+    files, _ = Reader(store, (8, 8), "squash").stored(samples)
+    areas = [math.prod(Image.open(io.BytesIO(file)).size) for file in files]
+    return round(statistics.median(areas) ** 0.5)
+
+
+def _has_gpu(config: Config) -> bool:
+    return config.engine.device != "cpu" and torch.cuda.is_available()
+
+
+@torch.no_grad()
+def _reading_seconds(config: Config) -> float:
+    """For a frozen backbone to see the images whose features are not cached yet."""
+    with init_distributed(config.engine) as world:
+        prepared = prepare(config, world)
+        backbone = prepared.method.backbone.eval().to(world.device)
+        for _ in range(2):
+            started = time.perf_counter()
+            backbone(torch.rand(8, 3, *config.data.height_width, device=world.device)).cpu()
+        image_seconds = (time.perf_counter() - started) / 8
+    reader = cast(FeatureReader, prepared.loader.reader)
+    shards = reader.store.manifest.shards_of(prepared.splits.fingerprints)
+    return image_seconds * sum(shard.count for shard in shards if not reader.has(shard))

@@ -1,0 +1,101 @@
+"""Scores on the whole target, from the labels of a stratified sample of it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import beta
+
+from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
+
+
+class Count(NamedTuple):
+    """Of target images: the estimate, and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def over(self, total: float) -> dict[str, float] | None:
+        return {end: float(n / total) for end, n in self._asdict().items()} if total else None
+
+
+class Labelled:
+    """Each labelled image stands for the unlabelled ones of its stratum."""
+
+    def __init__(self, strata: np.ndarray, labels: Mapping[int, int]) -> None:
+        """`labels` are by row of the target."""
+        self.rows, self.labels = np.array(list(labels)), np.array(list(labels.values()))
+        sizes = np.bincount(strata)
+        taken = np.bincount(strata[self.rows], minlength=len(sizes))
+        self._weights = (sizes / np.maximum(taken, 1) - 1)[strata[self.rows]]
+        self._unrepresented = (taken == 0)[strata]
+
+    def count(self, hits: np.ndarray, among: np.ndarray) -> Count:
+        """How many of the target's images `among` are like the labelled ones that are `hits`.
+
+        The labelled ones are known. The rest get Clopper and Pearson's interval at Kish's
+        effective sample size, and those that no labelled image stands for could be anything.
+        """
+        inside = among[self.rows]
+        known, weights = int(hits[inside].sum()), self._weights[inside]
+        unknown = among.sum() - inside.sum()
+        if not weights.sum():
+            return Count(known + unknown * (known / max(inside.sum(), 1)), known, known + unknown)
+        share = weights @ hits[inside] / weights.sum()
+        size = weights.sum() ** 2 / (weights**2).sum()
+        yes, no = share * size, (1 - share) * size
+        low = beta.ppf(0.025, yes, no + 1) if yes > 1e-9 else 0
+        high = beta.ppf(0.975, yes + 1, no) if no > 1e-9 else 1
+        blind = (among & self._unrepresented).sum()
+        seen = unknown - blind
+        return Count(known + share * unknown, known + low * seen, known + high * seen + blind)
+
+
+def measure(labelled: Labelled, predictions: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    """The `measured` entry of `verdict.json`, from the candidates' [2, target images]."""
+    own = [predictions[n][labelled.rows] == labelled.labels for n in range(2)]
+    disputed = predictions[0] != predictions[1]
+    wins = [labelled.count(right, disputed) for right in own]
+    return {
+        "labelled": len(labelled.rows),
+        "is_close": bool(wins[0].low <= wins[1].high and wins[1].low <= wins[0].high),
+        **{
+            name: _scores(labelled, each, classes)
+            for name, each in zip(CANDIDATES, predictions, strict=True)
+        },
+    }
+
+
+def choose_by_labels(measured: Mapping[str, Any], chosen: str) -> tuple[str, list[str]]:
+    """The better candidate by macro F1, in which a rare class counts in full, and the reasons."""
+    f1 = {name: measured[name]["macro_f1"] for name in CANDIDATES}
+    better = max(CANDIDATES, key=lambda name: (round(f1[name], 9), name == chosen))
+    reasons = [
+        f"On {measured['labelled']:,} labelled images, the mean F1 over the classes is "
+        f"{f1[ADAPTED]:.1%} for the adapted model and {f1[SOURCE_ONLY]:.1%} for source-only."
+    ]
+    if measured["is_close"]:
+        reasons.append("Their accuracies are too close for this sample to tell apart.")
+    return better, reasons
+
+
+def _scores(labelled: Labelled, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    by_class, f1 = {}, []
+    for label, name in enumerate(classes):
+        hits, called = labelled.labels == label, predicted == label
+        found, missed = labelled.count(hits, called), labelled.count(hits, ~called)
+        recall = None
+        if hits.any():
+            ends = found.value, found.low, found.high
+            others = missed.value, missed.high, missed.low
+            recall = Count(*(a / (a + b) for a, b in zip(ends, others, strict=True))).over(1)
+        by_class[name] = {"recall": recall, "precision": found.over(called.sum())}
+        if hits.any():
+            f1.append(2 * found.value / (found.value + missed.value + called.sum()))
+    right = predicted[labelled.rows] == labelled.labels
+    return {
+        "accuracy": labelled.count(right, np.ones(len(predicted), bool)).over(len(predicted)),
+        "macro_f1": float(np.mean(f1)) if f1 else 0.0,
+        "classes": by_class,
+    }

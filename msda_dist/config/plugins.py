@@ -1,0 +1,148 @@
+"""Users' own methods: one file outside this package, found by path, import path or entry point."""
+
+import hashlib
+import importlib.util
+import sys
+import traceback
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from msda_dist.errors import InputError, first_line, unknown
+from msda_dist.methods import registry
+from msda_dist.methods.base import Method, MethodOptions
+from msda_dist.storage.files import typed_path
+
+ENTRY_POINTS = "msda_dist.methods"
+
+
+@cache
+def installed() -> dict[str, str]:
+    """The import paths that installed packages offer, by name."""
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+
+
+def check_name(name: str) -> None:
+    if name not in registry() and not is_plugin(name):
+        raise InputError(unknown("method", name, [*registry(), *installed()]))
+
+
+def find_method(name: str) -> type[Method]:
+    """A built-in method, or a user's own."""
+    check_name(name)
+    if name in registry():
+        return registry()[name]
+    if (method_class := find(name)).name in registry():
+        raise InputError(
+            f"{name} calls itself '{method_class.name}', as one of ours does. Rename it."
+        )
+    return method_class
+
+
+def built_in_parent(method_class: type[Method]) -> str | None:
+    """The method that a user's own extends. A recipe's settings for that one apply to it."""
+    parents = (each.name for each in method_class.__mro__ if each in registry().values())  # type: ignore[attr-defined]
+    return next(parents, None) if method_class.source else None
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name or "." in name or name in installed()
+
+
+def canonical(name: str) -> str:
+    """The name that finds the same method from any folder. It runs no code."""
+    if name in installed() or not is_plugin(name):
+        return name
+    place, class_name = _split(name)
+    nearby = Path(*place.split(".")).with_suffix(".py") if place.strip("./") else Path()
+    if place.endswith(".py") or nearby.is_file():
+        place = str((typed_path(place) if place.endswith(".py") else nearby).resolve())
+    return f"{place}:{class_name}" if class_name else place
+
+
+def find(name: str) -> type[Method]:
+    """The file is read anew each time, so an edit is seen at once."""
+    place, class_name = _split(installed().get(name) or canonical(name))
+    if place.endswith(".py"):
+        if not Path(place).is_file():
+            raise InputError(f"method.name: there is no file {place}.")
+        return load(Path(place).read_bytes(), place, class_name)
+    try:
+        spec = importlib.util.find_spec(place)
+    except Exception as error:  # It imports the parent packages, which are the user's code.
+        raise InputError(f"method.name: cannot import {place} ({first_line(error)}).") from None
+    if not (spec and spec.origin and spec.origin.endswith(".py")):
+        raise InputError(
+            f"method.name: Python finds no module '{place}' here. Install its package, or give "
+            "the path of its file."
+        )
+    return load(Path(spec.origin).read_bytes(), spec.origin, class_name, spec.parent or "")
+
+
+@cache
+def load(source: bytes, path: str, class_name: str = "", package: str = "") -> type[Method]:
+    """Run `source` as a module. Without `class_name`, it must define a single method."""
+    name = ".".join(filter(None, (package, f"msda_method_{digest(source)}")))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+    module.__file__, sys.modules[name] = path, module
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except Exception as error:  # The user's code may raise anything.
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
+    found = {
+        label: method_class
+        for label, method_class in vars(module).items()
+        if isinstance(method_class, type) and issubclass(method_class, Method)
+    }
+    own = {
+        label: method_class
+        for label, method_class in found.items()
+        if method_class.__module__ == name
+    }
+    named = [method_class for method_class in own.values() if "name" in vars(method_class)] or list(
+        own.values()
+    )
+    if class_name in found.keys() - own.keys():
+        return find(f"{found[class_name].__module__}:{found[class_name].__name__}")
+    if class_name and own and class_name not in own:
+        raise InputError(f"{path}: " + unknown("method class", class_name, own))
+    if not own or (not class_name and len(named) > 1):
+        fix = f"Write {path}:CLASS." if own else "Define a subclass of msda_dist.extending.Method."
+        raise InputError(f"{path} defines {len(named)} methods. {fix}")
+    method_class = own[class_name] if class_name else named[0]
+    _check(method_class, path)
+    method_class.source = source
+    return method_class
+
+
+def import_spec(method_class: type[Method]) -> dict[str, str]:
+    """With its source, what `load` needs to find a method again."""
+    return {"class": method_class.__name__, "package": method_class.__module__.rpartition(".")[0]}
+
+
+def digest(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()[:32]
+
+
+def _split(name: str) -> tuple[str, str]:
+    """`PLACE:CLASS`, `PLACE`, or `MODULE.CLASS` if that last part starts with a capital."""
+    place, _, last = name.rpartition(":" if ":" in name else ".")
+    is_class = last.isidentifier() and (":" in name or last[0].isupper())
+    return (place, last) if is_class and place else (name, "")
+
+
+def _check(method_class: type[Method], path: str) -> None:
+    name = vars(method_class).get("name")
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(
+            f"{method_class.__name__} in {path} needs a name of its own, of letters, digits and "
+            'underscores. Add a line such as: name = "my_method"'
+        )
+    if not (
+        isinstance(method_class.Options, type) and issubclass(method_class.Options, MethodOptions)
+    ):
+        raise InputError(
+            f"{method_class.__name__}.Options in {path} must be a subclass of MethodOptions."
+        )

@@ -1,0 +1,1 @@
+"""Making the weak, the strong and the mixed views of a batch."""

@@ -1,0 +1,58 @@
+"""Mixing an image with a partner: MixUp, CutMix, or their Fourier amplitudes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.special import betaincinv
+from torch import Tensor
+
+from msda_dist.data.augment.params import boxes, packed
+from msda_dist.data.augment.views import box_mask
+from msda_dist.randomness import Draws
+
+_FAINT = 1e-3
+"""The phase of a frequency fainter than this is rounding noise."""
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """In shares drawn from Beta(α, α)."""
+
+    name: Literal["mixup", "cutmix"]
+    alpha: float
+
+    def params(self, draws: Draws, height: int, width: int) -> Tensor:
+        """The share that each image keeps, and for CutMix the box that it gives up."""
+        uniform = draws.uniform("mix", 3)
+        shares = betaincinv(self.alpha, self.alpha, uniform[:, 0])
+        if self.name == "mixup":
+            return packed(shares)
+        cut = boxes(uniform[:, 1:], np.sqrt(1 - shares), height, width)
+        # A box may run over the edge, so the share is what it really leaves.
+        return packed(1 - cut[:, 1] * cut[:, 3] / (height * width), cut)
+
+    def mix(self, images: Tensor, partners: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        """Mixed real-valued images [n, height, width, 3], and the share [n] that `images` keep."""
+        kept = params[:, 0].to(images.dtype, copy=True)
+        if self.name == "mixup":
+            return torch.lerp(partners, images, kept.view(-1, *[1] * (images.dim() - 1))), kept
+        return torch.where(box_mask(images, params[:, 1:]), partners, images), kept
+
+
+@torch.library.custom_op("msda_dist::with_amplitudes", mutates_args=())
+def with_amplitudes(images: Tensor, styles: Tensor, shares: Tensor) -> Tensor:
+    """Images [n, 3, height, width] with their own phases, and `shares` [n] of others' amplitudes.
+
+    Phases hold the shapes, and amplitudes the colours and textures. This is an operator of its own
+    because Inductor has no code for complex numbers, and may mistake an FFT's strides.
+    """
+    spectrum = torch.fft.rfft2(images)
+    phases = spectrum / (spectrum.abs() + _FAINT)
+    restyled = torch.fft.irfft2(phases * torch.fft.rfft2(styles).abs(), images.shape[2:])
+    mixed = torch.lerp(images, restyled, shares.view(-1, 1, 1, 1)).clamp(0, 1)
+    return torch.empty_like(images).copy_(mixed)
+
+
+with_amplitudes.register_fake(lambda images, styles, shares: torch.empty_like(images))

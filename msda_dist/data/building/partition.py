@@ -1,0 +1,119 @@
+"""Cutting a domain's entries into shards, and summing up what was written."""
+
+import hashlib
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msda_dist.data.building.pool import Work
+from msda_dist.data.building.readers.entries import Entry
+from msda_dist.data.building.readers.file_refs import FileRef
+from msda_dist.data.building.readers.names import name_key
+from msda_dist.data.building.writer import ShardOrder, Written
+from msda_dist.data.images import UnreadableImage
+from msda_dist.data.manifest import Domain, Split
+from msda_dist.errors import InputError
+
+MAX_UNREADABLE_SHARE = 0.05
+
+T = TypeVar("T")
+
+
+class Cut:
+    """Sorting by content shuffles the samples without a look at their labels."""
+
+    def __init__(self, name: str, entries: list[Entry], work: Work) -> None:
+        chunks = _chunks([entry.original for entry in entries], 256)
+        read = [each for chunk in work(_digests, chunks, f"Reading {name}") for each in chunk]
+        self.name, self._total = name, len(entries)
+        self.skipped: list[str] = []
+        """Each unreadable file, with the reason."""
+        self._splits: dict[str, list[tuple[bytes, Entry]]] = defaultdict(list)
+        for digest, entry in zip(read, entries, strict=True):
+            if isinstance(digest, bytes):
+                self._splits[entry.split].append((digest, entry))
+            else:
+                self.skipped.append(f"{entry.original}: {digest}")
+        self._check_skipped()
+        for members in self._splits.values():
+            members.sort(key=lambda pair: (pair[0], pair[1].path))
+        self.origin = _digest([(s, _digest(_facts(m))) for s, m in sorted(self._splits.items())])
+
+    def orders(
+        self, folder: Path, classes: Sequence[str], size: int, shard_samples: int
+    ) -> Iterator[ShardOrder]:
+        labels = {name_key(name): label for label, name in enumerate(classes)}
+        for split, members in sorted(self._splits.items()):
+            for number, chunk in enumerate(_chunks(members, shard_samples)):
+                stem = f"{_folder_name(self.name)}/{split}-{number:05d}"
+                digest = _digest([size, list(labels), _facts(chunk)])
+                yield ShardOrder(folder, stem, [entry for _, entry in chunk], labels, size, digest)
+
+    def domain(self, done: Sequence[tuple[ShardOrder, Written]], class_count: int) -> Domain:
+        paths, by_split, grouped = set(), defaultdict(list), set()
+        for order, written in done:
+            for place, entry in enumerate(order.entries):
+                if place in written.unreadable:
+                    self.skipped.append(f"{entry.original}: {written.unreadable[place]}")
+                else:
+                    paths.add(entry.path)
+                if entry.group:
+                    grouped.add(entry.split)
+            if written.shard:
+                by_split[order.entries[0].split].append(written)
+        self._check_skipped()
+        splits: Mapping[Any, Split] = {
+            split: _split(part, class_count, split in grouped) for split, part in by_split.items()
+        }
+        return Domain(count=len(paths), origin=self.origin, splits=dict(splits))
+
+    def _check_skipped(self) -> None:
+        self.skipped.sort()
+        count, total = len(self.skipped), self._total
+        if count == total or count > max(1, MAX_UNREADABLE_SHARE * total):
+            raise InputError(
+                f"{count:,} of the {total:,} images of '{self.name}' are unreadable, and the limit "
+                f"is {MAX_UNREADABLE_SHARE:.0%}. Replace or remove them:\n  "
+                + "\n  ".join(self.skipped[:20])
+            )
+
+
+def _split(part: list[Written], class_count: int, grouped: bool) -> Split:
+    counts = Counter(label for each in part for label in each.labels)
+    return Split(
+        class_counts=tuple(counts[label] for label in range(class_count)),
+        grouped=grouped,
+        shards=tuple(each.shard for each in part if each.shard),
+    )
+
+
+def _folder_name(domain: str) -> str:
+    """A name that is safe in a URL, a brace pattern and a sample key, and unique to `domain`."""
+    safe = re.sub(r"[^a-z0-9_-]+", "_", domain.lower())[:48]
+    return safe if safe == domain else f"{safe}-{hashlib.sha256(domain.encode()).hexdigest()[:8]}"
+
+
+def _digests(originals: Sequence[FileRef]) -> list[bytes | str]:
+    """Or why a file cannot be read."""
+    digests: list[bytes | str] = []
+    for original in originals:
+        try:
+            digests.append(hashlib.sha256(original.read()).digest())
+        except UnreadableImage as error:
+            digests.append(str(error))
+    return digests
+
+
+def _facts(members: Sequence[tuple[bytes, Entry]]) -> list[tuple[str | None, ...]]:
+    return [(d.hex(), e.path, e.class_name and name_key(e.class_name), e.group) for d, e in members]
+
+
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _chunks(items: list[T], length: int) -> list[list[T]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]

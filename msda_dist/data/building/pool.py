@@ -1,0 +1,54 @@
+"""A build's worker processes, and its progress."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from msda_dist.errors import RunStopped
+
+Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Wraps an iterable of known length, to show progress under a title."""
+
+Work = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
+"""A function's results for some items, with progress under a title."""
+
+
+def untracked(items: Iterable[Any], total: int, title: str) -> Iterable[Any]:
+    return items
+
+
+@contextmanager
+def worker_pool(workers: int, track: Track) -> Iterator[Work]:
+    if workers == 1:
+        yield lambda work, items, title: list(track(map(work, items), len(items), title))
+        return
+    import webdataset  # noqa: F401  # Once here, and not in every worker.
+
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _end_with_parent)
+    try:
+        pool.submit(int).result()  # Forks now, while this process is still small.
+        yield lambda work, items, title: list(track(pool.map(work, items), len(items), title))
+    except BrokenExecutor:
+        raise RunStopped(
+            "A worker was killed, most likely for lack of memory. Run the same command with fewer "
+            "--workers to continue."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """An orphan would go on writing in the workshop that the next build uses."""
+
+    def watch() -> None:
+        parent.join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    parent = multiprocessing.parent_process()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,203 @@
+"""Reading a copy of a benchmark as it is distributed, and comparing it with the official one."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from msda_dist.data.building.readers.descriptions import Benchmark, benchmarks
+from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
+from msda_dist.data.building.readers.listing import (
+    archive_stem,
+    in_archive,
+    in_folder,
+    is_archive,
+    is_image,
+)
+from msda_dist.data.building.readers.lists import Line, parse_list
+from msda_dist.data.building.readers.matlab import from_matlab
+from msda_dist.data.building.readers.names import SPLITS, domain_and_split, loose_key, typed
+from msda_dist.data.building.readers.resolve_paths import read_text
+from msda_dist.errors import InputError
+
+
+class Copy:
+    """The user's files, by what they are to the benchmark, however deep they lie."""
+
+    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], reading: Reading) -> None:
+        self.benchmark, self._sources, self._reading = benchmark, sources, reading
+        self._images: dict[str, dict[tuple[str, str, str], FileRef]] = defaultdict(dict)
+        """By domain, then by split folder, class folder and file name."""
+        self._others: list[FileRef] = []
+        self._place = cache(self._place_of)
+        self._names: dict[int, str] = {}
+        self._official = {loose_key(name): name for name in benchmark.classes}
+        self._official |= {loose_key(old): new for old, new in benchmark.class_spellings.items()}
+        for source in sources:
+            is_folder = source.is_dir()
+            files = (
+                in_folder(source, reading.out)
+                if is_folder
+                else [DiskFile(source.parent, source.name)]
+            )
+            self._take(list(files), source.resolve().name)
+
+    def entries(self) -> list[Entry]:
+        found = {name: list(self._entries(name)) for name in self.benchmark.domains}
+        if not any(found.values()):
+            raise InputError(
+                f"{', '.join(map(str, self._sources))} is not a copy of {self.benchmark.title}: it "
+                f"has none of {', '.join(found)}. Give the folder that holds them, or run `msda "
+                f"shards download {self.benchmark.name}`."
+            )
+        if absent := [name for name in found if not found[name]]:
+            self._reading.notes.append(
+                f"This copy of {self.benchmark.title} lacks {', '.join(absent)}. Results with "
+                "fewer sources are not comparable with published ones."
+            )
+        return [entry for entries in found.values() for entry in entries]
+
+    def classes(self) -> tuple[str, ...]:
+        """In the official order, once the entries have been read."""
+        return self.benchmark.classes or tuple(self._names[n] for n in sorted(self._names))
+
+    def deviations(self, domain: str, counts: Mapping[str, int]) -> tuple[str, ...]:
+        """How a domain with `counts` readable images in its splits differs from the official."""
+        benchmark, found = self.benchmark, []
+        for split, official in benchmark.domains[domain].counts.items():
+            have = sum(counts.values()) if split == "all" else counts.get(split, 0)
+            unsplit = benchmark.protocol == "whole" and len(counts) == 1 and split != "all"
+            if have != official and not unsplit:
+                what = "images" if split == "all" else f"{split} images"
+                found.append(f"{domain} has {have:,} {what}, and should have {official:,}")
+        digest = hashlib.sha256("\n".join(self.classes()).encode()).hexdigest()
+        if benchmark.classes_sha256 not in ("", digest):
+            found.append(
+                f"the lists give {len(self.classes())} classes, which are not the official "
+                f"{benchmark.class_count} in their order"
+            )
+        return tuple(found)
+
+    def _take(self, files: list[FileRef], container: str) -> None:
+        archives = []
+        for file in files:
+            above, _, name = f"{container}/{file.name}".rpartition("/")
+            if is_image(name) and (place := self._place(above)):
+                self._images[place[0]].setdefault((*place[1:], name), file)
+            elif is_archive(name) and isinstance(file, DiskFile):
+                archives.append(Path(str(file)))
+            elif name.lower().endswith((".txt", ".mat")):
+                self._others.append(file)
+        unpacked = set(self._images)
+        for path in archives:
+            stem = archive_stem(path.name)
+            is_another_domain = not self.benchmark.domain_called(stem) and any(
+                stem in other.domains for other in benchmarks().values()
+            )
+            if self.benchmark.domain_called(stem) not in unpacked and not is_another_domain:
+                self._take(in_archive(path, self._reading.scratch), stem)
+
+    def _place_of(self, folder: str) -> tuple[str, str, str] | None:
+        """The domain, split and class in `…/<domain>/[images/][<split>/]<class>`."""
+        *above, last = typed(folder).split("/")
+        split = ""
+        while above and (above[-1].lower() == "images" or above[-1].lower() in SPLITS):
+            split = SPLITS.get(above.pop().lower(), split)
+        domain = self.benchmark.domain_called(above[-1]) if above else None
+        return (domain, split, last) if domain else None
+
+    def _entries(self, domain: str) -> Iterator[Entry]:
+        if arrays := list(self._from_matlab(domain)):
+            yield from arrays
+        elif not self._images[domain]:
+            return
+        elif lists := self._lists(domain):
+            for split, file in lists.items():
+                yield from self._listed(domain, split, file)
+        elif self.benchmark.lists == "needed":
+            raise InputError(
+                f"Found no {domain}_train.txt or {domain}_test.txt of {self.benchmark.title}, and "
+                "its folders hold images that the official lists leave out. Put the lists in "
+                f"{self.benchmark.list_folder or 'splits'}/ beside the domains; `msda shards "
+                f"download {self.benchmark.name}` says where they are."
+            )
+        else:
+            yield from self._by_folder(domain)
+
+    def _by_folder(self, domain: str) -> Iterator[Entry]:
+        strangers = set()
+        for (split, folder, name), file in self._images[domain].items():
+            if official := self._official.get(loose_key(folder.rpartition(".")[2])):
+                path = "/".join(filter(None, (domain, split, official, typed(name))))
+                yield Entry(file, domain, split or "train", official, path)
+            else:
+                strangers.add(folder)
+        if strangers:
+            self._reading.notes.append(
+                f"Left out {len(strangers)} folder(s) of {domain} that are not classes of "
+                f"{self.benchmark.title}, such as '{min(strangers)}'."
+            )
+
+    def _lists(self, domain: str) -> dict[str, FileRef]:
+        """By split. Where the whole domain is scored, its `test` list only repeats the others."""
+        benchmark = self.benchmark
+        foreign = {other.list_folder for other in benchmarks().values()} - {
+            benchmark.list_folder,
+            "",
+        }
+        found: dict[str, FileRef] = {}
+        for file in self._others if benchmark.lists != "ignored" else ():
+            path = Path(archive_stem(str(file.container)), file.name).absolute()
+            name, split = domain_and_split(path.stem)
+            is_ours = benchmark.domain_called(name) == domain and path.parent.name not in foreign
+            if (
+                is_ours
+                and split
+                and (split not in found or path.parent.name == benchmark.list_folder)
+            ):
+                found[split] = file
+        if benchmark.protocol == "whole":
+            return {s: found[s] for s in ("train", "val")} if {"train", "val"} <= set(found) else {}
+        return found
+
+    def _listed(self, domain: str, split: str, file: FileRef) -> Iterator[Entry]:
+        lines, missing = parse_list(file, read_text(file)), []
+        images = {key[1:]: image for key, image in self._images[domain].items()}
+        for line in lines:
+            name, label = PurePosixPath(line.path).name, self._class_of(line, file)
+            if image := images.get((line.folder, name)):
+                yield Entry(image, domain, split, label, f"{domain}/{line.folder}/{name}")
+            else:
+                missing.append(line.path)
+        if len(missing) > 1 or len(missing) == len(lines):
+            advice = self.benchmark.domains[domain].advice or f"Get it from {self.benchmark.page}."
+            raise InputError(
+                f"This is a wrong copy of {self.benchmark.title}'s {domain}: {len(missing):,} of "
+                f"the {len(lines):,} files in {file} are missing, such as {missing[0]}. {advice}"
+            )
+
+    def _class_of(self, line: Line, file: FileRef) -> str:
+        benchmark = self.benchmark
+        if benchmark.classes:
+            name = self._official.get(loose_key(line.folder))
+        elif line.label and line.label.isdecimal() and int(line.label) < benchmark.class_count:
+            name = self._names.setdefault(int(line.label), line.folder)
+        else:
+            name = None
+        if name is None or (name != line.folder and not benchmark.classes):
+            raise InputError(
+                f"{file} is not a list of {benchmark.title}: '{line.path} {line.label or ''}' does "
+                f"not fit its classes. `msda shards download {benchmark.name}` says where the "
+                "official lists are."
+            )
+        return name
+
+    def _from_matlab(self, domain: str) -> Iterator[Entry]:
+        described = self.benchmark.domains[domain]
+        files = {PurePosixPath(file.name).name.lower(): file for file in self._others}
+        for split, arrays in described.matlab.items():
+            if file := files.get(arrays.file) or files.get(arrays.file.removeprefix(f"{domain}_")):
+                most = described.counts.get(split)
+                yield from from_matlab(file, arrays.images, arrays.labels, domain, split, most)

@@ -1,0 +1,77 @@
+"""The benchmarks, as the files in `shards/` describe them."""
+
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from msda_dist.data.building.readers.matlab import Variables
+from msda_dist.data.building.readers.names import loose_key
+from msda_dist.data.manifest import Protocol
+from msda_dist.errors import InputError, unknown
+from msda_dist.settings import Settings
+
+# A wheel has them in this package, and a checkout at its top.
+_HERE = Path(__file__).parent
+_FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[2] / "shards"
+
+
+class Arrays(Settings):
+    file: str
+    images: Variables
+    labels: Variables
+
+
+class DescribedDomain(Settings):
+    counts: dict[Literal["train", "val", "test", "all"], int]
+    spellings: tuple[str, ...] = ()
+    downloads: dict[str, str] = {}  # noqa: RUF012
+    """Addresses below the benchmark's `address`, by the name to save them under."""
+    matlab: dict[Literal["train", "test"], Arrays] = {}  # noqa: RUF012
+    advice: str = ""
+    """What to do when listed files are missing."""
+
+
+class Benchmark(Settings):
+    format_version: Literal[1]
+    name: str
+    title: str
+    spellings: tuple[str, ...] = ()
+    credit: str
+    licence: str
+    page: str
+    address: str = ""
+    by_hand: str = ""
+    """What has no direct address, and where to put it."""
+    protocol: Protocol
+    size: int
+    lists: Literal["needed", "used", "ignored"] = "ignored"
+    list_folder: str = ""
+    """Where its lists are, if another benchmark has lists of the same names."""
+    classes: tuple[str, ...] = ()
+    """In label order. Without them, the lists give names and order."""
+    class_spellings: dict[str, str] = {}  # noqa: RUF012
+    class_count: int = 0
+    classes_sha256: str = ""
+    """Of the names that the lists should give, in label order, joined by line feeds."""
+    domains: dict[str, DescribedDomain]
+
+    def domain_called(self, word: str) -> str | None:
+        for name, domain in self.domains.items():
+            if loose_key(word) in map(loose_key, (name, *domain.spellings)):
+                return name
+        return None
+
+
+@cache
+def benchmarks() -> dict[str, Benchmark]:
+    described = (yaml.safe_load(path.read_bytes()) for path in sorted(_FOLDER.glob("*.yaml")))
+    return {fields["name"]: Benchmark(**fields) for fields in described}
+
+
+def benchmark_called(word: str) -> Benchmark:
+    for benchmark in benchmarks().values():
+        if loose_key(word) in map(loose_key, (benchmark.name, *benchmark.spellings)):
+            return benchmark
+    raise InputError(unknown("benchmark", word, benchmarks()))

@@ -1,0 +1,72 @@
+"""Digit-Five's MATLAB files."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from msda_dist.data.building.readers.entries import Entry
+from msda_dist.data.building.readers.file_refs import FileRef, MemoryFile
+from msda_dist.errors import InputError, first_line
+from msda_dist.randomness import permutation
+
+Variables = tuple[str | int, ...]
+"""The way to an array: a variable's name, then indices into its cells."""
+
+
+def from_matlab(
+    file: FileRef, images: Variables, labels: Variables, domain: str, split: str, most: int | None
+) -> Iterator[Entry]:
+    """A subset of `most` images is the same in every build, and does not depend on labels."""
+    from scipy.io import loadmat
+
+    try:
+        content = loadmat(io.BytesIO(file.read()), variable_names=[images[0], labels[0]])
+        digits = _digits(_at(content, labels))
+        pixels = _pixels(_at(content, images), len(digits))
+    except KeyError as error:
+        raise InputError(f"{file} has no variable {error}. Get Digit-Five's own file.") from None
+    except Exception as error:  # scipy raises many types on a file that is not its own.
+        raise InputError(
+            f"Cannot read {file} ({first_line(error)}). Get Digit-Five's own file."
+        ) from None
+    _, height, width, channels = pixels.shape
+    header = f"P{6 if channels == 3 else 5} {width} {height} 255 ".encode()
+    for row in permutation(len(digits), "subset", domain, split)[:most]:
+        original = MemoryFile(
+            file.container, f"{file.name}/{split}/{row}", header + pixels[row].tobytes()
+        )
+        yield Entry(original, domain, split, str(digits[row]), f"{domain}/{split}/{row}")
+
+
+def _at(content: Any, way: Variables) -> np.ndarray:
+    for step in way:
+        content = content[step]
+    return np.asarray(content)
+
+
+def _digits(labels: np.ndarray) -> np.ndarray:
+    """From one-hot rows, or from numbers in which 10 means 0."""
+    is_one_hot = labels.ndim == 2 and labels.shape[1] == 10 and (labels.sum(1) == 1).all()
+    digits = labels.argmax(1) if is_one_hot else labels.ravel()
+    if not np.isin(digits, range(11)).all():
+        raise ValueError("its labels are not digits")
+    return digits.astype(int) % 10
+
+
+def _pixels(array: np.ndarray, count: int) -> np.ndarray:
+    """uint8 [count, height, width, 1 or 3], from each of the orders that the files use."""
+    if array.ndim == 4 and array.shape[2:] == (3, count) and array.shape[0] == array.shape[1]:
+        array = np.moveaxis(array, 3, 0)
+    if array.ndim == 2:
+        array = array.reshape(len(array), int(array.shape[1] ** 0.5), -1)
+    if array.ndim == 3:
+        array = array[..., None]
+    if array.shape[3] not in (1, 3):
+        array = np.moveaxis(array, 1, 3)
+    if len(array) != count or array.shape[3] not in (1, 3):
+        raise ValueError(f"it has {count} labels, and images of the shape {array.shape}")
+    if array.dtype.kind == "f":
+        array = (array * (255 if array.max() < 2 else 1)).round()
+    return array.clip(0, 255).astype(np.uint8)

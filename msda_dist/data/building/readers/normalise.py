@@ -1,0 +1,108 @@
+"""From what was found to what is built: one spelling each, no repeats, no doubtful labels."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.names import commonest_spellings, name_key
+from msda_dist.data.building.readers.renaming import rename_classes
+from msda_dist.errors import InputError, unknown
+
+
+def normalise(
+    entries: list[Entry],
+    reading: Reading,
+    built: Mapping[str, Collection[str]],
+    unlabelled: Collection[str],
+    renames: Mapping[str, str],
+) -> list[Entry]:
+    """`built` has the classes of each domain that the shards hold already."""
+    spellings = commonest_spellings(entry.domain for entry in entries)
+    for name in unlabelled:
+        if name_key(name) not in spellings:
+            raise InputError("--unlabelled: " + unknown("domain", name, sorted(spellings.values())))
+    spellings |= {key: name for name in built if (key := name_key(name)) in spellings}
+    for entry in entries:
+        entry.domain = spellings[name_key(entry.domain)]
+    rename_classes(entries, renames)
+
+    bare = {spellings[name_key(name)] for name in unlabelled}
+    classes = {name: set(map(name_key, own)) for name, own in built.items()}
+    classes |= {name: set() for name in spellings.values()}
+    for entry in entries:
+        if entry.class_name is not None and entry.domain not in bare:
+            classes[entry.domain].add(name_key(entry.class_name))
+    _check_domains_are_not_classes(reading.by_folder - bare, classes)
+    bare |= _without_real_classes(classes, reading)
+    for entry in entries:
+        if entry.domain in bare:
+            entry.class_name = None
+    _check_groups(entries, reading)
+    return _without_repeats(entries, reading)
+
+
+def _check_domains_are_not_classes(domains: set[str], classes: dict[str, set[str]]) -> None:
+    known = set().union(*classes.values())
+    flat = sorted(name for name in domains & classes.keys() if not classes[name])
+    suspects = [name for name in flat if not known or name_key(name) in known]
+    if len(suspects) > 1:
+        raise InputError(
+            f"The folders {', '.join(suspects[:3])}{', …' * (len(suspects) > 3)} look like "
+            "classes, not domains. For one domain add --domain NAME; for several, give the folder "
+            "above it, which holds <domain>/<class>/<image>."
+        )
+
+
+def _without_real_classes(classes: dict[str, set[str]], reading: Reading) -> set[str]:
+    """Subfolders are not classes if no other domain has any of them, and others look sounder."""
+
+    def soundness(name: str) -> int:
+        if any(classes[name] & theirs for other, theirs in classes.items() if other != name):
+            return 2
+        return int(len(classes[name]) > 1 and name not in reading.irregular)
+
+    scores = {name: soundness(name) for name in classes if classes[name]}
+    best = max(scores.values(), default=0)
+    doubtful = {name for name in reading.by_folder if scores.get(name, best) < best}
+    for name in sorted(doubtful):
+        reading.notes.append(
+            f"Read '{name}' as unlabelled: none of its folders, such as '{min(classes[name])}', "
+            "is a class of another domain. If they are classes, match them with --rename OLD=NEW."
+        )
+    return doubtful
+
+
+def _check_groups(entries: list[Entry], reading: Reading) -> None:
+    sides: dict[str, dict[str, str]] = defaultdict(dict)
+    for entry in entries:
+        if entry.group is not None:
+            first = sides[entry.group].setdefault(entry.domain, entry.split)
+            if first != entry.split:
+                raise InputError(
+                    f"The group '{entry.group}' of '{entry.domain}' is in both {first} and "
+                    f"{entry.split} ({entry.original}). Put all of its images in one split."
+                )
+    if shared := sorted(group for group, splits in sides.items() if len(splits) > 1):
+        reading.notes.append(
+            f"{len(shared):,} group(s) are in several domains, such as '{shared[0]}'. A score on "
+            "one of those domains is too high if the model trained on the same group in another."
+        )
+
+
+def _without_repeats(entries: list[Entry], reading: Reading) -> list[Entry]:
+    kept: dict[tuple[str, str, str], Entry] = {}
+    for entry in entries:
+        first = kept.setdefault((entry.domain, entry.split, entry.path), entry)
+        if first is entry:
+            continue
+        if first.original != entry.original:  # Two sources that use one name for different files.
+            entry.path = f"{entry.path} ({len(kept)})"
+            kept[entry.domain, entry.split, entry.path] = entry
+        elif name_key(first.class_name or "") != name_key(entry.class_name or ""):
+            raise InputError(
+                f"{entry.original} is listed as '{first.class_name or ''}' and as "
+                f"'{entry.class_name or ''}'. Keep one."
+            )
+    if repeats := len(entries) - len(kept):
+        reading.notes.append(f"{repeats:,} image(s) were listed again, and are stored once.")
+    return list(kept.values())

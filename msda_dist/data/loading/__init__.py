@@ -1,0 +1,1 @@
+"""Choosing each step's samples, and bringing them from the shards to the device."""

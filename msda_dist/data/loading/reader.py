@@ -1,0 +1,62 @@
+"""Reading and decoding chosen samples, each with one read at an offset from the shard's index."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msda_dist.data.images import Fit
+from msda_dist.data.loading.decoding import to_input
+from msda_dist.data.loading.subsets import Sample
+from msda_dist.data.manifest import Shard
+from msda_dist.data.store import DamagedShard, Store
+
+_INDEXES_KEPT = 1024
+
+
+class Reader:
+    width: int | None = None
+    """Set if `inputs` are features."""
+
+    def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
+        self.store, self._height_width, self._fit = store, height_width, fit
+        self._index = lru_cache(_INDEXES_KEPT)(store.index)
+
+    def inputs(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
+        """What a run trains on and is scored on."""
+        return self.read(samples)
+
+    def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
+        """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
+        files, labels = self.stored(samples)
+        images = np.empty((len(files), *self._height_width, 3), np.uint8)
+        for place, stored in enumerate(files):
+            try:
+                images[place] = to_input(stored, self._height_width, self._fit)
+            except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
+                problem = f"has no image at sample {samples[place].row}"
+                raise DamagedShard.at(self.store, samples[place].shard, problem) from None
+        return torch.from_numpy(images), labels
+
+    def stored(self, samples: Sequence[Sample]) -> tuple[list[bytes], np.ndarray]:
+        """The same, with the images as their shards hold them."""
+        files, labels = [b""] * len(samples), np.empty(len(samples), np.int64)
+        for shard, places in by_shard(samples):
+            index = self._index(shard)
+            with self.store.open(shard) as file:
+                for place in places:
+                    offset, size, labels[place] = index[samples[place].row].item()[:3]
+                    files[place] = os.pread(file.fileno(), size, offset)
+        return files, labels
+
+
+def by_shard(samples: Sequence[Sample]) -> list[tuple[Shard, list[int]]]:
+    """Each shard, with the places of its samples."""
+    found = defaultdict(list)
+    for place, sample in enumerate(samples):
+        found[sample.shard.path].append(place)
+    return [(samples[places[0]].shard, places) for places in found.values()]

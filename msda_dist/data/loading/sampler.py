@@ -1,0 +1,107 @@
+"""Which sample fills each slot of each step's global batch: a function of the seed and the step.
+
+The batch is cut into lanes of equal width, and each lane reads its slots off an endless stream.
+A place in a stream becomes a sample in two moves. `_block` gives its part, usually a domain, in
+proportion to the parts' shares, and how many draws from that part came before. `_Pass` turns that
+number into a sample, by shuffling the lane's shards and then the samples within a window of shards.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from msda_dist.data.loading.subsets import Sample, Subset
+from msda_dist.randomness import permutation
+
+_BLOCK = 4096
+"""Domains are shuffled within this many places, so the cost of a look-up has a bound."""
+
+
+class Sampler:
+    def __init__(
+        self,
+        subsets: Sequence[Subset],
+        batch: int,
+        seed: int,
+        side: str,
+        lanes: int,
+        window: int,
+        shares: Sequence[int] = (),
+    ) -> None:
+        """`shares` are each part's draws in an epoch; by default, its size."""
+        self.subsets, self.batch = subsets, batch
+        self._key, self._lanes, self._window = (seed, side), lanes, window
+        self._width = batch // lanes
+        self._sizes = [len(subset) for subset in subsets]
+        self._shares = shares or self._sizes
+        self._epoch = sum(self._shares)
+        self._blocks = lru_cache(4 * lanes)(self._block)
+        self._passes = lru_cache(2 * lanes * len(subsets))(self._pass)
+
+    def samples(self, step: int, slots: Iterable[int]) -> list[tuple[int, Sample]]:
+        """For each slot, the number of its part and its sample."""
+        found = []
+        for slot in slots:
+            lane, offset = divmod(int(slot), self._width)
+            epoch, place = divmod(step * self._width + offset, self._epoch)
+            subset, draw = self._blocks(lane, epoch, place // _BLOCK)[place % _BLOCK].tolist()
+            # Lanes take turns at a domain's draws, so together they finish a pass at once.
+            number, turn = divmod(draw * self._lanes + lane, self._sizes[subset])
+            found.append((subset, self._passes(subset, number, lane).sample(turn // self._lanes)))
+        return found
+
+    def partners(self, slots: np.ndarray) -> np.ndarray:
+        """Each slot mixes with the next in its lane, so no node reads another's shards."""
+        return slots - slots % self._width + (slots + 1) % self._width
+
+    def _block(self, lane: int, epoch: int, block: int) -> np.ndarray:
+        """[places, 2]: each place's part, and the lane's earlier draws from that part."""
+        start = epoch * self._epoch + block * _BLOCK
+        before = self._draws(start)
+        after = self._draws(min(start + _BLOCK, (epoch + 1) * self._epoch))
+        subsets = np.repeat(np.arange(len(before)), np.subtract(after, before))
+        subsets = subsets[permutation(len(subsets), *self._key, "domains", lane, epoch, block)]
+        draws = np.empty_like(subsets)
+        draws[subsets.argsort(kind="stable")] = np.concatenate(list(map(np.arange, before, after)))
+        return np.stack([subsets, draws], 1)
+
+    def _draws(self, places: int) -> list[int]:
+        """How many of a lane's first `places` each part fills. Exact at every epoch's end."""
+        counts, total = [], self._epoch
+        for share in self._shares:
+            counts.append(places * share // total)
+            places, total = places - counts[-1], total - share
+        return counts
+
+    def _pass(self, subset: int, number: int, lane: int) -> "_Pass":
+        size, lanes = self._sizes[subset], self._lanes
+        turns = [
+            len(range((each - number * size) % lanes, size, lanes)) for each in range(lane + 1)
+        ]
+        share = self.subsets[subset].between(sum(turns[:-1]), sum(turns))
+        return _Pass(share, self._window, (*self._key, share.domain, number, lane))
+
+
+class _Pass:
+    """One lane's way through its share of one domain."""
+
+    def __init__(self, share: Subset, window: int, key: tuple[Any, ...]) -> None:
+        shuffle = permutation(len(share.segments), *key, "shards")
+        self._segments = [share.segments[number] for number in shuffle]
+        self._starts = [0, *accumulate(len(segment.rows) for segment in self._segments)]
+        self._edges = edges = [*self._starts[:-1:window], self._starts[-1]]
+        self._shuffle: Callable[[int], np.ndarray] = lru_cache(2)(
+            lambda number: permutation(edges[number + 1] - edges[number], *key, "window", number)
+        )
+
+    def sample(self, turn: int) -> Sample:
+        window = bisect_right(self._edges, turn) - 1
+        place = self._edges[window] + int(self._shuffle(window)[turn - self._edges[window]])
+        number = bisect_right(self._starts, place) - 1
+        shard, rows, first_id = self._segments[number]
+        row = int(rows[place - self._starts[number]])
+        return Sample(shard, row, first_id + row)

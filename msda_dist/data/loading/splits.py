@@ -1,0 +1,187 @@
+"""Which samples of a manifest a run trains on, validates on and is scored on."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from msda_dist.data.building.readers.names import name_key, natural_order
+from msda_dist.data.loading.hold_outs import hold_out
+from msda_dist.data.loading.strata import Stratum, strata
+from msda_dist.data.loading.subsets import Subset, stored_splits
+from msda_dist.data.manifest import NO_LABEL, Manifest, Protocol
+from msda_dist.data.settings import DataSettings
+from msda_dist.data.store import Store
+from msda_dist.errors import InputError, unknown
+
+ORACLE_TEST_SHARE = 0.2
+UNSEEN_CLASS = -2
+
+
+@dataclass(frozen=True)
+class Splits:
+    sources: tuple[str, ...]
+    labelled: tuple[Subset, ...]
+    """Trained on with labels: the sources, or for the oracle the target."""
+    strata: tuple[Stratum, ...]
+    """The same images, as they are drawn."""
+    validation: tuple[Subset, ...]
+    target: Subset
+    """Trained on without labels."""
+    test: Subset
+    classes: tuple[str, ...]
+    """The model's: those that the labelled parts have. Other labels cannot shape the head."""
+    class_shares: tuple[float, ...]
+    """Of the labelled domains' images, however they are drawn."""
+    label_map: tuple[int, ...]
+    """From the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
+    fingerprints: dict[str, str]
+    """For each domain in use, a hash of its shards and class names."""
+
+
+def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = False) -> Splits:
+    manifest = store.manifest
+    target = _target(manifest, settings)
+    sources = _sources(manifest, settings, target)
+    adapt_on, test = target_subsets(manifest, target, settings.protocol)
+    if oracle:
+        adapt_on, test = _for_the_oracle(adapt_on, test, seed, store)
+    sides = [(adapt_on, None)] if oracle else [_source_subsets(name, store) for name in sources]
+    counts = [0 if val else int(settings.validation * len(subset)) for subset, val in sides]
+    divided = hold_out([subset for subset, _ in sides], counts, seed, store)
+    labelled = tuple(rest for rest, _ in divided)
+    validation = (val or held for (_, val), (_, held) in zip(sides, divided, strict=True))
+
+    classes = _classes(manifest, domains := [subset.domain for subset in labelled])
+    return Splits(
+        sources=sources,
+        labelled=labelled,
+        strata=strata(labelled, settings.sampling, store),
+        validation=tuple(subset for subset in validation if len(subset)),
+        target=adapt_on,
+        test=test,
+        classes=classes,
+        class_shares=_class_shares(manifest, domains, classes),
+        label_map=label_map(manifest, classes),
+        fingerprints={name: fingerprint(manifest, name) for name in (*sources, target)},
+    )
+
+
+def target_subsets(
+    manifest: Manifest, name: str, protocol: Protocol | None
+) -> tuple[Subset, Subset]:
+    """What a run adapts on, and what it is scored on."""
+    if (protocol or manifest.domains[name].protocol) == "whole":
+        return (whole := whole_domain(manifest, name)), whole
+    splits = stored_splits(manifest, name)
+    return _first(splits, "train", "test", "val"), _first(splits, "test", "val", "train")
+
+
+def whole_domain(manifest: Manifest, name: str) -> Subset:
+    """Each image once, though lists may put one in several splits."""
+    splits, count = stored_splits(manifest, name).values(), manifest.domains[name].count
+    for subset in (sum(splits, Subset(name, ())), *splits):
+        if len(subset) == count:
+            return subset
+    raise InputError(f"The splits of '{name}' overlap, so they cannot be joined. Choose one.")
+
+
+def label_map(manifest: Manifest, classes: tuple[str, ...]) -> tuple[int, ...]:
+    labels = {name_key(name): label for label, name in enumerate(classes)}
+    return tuple(labels.get(name_key(name), UNSEEN_CLASS) for name in manifest.classes)
+
+
+def fingerprint(manifest: Manifest, name: str) -> str:
+    """It stays the same when other domains are added."""
+    splits = manifest.domains[name].splits.items()
+    files = {split: [(s.sha256, s.index.sha256) for s in each.shards] for split, each in splits}
+    return hashlib.sha256(json.dumps([manifest.classes_of(name), files]).encode()).hexdigest()[:16]
+
+
+def _target(manifest: Manifest, settings: DataSettings) -> str:
+    names = list(manifest.domains)
+    if settings.target is None:
+        unlabelled = [name for name in names if not manifest.domains[name].labelled]
+        if len(unlabelled) != 1:
+            raise InputError(f"Set data.target to the domain to adapt to: {', '.join(names)}.")
+        return unlabelled[0]
+    if settings.target not in names:
+        raise InputError("data.target: " + unknown("domain", settings.target, names))
+    return settings.target
+
+
+def _sources(manifest: Manifest, settings: DataSettings, target: str) -> tuple[str, ...]:
+    others = [
+        name for name, domain in manifest.domains.items() if name != target and domain.labelled
+    ]
+    if not others:
+        raise InputError(f"No domain but '{target}' has labels. Add one, or change data.target.")
+    for name in settings.sources or others:
+        choose = f"Choose from: {', '.join(others)}."
+        if name == target:
+            raise InputError(
+                f"data.sources includes the target, '{target}', whose labels must stay unseen. "
+                + choose
+            )
+        if name not in manifest.domains:
+            raise InputError("data.sources: " + unknown("domain", name, others))
+        if name not in others:
+            raise InputError(f"data.sources includes '{name}', which has no labels. {choose}")
+    return tuple(sorted(set(settings.sources or others)))
+
+
+def _source_subsets(name: str, store: Store) -> tuple[Subset, Subset | None]:
+    """The labelled images to train on, and those of its own `val` split."""
+    splits = {
+        s: _labelled(subset, store) for s, subset in stored_splits(store.manifest, name).items()
+    }
+    splits = {split: subset for split, subset in splits.items() if len(subset)}
+    subset = _first(splits, "train", "test", "val")
+    return subset, None if splits.get("val") is subset else splits.get("val")
+
+
+def _for_the_oracle(
+    adapt_on: Subset, test: Subset, seed: int, store: Store
+) -> tuple[Subset, Subset]:
+    is_one, adapt_on = adapt_on is test, _labelled(adapt_on, store)
+    if is_one and len(adapt_on):
+        count = max(1, int(ORACLE_TEST_SHARE * len(adapt_on)))
+        ((adapt_on, test),) = hold_out([adapt_on], [count], seed, store)
+    if not len(adapt_on) or not len(test):
+        raise InputError(
+            f"The oracle trains on the target's labels, and '{test.domain}' has too few labelled "
+            "images, or groups, to train and score it on. Choose another method or target."
+        )
+    return adapt_on, test
+
+
+def _labelled(subset: Subset, store: Store) -> Subset:
+    splits = store.manifest.domains[subset.domain].splits.values()
+    if all(split.labelled == split.count for split in splits):
+        return subset
+    return subset.where(store.rows(subset)["label"] != NO_LABEL)
+
+
+def _classes(manifest: Manifest, domains: list[str]) -> tuple[str, ...]:
+    """A benchmark's order is fixed. Any other could depend on when a target was added."""
+    present = {name for domain in domains for name in manifest.classes_of(domain)}
+    if len(present) < 2:
+        raise InputError("The labelled domains have one class between them. Add another.")
+    if all(manifest.domains[domain].benchmark for domain in domains):
+        return tuple(name for name in manifest.classes if name in present)
+    return tuple(sorted(present, key=natural_order))
+
+
+def _class_shares(
+    manifest: Manifest, domains: list[str], classes: tuple[str, ...]
+) -> tuple[float, ...]:
+    splits = [split for name in domains for split in manifest.domains[name].splits.values()]
+    totals = map(sum, zip(*(split.class_counts for split in splits), strict=True))
+    counts, everyone = (
+        dict(zip(manifest.classes, totals, strict=True)),
+        sum(s.labelled for s in splits),
+    )
+    return tuple(counts[name] / everyone for name in classes)
+
+
+def _first(splits: dict[str, Subset], *names: str) -> Subset:
+    return next(splits[name] for name in names if name in splits)

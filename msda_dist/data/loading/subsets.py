@@ -1,0 +1,78 @@
+"""Runs of samples within shards, from which training sets and hold-outs are cut."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from msda_dist.data.manifest import Manifest, Shard
+
+
+class Sample(NamedTuple):
+    shard: Shard
+    row: int
+    id: int
+    """Its place among all the samples of the manifest."""
+
+
+class Segment(NamedTuple):
+    shard: Shard
+    rows: range | np.ndarray
+    first_id: int
+    """The id of the shard's row 0."""
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of one domain's samples, in the order in which they are stored."""
+
+    domain: str
+    segments: tuple[Segment, ...]
+
+    def __len__(self) -> int:
+        return sum(len(segment.rows) for segment in self.segments)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for shard, rows, first_id in self.segments:
+            for row in map(int, rows):
+                yield Sample(shard, row, first_id + row)
+
+    def __add__(self, other: "Subset") -> "Subset":
+        return Subset(self.domain, self.segments + other.segments)
+
+    @property
+    def ids(self) -> range:
+        """A range that holds all its samples' ids."""
+        ends = [segment.first_id + segment.shard.count for segment in self.segments]
+        return range(min(segment.first_id for segment in self.segments), max(ends))
+
+    def between(self, start: int, stop: int) -> "Subset":
+        kept = []
+        for segment in self.segments:
+            if len(rows := segment.rows[max(start, 0) : max(stop, 0)]):
+                kept.append(segment._replace(rows=rows))
+            start, stop = start - len(segment.rows), stop - len(segment.rows)
+        return Subset(self.domain, tuple(kept))
+
+    def where(self, wanted: np.ndarray) -> "Subset":
+        """`wanted` has a flag for each sample."""
+        kept, start = [], 0
+        for segment in self.segments:
+            own = wanted[start : (start := start + len(segment.rows))]
+            if own.any():
+                kept.append(segment._replace(rows=np.asarray(segment.rows, np.int32)[own]))
+        return Subset(self.domain, tuple(kept))
+
+
+def stored_splits(manifest: Manifest, domain: str) -> dict[str, Subset]:
+    before = list(manifest.domains.values())[: list(manifest.domains).index(domain)]
+    first_id = sum(shard.count for each in before for shard in each.shards)
+    subsets: dict[str, Subset] = {}
+    for name, split in manifest.domains[domain].splits.items():
+        segments = []
+        for shard in split.shards:
+            segments.append(Segment(shard, range(shard.count), first_id))
+            first_id += shard.count
+        subsets[name] = Subset(domain, tuple(segments))
+    return subsets

@@ -1,0 +1,64 @@
+"""What a run costs on this machine, from a few timed steps."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import Config
+from msda_dist.engine.inference import predicting
+from msda_dist.engine.world import init_distributed
+from msda_dist.job.building import build_learner
+from msda_dist.job.preparation import prepare
+
+_WARM_UP, TIMED_STEPS = 2, 4
+
+
+@dataclass(frozen=True)
+class Cost:
+    step_seconds: float
+    image_seconds: float
+    """To predict one image."""
+    checkpoint_bytes: int
+    model_bytes: int
+    snapshot_row_bytes: int
+    device: torch.device
+
+
+def measure(config: Config) -> Cost:
+    """In this process, without compiling. It fills the cache of a frozen backbone's features."""
+    for key, value in {
+        "data.lanes": 1,
+        "engine.strategy": "ddp",
+        "engine.compile": False,
+        "engine.cuda_graphs": False,
+    }.items():
+        config = replaced(config, key, value)
+    with init_distributed(config.engine) as world:
+        learner = build_learner(prepare(config, world), world)
+        for step in range(_WARM_UP + TIMED_STEPS):
+            if step == _WARM_UP:
+                learner.check_finite()  # It waits for the device.
+                started = time.perf_counter()
+            learner.update(step % learner.steps, learner.loader.load(step))
+        learner.check_finite()
+        step_seconds = (time.perf_counter() - started) / TIMED_STEPS
+
+        method = learner.strategy.whole_method()
+        images = torch.rand(32, 3, *config.data.height_width).to(method.backbone.mean)
+        with predicting(method, world, full_precision=True):
+            for _ in range(2):
+                started = time.perf_counter()
+                logits, features = method.predict(images.to(memory_format=torch.channels_last))
+                classes = logits.cpu().shape[1]
+        image_seconds = (time.perf_counter() - started) / len(images)
+    state = learner.strategy.state()
+    return Cost(
+        step_seconds,
+        image_seconds,
+        checkpoint_bytes=sum(tensor.nbytes for tensor in state.values()),
+        model_bytes=sum(t.nbytes for n, t in state.items() if n.startswith("model/backbone.")),
+        snapshot_row_bytes=2 * features[0].numel() + 4 * classes,
+        device=world.device,
+    )

@@ -1,0 +1,131 @@
+"""Where a job keeps its run: the local folder, the bucket behind it if any, and MLflow.
+
+Only rank 0 calls these methods, so only its machine needs the folder.
+"""
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from msda_dist.config.resolving import as_recipe
+from msda_dist.errors import InputError
+from msda_dist.job.preparation import METHOD_SOURCE, Prepared
+from msda_dist.runs import checkpoints, method_source, metrics
+from msda_dist.runs.bucket import Bucket
+from msda_dist.runs.display import Display
+from msda_dist.runs.folder import (
+    CHECKPOINTS,
+    CONFIG,
+    METRICS,
+    RESULT,
+    DifferentRun,
+    RunFolder,
+    differences,
+)
+from msda_dist.runs.tracking import mirroring
+from msda_dist.storage import urls
+from msda_dist.storage.files import write_bytes
+from msda_dist.storage.remote import Remote, TransferFailed
+
+RUNS = Path("runs")
+
+
+class RunStorage:
+    def __init__(self, prepared: Prepared, display: Display, exits: ExitStack) -> None:
+        self._prepared, self._display, self._exits = prepared, display, exits
+        place = prepared.config.run.dir
+        self.folder = RunFolder(named_folder(place) if place else default_folder(prepared.identity))
+        self._bucket: Bucket | None = None
+
+    def __str__(self) -> str:
+        return str(self._bucket.remote if self._bucket else self.folder.path)
+
+    def open(self) -> dict[str, Any] | None:
+        """Lock the folder and make it this run's. Returns the result, if the run has finished."""
+        config = self._prepared.config
+        if config.run.dir and urls.is_url(config.run.dir):
+            self._bucket = Bucket(Remote(config.run.dir, config.storage), self.folder)
+        self._exits.enter_context(self.folder.locked())
+        if self._bucket:
+            self._bucket.pull()
+        self._claim()
+        if (result := self.folder.read(RESULT)) is None:
+            write_bytes(self.folder / CONFIG, as_recipe(config).encode())
+            if config.method_class.source:
+                method_source.keep(self.folder, config.method_class.source)
+        if self._bucket:
+            self._bucket.take_over()
+            self._bucket.push()
+        return result
+
+    def _claim(self) -> None:
+        prepared, config = self._prepared, self._prepared.config
+        beginning = {"defaults": config.command.defaults.model_dump()}
+        if prepared.asked != prepared.identity:
+            beginning["asked"] = prepared.asked
+        try:
+            self.folder.claim(config.public(), prepared.identity, prepared.steps, beginning)
+        except DifferentRun as other:
+            raise InputError(self._refusal(other.record)) from None
+
+    def _refusal(self, record: Mapping[str, Any]) -> str:
+        config, identity = self._prepared.config, self._prepared.identity
+        before = config.before_added()
+        changes = differences(before | record["identity"], before | identity)
+        text = f"{self.folder.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
+        text += "Undo the change to continue that run, or set another run.dir."
+        if any(not key.startswith((METHOD_SOURCE, "shards of ")) for key in changes):
+            values = config.public()
+            words = [str(self.folder / CONFIG), f"run.dir={values['run.dir'] or self.folder.path}"]
+            is_same_data = not any(change.startswith("shards of ") for change in changes)
+            if is_same_data and values["data.root"] != record["config"]["data.root"]:
+                words.append(f"data.root={values['data.root']}")
+            text += f" Its own config also continues it:\n  msda train {shlex.join(words)}"
+        return text
+
+    def resume(self) -> checkpoints.Checkpoint | None:
+        """The latest sound checkpoint, with the log cut back to it and MLflow following."""
+        checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
+        metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
+        tracking = self._prepared.config.tracking
+        self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))
+        return checkpoint
+
+    def push(self) -> None:
+        if self._bucket:
+            self._bucket.push()
+
+    def try_push(self) -> None:
+        """A bucket that is down is no reason to stop training. The next push catches up."""
+        try:
+            self.push()
+        except TransferFailed as failure:
+            self._display.warn(f"{failure} The checkpoint is safe on this machine's disk.")
+
+
+def named_folder(place: str) -> Path:
+    """`run.dir` itself, or the working folder of a bucket."""
+    if not urls.is_url(place):
+        return Path(place)
+    source = urls.public(place).rstrip("/")
+    return _under_runs(source.rpartition("/")[2], source)
+
+
+def default_folder(identity: Mapping[str, Any]) -> Path:
+    name = f"{identity['method.name']}-{identity['data.target']}"
+    return _under_runs(name, json.dumps(settings_in(identity), sort_keys=True))
+
+
+def settings_in(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """An edited method finds its folder again, and is told that it has changed."""
+    return {key: value for key, value in identity.items() if key != METHOD_SOURCE}
+
+
+def _under_runs(name: str, source: str) -> Path:
+    safe = re.sub(r"[^\w-]+", "_", name)[:60]
+    return (RUNS / f"{safe}-{hashlib.sha256(source.encode()).hexdigest()[:8]}").resolve()

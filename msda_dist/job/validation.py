@@ -1,0 +1,41 @@
+"""Combinations of a method and settings that cannot work, found before the first step."""
+
+import json
+
+from msda_dist.config.schema import Config
+from msda_dist.data.loading.splits import Splits
+from msda_dist.engine.optimiser import parameter_groups
+from msda_dist.engine.settings import Rates
+from msda_dist.errors import InputError, unknown
+from msda_dist.methods.base import Method
+
+
+def check_method_class(config: Config, splits: Splits) -> None:
+    method_class, values = config.method_class, config.public()
+    if method_class.needs_domain_ids and len(splits.sources) < 2:
+        raise InputError(
+            f"{method_class.name} compares source domains with each other, and this run has only one "
+            f"({splits.sources[0]}). Add a source, or choose a method that needs no domain ids, such "
+            "as cmsda or dann; `msda methods` lists them."
+        )
+    for (key, value), reason in method_class.conflicts.items():
+        if values.get(key) == value:
+            typed = value if isinstance(value, str) else json.dumps(value)
+            raise InputError(
+                f"{method_class.name} cannot run with {key}={typed}, because {reason}. Change that key, "
+                "or the method."
+            )
+
+
+def check_built(method: Method) -> None:
+    """What shows only once it is built, such as its author's slips."""
+    if not hasattr(method, "needs"):
+        raise InputError(f"{method.name} must set `needs`, such as Needs(source=('weak',)).")
+    if method.backbone.is_frozen and method.needs.mixing and method.needs.mixing.name == "cutmix":
+        raise InputError(
+            "CutMix needs pixels, and model.frozen=true has none. Set method.mix=mixup."
+        )
+    named = [group for phase in method.phases() for group in phase.groups or ()]
+    for group in (*parameter_groups(method), *named):
+        if group not in Rates.model_fields:
+            raise InputError(f"{method.name}: " + unknown("group", group, Rates.model_fields))

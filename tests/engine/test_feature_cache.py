@@ -1,0 +1,100 @@
+"""Training on a frozen backbone's cached features."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from msda_dist.data.loading.assembly import as_input
+from msda_dist.errors import InputError
+from msda_dist.methods import registry
+from msda_dist.models.backbone import Backbone
+from msda_dist.models.building import build_backbone
+from msda_dist.runs.recorded import Recorded
+from msda_dist.serving.model import Model
+from tests.jobs import advance, finish, learner_for, same_weights, tiny, torchrun, train
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return lambda: sorted((tmp_path / "cache").rglob("*.npy"))
+
+
+@pytest.fixture
+def frozen(shards, tmp_path):
+    torch.manual_seed(0)
+    torch.save(build_backbone("small_cnn", False, (16, 16)).net.state_dict(), "weights.pth")
+    words = "model.frozen=true", f"model.pretrained={tmp_path}/weights.pth"
+    return lambda *more: tiny(shards, *words, *more)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of images in each pass through a backbone."""
+    counts, fixed = [], Backbone.fixed
+
+    def counting(self, images, keys=None):
+        counts.append(len(images) * bool(images.any()))  # Building probes with a black image.
+        return fixed(self, images, keys)
+
+    monkeypatch.setattr(Backbone, "fixed", counting)
+    return counts
+
+
+def test_each_image_passes_once_for_all_runs_and_the_backbone_stays(frozen, passes):
+    train(frozen())
+    train(frozen("run.dir=other", "train.seed=1", "data.target=blue", "method.name=cmss"))
+    assert sum(passes) == 100
+    stored = load_file("run/model.safetensors")
+    for name, tensor in torch.load("weights.pth").items():
+        assert torch.equal(stored[f"backbone.net.{name}"], tensor)
+
+
+def test_cached_features_are_those_of_the_pixels_and_of_no_other_setting(frozen, cache):
+    for more in [(), ("data.image_size=12",), ("model.pretrained=false",)]:
+        learner = learner_for(frozen(*more))
+        samples, reader = list(learner.loader.splits.test)[::-1], learner.loader.reader
+        (features, labels), (pixels, same_labels) = reader.inputs(samples), reader.read(samples)
+        backbone = learner.strategy.objective.method.backbone.eval()
+        torch.testing.assert_close(features, backbone.fixed(as_input(pixels.float())))
+        assert (labels == same_labels).all()
+    assert len(cache()) == 3 * len(reader.store.manifest.shards)
+
+
+def test_a_damaged_cache_is_filled_again_by_two_ranks_as_by_one(frozen, cache):
+    train(frozen("method.name=source_only"))
+    whole = [np.load(path) for path in cache()]
+    for number, path in enumerate(cache()):
+        path.write_bytes(path.read_bytes()[: 70 * number])
+    finish(torchrun(2, frozen("method.name=source_only", "run.dir=ranks")))
+    for path, expected in zip(cache(), whole, strict=True):
+        np.testing.assert_allclose(np.load(path), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", sorted(registry().keys() - {"wbn"}))
+def test_every_methods_stored_model_predicts_from_pixels_as_its_run_did(frozen, name):
+    train(words := frozen(f"method.name={name}"))
+    loader, (last,) = learner_for(words).loader, Recorded(Path("run")).snapshots(1)
+    probabilities, _ = Model("run", "cpu").run(loader.reader.read(list(loader.splits.test))[0])
+    np.testing.assert_allclose(probabilities, last.target("probabilities"), atol=1e-5)
+
+
+def test_the_strong_view_drops_features_and_keeps_their_mean(frozen):
+    learner = learner_for(frozen("augment.cutout=0.25", "data.target_batch=200"))
+    views = learner.batch(0, learner.loader.load(0)).target.views
+    factors = (views["strong"].images / views["weak"].images)[views["weak"].images > 0]
+    assert (factors == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert factors.mean() == pytest.approx(1, abs=0.03)
+
+
+def test_what_needs_pixels_is_refused_and_false_is_the_default(frozen, shards):
+    for word, reason in [("method.mix=cutmix", "needs pixels"), ("method.name=wbn", "inside")]:
+        with pytest.raises(InputError, match=reason):
+            advance(learner_for(frozen(word)), [0])
+    train(tiny(shards))
+    train(tiny(shards, "model.frozen=false"))
+    train(tiny(shards, "model.frozen=false", "run.dir=again"))
+    assert same_weights("run", "again")

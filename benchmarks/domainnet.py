@@ -58,8 +58,8 @@ def stream_one_pass():
         loader.load(0)
         first = time.perf_counter() - began
         for step in range(-(-total // 128)):
-            _, slots, own, *_ = loader.load(step).source.facts.numpy()
-            ids += own[step * 128 + slots < total].tolist()
+            fields = loader.load(step)["source"].fields()
+            ids += fields["ids"][step * 128 + fields["slots"] < total].tolist()
         grown = psutil.Process().memory_info().rss - before
         everyone = np.sort(np.concatenate(world.all_gather(ids)))
         expected = np.sort([sample.id for part in loader.splits.labelled for sample in part])

@@ -31,7 +31,7 @@ def count(recipe, norm, world):
     """Collectives and other operations beside DDP's and the optimiser's, and gradient bytes."""
     config = config_from_words([recipe, *SMALL, f"model.norm={norm}"])
     learner = build_learner(prepare(config, world), world)
-    objective: Objective = learner.strategy.objective
+    objective: Objective = learner.objective
     batch = learner.batch(0, learner.loader.load(0))
     with CollectiveCounter() as counter:
         objective(batch, 0)[0].backward()

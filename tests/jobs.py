@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from msda_dist.config.resolving import config_from_words
+from msda_dist.data.loading.assembly import assemble
 from msda_dist.engine.world import World
 from msda_dist.job import training
 from msda_dist.job.building import build_learner
@@ -56,6 +57,11 @@ def learner_for(words, world=ALONE):
 
 def advance(learner, steps):
     return [learner.update(step, learner.loader.load(step), measure=True) for step in steps]
+
+
+def batch_of(loader, step, progress=0.0, dtype=torch.float32):
+    progress = torch.tensor(progress, dtype=dtype)
+    return assemble(loader.load(step), type(loader.inputs), loader.needs.mixing, progress)
 
 
 def logged(run="run"):

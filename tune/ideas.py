@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from msda_dist import losses
 from msda_dist.extending import Batch, CmsdaPlus, CmsdaPlusOptions, Outcome, Task
 from msda_dist.methods.cmss import CmssOptions, build_manager
-from msda_dist.models.heads import Discriminator, Projection
+from msda_dist.models.layers import Discriminator, Projection
 
 
 class IdeasOptions(CmsdaPlusOptions):

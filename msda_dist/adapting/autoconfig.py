@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -16,14 +16,15 @@ from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config
-from msda_dist.data.loading.features import FeatureReader
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.store import Store
+from msda_dist.engine.feature_cache import uncached
 from msda_dist.engine.world import init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.cost import measure
 from msda_dist.job.preparation import completed, prepare
+from msda_dist.models.backbone import main_backbone
 from msda_dist.models.catalogue import OWN_NETS
 
 Values = dict[str, Any]
@@ -166,11 +167,11 @@ def _reading_seconds(config: Config) -> float:
     """For a frozen backbone to see the images whose features are not cached yet."""
     with init_distributed(config.engine) as world:
         prepared = prepare(config, world)
-        backbone = prepared.method.backbone.eval().to(world.device)
+        backbone = main_backbone(prepared.method).eval().to(world.device)
+        images = torch.rand(8, 3, *config.data.height_width, device=world.device)
         for _ in range(2):
             started = time.perf_counter()
-            backbone(torch.rand(8, 3, *config.data.height_width, device=world.device)).cpu()
+            backbone.inputs_from(images).cpu()
         image_seconds = (time.perf_counter() - started) / 8
-    reader = cast(FeatureReader, prepared.loader.reader)
-    shards = reader.store.manifest.shards_of(prepared.splits.fingerprints)
-    return image_seconds * sum(shard.count for shard in shards if not reader.has(shard))
+    shards = prepared.store.manifest.shards_of(prepared.splits.fingerprints)
+    return image_seconds * sum(shard.count for shard in uncached(prepared.loader.inputs, shards))

@@ -2,24 +2,27 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+import torch
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from msda_dist.adapting.folder import CANDIDATES
-from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.strata import strata
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.store import Store
-from msda_dist.engine.inference import Inference, Stored, concatenated
+from msda_dist.engine.hardware import exact_fp32
+from msda_dist.engine.inference import Inference, concatenated
 from msda_dist.engine.world import init_distributed
-from msda_dist.job.building import build_learner
+from msda_dist.job.building import build_inference
 from msda_dist.job.preparation import prepare
+from msda_dist.runs.accuracy import Confusion
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.model import Model
 from msda_dist.storage.files import check_version, write_bytes
@@ -66,8 +69,9 @@ class Evidence:
 def collect_evidence(config: Config, out: Path) -> Evidence:
     """`config` is source-only's, in whose features the domains are compared."""
     with init_distributed(config.engine) as world:
-        prepared = prepare(replaced(config, "engine.strategy", "ddp"), world)
-        inference, splits = build_learner(prepared, world).inference, prepared.splits
+        prepared = prepare(config, world)
+        inference, splits = build_inference(prepared, world), prepared.splits
+    inference = replace(inference, dtype=torch.float32)
     models = [Model(out / name, world.device.type) for name in CANDIDATES]
     target = [_look(model, [splits.target], inference) for model in models]
     held_out = [subset.between(0, _MOST_HELD_OUT) for subset in splits.validation]
@@ -85,14 +89,12 @@ def collect_evidence(config: Config, out: Path) -> Evidence:
     centre = sources.mean(0)
     near, far = (normalize(each - centre) @ normalize(sources - centre).T for each in (near, far))
 
-    known = _look(models[0], _of_every_class(splits, inference.reader.store), inference)
-    right = known["predictions"] == known["labels"]
-    counts = np.bincount(known["labels"], minlength=len(splits.classes))
+    known = _look(models[0], _of_every_class(splits, prepared.store), inference)
     return Evidence(
         predictions=np.stack([each["predictions"] for each in target]),
         confidences=np.stack([each["confidences"] for each in target]),
         held_out=np.stack([*(each["predictions"] for each in held), held[0]["labels"]]),
-        recalls=np.bincount(known["labels"], right, len(counts)) / np.maximum(counts, 1),
+        recalls=Confusion(known, len(splits.classes)).recalls,
         class_shares=np.array(splits.class_shares),
         resemblance=np.bincount(far.argmax(1) // count, minlength=len(splits.labelled)) / len(far),
         familiarity=far.max(1).mean() / max(near.max(1).mean(), 1e-6),
@@ -102,16 +104,14 @@ def collect_evidence(config: Config, out: Path) -> Evidence:
 def _look(
     model: Model, subsets: Sequence[Subset], inference: Inference, features: bool = False
 ) -> Arrays:
-    def describe(stored: Stored, _: object) -> Arrays:
-        probabilities, own = model.run(stored.images)
-        return {
-            "labels": stored.labels.numpy(),
-            "predictions": probabilities.argmax(1),
-            "confidences": probabilities.max(1),
-            **({"features": own} if features else {}),
-        }
+    def describe(inputs: Tensor) -> dict[str, Tensor]:
+        logits, own = model.network.predict(inputs)
+        confidences, predictions = logits.softmax(1).max(1)
+        found = {"predictions": predictions, "confidences": confidences}
+        return found | ({"features": own} if features else {})
 
-    return concatenated([batch for subset in subsets for batch in inference.over(subset, describe)])
+    with exact_fp32():
+        return concatenated([inference.over(subset, describe) for subset in subsets])
 
 
 def _of_every_class(splits: Splits, store: Store) -> list[Subset]:

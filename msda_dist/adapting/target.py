@@ -1,6 +1,5 @@
 """The target's images, by row: their files, their names and their pictures."""
 
-import csv
 import json
 import tarfile
 from collections.abc import Sequence
@@ -12,8 +11,7 @@ import numpy as np
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.store import Store
-from msda_dist.storage.files import replacing
-from msda_dist.storage.spreadsheets import as_text
+from msda_dist.serving.predicting import prediction_writer
 
 _THUMBNAIL = 96, 96
 
@@ -44,13 +42,8 @@ class Target:
         return self._reader.read([self._samples[row] for row in rows])[0].numpy()
 
     def write_predictions(self, path: Path, labels: np.ndarray, confidences: np.ndarray) -> None:
-        with (
-            replacing(path) as scratch,
-            scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-        ):
-            writer = csv.writer(file)
-            writer.writerow(["path", "class", "confidence"])
+        with prediction_writer(path) as write:
             for name, label, confidence in sorted(
                 zip(self.paths, labels, confidences, strict=True)
             ):
-                writer.writerow([as_text(name), as_text(self.classes[label]), f"{confidence:.6f}"])
+                write(name, [(self.classes[label], confidence)])

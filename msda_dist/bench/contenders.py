@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_map
 
 from msda_dist.bench.plain import PLAIN
 from msda_dist.bench.timing import Contender
+from msda_dist.data.loading.assembly import to_device
 from msda_dist.data.loading.batch_loader import BatchLoader
-from msda_dist.data.loading.transfer import to_device
 from msda_dist.data.loading.workers import loading
 from msda_dist.engine import loop
 from msda_dist.engine.hardware import Numerics, compiler, fast_precisions
@@ -39,10 +39,8 @@ class Training:
         self.monitor, self._checkpointer = build_watchers(
             prepared, self.learner, RunState({}), 0, storage, silent, world
         )
-        self.workers, self._done = self.monitor.inference.workers, 0
-        steps = loop.train(
-            self.learner, self.monitor, self._checkpointer, Event(), self.workers, world
-        )
+        self._done = 0
+        steps = loop.train(self.learner, self.monitor, self._checkpointer, Event(), world)
         self._steps = exits.enter_context(closing(steps))
 
     def step(self) -> None:
@@ -55,17 +53,17 @@ class Training:
         self._checkpointer.save(self._done)
 
 
-def loader(loader: BatchLoader, workers: int, world: World, exits: ExitStack) -> Contender:
+def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
     """From the shards to bytes on the device."""
     pin = world.device.type == "cuda"
-    batches = exits.enter_context(loading(loader.load, range(ENDLESS), workers, pin))
+    batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
     def step() -> None:
         if isinstance(loaded := next(batches), Failure):
             raise loaded
         to_device(loaded, world.device)
 
-    return Contender(step, 2 * workers)
+    return Contender(step, 2 * loader.workers)
 
 
 def augmentation(learner: Learner, world: World) -> Contender:

@@ -26,8 +26,8 @@ from msda_dist.engine.hardware import (
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.world import World, init_distributed, rank_count
 from msda_dist.job.building import build_learner
-from msda_dist.job.outputs import describe_machine
 from msda_dist.job.preparation import Prepared, check_batches, prepare
+from msda_dist.job.result import describe_machine
 from msda_dist.job.training import explaining_memory
 from msda_dist.runs.settings import RunSettings
 
@@ -101,10 +101,10 @@ class _Bench:
         product, product_flops = contenders.matrix_product(prepared.numerics, world.device)
         field = {
             "plain_loop": Contender(plain.step, 2 * plain_workers),
-            **self._loaders(prepared, training.workers, exits),
+            **self._loaders(prepared, exits),
             "augmentation": contenders.augmentation(training.learner, world),
             "step": contenders.step_alone(training.learner),
-            "end_to_end": Contender(training.step, 2 * training.workers, training.waiting),
+            "end_to_end": Contender(training.step, 2 * prepared.loader.workers, training.waiting),
             "checkpoint": Contender(training.save, once=True),
             "matrix_product": product,
         }
@@ -124,7 +124,7 @@ class _Bench:
         product_rates = _rates(product_flops, seconds["matrix_product"])
         return {
             "format_version": FORMAT_VERSION,
-            "setup": self._setup(prepared, training.workers, plain_workers),
+            "setup": self._setup(prepared, prepared.loader.workers, plain_workers),
             "images_per_second": {
                 name: spread(_rates(images, seconds[name])) for name in _STAGES if name in seconds
             },
@@ -180,15 +180,15 @@ class _Bench:
         plain.use_workers(best := min(seconds, key=seconds.__getitem__))
         return best
 
-    def _loaders(self, prepared: Prepared, workers: int, exits: ExitStack) -> dict[str, Contender]:
-        feeds = {"loader": prepared.loader}
+    def _loaders(self, prepared: Prepared, exits: ExitStack) -> dict[str, Contender]:
+        loaders = {"loader": prepared.loader}
         if self._world.device.type == "cuda":
             data = prepared.config.data
             other = data.model_copy(
                 update={"decode": "host" if data.decode != "host" else "device"}
             )
-            feeds["loader_decoding_elsewhere"] = replace(prepared.loader, data=other)
-        return {n: contenders.loader(f, workers, self._world, exits) for n, f in feeds.items()}
+            loaders["loader_decoding_elsewhere"] = replace(prepared.loader, data=other)
+        return {n: contenders.loading_alone(f, self._world, exits) for n, f in loaders.items()}
 
     def _ladder(self, prepared: Prepared) -> dict[str, Numerics]:
         if not self._effort.techniques:

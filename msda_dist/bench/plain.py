@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from msda_dist.data.batch import Batch, Source, Target, View
+from msda_dist.data.batch import Batch, LabelledStream, UnlabelledStream, View
 from msda_dist.data.images import GREY
 from msda_dist.data.loading.decoding import is_jpeg
 from msda_dist.data.loading.reader import Reader
@@ -27,6 +27,7 @@ from msda_dist.engine.objective import Objective
 from msda_dist.engine.optimiser import build_optimiser
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
+from msda_dist.models.backbone import main_backbone
 
 PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, winograd=False)
 _IMAGES_UNPACKED = 2048
@@ -50,7 +51,12 @@ class PlainLoop:
                 ("target", (splits.target,), config.data.target_batch, method.needs.target)
             )
         self._sides = [
-            (_unpacked(subsets, prepared.loader.reader, scratch / name, self._views(views)), batch)
+            (
+                _unpacked(
+                    subsets, prepared.loader.inputs.reader, scratch / name, self._views(views)
+                ),
+                batch,
+            )
             for name, subsets, batch, views in sides
         ]
         self._loaders: list[Iterator[Any]] = []
@@ -98,15 +104,19 @@ class PlainLoop:
         domains = slots % len(prepared.splits.labelled)
         target_views, target_slots = self._on_device(target[0][0] if target else {})
         return Batch(
-            Source(views, slots, slots, domains, labels, labels.roll(1), shares),
-            Target(target_views, target_slots, target_slots),
+            LabelledStream(views, slots, slots, domains, labels, labels.roll(1), shares),
+            UnlabelledStream(target_views, target_slots, target_slots),
             torch.zeros((), device=device),
         )
 
     def _on_device(self, views: dict[str, Tensor]) -> tuple[dict[str, View], Tensor]:
         device, rows = self._world.device, max(map(len, views.values()), default=0)
         slots = torch.arange(rows, device=device) + rows * self._world.rank
-        return {n: View(v.to(device, non_blocking=True), slots) for n, v in views.items()}, slots
+        backbone = main_backbone(self._prepared.method)
+        inputs = {
+            n: backbone.inputs_from(v.to(device, non_blocking=True)) for n, v in views.items()
+        }
+        return {name: View(each, slots) for name, each in inputs.items()}, slots
 
     def _views(self, names: Sequence[str]) -> Callable[[Image.Image], dict[str, Tensor]]:
         settings, size = self._prepared.config.augment, self._prepared.config.data.height_width

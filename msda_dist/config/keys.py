@@ -21,6 +21,8 @@ def check_key(key: str, method: type[Method]) -> None:
     keys = [*_keys(Config), *_keys(method.Options, "method.")]
     if key.startswith(_OPEN_ENDED) and key.count(".") == 2:
         return
+    if method.source and key.startswith("optim.rates.") and key.count(".") == 2:
+        return  # A user's own method names its groups only once it is built.
     if key + "." == _OPEN_ENDED:
         raise InputError(f"Set one range at a time, such as {_OPEN_ENDED}rotate=-10,10.")
     if key in keys:

@@ -18,14 +18,15 @@ from msda_dist.config.plugins import canonical, find_method
 from msda_dist.config.resolving import config_from
 from msda_dist.conformance.shards import build_sets
 from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.job import training
-from msda_dist.job.outputs import summary
+from msda_dist.job.result import summary
 from msda_dist.reports.run import write_run_report
 from msda_dist.runs.folder import WEIGHTS
 from msda_dist.runs.recorded import Recorded
 from msda_dist.serving.exporting import export
-from msda_dist.serving.model import Model
+from msda_dist.serving.model import Model, model_outputs
 
 Settings = Callable[..., Values]
 
@@ -173,7 +174,7 @@ class _Checks:
     ) -> None:
         learner = learner_for(brief(name))
         batch = tree_map(lambda tensor: tensor.to("meta"), learner.batch(0, learner.loader.load(0)))
-        objective = learner.strategy.objective.to("meta")
+        objective = learner.objective.to("meta")
         for phase in range(len(objective.phases)):
             objective(batch, phase)[0].backward()
         unused = [n for n, p in objective.named_parameters() if p.requires_grad and p.grad is None]
@@ -191,7 +192,7 @@ class _CostlyChecks:
         if not find_spec("deepspeed"):
             pytest.skip("needs the deepspeed extra")
         zero = on_ranks(name, _FP32 | {"engine.strategy": "deepspeed", "engine.zero_stage": stage})
-        method = learner_for(brief(name)).strategy.objective.method
+        method = learner_for(brief(name)).method
         if any(phase.groups for phase in method.phases()):
             assert "Set engine.strategy=ddp" in zero["refusal"]
         elif method.double_backward and stage == 3:
@@ -206,7 +207,7 @@ class _CostlyChecks:
         counters.clear()
         compiling = {"engine.compile": True, "engine.compile_backend": "aot_eager"}
         compiled = final_state(brief(name, "few", _EXACT | compiling))
-        phases = learner_for(brief(name)).strategy.objective.phases
+        phases = learner_for(brief(name)).objective.phases
         assert counters["stats"]["unique_graphs"] == len({phase.loss for phase in phases})
         assert not counters["graph_break"]
         assert_close(compiled, final_state(brief(name, "few", _EXACT)))
@@ -232,19 +233,20 @@ def _check_learning(settings: Values, folder: Path, least: float) -> None:
     """Some methods keep the target's BatchNorm statistics, so either side's accuracy counts."""
     result = _train(settings, folder).result
     assert max(result[side]["accuracy"] for side in ("validation", "target")) > least
-    for group in parameter_groups(learner_for(settings).strategy.objective.method):
+    for group in parameter_groups(learner_for(settings).method):
         assert Recorded(folder).series(f"grad_norm/{group}")[1].max() > 0, group
 
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
     (last,), learner = Recorded(run.folder).snapshots(1), learner_for(settings)
-    pixels, _ = learner.loader.reader.read(list(learner.loader.splits.test))
-    one_by_one = np.concatenate([model.run(image[None])[0] for image in pixels])
+    pixels, _ = learner.loader.inputs.reader.read(list(learner.loader.splits.test))
+    images = Pixels.for_model(pixels.float()).split(1)
+    one_by_one = np.concatenate([model_outputs(model, image)["probabilities"] for image in images])
     np.testing.assert_allclose(one_by_one, last.target("probabilities"), atol=1e-5)
 
 
 def _every_phase(learner: Any) -> dict[str, torch.Tensor]:
-    objective, batch = learner.strategy.objective, learner.batch(8, learner.loader.load(8))
+    objective, batch = learner.objective, learner.batch(8, learner.loader.load(8))
     found: dict[str, torch.Tensor] = {}
     for phase in range(len(objective.phases)):
         loss, terms, _ = objective(batch, phase)

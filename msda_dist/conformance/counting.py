@@ -29,7 +29,7 @@ class CollectiveCounter(TorchDispatchMode):
 
 def collectives_by_phase(learner: Learner, world: World) -> list[int]:
     """Each as if it were a whole step, with the running statistics and the loop's vote."""
-    objective, batch = learner.strategy.objective, learner.batch(0, learner.loader.load(0))
+    objective, batch = learner.objective, learner.batch(0, learner.loader.load(0))
     counts = []
     for phase in range(len(objective.phases)):
         with CollectiveCounter() as counter:

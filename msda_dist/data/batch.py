@@ -1,9 +1,11 @@
 """What a method asks of the data, and the batch that it gets. Every tensor has a row per slot."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from msda_dist.data.augment.mix import Mixing
 
@@ -15,17 +17,17 @@ class Needs:
     source: tuple[ViewName, ...]
     target: tuple[ViewName, ...] = ()
     mixing: Mixing | None = None
-    """Applied to the source's strong view."""
+    """It is applied to the source's strong view."""
 
 
 class View(NamedTuple):
     images: Tensor
-    """[rows, 3, height, width], from 0 to 1."""
+    """[rows, 3, height, width] from 0 to 1, or a frozen backbone's features [rows, width]."""
     keys: Tensor
     """The rows' own randomness, for `keyed_uniform`."""
 
 
-class Source(NamedTuple):
+class LabelledStream(NamedTuple):
     views: dict[str, View]
     slots: Tensor
     """Each row's place in the global batch."""
@@ -33,12 +35,12 @@ class Source(NamedTuple):
     domains: Tensor
     labels: Tensor
     partner_labels: Tensor
-    """The labels of the images mixed into the strong view; without mixing, `labels`."""
+    """The labels of the images that are mixed into the strong view; without mixing, `labels`."""
     shares: Tensor
     """How much of the strong view is the row's own image."""
 
 
-class Target(NamedTuple):
+class UnlabelledStream(NamedTuple):
     """It has no labels, so no method can read them."""
 
     views: dict[str, View]
@@ -46,8 +48,39 @@ class Target(NamedTuple):
     ids: Tensor
 
 
-class Batch(NamedTuple):
-    source: Source
-    target: Target
-    progress: Tensor
-    """The fraction of training done, as a 0-dim tensor so that compiled code takes any value."""
+Stream = LabelledStream | UnlabelledStream
+
+
+class Batch:
+    """A rank's rows of one step, as named streams. Every batch has `source` and `target`.
+
+    `progress` is the fraction of training done, as a 0-dim tensor so that compiled code takes any
+    value. Users' methods may treat a batch as the named tuple `(source, target, progress)`.
+    """
+
+    _fields = "source", "target", "progress"
+
+    def __init__(
+        self, source: LabelledStream, target: UnlabelledStream, progress: Tensor, **streams: Stream
+    ) -> None:
+        self.source, self.target, self.progress = source, target, progress
+        self.streams: dict[str, Stream] = {"source": source, "target": target, **streams}
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.source, self.target, self.progress))
+
+    def __getitem__(self, place: Any) -> Any:
+        return (self.source, self.target, self.progress)[place]
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**self.streams, "progress": self.progress}
+
+    def _replace(self, **changes: Any) -> "Batch":
+        return Batch(**{**self._asdict(), **changes})
+
+
+register_pytree_node(
+    Batch,
+    lambda batch: (list(batch._asdict().values()), list(batch._asdict())),
+    lambda values, names: Batch(**dict(zip(names, values, strict=True))),
+)

@@ -40,7 +40,7 @@ class Checkpointer:
     def save(self, step: int) -> None:
         if step > self.saved_step:
             self.learner.check_finite()
-            state = self.learner.strategy.state()
+            state = self.learner.state()
             self.world.on_rank_zero(lambda: self._write(step, state))
         self.saved_step, self._saved_at = step, self.clock()
 

@@ -1,17 +1,15 @@
 """Scoring a model, in full precision, on the target and on the sources' hold-outs."""
 
-from collections import Counter
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.engine.inference import Inference, Stored, concatenated, predicting
+from msda_dist.engine.inference import Inference, concatenated, predicting
 from msda_dist.methods.base import Method
+from msda_dist.runs.accuracy import Confusion, accuracy
 from msda_dist.runs.scores import label_free_scores
 from msda_dist.runs.snapshots import Arrays
 
@@ -22,40 +20,32 @@ SCORED_IMAGES = 4096
 def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, Any]:
     """The `target`, `validation` and `scores` entries of a result."""
 
-    def describe(stored: Stored, images: Tensor) -> Arrays:
-        logits, features = method.predict(images)
-        return {
-            "pairs": np.stack([stored.labels.numpy(), logits.argmax(1).cpu().numpy()], 1),
-            "probabilities": logits.softmax(1).cpu().numpy(),
-            "features": features.float().cpu().numpy(),
-        }
+    def predictions(images: Tensor) -> dict[str, Tensor]:
+        return {"predictions": method.predict(images)[0].argmax(1)}
 
-    def labels_and_predictions(subset: Subset) -> np.ndarray:
-        pairs = inference.over(subset, lambda *batch: describe(*batch)["pairs"])
-        return np.concatenate([np.empty((0, 2), int), *pairs]).T
+    def in_detail(images: Tensor) -> dict[str, Tensor]:
+        logits, features = method.predict(images)
+        rows = {"probabilities": logits.softmax(1), "features": features.float()}
+        return rows | {"predictions": logits.argmax(1)}
 
     with predicting(method, inference.world, full_precision=True):
-        first = concatenated(inference.over(splits.test.between(0, SCORED_IMAGES), describe))
-        rest = labels_and_predictions(splits.test.between(SCORED_IMAGES, len(splits.test)))
-        held_out = {subset.domain: labels_and_predictions(subset) for subset in splits.validation}
-    target = np.concatenate([first["pairs"].T, rest], 1)
-    validation = _score(np.concatenate([np.empty((2, 0)), *held_out.values()], 1))
-    by_class: dict[str, Any] = {
-        name: _score(own := target[:, target[0] == label])
-        | {"predicted_as": {splits.classes[n]: k for n, k in Counter(own[1]).most_common()}}
-        for label, name in enumerate(splits.classes)
-        if label in target[0]
-    }
-    mean = fmean(score["accuracy"] for score in by_class.values()) if by_class else None
+        target = first = inference.over(splits.test.between(0, SCORED_IMAGES), in_detail)
+        if len(rest := splits.test.between(SCORED_IMAGES, len(splits.test))):
+            target = concatenated([inference.over(rest, predictions), first])
+        held_out = {each.domain: inference.over(each, predictions) for each in splits.validation}
+    validation: dict[str, Any] = {"accuracy": None, "count": 0}
+    if held_out:
+        validation = _score(concatenated(list(held_out.values())))
+    confusion = Confusion(target, len(splits.classes))
     return {
         "target": {
             "domain": splits.test.domain,
             **_score(target),
-            "labelled": int((target[0] != NO_LABEL).sum()),
-            "mean_class_accuracy": mean,
-            "classes": by_class,
+            "labelled": int((target["labels"] != NO_LABEL).sum()),
+            "mean_class_accuracy": confusion.mean_class_accuracy(),
+            "classes": _by_class(confusion, splits.classes),
         },
-        "validation": validation | {"domains": {n: _score(p) for n, p in held_out.items()}},
+        "validation": validation | {"domains": {n: _score(rows) for n, rows in held_out.items()}},
         "scores": inference.world.on_rank_zero(
             lambda: label_free_scores(
                 first["probabilities"], first["features"], validation["accuracy"]
@@ -64,8 +54,18 @@ def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, 
     }
 
 
-def _score(pairs: np.ndarray) -> dict[str, Any]:
-    """An image of a class that the model lacks is an error; one without a label is not scored."""
-    labels, predictions = pairs
-    right = (labels == predictions)[labels != NO_LABEL]
-    return {"accuracy": float(right.mean()) if len(right) else None, "count": len(labels)}
+def _score(rows: Arrays) -> dict[str, Any]:
+    return {"accuracy": accuracy(rows), "count": len(rows["labels"])}
+
+
+def _by_class(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:
+    found = {}
+    for label in np.flatnonzero(confusion.counts):
+        counts = confusion.matrix[label]
+        commonest_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        found[classes[label]] = {
+            "accuracy": float(confusion.recalls[label]),
+            "count": int(counts.sum()),
+            "predicted_as": {classes[each]: int(counts[each]) for each in commonest_first},
+        }
+    return found

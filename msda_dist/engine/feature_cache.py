@@ -1,42 +1,53 @@
-"""Passing each image through a frozen backbone once, in full precision."""
+"""Choosing a run's kind of input, and passing each image through a frozen backbone once."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
 from filelock import FileLock
 
-from msda_dist.data.loading.features import FeatureReader
+from msda_dist.data.loading.inputs import CachedFeatures, Inputs, Pixels
+from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import Segment, Subset
+from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
-from msda_dist.methods.base import Method
+from msda_dist.models.backbone import Backbone
 
 _BATCH = {"cpu": 8, "cuda": 128}
 
 
+def inputs_for(backbone: Backbone, reader: Reader) -> Inputs:
+    """This alone decides whether a run reads pixels or features."""
+    if not backbone.is_frozen:
+        return Pixels(reader)
+    network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
+    return CachedFeatures(reader, backbone.width, network)
+
+
+def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
+    """The shards whose features this machine has still to compute. Pixels need none."""
+    return [each for each in shards if isinstance(inputs, CachedFeatures) and not inputs.has(each)]
+
+
 def fill_feature_cache(
-    reader: FeatureReader,
-    subsets: Iterable[Subset],
-    method: Method,
-    inference: Inference,
-    say: Callable[[str], None],
+    inference: Inference, subsets: Iterable[Subset], backbone: Backbone, say: Callable[[str], None]
 ) -> None:
-    """The ranks share the work, and each machine keeps all of it."""
-    world = inference.world
+    """In full precision. The ranks share the work, and each machine keeps all of it."""
+    world, cache = inference.world, inference.inputs
+    if not isinstance(cache, CachedFeatures):
+        return
     pixels = replace(inference.of_pixels(), batch=_BATCH[world.device.type])
-    world.together(lambda: reader.folder.mkdir(parents=True, exist_ok=True))
+    world.together(lambda: cache.folder.mkdir(parents=True, exist_ok=True))
     shards = list(dict.fromkeys(segment.shard for subset in subsets for segment in subset.segments))
     for number, shard in enumerate(shards, 1):
         with ExitStack() as exits:
             if world.rank == 0:  # Another trial of a study may be at the same shard.
-                exits.enter_context(FileLock(reader.path(shard).with_suffix(".lock")))
-            if all(world.all_gather(reader.has(shard))):
+                exits.enter_context(FileLock(cache.path(shard).with_suffix(".lock")))
+            if all(world.all_gather(cache.has(shard))):
                 continue
             say(f"Computing features: shard {number} of {len(shards)}.")
             whole = Subset("", (Segment(shard, range(shard.count), 0),))
-            with predicting(method, world, full_precision=True):
-                rows = pixels.over(
-                    whole, lambda _, images: method.backbone.fixed(images).cpu().numpy()
-                )
-            world.together(lambda s=shard, r=rows: reader.keep(s, np.concatenate(r)))  # type: ignore[misc]
+            with predicting(backbone, world, full_precision=True):
+                rows = pixels.over(whole, lambda images: {"features": backbone.inputs_from(images)})
+            world.together(partial(cache.keep, shard, rows["features"]))

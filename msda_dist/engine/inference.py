@@ -1,77 +1,92 @@
-"""Running the model over stored images, each exactly once, shared out among the ranks."""
+"""Running a model over images, each exactly once, on any number of ranks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
-from msda_dist.data.loading.assembly import as_input
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.building.pool import Track, untracked
+from msda_dist.data.loading.inputs import Inputs, Pixels
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
-from msda_dist.methods.base import Method
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.snapshots import Arrays
 
-T = TypeVar("T")
+Outputs = Callable[[Tensor], dict[str, Tensor]]
+"""From a batch of the model's input to what is wanted of each row, by name."""
 
 
-class Stored(NamedTuple):
-    images: Tensor
-    labels: Tensor
-    """The model's, `UNSEEN_CLASS` or `NO_LABEL`."""
-    ids: Tensor
+def infer(
+    outputs: Outputs,
+    batches: Iterable[tuple[Tensor, Arrays]],
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    inputs: type[Inputs] = Pixels,
+) -> Iterator[Arrays]:
+    """Each batch comes with what is already known of its rows, and its outputs are added."""
+    for values, known in batches:
+        with torch.no_grad():
+            found = outputs(inputs.for_model(values.to(device).to(dtype)))
+        yield known | {name: rows.cpu().numpy() for name, rows in found.items()}
 
 
 @dataclass(frozen=True)
 class Inference:
-    reader: Reader
-    label_map: Sequence[int]
+    """`infer` over the samples of shards, which the ranks share out."""
+
+    inputs: Inputs
+    label_map: Sequence[int] | None
     world: World
     dtype: torch.dtype
     batch: int
     workers: int
-    pixels: bool = False
-    """Read images, even where the run reads a frozen backbone's features."""
 
     def of_pixels(self) -> "Inference":
-        return replace(self, pixels=True)
+        return replace(self, inputs=Pixels(self.inputs.reader))
 
-    def over(self, subset: Subset, work: Callable[[Stored, Tensor], T]) -> list[T]:
-        """`work(stored, network input)` for every batch of `subset`, in order, on every rank."""
-        rank, size = self.world.rank, self.world.size
+    def without_labels(self) -> "Inference":
+        """For outputs that a method will learn from."""
+        return replace(self, label_map=None)
+
+    def over(self, subset: Subset, outputs: Outputs, track: Track = untracked) -> Arrays:
+        """Every rank gets all rows, in order: their `ids`, their `labels`, and the outputs.
+
+        A label is the model's, `UNSEEN_CLASS` or `NO_LABEL`. The subset must not be empty.
+        """
+        rank, size, device = self.world.rank, self.world.size, self.world.device
         own = subset.between(len(subset) * rank // size, len(subset) * (rank + 1) // size)
-        label_map = np.array([*self.label_map, NO_LABEL])
-        read = self.reader.read if self.pixels else self.reader.inputs
+        starts = range(0, len(own), self.batch)
 
-        def load(start: int) -> Stored:
+        def load(start: int) -> tuple[Tensor, Arrays]:
             samples = list(own.between(start, start + self.batch))
-            images, labels = read(samples)
-            ids = torch.tensor([sample.id for sample in samples])
-            return Stored(images, torch.from_numpy(label_map[labels]), ids)
+            values, labels = self.inputs.read(samples)
+            known = {"ids": np.array([sample.id for sample in samples])}
+            if self.label_map is not None:
+                known["labels"] = np.array([*self.label_map, NO_LABEL])[labels]
+            return values, known
 
-        def run() -> list[T]:
-            results, starts, device = [], range(0, len(own), self.batch), self.world.device
+        def run() -> list[Arrays]:
             workers = min(self.workers, len(starts) // 4)
-            with loading(load, starts, workers, device.type == "cuda") as batches:
-                for stored in batches:
-                    if isinstance(stored, Failure):
-                        raise stored
-                    results.append(work(stored, as_input(stored.images.to(device).to(self.dtype))))
-            return results
+            with loading(load, starts, workers, device.type == "cuda") as loaded:
+                batches = map(_unless_failed, track(loaded, len(starts), "Scoring"))
+                return list(infer(outputs, batches, device, self.dtype, type(self.inputs)))
 
-        return [
-            each for results in self.world.all_gather(self.world.together(run)) for each in results
-        ]
+        ranks = self.world.all_gather(self.world.together(run))
+        return concatenated([batch for batches in ranks for batch in batches])
+
+
+def _unless_failed(batch: tuple[Tensor, Arrays] | Failure) -> tuple[Tensor, Arrays]:
+    if isinstance(batch, Failure):
+        raise batch
+    return batch
 
 
 def concatenated(batches: list[Arrays]) -> Arrays:
@@ -79,17 +94,18 @@ def concatenated(batches: list[Arrays]) -> Arrays:
 
 
 @contextmanager
-def predicting(method: Method, world: World, full_precision: bool) -> Iterator[Method]:
-    """`method` in evaluation mode, with rank 0's buffers on every rank."""
-    low = {backbone: backbone.low_precision for backbone in backbones(method).values()}
+def predicting(model: nn.Module, world: World | None, full_precision: bool) -> Iterator[None]:
+    """`model` is in evaluation mode. With a `world`, every rank gets rank 0's buffers."""
+    low = {backbone: backbone.low_precision for backbone in backbones(model).values()}
     try:
         with torch.no_grad(), exact_fp32() if full_precision else nullcontext():
-            for buffer in method.buffers() if world.size > 1 else ():
+            for buffer in model.buffers() if world and world.size > 1 else ():
                 dist.broadcast(buffer, 0)
             for backbone in low if full_precision else ():
                 backbone.low_precision = None
-            yield method.eval()
+            model.eval()
+            yield
     finally:
-        method.train()
+        model.train()
         for backbone, precision in low.items():
             backbone.low_precision = precision

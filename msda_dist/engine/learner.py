@@ -5,16 +5,16 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from msda_dist.data.batch import Batch
-from msda_dist.data.loading.assembly import HostBatch, assemble
+from msda_dist.data.loading.assembly import HostBatch, assemble, to_device
 from msda_dist.data.loading.batch_loader import BatchLoader
-from msda_dist.data.loading.transfer import to_device
 from msda_dist.engine.hardware import Numerics
-from msda_dist.engine.inference import Inference
+from msda_dist.engine.inference import Inference, predicting
+from msda_dist.engine.objective import Objective
 from msda_dist.engine.optimiser import learning_rate
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.engine.strategy import StepMetrics, Strategy
-from msda_dist.engine.surveys import is_due, survey
 from msda_dist.errors import Failure
+from msda_dist.methods.base import Method
 from msda_dist.randomness import key
 
 ADVICE_ON_DIVERGENCE = (
@@ -34,6 +34,8 @@ class Learner:
         inference: Inference,
     ) -> None:
         self.strategy, self.loader, self.steps, self.inference = strategy, loader, steps, inference
+        self.objective: Objective = strategy.objective
+        self.method = self.objective.method
         world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.
@@ -42,32 +44,42 @@ class Learner:
         self._first_bad: dict[tuple[str, ...], Tensor] = {}
         """For each stage's terms, the first step at which each was not finite, or infinity."""
 
+    def whole_method(self) -> Method:
+        """The method with all its weights on this rank. Every rank must ask for it."""
+        return self.strategy.whole_method()
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds, on rank 0. Every rank must ask for it."""
+        return self.strategy.state()
+
     def rate(self, step: int) -> float:
         return learning_rate(self._settings, step, self.steps)
 
     def update(self, step: int, loaded: HostBatch, measure: bool = False) -> StepMetrics:
         """The update that follows `step` finished ones. Only a survey waits for the device."""
-        if is_due(self.strategy.objective.method, step, self.steps):
-            survey(self.strategy, self.loader.splits.target, self.inference)
+        # A survey comes before the first update whose progress has reached its point.
+        if any((step - 1) / self.steps < at <= step / self.steps for at in self.method.surveys):
+            self._survey()
         return self.learn(step, self.batch(step, loaded), measure)
 
     def batch(self, step: int, loaded: HostBatch) -> Batch:
         device = self._world.device
         progress = torch.full((), step / self.steps, dtype=self._dtype, device=device)
         with record_function("augment"):
-            return self._assemble(to_device(loaded, device), self.loader.needs, progress)
+            on_device, loader = to_device(loaded, device), self.loader
+            return self._assemble(on_device, type(loader.inputs), loader.needs.mixing, progress)
 
     def learn(self, step: int, batch: Batch, measure: bool = False) -> StepMetrics:
         self._reseed(step)
         for group in self.strategy.optimiser.param_groups:
             group["lr"] = self.rate(step) * group["scale"]
         whole = StepMetrics({}, {}, {})
-        for phase in self.strategy.objective.phases_at(step / self.steps):
+        for phase in self.objective.phases_at(step / self.steps):
             for merged, part in zip(
                 whole, self.strategy.update(batch, phase, measure), strict=True
             ):
                 merged.update(part)
-        self.strategy.objective.average_running_statistics()
+        self.objective.average_running_statistics()
         self._watch(step + 1, whole.losses)
         return whole
 
@@ -96,6 +108,14 @@ class Learner:
                 f"The loss was not finite at step {first:.0f}, in: {', '.join(terms)}. "
                 + ADVICE_ON_DIVERGENCE
             )
+
+    def _survey(self) -> None:
+        """Show the method what it makes of the whole target."""
+        whole = self.whole_method()
+        with predicting(whole, self._world, full_precision=False):
+            rows = self.inference.without_labels().over(self.loader.splits.target, whole.survey)
+            found = {n: torch.from_numpy(each).to(self._world.device) for n, each in rows.items()}
+            self.method.remember(found.pop("ids"), found)
 
     def _watch(self, step: int, losses: dict[str, Tensor]) -> None:
         finite = torch.stack(list(losses.values())).isfinite()

@@ -20,15 +20,14 @@ def train(
     monitor: Monitor,
     checkpointer: Checkpointer,
     stop: Event,
-    workers: int,
     world: World,
 ) -> Generator[int, None, None]:
     """From the checkpointer's step to the last, yielding the number of finished updates."""
     loader, steps = learner.loader, range(checkpointer.saved_step, learner.steps)
     with (
-        loading(loader.load, steps, workers, pin=world.device.type == "cuda") as batches,
-        prefetching(loader.reader.store, loader.shards, steps) as reached,
-        monitor.display.progress(steps.start, steps.stop),
+        loading(loader.load, steps, loader.workers, pin=world.device.type == "cuda") as batches,
+        prefetching(loader.store, loader.shards, steps) as reached,
+        monitor.showing_progress(steps.start),
     ):
 
         def look_ahead(step: int) -> tuple[HostBatch | Failure, Vote]:

@@ -1,6 +1,7 @@
 """What is recorded and shown as a run goes: metrics, snapshots, evaluations and warnings."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -14,6 +15,7 @@ from msda_dist.engine.learner import Learner
 from msda_dist.engine.snapshots import Snapshots, snapshot_steps
 from msda_dist.engine.strategy import StepMetrics
 from msda_dist.engine.world import World
+from msda_dist.methods.base import Method
 from msda_dist.runs import gpus, metrics
 from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.display import Display
@@ -37,6 +39,8 @@ class RunState:
 @dataclass
 class Monitor:
     learner: Learner
+    method: Method
+    images_per_step: int
     splits: Splits
     inference: Inference
     folder: RunFolder
@@ -52,6 +56,9 @@ class Monitor:
         self._gpu = gpus.GpuMeter(self.world.device)
         self.seconds_waiting = 0.0
         self.start(0)
+
+    def showing_progress(self, step: int) -> AbstractContextManager[None]:
+        return self.display.progress(step, self.learner.steps)
 
     def start(self, step: int) -> None:
         self._first_step = step + 1
@@ -93,7 +100,7 @@ class Monitor:
         waiting = self.seconds_waiting - self._waiting_before
         ranks = self.world.all_gather((values, waiting / seconds, self._gpu.read()))
         means = {name: sum(r[0][n] for r in ranks) / len(ranks) for n, name in enumerate(terms)}
-        self._warn(step, self.learner.strategy.objective.method.concerns(means))
+        self._warn(step, self.method.concerns(means))
         return {
             "step": step,
             "time": time.time(),
@@ -101,7 +108,7 @@ class Monitor:
             **means,
             "lr": self.learner.rate(step - 1),
             "seconds_per_step": seconds / steps,
-            "images_per_second": self.learner.loader.images_per_step * steps / seconds,
+            "images_per_second": self.images_per_step * steps / seconds,
             "data_wait_share": fmean(rank[1] for rank in ranks),
             **gpus.combine([rank[2] for rank in ranks]),
         }
@@ -109,11 +116,11 @@ class Monitor:
     def _inspect(self, step: int) -> dict[str, float]:
         line: dict[str, float] = {}
         if step in self._snapshot_steps:
-            target, line = self._snapshots.take(self.learner.strategy.whole_method(), step)
+            target, line = self._snapshots.take(self.learner.whole_method(), step)
             features, predictions = target["features"], target["probabilities"].argmax(1)
             self._warn(step, collapse_warnings(features, predictions, self.splits.class_shares))
         if self._evaluates(step):
-            scores = evaluate(self.learner.strategy.whole_method(), self.splits, self.inference)
+            scores = evaluate(self.learner.whole_method(), self.splits, self.inference)
             found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}
             line |= {name: value for name, value in found.items() if value is not None}
         return line

@@ -13,7 +13,7 @@ from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.methods.base import Method, Outcome
-from msda_dist.models.backbone import backbones
+from msda_dist.models.backbone import backbones, main_backbone
 from msda_dist.models.blocks import recompute_activations
 from msda_dist.models.norm import flattened, overwrite, running_statistics
 from msda_dist.models.winograd import use_winograd
@@ -24,11 +24,16 @@ Terms = dict[str, Tensor]
 
 class Objective(nn.Module):
     def __init__(
-        self, method: Method, device: torch.device, numerics: Numerics, recompute: bool = False
+        self,
+        method: Method,
+        device: torch.device,
+        numerics: Numerics,
+        recompute: bool = False,
+        ghost: bool = False,
     ) -> None:
         super().__init__()
         self.method = method.to(device, numerics.dtype)
-        in_pieces = method.backbone.micro_batches > 1
+        in_pieces = main_backbone(method).micro_batches > 1
         for backbone in backbones(method).values():
             backbone.low_precision = numerics.low_precision
             if numerics.winograd and numerics.precision == "fp32" and device.type == "cpu":
@@ -38,8 +43,7 @@ class Objective(nn.Module):
             if in_pieces and numerics.compile_backend:
                 backbone.compiled_pass = numerics.compiled(_own_function(backbone.one_pass))
         self._recomputes = recompute or in_pieces
-        is_ghost = method.backbone.ghost_groups is not None
-        self._shared_statistics = running_statistics(method) if is_ghost else []
+        self._shared_statistics = running_statistics(method) if ghost else []
         # A phase of frozen weights alone has nothing to do.
         trained = parameter_groups(method).keys()
         self.phases = [each for each in method.phases() if trained & set(each.groups or trained)]

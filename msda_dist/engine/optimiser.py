@@ -7,6 +7,7 @@ from torch import nn
 
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.methods.base import Method
+from msda_dist.models.backbone import main_backbone
 from msda_dist.models.blocks import blocks_above
 
 Groups = dict[str, dict[str, nn.Parameter]]
@@ -25,12 +26,13 @@ def build_optimiser(
     method: Method, settings: OptimSettings, fused: bool = True
 ) -> torch.optim.Optimizer:
     """Each of its groups has a `scale`: its multiple of the schedule's rate."""
-    depths = blocks_above(method.backbone.net)
+    rates = settings.rates.model_dump()
+    depths = blocks_above(main_backbone(method).net)
     by_scale: dict[tuple[str, float], list[nn.Parameter]] = {}
     for name, group in parameter_groups(method).items():
         for parameter in group.values():
             decayed = (settings.layer_decay or 1) ** depths.get(parameter, 0)
-            scale = getattr(settings.rates, name) * decayed
+            scale = rates.get(name, 1) * decayed
             by_scale.setdefault((name, scale), []).append(parameter)
     listed = [{"params": each, "name": n, "scale": scale} for (n, scale), each in by_scale.items()]
     rate, decay, momentum = settings.lr, settings.weight_decay, settings.momentum

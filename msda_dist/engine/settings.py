@@ -2,12 +2,17 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from msda_dist.settings import Fraction, Settings
 
 
 class Rates(Settings):
+    """A user's own method may have further groups. Their rates are 1 unless they are set here."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, NonNegativeFloat] = Field(init=False)
+
     backbone: NonNegativeFloat = 1
     """The backbone's learning rate, as a multiple of `optim.lr`."""
     heads: NonNegativeFloat = 1

@@ -1,11 +1,10 @@
 """Putting the engine's parts together for a prepared run."""
 
-from msda_dist.data.loading.features import FeatureReader
 from msda_dist.engine import advice
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
 from msda_dist.engine.feature_cache import fill_feature_cache
-from msda_dist.engine.hardware import choose_workers, tune_for_fixed_shapes
+from msda_dist.engine.hardware import tune_for_fixed_shapes
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor, RunState
@@ -15,6 +14,7 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import Zero
 from msda_dist.job.preparation import Prepared
 from msda_dist.job.run_storage import RunStorage
+from msda_dist.models.backbone import main_backbone
 from msda_dist.runs.display import Display
 
 
@@ -23,15 +23,9 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
     if display:
         _advise(prepared, world, display)
     tune_for_fixed_shapes(world.device, numerics)
-    recompute = config.engine.activation_checkpointing
-    objective = Objective(prepared.method, world.device, numerics, recompute)
-    loader, workers = prepared.loader, choose_workers(config.data.workers, world.device)
-    splits, rows = loader.splits, max(32, loader.images_per_step // world.size)
-    inference = Inference(loader.reader, splits.label_map, world, numerics.dtype, rows, workers)
-    if isinstance(loader.reader, FeatureReader):
-        subsets = *splits.labelled, *splits.validation, splits.target, splits.test
-        say = (display or Display(shown=False)).say
-        fill_feature_cache(loader.reader, subsets, prepared.method, inference, say)
+    recompute, ghost = config.engine.activation_checkpointing, config.model.norm == "ghost"
+    inference = build_inference(prepared, world, display)
+    objective = Objective(prepared.method, world.device, numerics, recompute, ghost)
     strategy: Strategy
     if prepared.deepspeed_config:
         strategy = Zero(objective, config.optim, prepared.deepspeed_config, world)
@@ -39,7 +33,18 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
         strategy = Ddp(objective, config.optim, numerics, world)
     if display and numerics.compile_backend:
         display.say("The first step is spent compiling, which can take minutes.")
-    return Learner(strategy, loader, config.optim, prepared.steps, numerics, inference)
+    return Learner(strategy, prepared.loader, config.optim, prepared.steps, numerics, inference)
+
+
+def build_inference(prepared: Prepared, world: World, display: Display | None = None) -> Inference:
+    """For running a model over the run's samples. Any features that it needs are cached first."""
+    loader, splits, dtype = prepared.loader, prepared.splits, prepared.numerics.dtype
+    rows = max(32, loader.images_per_step // world.size)
+    inference = Inference(loader.inputs, splits.label_map, world, dtype, rows, loader.workers)
+    subsets = *splits.labelled, *splits.validation, splits.target, splits.test
+    backbone = main_backbone(prepared.method).to(world.device, dtype)
+    fill_feature_cache(inference, subsets, backbone, (display or Display(shown=False)).say)
+    return inference
 
 
 def _advise(prepared: Prepared, world: World, display: Display) -> None:
@@ -64,6 +69,17 @@ def build_watchers(
 ) -> tuple[Monitor, Checkpointer]:
     splits, inference, settings = prepared.splits, learner.inference, prepared.config.run
     return (
-        Monitor(learner, splits, inference, storage.folder, settings, display, run_state, world),
+        Monitor(
+            learner,
+            prepared.method,
+            prepared.loader.images_per_step,
+            splits,
+            inference,
+            storage.folder,
+            settings,
+            display,
+            run_state,
+            world,
+        ),
         Checkpointer(learner, storage.folder, settings, run_state, world, start, storage.try_push),
     )

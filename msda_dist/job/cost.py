@@ -11,6 +11,8 @@ from msda_dist.engine.inference import predicting
 from msda_dist.engine.world import init_distributed
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
+from msda_dist.models.backbone import main_backbone
+from msda_dist.models.network import predict_images
 
 _WARM_UP, TIMED_STEPS = 2, 4
 
@@ -45,15 +47,16 @@ def measure(config: Config) -> Cost:
         learner.check_finite()
         step_seconds = (time.perf_counter() - started) / TIMED_STEPS
 
-        method = learner.strategy.whole_method()
-        images = torch.rand(32, 3, *config.data.height_width).to(method.backbone.mean)
+        method = learner.whole_method()
+        images = torch.rand(32, 3, *config.data.height_width).to(main_backbone(method).mean)
+        images = images.to(memory_format=torch.channels_last)
         with predicting(method, world, full_precision=True):
             for _ in range(2):
                 started = time.perf_counter()
-                logits, features = method.predict(images.to(memory_format=torch.channels_last))
+                logits, features = predict_images(method, images)
                 classes = logits.cpu().shape[1]
         image_seconds = (time.perf_counter() - started) / len(images)
-    state = learner.strategy.state()
+    state = learner.state()
     return Cost(
         step_seconds,
         image_seconds,

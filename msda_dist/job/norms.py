@@ -28,8 +28,8 @@ def set_norms(method: Method, config: Config, ranks: int) -> None:
         if own > 1:  # With one group on a rank, the stock layers do just what is wanted.
             replace_batch_norms(method, GhostNorm)
         set_ghost_groups(method, own)
+        method.ghost_groups_ = own
         for backbone in backbones(method).values():
-            backbone.ghost_groups = own
             set_ghost_groups(backbone.net, max(1, own // micro_batches))
     elif norm == "frozen" or (norm == "sync" and (ranks > 1 or not is_alone())):
         replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)

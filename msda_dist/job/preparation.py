@@ -12,12 +12,12 @@ from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import PATH_KEYS, Config
 from msda_dist.data.building.demo import demo_shards
 from msda_dist.data.loading.batch_loader import BatchLoader
-from msda_dist.data.loading.features import FeatureReader
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.settings import DEMO_ROOT, DataSettings
 from msda_dist.data.store import Store, open_store
-from msda_dist.engine.hardware import Numerics, choose_numerics
+from msda_dist.engine.feature_cache import inputs_for
+from msda_dist.engine.hardware import Numerics, choose_numerics, choose_workers
 from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
 from msda_dist.engine.zero_config import deepspeed_config
@@ -26,9 +26,10 @@ from msda_dist.job.fitting import check_kept, fitted
 from msda_dist.job.norms import set_norms
 from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
-from msda_dist.models.backbone import Backbone
+from msda_dist.models.backbone import main_backbone
 from msda_dist.randomness import key
 from msda_dist.storage.files import sha256
+from msda_dist.storage.settings import StorageSettings
 
 METHOD_SOURCE = "the method's source"
 
@@ -37,6 +38,7 @@ METHOD_SOURCE = "the method's source"
 class Prepared:
     config: Config
     """With the target, the sources and the number of steps filled in."""
+    store: Store
     splits: Splits
     method: Method
     loader: BatchLoader
@@ -64,8 +66,11 @@ def check_batches(data: DataSettings, ranks: int) -> None:
 
 
 def open_data(config: Config) -> Store:
-    root = config.data.root
-    return open_store(str(demo_shards()) if root == DEMO_ROOT else root, config.storage)
+    return open_shards(config.data.root, config.storage)
+
+
+def open_shards(root: str, settings: StorageSettings) -> Store:
+    return open_store(str(demo_shards()) if root == DEMO_ROOT else root, settings)
 
 
 def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
@@ -88,7 +93,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         splits.target.ids,
         splits.class_shares,
     )
-    check_built(method := method_class(config.method, task))
+    check_built(method := method_class(config.method, task), config)
     if has_begun:  # The ranks that suit its groups are better advice than another batch.
         check_kept(method, config, world.size)
         check_batches(data, world.size)
@@ -97,15 +102,16 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     identity = identity_of(config, splits) if notes else asked
     check_method_class(config, splits)
     set_norms(method, config, world.size)
-    reader = _reader(store, data, method.backbone)
-    loader = BatchLoader(
-        splits, reader, method.needs, data, config.augment, seed, world.rank, world.size
-    )
+    inputs = inputs_for(main_backbone(method), Reader(store, data.height_width, data.fit))
+    place = world.rank, world.size, choose_workers(data.workers, world.device)
+    loader = BatchLoader(splits, inputs, method.needs, data, config.augment, seed, *place)
     zero = None
     if config.engine.strategy == "deepspeed":
         check_supported(config.engine, numerics, method)
         zero = deepspeed_config(config.engine, data.source_batch, world.size, config.optim.clip)
-    return Prepared(config, splits, method, loader, numerics, steps, identity, zero, asked, notes)
+    return Prepared(
+        config, store, splits, method, loader, numerics, steps, identity, zero, asked, notes
+    )
 
 
 def completed(config: Config, splits: Splits) -> tuple[Config, int]:
@@ -114,13 +120,6 @@ def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
     config = replaced(config, "data.target", splits.test.domain)
     return replaced(replaced(config, "data.sources", splits.sources), "train.steps", steps), steps
-
-
-def _reader(store: Store, data: DataSettings, backbone: Backbone) -> Reader:
-    if not backbone.is_frozen:
-        return Reader(store, data.height_width, data.fit)
-    network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
-    return FeatureReader(store, data.height_width, data.fit, backbone.width, network)
 
 
 def identity_of(config: Config, splits: Splits) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.earlier import Earlier, find_earlier
-from msda_dist.job.outputs import describe_run, summary, write_model
+from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
+from msda_dist.job.result import describe_run, summary
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
@@ -82,7 +83,7 @@ def _train(
 ) -> dict[str, Any]:
     config, splits, loader = prepared.config, prepared.splits, prepared.loader
     display.say(_introduction(prepared, world))
-    for warning in loader.reader.store.manifest.deviations(splits.fingerprints):
+    for warning in prepared.store.manifest.deviations(splits.fingerprints):
         run_state.warnings[warning] = warning
         display.warn(warning)
     start = 0
@@ -95,7 +96,7 @@ def _train(
     monitor, checkpointer = build_watchers(
         prepared, learner, run_state, start, storage, display, world
     )
-    steps = loop.train(learner, monitor, checkpointer, stop, monitor.inference.workers, world)
+    steps = loop.train(learner, monitor, checkpointer, stop, world)
     recorded = config.run.profile_steps if world.rank == 0 else 0
     for step in profiled(steps, prepared.steps - start, recorded, storage.folder / TRACE):
         if step == pause_at:
@@ -103,8 +104,8 @@ def _train(
             steps.close()
             raise Paused(f"Paused at step {step}.")
 
-    method = learner.strategy.whole_method()
-    result = evaluate(method, splits, monitor.inference) | {"resumed_from_step": start or None}
+    method = learner.whole_method()
+    result = evaluate(method, splits, learner.inference) | {"resumed_from_step": start or None}
     result |= describe_run(prepared, learner.strategy, run_state, world)
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))

@@ -14,28 +14,29 @@ def check_method_class(config: Config, splits: Splits) -> None:
     method_class, values = config.method_class, config.public()
     if method_class.needs_domain_ids and len(splits.sources) < 2:
         raise InputError(
-            f"{method_class.name} compares source domains with each other, and this run has only one "
-            f"({splits.sources[0]}). Add a source, or choose a method that needs no domain ids, such "
-            "as cmsda or dann; `msda methods` lists them."
+            f"{method_class.name} compares source domains with each other, and this run has only "
+            f"one ({splits.sources[0]}). Add a source, or choose a method that needs no domain "
+            "ids, such as cmsda or dann; `msda methods` lists them."
         )
     for (key, value), reason in method_class.conflicts.items():
         if values.get(key) == value:
             typed = value if isinstance(value, str) else json.dumps(value)
             raise InputError(
-                f"{method_class.name} cannot run with {key}={typed}, because {reason}. Change that key, "
-                "or the method."
+                f"{method_class.name} cannot run with {key}={typed}, because {reason}. Change "
+                "that key, or the method."
             )
 
 
-def check_built(method: Method) -> None:
+def check_built(method: Method, config: Config) -> None:
     """What shows only once it is built, such as its author's slips."""
     if not hasattr(method, "needs"):
         raise InputError(f"{method.name} must set `needs`, such as Needs(source=('weak',)).")
-    if method.backbone.is_frozen and method.needs.mixing and method.needs.mixing.name == "cutmix":
+    if config.model.frozen and method.needs.mixing and method.needs.mixing.name == "cutmix":
         raise InputError(
             "CutMix needs pixels, and model.frozen=true has none. Set method.mix=mixup."
         )
-    named = [group for phase in method.phases() for group in phase.groups or ()]
-    for group in (*parameter_groups(method), *named):
-        if group not in Rates.model_fields:
-            raise InputError(f"{method.name}: " + unknown("group", group, Rates.model_fields))
+    groups = [*dict.fromkeys([*Rates.model_fields, *parameter_groups(method)])]
+    in_phases = [group for phase in method.phases() for group in phase.groups or ()]
+    for group in (*in_phases, *config.optim.rates.model_dump()):
+        if group not in groups:
+            raise InputError(f"{method.name}: " + unknown("parameter group", group, groups))

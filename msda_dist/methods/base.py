@@ -6,14 +6,15 @@ mean over the batch's rows, or a function of tensors that went through `gather` 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from msda_dist.data.batch import Batch, Needs, Source, Target, View, ViewName
+from msda_dist.data.batch import Batch, Needs, Stream, View, ViewName
 from msda_dist.models.backbone import Backbone
-from msda_dist.models.building import build_backbone
+from msda_dist.models.heads import Head, LinearHead
+from msda_dist.models.network import Architecture, build_parts
 from msda_dist.models.settings import ModelSettings
 from msda_dist.settings import Settings
 
@@ -69,6 +70,8 @@ class Method(nn.Module):
     source: ClassVar[bytes | None] = None
     """The file of a method from outside this package, as it was loaded."""
 
+    options: Any
+    """The `method` section of the config, as an instance of `Options`."""
     needs: Needs
     backbone: Backbone
     classifier: nn.Module
@@ -80,12 +83,25 @@ class Method(nn.Module):
     def __init__(self, options: MethodOptions, task: Task) -> None:
         super().__init__()
         model = task.model
-        self.backbone = build_backbone(
-            model.backbone, model.pretrained, task.height_width, model.trainable_blocks
+        self.options = options
+        self.architecture_ = Architecture(
+            backbone=model.backbone,
+            adapter=bool(model.frozen),
+            head=self._describe_head(task),
+            classes=task.classes,
+            height_width=task.height_width,
         )
-        if model.frozen:
-            self.backbone.freeze()
-        self.classifier = nn.Linear(self.backbone.width, task.classes)
+        """What the model is built from. The underscore leaves the plain name to subclasses."""
+        self.ghost_groups_ = 1
+        """How many ghost groups this rank's rows of a pass are."""
+        parts = build_parts(self.architecture_, model.pretrained, model.trainable_blocks)
+        for name, part in parts.items():
+            self.add_module(name, part)
+        if more := [n for n in parts if n not in (*Method.inference_parts, *self.inference_parts)]:
+            self.inference_parts = (*self.inference_parts, *more)
+
+    def _describe_head(self, task: Task) -> Head:
+        return LinearHead()
 
     def loss(self, batch: Batch) -> Outcome:
         raise NotImplementedError
@@ -95,17 +111,12 @@ class Method(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         """Logits [rows, classes]."""
-        return self.classifier(features)
+        return self.architecture_.head.classify(self, features)
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and features [rows, width]. No row may depend on another."""
         features = self.backbone(images)
-        return self.classify(features), features
-
-    def predicts_linearly(self) -> bool:
-        """If so, the final model is rebuilt from its weights, without this class."""
-        own = type(self).predict, type(self).classify, type(self.classifier)
-        return own == (Method.predict, Method.classify, nn.Linear)
+        return self.classify(features), self.architecture_.head.embed(self, features)
 
     def survey(self, images: Tensor) -> dict[str, Tensor]:
         """A few numbers [rows] about target images, in evaluation mode and without augmentation."""
@@ -124,7 +135,7 @@ class Method(nn.Module):
         return {}
 
     def group_of(self, child: str) -> str:
-        """The parameter group of a child module: a key of `optim.rates`."""
+        """The parameter group of a child module: its rate is `optim.rates.GROUP`, or else 1."""
         return child if child in ("backbone", "discriminator", "manager") else "heads"
 
     def features(self, passes: Passes, *views: View) -> list[Tensor]:
@@ -132,7 +143,7 @@ class Method(nn.Module):
         if passes == "separate":
             return [self.backbone(*view) for view in views]
         # A ghost group takes its own rows of every view, as a rank would.
-        groups = self.backbone.ghost_groups or 1
+        groups = self.ghost_groups_
         images = _interleaved([view.images for view in views], groups)
         keys = _interleaved([view.keys for view in views], groups)
         features = self.backbone(images, keys).unflatten(0, (groups, -1))
@@ -164,5 +175,5 @@ class OneView(Method):
         self.passes: Passes = getattr(options, "passes", "separate")
         self.needs = Needs(source=(self.view,), target=(self.view,))
 
-    def encode(self, *sides: Source | Target) -> list[Tensor]:
-        return self.features(self.passes, *(side.views[self.view] for side in sides))
+    def encode(self, *streams: Stream) -> list[Tensor]:
+        return self.features(self.passes, *(stream.views[self.view] for stream in streams))

@@ -11,14 +11,15 @@ from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.batch import Batch, Needs
 from msda_dist.losses import confident_consistency, interpolated_contrastive, mixed_cross_entropy
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task
-from msda_dist.models.heads import Projection
+from msda_dist.models.heads import Head, LinearHead, ProjectionHead
+from msda_dist.models.layers import Projection
 from msda_dist.settings import Fraction
 
 
@@ -54,20 +55,22 @@ class Cmsda(Method):
         "Contrastive Learning and Confident Consistency Regularization, BMVC 2021"
     )
     Options = CmsdaOptions
+    options: CmsdaOptions
 
     def __init__(self, options: CmsdaOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         self.needs = Needs(
             source=("strong",),
             target=("weak", "strong") if options.consistency_weight else (),
             mixing=None if options.mix == "none" else Mixing(options.mix, options.alpha),
         )
-        if options.contrastive_weight or options.classify_on == "projection":
+        if options.contrastive_weight and options.classify_on == "features":
             self.projection = Projection(self.backbone.width, options.projection_size)
-        if options.classify_on == "projection":
-            self.classifier = nn.Linear(options.projection_size, task.classes)
-            self.inference_parts = ("backbone", "projection", "classifier")
+
+    def _describe_head(self, task: Task) -> Head:
+        if self.options.classify_on == "projection":
+            return ProjectionHead(width=self.options.projection_size)
+        return LinearHead()
 
     def loss(self, batch: Batch) -> Outcome:
         strong = [side.views["strong"] for side in (batch.source, batch.target) if side.views]
@@ -101,9 +104,5 @@ class Cmsda(Method):
         return Outcome(losses, statistics)
 
     def classify(self, features: Tensor) -> Tensor:
-        on_projection = self.options.classify_on == "projection"
-        return self.classifier(self.projection(features) if on_projection else features)
-
-    def predicts_linearly(self) -> bool:
-        own = type(self).predict, type(self).classify, type(self.classifier)
-        return own == (Method.predict, Cmsda.classify, nn.Linear)
+        """Logits from h or, in the paper's ablation, from z."""
+        return super().classify(features)

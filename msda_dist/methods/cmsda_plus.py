@@ -51,10 +51,10 @@ class CmsdaPlus(Method):
     name = "cmsda_plus"
     paper = "Ours, after CMSDA"
     Options = CmsdaPlusOptions
+    options: CmsdaPlusOptions
 
     def __init__(self, options: CmsdaPlusOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         self.needs = Needs(source=("strong",), target=("weak", "strong"))
         self.neighbours = Neighbours(task.target_ids, self.backbone.width, task.classes)
         self.thresholds = Thresholds(task.classes)
@@ -81,7 +81,7 @@ class CmsdaPlus(Method):
     def bridged(self, batch: Batch) -> View:
         """x̂_s. A frozen backbone's features have no amplitudes to mix."""
         (images, keys), styles = batch.source.views["strong"], batch.target.views["weak"].images
-        if not self.options.fourier or self.backbone.is_frozen:
+        if not self.options.fourier or self.architecture_.adapter:
             return View(images, keys)
         # In proportion to the slots, so that a rank holds its own rows' partners.
         partners = torch.arange(len(keys), device=keys.device) * len(styles) // len(keys)

@@ -22,9 +22,9 @@ from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, so
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.dann import DannOptions
-from msda_dist.models.backbone import Backbone
+from msda_dist.models.backbone import FrozenBackbone
 from msda_dist.models.building import build_backbone
-from msda_dist.models.heads import Discriminator, Scorer
+from msda_dist.models.layers import Discriminator, Scorer
 from msda_dist.settings import Weights
 
 
@@ -52,10 +52,10 @@ class Cmss(OneView):
         "Multi-Source Domain Adaptation, ECCV 2020"
     )
     Options = CmssOptions
+    options: CmssOptions
 
     def __init__(self, options: CmssOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         self.discriminator = Discriminator(self.backbone.width, options.discriminator_width)
         self.manager = build_manager(options, task, self.backbone.width)
 
@@ -106,10 +106,8 @@ class Cmss(OneView):
 
 def build_manager(options: CmssOptions, task: Task, features: int) -> Scorer:
     if task.model.frozen:  # A batch has no pixels, so the manager reads the cached features.
-        cached = Backbone(nn.Identity(), (0,) * 3, (1,) * 3)
-        cached.width = features
-        cached.freeze()
-        return Scorer(cached, task.height_width, options.score_bound)
+        adapter = FrozenBackbone(nn.Identity(), (0,) * 3, (1,) * 3, task.height_width, features)
+        return Scorer(adapter, options.score_bound)
     height, width = task.height_width
     if side := options.manager_image_size:
         height, width = side, max(8, round(width * side / height))
@@ -123,4 +121,4 @@ def build_manager(options: CmssOptions, task: Task, features: int) -> Scorer:
         options.manager_trainable_blocks,
         keys=("method.manager", "method.manager_pretrained"),
     )
-    return Scorer(backbone, (height, width), options.score_bound)
+    return Scorer(backbone, options.score_bound, shrinks=(height, width) != task.height_width)

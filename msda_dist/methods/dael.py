@@ -18,7 +18,8 @@ from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
-from msda_dist.models.classifiers import Experts, mixture
+from msda_dist.models.heads import ExpertsHead, Head
+from msda_dist.models.layers import Experts, mixture
 from msda_dist.settings import Fraction
 
 
@@ -35,14 +36,17 @@ class Dael(Method):
     name = "dael"
     paper = "Zhou, Yang, Qiao and Xiang, Domain Adaptive Ensemble Learning, IEEE TIP 2021"
     Options = DaelOptions
+    options: DaelOptions
     needs_domain_ids = True
     classifier: Experts
 
     def __init__(self, options: DaelOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options, self.count = options, len(task.domains)
+        self.count = len(task.domains)
         self.needs = Needs(source=("weak", "strong"), target=("weak", "strong"))
-        self.classifier = Experts(self.backbone.width, task.classes, self.count)
+
+    def _describe_head(self, task: Task) -> Head:
+        return ExpertsHead(count=len(task.domains))
 
     def loss(self, batch: Batch) -> Outcome:
         source, target, options = batch.source, batch.target, self.options

@@ -10,7 +10,7 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.heads import Discriminator
+from msda_dist.models.layers import Discriminator
 
 
 class DannOptions(AlignmentOptions):
@@ -28,10 +28,10 @@ class Dann(OneView):
     name = "dann"
     paper = "Ganin et al., Domain-Adversarial Training of Neural Networks, JMLR 2016"
     Options = DannOptions
+    options: DannOptions
 
     def __init__(self, options: DannOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         self.discriminator = Discriminator(self.backbone.width, options.discriminator_width)
 
     def loss(self, batch: Batch) -> Outcome:

@@ -11,7 +11,6 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from msda_dist.losses.groups import masked_mean
-from msda_dist.methods.base import Task
 from msda_dist.methods.mdan import PerSourceAdversaries, PerSourceOptions
 
 
@@ -29,10 +28,7 @@ class Darn(PerSourceAdversaries):
         "Adaptation, ICML 2020"
     )
     Options = DarnOptions
-
-    def __init__(self, options: DarnOptions, task: Task) -> None:
-        super().__init__(options, task)
-        self.options = options
+    options: DarnOptions
 
     def combine(self, c: Tensor, d: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         g = self.options.sharpness * (c + d)

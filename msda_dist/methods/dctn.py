@@ -16,14 +16,14 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from msda_dist.data.batch import Batch, Source
+from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import GroupMeans, group_means, own
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Phase, Task
 from msda_dist.methods.simpal import SimpalOptions
-from msda_dist.models.classifiers import Experts
-from msda_dist.models.heads import discriminators, verdicts
+from msda_dist.models.heads import ExpertsHead, Head
+from msda_dist.models.layers import Experts, discriminators, verdicts
 from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
 from msda_dist.settings import Fraction
 
@@ -48,17 +48,20 @@ class Dctn(OneView):
         "Adaptation with Category Shift, CVPR 2018"
     )
     Options = DctnOptions
+    options: DctnOptions
     needs_domain_ids = True
     classifier: Experts
 
     def __init__(self, options: DctnOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options, width, count = options, self.backbone.width, len(task.domains)
-        self.classifier = Experts(width, task.classes, count)
+        width, count = self.backbone.width, len(task.domains)
         self.discriminator = discriminators(width, options.discriminator_width, count)
         self.pseudo_labels = PseudoLabels(task.target_ids)
         self.rounds = Rounds(options.warm_start, options.rounds)
         self.surveys = self.rounds.starts
+
+    def _describe_head(self, task: Task) -> Head:
+        return ExpertsHead(count=len(task.domains))
 
     def phases(self) -> list[Phase]:
         begun, position = self.rounds.have_begun, self.rounds.position
@@ -105,14 +108,14 @@ class Dctn(OneView):
     def remember(self, ids: Tensor, found: dict[str, Tensor]) -> None:
         self.pseudo_labels.replace(ids, **found)
 
-    def _on_sources(self, source: Source, h_s: Tensor) -> Outcome:
+    def _on_sources(self, source: LabelledStream, h_s: Tensor) -> Outcome:
         logits = own(self.classifier.each(h_s), source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, len(self.domains))
         statistics = {"source_accuracy": accuracy(logits, source.labels)}
         return Outcome({"classification": c.mean()}, statistics)
 
     def _squared_errors(
-        self, source: Source, h_s: Tensor, h_t: Tensor, for_source: float, for_target: float
+        self, source: LabelledStream, h_s: Tensor, h_t: Tensor, for_source: float, for_target: float
     ) -> GroupMeans:
         """Of each D_k from the wanted outputs, on its source plus on the target."""
         d_s, d_t = verdicts(self.discriminator, h_s), verdicts(self.discriminator, h_t)

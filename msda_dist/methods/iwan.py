@@ -18,7 +18,7 @@ from msda_dist.losses.classification import entropy
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.dann import DannOptions
-from msda_dist.models.heads import discriminators
+from msda_dist.models.layers import discriminators
 
 
 class IwanOptions(DannOptions):
@@ -35,10 +35,10 @@ class Iwan(OneView):
         "Adaptation, CVPR 2018"
     )
     Options = IwanOptions
+    options: IwanOptions
 
     def __init__(self, options: IwanOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         self.discriminator = discriminators(self.backbone.width, options.discriminator_width, 2)
 
     def loss(self, batch: Batch) -> Outcome:

@@ -24,6 +24,7 @@ from msda_dist.losses.groups import group_means, masked_mean
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.models.buffers import value_of
+from msda_dist.models.heads import GraphHead, Head
 from msda_dist.models.prototype_graph import PrototypeGraph
 from msda_dist.settings import Fraction
 
@@ -50,14 +51,16 @@ class LtcMsda(OneView):
         "Domain Adaptation, ECCV 2020"
     )
     Options = LtcMsdaOptions
+    options: LtcMsdaOptions
     needs_domain_ids = True
     classifier: PrototypeGraph
 
     def __init__(self, options: LtcMsdaOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options, self.classes = options, task.classes
-        sizes = self.backbone.width, task.classes, len(task.domains) + 1
-        self.classifier = PrototypeGraph(*sizes, options.sigma)
+        self.classes = task.classes
+
+    def _describe_head(self, task: Task) -> Head:
+        return GraphHead(domains=len(task.domains) + 1, sigma=self.options.sigma)
 
     def loss(self, batch: Batch) -> Outcome:
         source, options, graph = batch.source, self.options, self.classifier

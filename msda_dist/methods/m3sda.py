@@ -20,7 +20,8 @@ from msda_dist.losses.discrepancy import moment_distance
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.classifiers import Experts
+from msda_dist.models.heads import ExpertsHead, Head
+from msda_dist.models.layers import Experts
 
 
 class M3sdaOptions(AlignmentOptions):
@@ -34,13 +35,12 @@ class M3sda(OneView):
     name = "m3sda"
     paper = "Peng et al., Moment Matching for Multi-Source Domain Adaptation, ICCV 2019"
     Options = M3sdaOptions
+    options: M3sdaOptions
     needs_domain_ids = True
     classifier: Experts
 
-    def __init__(self, options: M3sdaOptions, task: Task) -> None:
-        super().__init__(options, task)
-        self.options = options
-        self.classifier = Experts(self.backbone.width, task.classes, len(task.domains))
+    def _describe_head(self, task: Task) -> Head:
+        return ExpertsHead(count=len(task.domains))
 
     def loss(self, batch: Batch) -> Outcome:
         source, count = batch.source, len(self.domains)

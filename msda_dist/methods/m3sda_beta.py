@@ -9,13 +9,14 @@ As in `m3sda`, all heads count equally in a prediction.
 
 from torch import Tensor
 
-from msda_dist.data.batch import Batch, Source
+from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Outcome, Task
 from msda_dist.methods.m3sda import M3sda, M3sdaOptions, among_all_domains
 from msda_dist.methods.mcd import Mcd, McdOptions
+from msda_dist.models.heads import ExpertsHead, Head
 
 
 class M3sdaBetaOptions(McdOptions, M3sdaOptions):
@@ -31,8 +32,8 @@ class M3sdaBeta(Mcd):
     needs_domain_ids = True
     options: M3sdaBetaOptions
 
-    def __init__(self, options: M3sdaBetaOptions, task: Task) -> None:
-        super().__init__(options, task, pairs=len(task.domains))
+    def _describe_head(self, task: Task) -> Head:
+        return ExpertsHead(count=2 * len(task.domains))
 
     def loss(self, batch: Batch) -> Outcome:
         h_s, h_t = self.encode(source := batch.source, batch.target)
@@ -45,7 +46,7 @@ class M3sdaBeta(Mcd):
             {"source_accuracy": accuracy(self.classify(h_s), source.labels)},
         )
 
-    def on_sources(self, h_s: Tensor, source: Source) -> Tensor:
+    def on_sources(self, h_s: Tensor, source: LabelledStream) -> Tensor:
         pair = own(self.classifier.each(h_s).unflatten(1, (-1, 2)), source.domains)
         errors = 2 * cross_entropies(pair, source.labels)
         return group_means(errors, source.domains, len(self.domains)).mean()

@@ -11,12 +11,13 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from msda_dist.data.batch import Batch, Source
+from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import disagreement
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
-from msda_dist.models.classifiers import Experts
+from msda_dist.models.heads import ExpertsHead, Head
+from msda_dist.models.layers import Experts
 
 
 class McdOptions(OneViewOptions):
@@ -35,12 +36,11 @@ class Mcd(OneView):
         "Domain Adaptation, CVPR 2018"
     )
     Options = McdOptions
+    options: McdOptions
     classifier: Experts
 
-    def __init__(self, options: McdOptions, task: Task, pairs: int = 1) -> None:
-        super().__init__(options, task)
-        self.options = options
-        self.classifier = Experts(self.backbone.width, task.classes, 2 * pairs)
+    def _describe_head(self, task: Task) -> Head:
+        return ExpertsHead(count=2)
 
     def phases(self) -> list[Phase]:
         agree = [Phase(self.agree, ("backbone",))] * self.options.backbone_updates
@@ -61,7 +61,7 @@ class Mcd(OneView):
     def agree(self, batch: Batch) -> Outcome:
         return Outcome({"discrepancy": self.discrepancy(*self.encode(batch.target))}, {})
 
-    def on_sources(self, h_s: Tensor, source: Source) -> Tensor:
+    def on_sources(self, h_s: Tensor, source: LabelledStream) -> Tensor:
         return 2 * cross_entropies(self.classifier.each(h_s), source.labels).mean()
 
     def discrepancy(self, h_t: Tensor) -> Tensor:

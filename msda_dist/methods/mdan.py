@@ -20,7 +20,7 @@ from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.heads import discriminators, verdicts
+from msda_dist.models.layers import discriminators, verdicts
 
 
 class PerSourceOptions(AlignmentOptions):
@@ -75,10 +75,7 @@ class Mdan(PerSourceAdversaries):
     name = "mdan"
     paper = "Zhao et al., Adversarial Multiple Source Domain Adaptation, NeurIPS 2018"
     Options = MdanOptions
-
-    def __init__(self, options: MdanOptions, task: Task) -> None:
-        super().__init__(options, task)
-        self.options = options
+    options: MdanOptions
 
     def combine(self, c: Tensor, d: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         c = c.masked_fill(~present, -torch.inf)

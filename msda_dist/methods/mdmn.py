@@ -14,14 +14,14 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from msda_dist.collectives import gather
-from msda_dist.data.batch import Batch, Source
+from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.adversarial import gradient_penalty, reverse_gradient
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.mdan import PerSourceOptions
-from msda_dist.models.heads import Discriminator
+from msda_dist.models.layers import Discriminator
 from msda_dist.randomness import keyed_uniform
 
 
@@ -39,11 +39,11 @@ class Mdmn(OneView):
         "Matching, NeurIPS 2018"
     )
     Options = MdmnOptions
+    options: MdmnOptions
     needs_domain_ids = double_backward = True
 
     def __init__(self, options: MdmnOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options = options
         widths = self.backbone.width, options.discriminator_width
         self.discriminator = Discriminator(*widths, len(task.domains) + 1)
 
@@ -70,7 +70,7 @@ class Mdmn(OneView):
         statistics = {"source_accuracy": accuracy(logits, source.labels)}
         return Outcome(losses, statistics | source_shares(beta, self.domains))
 
-    def _penalty(self, source: Source, h_s: Tensor, h_t: Tensor) -> Tensor:
+    def _penalty(self, source: LabelledStream, h_s: Tensor, h_t: Tensor) -> Tensor:
         """On each source row's own output, at a random point on its way to a target row."""
         targets = gather(h_t)
         shares = keyed_uniform(source.views[self.view].keys, "penalty", 1).to(h_s.dtype)

@@ -9,7 +9,6 @@ On a backbone that ends in no feature map, the necks take its features as a map 
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor, nn
 
 from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
@@ -19,8 +18,7 @@ from msda_dist.losses.discrepancy import squared_mmd
 from msda_dist.losses.groups import group_means, masked_mean, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.classifiers import mixture
-from msda_dist.models.heads import MapNeck
+from msda_dist.models.heads import BranchesHead, Head
 
 
 class MfsanOptions(AlignmentOptions):
@@ -39,21 +37,17 @@ class Mfsan(OneView):
         "Cross-Domain Classification from Multiple Sources, AAAI 2019"
     )
     Options = MfsanOptions
+    options: MfsanOptions
     needs_domain_ids = True
-    inference_parts = "backbone", "necks", "classifier"
-    classifier: nn.ModuleList
 
-    def __init__(self, options: MfsanOptions, task: Task) -> None:
-        super().__init__(options, task)
-        self.options, self.shape = options, self.backbone.unpool(task.height_width)
-        width = options.neck_width
-        self.necks = nn.ModuleList(MapNeck(self.shape, width) for _ in task.domains)
-        self.classifier = nn.ModuleList(nn.Linear(width, task.classes) for _ in task.domains)
+    def _describe_head(self, task: Task) -> Head:
+        return BranchesHead(count=len(task.domains), width=self.options.neck_width)
 
     def loss(self, batch: Batch) -> Outcome:
         source, count = batch.source, len(self.domains)
         strength = self.options.alignment_weight * adversarial_ramp(batch.progress)
-        (z_s, on_source), (z_t, on_target) = map(self._branches, self.encode(source, batch.target))
+        maps = self.encode(source, batch.target)
+        (z_s, on_source), (z_t, on_target) = (BranchesHead.branches(self, each) for each in maps)
         logits = own(on_source, source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, count)
 
@@ -75,13 +69,3 @@ class Mfsan(OneView):
             },
             {"source_accuracy": accuracy(logits, source.labels), "lambda": strength},
         )
-
-    def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        maps = self.backbone(images).reshape(-1, *self.shape)
-        return mixture(self._branches(maps)[1]), maps.mean((2, 3))
-
-    def _branches(self, maps: Tensor) -> tuple[Tensor, Tensor]:
-        """The necks' outputs and the heads' logits, each [rows, sources, width]."""
-        spaces = [neck(maps.reshape(-1, *self.shape)) for neck in self.necks]
-        logits = [head(z) for head, z in zip(self.classifier, spaces, strict=True)]
-        return torch.stack(spaces, 1), torch.stack(logits, 1)

@@ -14,7 +14,7 @@ from msda_dist.losses import reverse_gradient
 from msda_dist.losses.classification import entropy
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.classifiers import CosineClassifier
+from msda_dist.models.heads import CosineHead, Head
 
 
 class MmeOptions(AlignmentOptions):
@@ -33,11 +33,10 @@ class Mme(OneView):
         "Entropy, ICCV 2019"
     )
     Options = MmeOptions
+    options: MmeOptions
 
-    def __init__(self, options: MmeOptions, task: Task) -> None:
-        super().__init__(options, task)
-        self.options = options
-        self.classifier = CosineClassifier(self.backbone.width, task.classes, options.temperature)
+    def _describe_head(self, task: Task) -> Head:
+        return CosineHead(temperature=self.options.temperature)
 
     def loss(self, batch: Batch) -> Outcome:
         h_s, h_t = self.encode(source := batch.source, batch.target)

@@ -15,10 +15,9 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
-from msda_dist.models.classifiers import Experts, mixture
+from msda_dist.models.heads import Head, NeckHead
+from msda_dist.models.layers import Experts, mixture
 from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
-
-_HIDDEN, _NECK = 512, 256
 
 
 class SimpalOptions(OneViewOptions):
@@ -37,22 +36,17 @@ class Simpal(OneView):
         "Multi-Source Domain Adaptation, NeurIPS 2020"
     )
     Options = SimpalOptions
-    inference_parts = "backbone", "neck", "classifier"
+    neck: nn.Module
     classifier: Experts
 
     def __init__(self, options: SimpalOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.neck = nn.Sequential(
-            nn.Linear(self.backbone.width, _HIDDEN),
-            nn.ELU(),
-            nn.Linear(_HIDDEN, _NECK, bias=False),
-            nn.BatchNorm1d(_NECK),
-            nn.ELU(),
-        )
-        self.classifier = Experts(_NECK, task.classes, max(2, len(task.domains)))
         self.pseudo_labels = PseudoLabels(task.target_ids)
         self.rounds = Rounds(options.warm_start, options.rounds)
         self.surveys = self.rounds.starts
+
+    def _describe_head(self, task: Task) -> Head:
+        return NeckHead(count=max(2, len(task.domains)))
 
     def phases(self) -> list[Phase]:
         return [Phase(self.loss), Phase(self.self_train, when=self.rounds.have_begun)]
@@ -83,9 +77,6 @@ class Simpal(OneView):
 
     def remember(self, ids: Tensor, found: dict[str, Tensor]) -> None:
         self.pseudo_labels.replace(ids, **found)
-
-    def classify(self, features: Tensor) -> Tensor:
-        return mixture(self._heads(features))
 
     def _heads(self, features: Tensor) -> Tensor:
         return self.classifier.each(self.neck(features))

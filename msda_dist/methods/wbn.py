@@ -41,6 +41,7 @@ class Wbn(OneView):
         "Latent Domains, CVPR 2018"
     )
     Options = WbnOptions
+    options: WbnOptions
     conflicts = {  # noqa: RUF012
         ("model.norm", "frozen"): "it adapts through BatchNorm's statistics",
         ("model.frozen", True): "it adapts inside the backbone",
@@ -49,7 +50,7 @@ class Wbn(OneView):
 
     def __init__(self, options: WbnOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.options, self._assignment = options, Assignment()
+        self._assignment = Assignment()
         stem = next((m for m in self.backbone.modules() if isinstance(m, nn.BatchNorm2d)), None)
         if stem is None:
             raise InputError(

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from msda_dist.errors import InputError, first_line
-from msda_dist.models.backbone import Backbone
+from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import OWN_NETS, Listing, look_up
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
@@ -16,6 +16,7 @@ def build_backbone(
     pretrained: bool | str | None,
     height_width: tuple[int, int],
     trainable_blocks: int | None = None,
+    frozen: bool = False,
     keys: tuple[str, str] = ("model.backbone", "model.pretrained"),
 ) -> Backbone:
     """`keys` are the config keys of `name` and `pretrained`, for messages."""
@@ -30,12 +31,10 @@ def build_backbone(
     elif pretrained:
         _load_published(listing, name, keys)
 
-    backbone = Backbone(listing.net, listing.mean, listing.std)
-    weights = pretrained if isinstance(pretrained, str) else "published" if pretrained else "random"
-    backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(listing.net)}
+    network = listing.net, listing.mean, listing.std, height_width
     try:
         with torch.no_grad():
-            backbone.width = backbone.eval()(torch.zeros(1, 3, *height_width)).shape[1]
+            width = Backbone(*network, 0).eval()(torch.zeros(1, 3, *height_width)).shape[1]
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{name} cannot take images of {height_width[0]}×{height_width[1]} "
@@ -43,6 +42,9 @@ def build_backbone(
         ) from None
     if trainable_blocks is not None:
         train_only_last(listing.net, trainable_blocks)
+    backbone = (FrozenBackbone if frozen else Backbone)(*network, width)
+    weights = pretrained if isinstance(pretrained, str) else "published" if pretrained else "random"
+    backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(listing.net)}
     return backbone.train()
 
 

@@ -1,80 +1,129 @@
-"""The small networks that methods put on top of a backbone's features."""
+"""The heads that a model can have. Each builds its parts, and turns features into logits.
+
+A head is a description and holds no weights. Its parts become children of the model, under the
+names that they have in `model.safetensors`.
+"""
+
+from typing import Annotated, Any, Literal
 
 import torch
-import torch.nn.functional as F
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from msda_dist.models.backbone import Backbone
+from msda_dist.models.layers import CosineClassifier, Experts, MapNeck, Projection, mixture
+from msda_dist.models.prototype_graph import PrototypeGraph
+from msda_dist.settings import Settings
+
+Parts = dict[str, nn.Module]
+
+_NECK_WIDTHS = 512, 256
 
 
-class Discriminator(nn.Sequential):
-    """The logit [rows] of "source". It has no BatchNorm, which would hide the shift from it.
+class _Head(Settings):
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        """The parts that join, or replace, the linear `classifier` that every model starts with."""
+        return {}
 
-    With several `outputs`, [rows, outputs].
-    """
+    def classify(self, model: Any, features: Tensor) -> Tensor:
+        return model.classifier(features)
 
-    def __init__(self, width: int, hidden: int, outputs: int = 1) -> None:
-        super().__init__(
-            nn.Linear(width, hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, outputs),
-            nn.Flatten(0 if outputs == 1 else 1),
-        )
+    def embed(self, model: Any, features: Tensor) -> Tensor:
+        """From the backbone's output to the features [rows, width] that users are given."""
+        return features
 
 
-def discriminators(width: int, hidden: int, count: int) -> nn.ModuleList:
-    return nn.ModuleList(Discriminator(width, hidden) for _ in range(count))
+class LinearHead(_Head):
+    name: Literal["linear"] = "linear"
 
 
-def verdicts(judges: nn.ModuleList, features: Tensor) -> Tensor:
-    """Every discriminator's output [rows, discriminators]."""
-    return torch.stack([judge(features) for judge in judges], 1)
+class ProjectionHead(_Head):
+    name: Literal["projection"] = "projection"
+    width: PositiveInt
+
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        projection = Projection(backbone.width, self.width)
+        return {"projection": projection, "classifier": nn.Linear(self.width, classes)}
+
+    def classify(self, model: Any, features: Tensor) -> Tensor:
+        return model.classifier(model.projection(features))
 
 
-class Projection(nn.Sequential):
-    """Embeddings [rows, size] of unit length."""
+class CosineHead(_Head):
+    name: Literal["cosine"] = "cosine"
+    temperature: PositiveFloat
 
-    def __init__(self, width: int, size: int) -> None:
-        super().__init__(
-            nn.Linear(width, width, bias=False),  # BatchNorm would take a bias off again.
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        return {"classifier": CosineClassifier(backbone.width, classes, self.temperature)}
+
+
+class ExpertsHead(_Head):
+    name: Literal["experts"] = "experts"
+    count: PositiveInt
+
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        return {"classifier": Experts(backbone.width, classes, self.count)}
+
+
+class NeckHead(_Head):
+    """Several experts on one two-layer neck."""
+
+    name: Literal["neck"] = "neck"
+    count: PositiveInt
+
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        hidden, width = _NECK_WIDTHS
+        neck = nn.Sequential(
+            nn.Linear(backbone.width, hidden),
+            nn.ELU(),
+            nn.Linear(hidden, width, bias=False),
             nn.BatchNorm1d(width),
-            nn.ReLU(),
-            nn.Linear(width, size),
+            nn.ELU(),
         )
+        return {"neck": neck, "classifier": Experts(width, classes, self.count)}
 
-    def forward(self, features: Tensor) -> Tensor:
-        return F.normalize(super().forward(features))
-
-
-class Scorer(nn.Module):
-    """One score [rows] per image. All start at zero, so no image is preferred by chance."""
-
-    def __init__(
-        self, backbone: Backbone, height_width: tuple[int, int], bound: float | None
-    ) -> None:
-        super().__init__()
-        self.backbone, self.height_width, self.bound = backbone, height_width, bound
-        self.head = nn.Linear(backbone.width, 1, bias=False)
-        nn.init.zeros_(self.head.weight)
-
-    def forward(self, images: Tensor, keys: Tensor | None = None) -> Tensor:
-        if images.dim() == 4 and images.shape[2:] != self.height_width:
-            images = F.adaptive_avg_pool2d(images, self.height_width)
-        scores = self.head(self.backbone(images, keys)).flatten()
-        return scores if self.bound is None else self.bound * torch.tanh(scores / self.bound)
+    def classify(self, model: Any, features: Tensor) -> Tensor:
+        return model.classifier(model.neck(features))
 
 
-class MapNeck(nn.Sequential):
-    """From maps [rows, *`shape`] to [rows, width], by convolutions of 1×1, 3×3 and 1×1."""
+class BranchesHead(_Head):
+    """Several branches on the backbone's last feature map, each a neck and a linear classifier."""
 
-    def __init__(self, shape: tuple[int, ...], width: int) -> None:
-        super().__init__()
-        middle = 1 if shape[1:] == (1, 1) else 3
-        for inputs, kernel in (shape[0], 1), (width, middle), (width, 1):
-            self.append(nn.Conv2d(inputs, width, kernel, padding=kernel // 2, bias=False))
-            self.extend([nn.BatchNorm2d(width), nn.ReLU()])
+    name: Literal["branches"] = "branches"
+    count: PositiveInt
+    width: PositiveInt
 
-    def forward(self, maps: Tensor) -> Tensor:
-        return super().forward(maps).mean((2, 3))
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        shape, branches = backbone.unpool(), range(self.count)
+        return {
+            "necks": nn.ModuleList(MapNeck(shape, self.width) for _ in branches),
+            "classifier": nn.ModuleList(nn.Linear(self.width, classes) for _ in branches),
+        }
+
+    def classify(self, model: Any, features: Tensor) -> Tensor:
+        return mixture(self.branches(model, features)[1])
+
+    def embed(self, model: Any, features: Tensor) -> Tensor:
+        return features.reshape(-1, *model.necks[0].shape).mean((2, 3))
+
+    @staticmethod
+    def branches(model: Any, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The necks' outputs and the classifiers' logits, each [rows, branches, width]."""
+        spaces = [neck(maps) for neck in model.necks]
+        logits = [linear(z) for linear, z in zip(model.classifier, spaces, strict=True)]
+        return torch.stack(spaces, 1), torch.stack(logits, 1)
+
+
+class GraphHead(_Head):
+    name: Literal["graph"] = "graph"
+    domains: PositiveInt
+    sigma: PositiveFloat
+
+    def build(self, backbone: Backbone, classes: int) -> Parts:
+        return {"classifier": PrototypeGraph(backbone.width, classes, self.domains, self.sigma)}
+
+
+Head = Annotated[
+    LinearHead | ProjectionHead | CosineHead | ExpertsHead | NeckHead | BranchesHead | GraphHead,
+    Field(discriminator="name"),
+]

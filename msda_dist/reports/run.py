@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msda_dist.config.schema import flatten
-from msda_dist.job.outputs import summary
+from msda_dist.job.result import summary
 from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import Grid
 from msda_dist.reports.page import Section, write_page

@@ -67,4 +67,4 @@ def _description(model: Model) -> dict[str, Any]:
         "validation_accuracy": result["validation"]["accuracy"],
         **{key: result[key] for key in ("method", "oracle", "steps", "warnings")},
     }
-    return model.description | {"training": training}
+    return model.stored | {"training": training}

@@ -1,28 +1,39 @@
 """A trained model, from a run folder or an export."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import ValidationError
+from torch import Tensor
 
 from msda_dist.data.building.readers.file_refs import DiskFile
 from msda_dist.data.images import UnreadableImage, as_file, to_stored
-from msda_dist.data.loading.assembly import as_input
 from msda_dist.data.loading.decoding import to_input
 from msda_dist.engine.hardware import exact_fp32
-from msda_dist.errors import InputError
+from msda_dist.engine.inference import infer
+from msda_dist.errors import InputError, first_line
+from msda_dist.models.description import Description
+from msda_dist.models.network import predict_images
 from msda_dist.runs.folder import MODEL, RECORD, RunFolder
-from msda_dist.serving.network import Network
+from msda_dist.runs.snapshots import Arrays
+from msda_dist.serving.loading import load_network
 from msda_dist.storage.files import Place, typed_path
 
 BATCH = 64
 
 Picture = Image.Image | Place
-T = TypeVar("T")
+
+
+class ImageFile(NamedTuple):
+    name: str
+    read: Callable[[], bytes]
 
 
 class Prediction(NamedTuple):
@@ -37,23 +48,22 @@ class Model:
 
     def __init__(self, folder: Place, device: str = "auto") -> None:
         self.folder = RunFolder(typed_path(folder))
-        if (description := self.folder.read(MODEL)) is None:
+        if (stored := self.folder.read(MODEL)) is None:
             raise InputError(
                 f"The run in {folder} has not finished. Run its command again to finish it."
                 if (self.folder / RECORD).exists()
                 else f"{folder} has no {MODEL}. Give a run folder, or the folder of an export."
             )
-        self.description, self._device = description, _device(device)
+        self.stored, self.device = stored, _device(device)
         try:
-            self.classes = tuple(description["classes"])
-            steps = description["preprocessing"]
-            self.height_width, self.fit = (steps["height"], steps["width"]), steps["fit"]
-            self._stored_size = steps["stored_size"]
-            self.network = Network(description, self.folder).to(self._device)
-        except (KeyError, TypeError) as error:
+            self.description = Description.from_json(stored)
+            self.network = load_network(self.description, self.folder).to(self.device)
+        except (KeyError, TypeError, ValidationError) as error:
             raise InputError(
-                f"{self.folder / MODEL} is damaged ({error}). Copy it again."
+                f"{self.folder / MODEL} is damaged ({first_line(error)}). Copy it again."
             ) from None
+        self.classes = self.description.classes
+        self.height_width = self.description.architecture.height_width
 
     def predict(self, images: Iterable[Picture]) -> list[Prediction]:
         """For PIL images or the paths of files."""
@@ -62,45 +72,61 @@ class Model:
 
     def probabilities(self, images: Iterable[Picture]) -> np.ndarray:
         """[images, classes], in the order of `classes`."""
-        return self._over(images, 0, len(self.classes))
+        return self._over(images, "probabilities", len(self.classes))
 
     def features(self, images: Iterable[Picture]) -> np.ndarray:
         """[images, width], from the backbone."""
-        return self._over(images, 1, self.network.backbone.width)
+        return self._over(images, "features", self.description.features)
 
-    def pixels(self, content: bytes) -> np.ndarray:
-        """A file's bytes as uint8 [height, width, 3]."""
-        return to_input(to_stored(content, self._stored_size).content, self.height_width, self.fit)
-
-    @torch.no_grad()
-    @exact_fp32()
-    def run(self, pixels: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities and features, from uint8 [rows, height, width, 3]."""
-        logits, features = self.network(as_input(pixels.to(self._device).float()))
-        return logits.softmax(1).cpu().numpy(), features.cpu().numpy()
-
-    def _over(self, images: Iterable[Picture], output: int, width: int) -> np.ndarray:
+    def _over(self, images: Iterable[Picture], output: str, width: int) -> np.ndarray:
         if isinstance(images, Image.Image | str | os.PathLike):
             images = [images]
-        rows = [
-            self.run(torch.from_numpy(np.stack(batch)))[output]
-            for batch in batches(map(self._read, images), BATCH)
-        ]
-        return np.concatenate([np.empty((0, width), np.float32), *rows])
+        found = [np.empty((0, width), np.float32)]
+        for rows in over_files(self, map(_as_file, images)):
+            for name, error in zip(rows["names"], rows["errors"], strict=True):
+                if error:
+                    raise InputError(f"Cannot read {name}: {error}.")
+            found.append(rows[output])
+        return np.concatenate(found)
 
-    def _read(self, image: Picture) -> np.ndarray:
+
+def _as_file(image: Picture) -> ImageFile:
+    if isinstance(image, Image.Image):
+        return ImageFile(str(image), lambda: as_file(image))
+    return ImageFile(str(image), DiskFile(typed_path(image), "").read)
+
+
+def read_pixels(model: Model, content: bytes) -> np.ndarray:
+    """A file's bytes as uint8 [height, width, 3]."""
+    stored = to_stored(content, model.description.stored_size)
+    return to_input(stored.content, model.height_width, model.description.fit)
+
+
+@exact_fp32()
+def model_outputs(model: Model, images: Tensor) -> dict[str, Tensor]:
+    """`logits`, `probabilities` and `features`, from [rows, 3, height, width] between 0 and 1."""
+    logits, features = predict_images(model.network, images)
+    return {"logits": logits, "probabilities": logits.softmax(1), "features": features}
+
+
+def over_files(model: Model, files: Iterable[ImageFile], threads: int = 1) -> Iterator[Arrays]:
+    """For each batch, `model_outputs`, the files' `names`, and `errors` for unreadable ones."""
+
+    def read(file: ImageFile) -> tuple[np.ndarray, str]:
         try:
-            if isinstance(image, Image.Image):
-                return self.pixels(as_file(image))
-            return self.pixels(DiskFile(typed_path(image), "").read())
+            return read_pixels(model, file.read()), ""
         except UnreadableImage as error:
-            raise InputError(f"Cannot read {image}: {error}.") from None
+            return np.zeros((*model.height_width, 3), np.uint8), str(error)
 
+    def batches(pool: ThreadPoolExecutor) -> Iterator[tuple[Tensor, Arrays]]:
+        remaining = iter(files)
+        while batch := list(islice(remaining, BATCH)):
+            pixels, errors = zip(*pool.map(read, batch), strict=True)
+            names = np.array([file.name for file in batch], object)
+            yield torch.from_numpy(np.stack(pixels)), {"names": names, "errors": np.array(errors)}
 
-def batches(items: Iterable[T], length: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, length)):
-        yield batch
+    with ThreadPoolExecutor(threads) as pool:
+        yield from infer(partial(model_outputs, model), batches(pool), model.device)
 
 
 def _device(name: str) -> torch.device:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import Failure, first_line
+from msda_dist.methods.base import Method
+from msda_dist.models.network import Network, predict_images
 from msda_dist.serving.model import Model
-from msda_dist.serving.network import Network
 
 INPUT, OUTPUTS = "images", ("logits", "probabilities")
 TOLERANCE = 1e-3
@@ -20,12 +21,12 @@ TOLERANCE = 1e-3
 
 
 class _Deployed(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network | Method) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, _ = self.network(images)
+        logits, _ = predict_images(self.network, images)
         return logits, logits.softmax(1)
 
 
@@ -50,7 +51,7 @@ def write_onnx(model: Model, path: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     for name in ("classes", "preprocessing"):
-        program.model.metadata_props[name] = json.dumps(model.description[name])
+        program.model.metadata_props[name] = json.dumps(model.stored[name])
     program.save(path, external_data=False)
 
 

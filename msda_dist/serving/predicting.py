@@ -4,20 +4,17 @@ import csv
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
 from msda_dist.data.building.readers.listing import in_archive, in_folder, is_archive, is_image
-from msda_dist.data.images import UnreadableImage
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
-from msda_dist.serving.model import BATCH, Model, batches
+from msda_dist.serving.model import ImageFile, Model, over_files
 from msda_dist.storage.files import replacing
 from msda_dist.storage.spreadsheets import as_text
 
@@ -42,29 +39,24 @@ def predict_files(
 ) -> Counter[str]:
     """How many rows are `ok`, `abstained` and `error`. The files appear once they are whole."""
     _check_output(out, ".csv")
-    ranks = range(2, min(options.top_k, len(model.classes)) + 1)
-    more = [f"{column}_{rank}" for rank in ranks for column in ("class", "confidence")]
-    outcomes: Counter[str] = Counter()
+    top_k, outcomes = min(options.top_k, len(model.classes)), Counter[str]()
+    least = options.abstain_below
     with ExitStack() as exits:
-        files = _files(places, Path(exits.enter_context(tempfile.TemporaryDirectory())))
-        keep = exits.enter_context(_growing_array(options.features, model.network.backbone.width))
-        scratch = exits.enter_context(replacing(out))
-        writer = csv.writer(
-            exits.enter_context(
-                scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
-            )
-        )
-        writer.writerow(["path", "class", "confidence", *more, "status"])
-        pool = exits.enter_context(ThreadPoolExecutor(min(_MOST_THREADS, cores())))
-        for batch in batches(files, BATCH):
-            probabilities, features, faults = _run(model, batch, pool)
-            keep(features)
-            for row, file in enumerate(batch):
-                cells = [""] * (2 + len(more)) + [f"error: {faults.get(row)}"]
-                if row not in faults:
-                    cells = _cells(probabilities[row], model.classes, options)
-                writer.writerow([_text(str(file), options), *cells])
-                outcomes[cells[-1].partition(":")[0]] += 1
+        found = _files(places, Path(exits.enter_context(tempfile.TemporaryDirectory())))
+        files = (ImageFile(str(file), file.read) for file in found)
+        keep = exits.enter_context(_growing_array(options.features, model.description.features))
+        write = exits.enter_context(prediction_writer(out, top_k, status=True, raw=options.raw))
+        for rows in over_files(model, files, min(_MOST_THREADS, cores())):
+            keep(np.where(rows["errors"][:, None] != "", np.nan, rows["features"]))
+            for name, error, p in zip(
+                rows["names"], rows["errors"], rows["probabilities"], strict=True
+            ):
+                guesses = [(model.classes[n], p[n]) for n in np.argsort(-p, kind="stable")[:top_k]]
+                outcome = "error" if error else "abstained" if p.max() < least else "ok"
+                if outcome == "abstained":
+                    guesses[0] = "", p.max()
+                write(name, [] if error else guesses, f"error: {error}" if error else outcome)
+                outcomes[outcome] += 1
             advance(outcomes.total())
         if not outcomes:
             raise InputError(f"Found no image in {', '.join(map(str, places))}. Check the path.")
@@ -80,35 +72,28 @@ def _files(places: Sequence[Path], scratch: Path) -> Iterator[FileRef]:
             yield DiskFile(place.parent, place.name)
 
 
-def _run(
-    model: Model, files: list[FileRef], pool: ThreadPoolExecutor
-) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    pixels = np.zeros((len(files), *model.height_width, 3), np.uint8)
-    faults = {}
+@contextmanager
+def prediction_writer(
+    path: Path, top_k: int = 1, status: bool = False, raw: bool = False
+) -> Iterator[Callable[..., None]]:
+    """Gives a function that writes a row, from a path, pairs of class and confidence, and a status.
 
-    def read(row: int) -> None:
-        try:
-            pixels[row] = model.pixels(files[row].read())
-        except UnreadableImage as error:
-            faults[row] = str(error)
+    Unless it is `raw`, names stay text in a spreadsheet. The file appears once it is whole.
+    """
+    text = str if raw else as_text
+    more = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("class", "confidence")]
 
-    list(pool.map(read, range(len(files))))
-    probabilities, features = model.run(torch.from_numpy(pixels))
-    features[list(faults)] = np.nan
-    return probabilities, features, faults
+    def write(name: str, guesses: Sequence[tuple[str, float]], *rest: str) -> None:
+        cells = [cell for guess, p in guesses for cell in (text(guess), f"{p:.6f}")]
+        writer.writerow([text(name), *(cells or [""] * 2 * top_k), *rest])
 
-
-def _cells(probabilities: np.ndarray, classes: Sequence[str], options: Options) -> list[str]:
-    cells = []
-    for label in np.argsort(-probabilities, kind="stable")[: options.top_k]:
-        cells += [_text(classes[label], options), f"{probabilities[label]:.6f}"]
-    if probabilities.max() < options.abstain_below:
-        return ["", *cells[1:], "abstained"]
-    return [*cells, "ok"]
-
-
-def _text(name: str, options: Options) -> str:
-    return name if options.raw else as_text(name)
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(["path", "class", "confidence", *more, *["status"] * status])
+        yield write
 
 
 @contextmanager

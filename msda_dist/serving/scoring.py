@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import torch
+from pydantic import BaseModel
 
-from msda_dist.config.resolving import config_from_words, replaced
-from msda_dist.config.schema import Config
+from msda_dist.config.schema import Config, nest
 from msda_dist.data.building.pool import Track, untracked
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import (
     UNSEEN_CLASS,
@@ -19,12 +21,26 @@ from msda_dist.data.loading.splits import (
 )
 from msda_dist.data.loading.subsets import Subset, stored_splits
 from msda_dist.data.manifest import NO_LABEL
+from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.settings import TrainSettings
+from msda_dist.engine.world import World
 from msda_dist.errors import InputError, unknown
-from msda_dist.job.preparation import open_data
-from msda_dist.runs.folder import CONFIG, RECORD, RESULT
-from msda_dist.serving.model import BATCH, Model
-from msda_dist.serving.scores import Scores
+from msda_dist.job.preparation import open_shards
+from msda_dist.runs.accuracy import all_scores, ranked
+from msda_dist.runs.folder import RECORD, RESULT
+from msda_dist.serving.model import BATCH, Model, model_outputs
+from msda_dist.settings import added
+from msda_dist.storage.settings import StorageSettings
+
+
+class _DataOfRun(BaseModel):
+    """The sections of a run's config that say which images it had. Its method is not loaded."""
+
+    data: DataSettings = DataSettings()
+    train: TrainSettings = TrainSettings()
+    storage: StorageSettings = StorageSettings()
 
 
 def score(
@@ -38,15 +54,13 @@ def score(
     record = model.folder.read(RECORD)
     if not record and not (root and domain):
         raise InputError("An export does not know its data. Set data.root and data.target.")
-    # Only the data's settings are wanted, and a user's own method is not to be run for them.
-    recipe = [str(model.folder / CONFIG)] if record else []
-    config = config_from_words([*recipe, "method.name=source_only"])
-    store = open_data(replaced(config, "data.root", root) if root else config)
-    manifest, domain = store.manifest, domain or config.data.target
+    settings = _DataOfRun(**nest(added(Config) | record["config"]) if record else {})
+    store = open_shards(root if root else settings.data.root, settings.storage)
+    manifest, domain = store.manifest, domain or settings.data.target
     if domain is None or domain not in manifest.domains:
         raise InputError("data.target: " + unknown("domain", str(domain), manifest.domains))
     is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
-    splits = _plan(config, record["identity"], store, is_oracle) if record else None
+    splits = _own_splits(settings, record["identity"], store, is_oracle) if record else None
     subset = _subset(store, domain, split, splits)
     scored = subset.where(store.rows(subset)["label"] != NO_LABEL)
     if not len(scored):
@@ -58,11 +72,10 @@ def score(
         n for n, name in enumerate(manifest.classes) if name in own and labels[n] == UNSEEN_CLASS
     ]
     labels[lacked] = len(model.classes) + np.arange(len(lacked))
-    scores = Scores([*model.classes, *(manifest.classes[n] for n in lacked)])
-    reader, starts = Reader(store, model.height_width, model.fit), range(0, len(scored), BATCH)
-    for start in track(starts, len(starts), "Scoring"):
-        pixels, stored = reader.read(list(scored.between(start, start + BATCH)))
-        scores.add(labels[stored], model.run(pixels)[0])
+    reader = Reader(store, model.height_width, model.description.fit)
+    alone = World(0, 1, model.device)
+    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers=0)
+    rows = inference.over(scored, lambda x: ranked(model_outputs(model, x)["logits"]), track)
     trained = [each for each in splits.labelled if each.domain == domain] if splits else []
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
     return {
@@ -71,20 +84,22 @@ def score(
         "count": len(subset),
         "trained_on": len(seen) if splits else None,
         "unknown_classes": [manifest.classes[n] for n in lacked],
-        **scores.summary(),
+        **all_scores(rows, [*model.classes, *(manifest.classes[n] for n in lacked)]),
     }
 
 
-def _plan(config: Config, identity: dict[str, Any], store: Store, oracle: bool) -> Splits | None:
+def _own_splits(
+    settings: _DataOfRun, identity: dict[str, Any], store: Store, oracle: bool
+) -> Splits | None:
     """The run's own, if these are the shards that it trained on."""
     manifest = store.manifest
-    for name in (*(config.data.sources or ()), str(config.data.target)):
+    for name in (*(settings.data.sources or ()), str(settings.data.target)):
         if (
             name not in manifest.domains
             or fingerprint(manifest, name) != identity[f"shards of {name}"]
         ):
             return None
-    return make_splits(store, config.data, config.train.seed, oracle)
+    return make_splits(store, settings.data, settings.train.seed, oracle)
 
 
 def _subset(store: Store, domain: str, split: str | None, splits: Splits | None) -> Subset:

@@ -36,9 +36,9 @@ def test_it_takes_real_steps(shards, name, method):
     small = "data.source_batch=2", "data.target_batch=2", "model.pretrained=false"
     words = name, f"data.root={shards}", "data.target=red", f"method.name={method}"
     learner = learner_for([*words, *small, "engine.device=cpu", "engine.precision=fp32"])
-    before = learner.strategy.objective.method.classifier.weight.clone()
+    before = learner.method.classifier.weight.clone()
     for report in advance(learner, range(2)):
         assert (
             torch.stack([*report.losses.values(), *report.gradient_norms.values()]).isfinite().all()
         )
-    assert not torch.equal(before, learner.strategy.objective.method.classifier.weight)
+    assert not torch.equal(before, learner.method.classifier.weight)

@@ -8,8 +8,8 @@ import torch
 import torchvision
 from PIL import Image
 
+from msda_dist.data.loading.assembly import to_device
 from msda_dist.data.loading.device_decoding import Encoded
-from msda_dist.data.loading.transfer import to_device
 
 GPU, SIDE, COUNT = torch.device("cuda", 0), 256, 32
 

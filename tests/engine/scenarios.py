@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +14,6 @@ from torch.profiler import profile
 from msda_dist import collectives
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.evaluation import evaluate
-from msda_dist.engine.inference import Inference
 from msda_dist.engine.world import init_distributed
 from tests.jobs import advance, finish, learner_for, torchrun
 
@@ -33,10 +33,8 @@ def outcome(scenario, world):
     reports = advance(learner, range(start, STEPS - 1))
     with profile() if scenario.get("counted") else nullcontext() as trace:
         reports += advance(learner, [STEPS - 1])
-    loader, method = learner.loader, learner.strategy.whole_method()
-    inference = Inference(
-        loader.reader, loader.splits.label_map, world, method.backbone.mean.dtype, 4, 0
-    )
+    loader, method = learner.loader, learner.whole_method()
+    inference = replace(learner.inference, batch=4)
     return {
         "state": learner.strategy.state(),
         "norms": reports[-1].gradient_norms,

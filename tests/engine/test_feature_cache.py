@@ -7,13 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from msda_dist.data.loading.assembly import as_input
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.runs.recorded import Recorded
-from msda_dist.serving.model import Model
+from msda_dist.serving.model import Model, model_outputs
 from tests.jobs import advance, finish, learner_for, same_weights, tiny, torchrun, train
 
 
@@ -56,10 +56,13 @@ def test_each_image_passes_once_for_all_runs_and_the_backbone_stays(frozen, pass
 def test_cached_features_are_those_of_the_pixels_and_of_no_other_setting(frozen, cache):
     for more in [(), ("data.image_size=12",), ("model.pretrained=false",)]:
         learner = learner_for(frozen(*more))
-        samples, reader = list(learner.loader.splits.test)[::-1], learner.loader.reader
-        (features, labels), (pixels, same_labels) = reader.inputs(samples), reader.read(samples)
-        backbone = learner.strategy.objective.method.backbone.eval()
-        torch.testing.assert_close(features, backbone.fixed(as_input(pixels.float())))
+        samples, reader = list(learner.loader.splits.test)[::-1], learner.loader.inputs.reader
+        (features, labels), (pixels, same_labels) = (
+            learner.loader.inputs.read(samples),
+            reader.read(samples),
+        )
+        backbone = learner.method.backbone.eval()
+        torch.testing.assert_close(features, backbone.inputs_from(Pixels.for_model(pixels.float())))
         assert (labels == same_labels).all()
     assert len(cache()) == 3 * len(reader.store.manifest.shards)
 
@@ -78,7 +81,8 @@ def test_a_damaged_cache_is_filled_again_by_two_ranks_as_by_one(frozen, cache):
 def test_every_methods_stored_model_predicts_from_pixels_as_its_run_did(frozen, name):
     train(words := frozen(f"method.name={name}"))
     loader, (last,) = learner_for(words).loader, Recorded(Path("run")).snapshots(1)
-    probabilities, _ = Model("run", "cpu").run(loader.reader.read(list(loader.splits.test))[0])
+    pixels, _ = loader.inputs.reader.read(list(loader.splits.test))
+    probabilities = model_outputs(Model("run", "cpu"), Pixels.for_model(pixels))["probabilities"]
     np.testing.assert_allclose(probabilities, last.target("probabilities"), atol=1e-5)
 
 

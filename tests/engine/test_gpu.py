@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.utils import counters
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map, tree_map_only
 
 from msda_dist.engine.world import World
 from msda_dist.serving.model import Model
@@ -33,7 +33,10 @@ def test_a_step_neither_waits_for_the_gpu_nor_compiles_again(shards, name, preci
     words = f"method.name={name}", f"engine.precision={precision}", "engine.compile=true"
     learner = learner_for(tiny(shards, *words), GPU)
     advance(learner, range(2))
-    steps = [tree_map(torch.Tensor.pin_memory, learner.loader.load(step)) for step in range(2, 6)]
+    steps = [
+        tree_map_only(torch.Tensor, torch.Tensor.pin_memory, learner.loader.load(step))
+        for step in range(2, 6)
+    ]
     graphs = counters["stats"]["unique_graphs"]
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -4,6 +4,7 @@ import sysconfig
 
 import pytest
 import torch
+from PIL import Image
 from torch.distributed.launcher.api import LaunchConfig
 
 from msda_dist.cli import main
@@ -146,18 +147,18 @@ def test_scores_cached_features_and_predictions_use_no_tf32(shards, kernels, tmp
     torch.save(model.network.backbone.net.state_dict(), "weights.pth")
     frozen = tiny(shards, "model.frozen=true", "model.pretrained=weights.pth")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    fixed = Backbone.fixed
+    one_pass = Backbone.one_pass
 
     def watched(self, images, keys=None):
         if images.any():  # Building probes with a black image.
             seen.update(each.fp32_precision for each in kernels)
-        return fixed(self, images, keys)
+        return one_pass(self, images, keys)
 
-    monkeypatch.setattr(Backbone, "fixed", watched)
+    monkeypatch.setattr(Backbone, "one_pass", watched)
     for work in (
-        lambda: evaluate(learner.strategy.whole_method(), learner.loader.splits, learner.inference),
+        lambda: evaluate(learner.whole_method(), learner.loader.splits, learner.inference),
         lambda: learner_for(frozen),
-        lambda: model.run(torch.ones(1, 16, 16, 3, dtype=torch.uint8)),
+        lambda: model.predict(Image.new("RGB", (16, 16), "white")),
     ):
         seen.clear()
         work()

@@ -24,7 +24,7 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
 def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
     words = f"optim.name={name}", "optim.clip=0.5", "optim.warmup=0", "optim.rates.heads=3"
     learner = learner_for(tiny(shards, "method.name=cmss", "engine.precision=fp64", *words))
-    plain, loader = copy.deepcopy(learner.strategy.objective.method), learner.loader
+    plain, loader = copy.deepcopy(learner.method), learner.loader
     rates = {"backbone": 0.02, "classifier": 0.06, "discriminator": 0.02, "manager": 0.002}
     groups = [{"params": getattr(plain, n).parameters(), "lr": rate} for n, rate in rates.items()]
     if name == "sgd":
@@ -41,7 +41,7 @@ def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
         assert torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.5) > 0.5
         optimiser.step()
         schedule.step()
-    torch.testing.assert_close(learner.strategy.objective.method.state_dict(), plain.state_dict())
+    torch.testing.assert_close(learner.method.state_dict(), plain.state_dict())
 
 
 def test_a_phase_leaves_other_groups_and_their_state_alone(shards, monkeypatch):

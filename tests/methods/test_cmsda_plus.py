@@ -20,7 +20,7 @@ def test_the_loss_is_the_formulas():
     words = "method.name=cmsda_plus", "data.source_batch=12", "data.target_batch=24"
     learner = learner_for(["demo", *words, "engine.device=cpu", "engine.precision=fp64"])
     advance(learner, range(20, 60))
-    method, batch = learner.strategy.objective.method, learner.batch(140, learner.loader.load(140))
+    method, batch = learner.method, learner.batch(140, learner.loader.load(140))
     (images, keys), weak = batch.source.views["strong"], batch.target.views["weak"].images
     shares = keyed_uniform(keys, "fourier", 1)
     bridged = torch.stack([restyled(images[i], weak[2 * i], float(shares[i])) for i in range(12)])

@@ -54,7 +54,7 @@ def test_no_method_lacks_a_slow_version():
 def test_every_phase_has_the_formulas_value_and_gives_each_player_its_gradient(case, domains):
     learner = demo_learner(case)
     advance(learner, [0])
-    method, batch = learner.strategy.objective.method, learner.batch(210, learner.loader.load(1))
+    method, batch = learner.method, learner.batch(210, learner.loader.load(1))
     batch.source.domains.copy_(torch.tensor(DOMAINS[domains]))
     if hasattr(method, "pseudo_labels"):
         labels, ranks = zip(*(found or (0, -1) for found in slow.PSEUDO_LABELS), strict=True)
@@ -86,7 +86,7 @@ def test_every_phase_has_the_formulas_value_and_gives_each_player_its_gradient(c
 )
 def test_a_run_has_the_methods_stages_and_surveys(name, expected, monkeypatch):
     learner = demo_learner(name + " rounds=2" * (name != "mcd"), "train.steps=8")
-    objective, surveyed = learner.strategy.objective, []
+    objective, surveyed = learner.objective, []
     monkeypatch.setattr(objective.method, "remember", lambda ids, _: surveyed.append((step, ids)))
     for step in range(8):
         groups = [objective.phases[n].groups or ["all"] for n in objective.phases_at(step / 8)]
@@ -101,7 +101,7 @@ def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
     images = torch.rand(60, 3, 16, 16, dtype=torch.float64, generator=torch.manual_seed(0))
     learner = demo_learner("simpal", "train.steps=60")
     advance(learner, range(20))
-    method = learner.strategy.objective.method.eval()
+    method = learner.method.eval()
     heads = [slow.expert(method, k, method.neck(method.backbone(images))) for k in range(3)]
     found = method.survey(images)
     for row, logits in enumerate(zip(*heads, strict=True)):
@@ -110,7 +110,7 @@ def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
         torch.testing.assert_close(found["confidences"][row], margin)
     assert 0 < found["kept"].sum() < 60
 
-    method = demo_learner("dctn").strategy.objective.method.eval()
+    method = demo_learner("dctn").method.eval()
     method.classifier.shares.copy_(torch.tensor([1, 2, 5]))
     method.classifier.heads.weight.data *= 2000
     features = method.backbone(images)
@@ -122,7 +122,7 @@ def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
 
 def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on():
     learner = demo_learner("dctn")
-    method, batch = learner.strategy.objective.method, learner.batch(0, learner.loader.load(0))
+    method, batch = learner.method, learner.batch(0, learner.loader.load(0))
     batch.source.domains.copy_(torch.tensor(DOMAINS["a source missing"]))
     method.discriminator[2][4].bias.data += 3
     method.judge(batch)
@@ -131,7 +131,7 @@ def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on(
 
 def test_wbns_running_statistics_are_the_targets_alone():
     learner = demo_learner("wbn")
-    method, batch = learner.strategy.objective.method, learner.batch(0, learner.loader.load(0))
+    method, batch = learner.method, learner.batch(0, learner.loader.load(0))
     stock = build_backbone("small_cnn", False, (16, 16)).double()
     stock.load_state_dict(method.backbone.state_dict())
     method.loss(batch)

@@ -5,9 +5,8 @@ import math
 import pytest
 import torch
 
-from msda_dist.data.loading.assembly import assemble
 from tests import formulas
-from tests.jobs import learner_for, tiny
+from tests.jobs import batch_of, learner_for, tiny
 
 PROGRESS = 0.2
 LAMBDA = 2 / (1 + math.exp(-10 * PROGRESS)) - 1
@@ -15,12 +14,10 @@ LAMBDA = 2 / (1 + math.exp(-10 * PROGRESS)) - 1
 
 def method_and_batch(shards, *words):
     learner = learner_for(tiny(shards, "engine.precision=fp64", *words))
-    method, loader = learner.strategy.objective.method, learner.loader
+    method, loader = learner.method, learner.loader
     if hasattr(method, "manager"):
         torch.nn.init.normal_(method.manager.head.weight, std=0.1)
-    return method, assemble(
-        loader.load(0), loader.needs, torch.tensor(PROGRESS, dtype=torch.float64)
-    )
+    return method, batch_of(loader, 0, PROGRESS, torch.float64)
 
 
 def gradient(loss, module):

@@ -1,17 +1,24 @@
 """A user's method, in a file outside the package."""
 
+import io
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
 from msda_dist.conformance import suite
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import whole_domain
+from msda_dist.data.store import open_store
+from msda_dist.runs.recorded import Recorded
 from tests.jobs import ROOT, learner_for, logged, result_of, same_weights, tiny, train
 
 EXAMPLE = ROOT / "examples/balanced_cmsda.py"
@@ -30,6 +37,15 @@ class Sharp(Method):
     def classify(self, features):
         return 3 * self.classifier(features)
 """
+WRAPPER = """
+class Scaled(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.scale = inner, nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, images, keys=None):
+        return self.scale * self.inner(images, keys)
+"""
 
 TestTheExample = suite(str(EXAMPLE), part="quick")
 TestTheExampleAtLength = pytest.mark.slow(suite(str(EXAMPLE), part="costly"))
@@ -40,10 +56,10 @@ def test_the_example_adds_its_term_to_cmsdas(shards):
         learner_for(tiny(shards, "engine.precision=fp64", f"method.name={name}"))
         for name in (EXAMPLE, "cmsda")
     )
-    batch, method = ours.batch(0, ours.loader.load(0)), ours.strategy.objective.method
+    batch, method = ours.batch(0, ours.loader.load(0)), ours.method
     rows = method.classify(method.backbone(*batch.target.views["strong"])).softmax(1)
     divergence = sum(p * torch.log(p / (1 / 3)) for p in sum(rows) / len(rows))
-    expected = plain.strategy.objective.method.loss(batch).losses | {"balance": 0.2 * divergence}
+    expected = plain.method.loss(batch).losses | {"balance": 0.2 * divergence}
     torch.testing.assert_close(method.loss(batch).losses, expected)
 
 
@@ -138,3 +154,55 @@ def test_a_model_with_its_own_head_runs_only_code_that_the_user_trusts(shards, m
     assert not Path("ran").exists()
     monkeypatch.setenv("MSDA_TRUST_METHOD", "1")
     assert api.load_model("export").classes and Path("ran").exists()
+
+
+def with_constructor(line):
+    """`OWN_HEAD`'s method with the usual `classify`, and this line in its constructor."""
+    start = "import torch\nfrom torch import nn\n" + OWN_HEAD.partition("    def classify")[0]
+    constructor = "    def __init__(self, options, task):\n        super().__init__(options, task)"
+    Path("mine.py").write_text(f"{start}{constructor}\n        {line}\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "needs_code"),
+    [
+        ("self.backbone.net = nn.Sequential(self.backbone.net, nn.LayerNorm(128))", True),
+        ("self.backbone.register_forward_hook(lambda _, given, out: 2 * out)", True),
+        ("self.classifier = nn.Sequential(nn.Tanh(), self.classifier)", True),
+        ("self.classifier = nn.Linear(128, task.classes)", False),
+        ("assert self.options is options", False),
+    ],
+)
+def test_a_model_needs_its_code_exactly_when_that_changed_it(shards, line, needs_code):
+    with_constructor(line)
+    train(tiny(shards, "method.name=mine.py"))
+    assert_predicts_as_its_run_did(shards)
+    assert api.load_model("run").description.needs_method == needs_code
+
+
+@pytest.mark.parametrize("more", [[], ["model.frozen=true"]])
+def test_a_method_may_wrap_its_backbone_in_a_module_of_its_own(shards, more):
+    with_constructor("self.backbone = Scaled(self.backbone)")
+    with Path("mine.py").open("a") as file:
+        file.write(WRAPPER)
+    train(tiny(shards, "method.name=mine.py", *more))
+    assert_predicts_as_its_run_did(shards)
+
+
+def assert_predicts_as_its_run_did(shards):
+    store, (last,) = open_store(str(shards)), Recorded(Path("run")).snapshots(1)
+    files, _ = Reader(store, (16, 16), "squash").stored(list(whole_domain(store.manifest, "red")))
+    found = api.load_model("run").probabilities(Image.open(io.BytesIO(each)) for each in files)
+    np.testing.assert_allclose(found, last.target("probabilities"), atol=1e-5)
+
+
+def test_a_method_may_name_a_parameter_group_of_its_own(shards):
+    with_constructor("self.group_of = lambda child: 'top' if child == 'classifier' else child")
+    words = tiny(shards, "method.name=mine.py")
+    for more, scale in ([], 1), (["optim.rates.top=3"], 3):
+        groups = learner_for([*words, *more]).strategy.optimiser.param_groups
+        assert {each["name"]: each["scale"] for each in groups} == {"backbone": 1, "top": scale}
+    with pytest.raises(api.InputError, match="Did you mean 'top'"):
+        learner_for([*words, "optim.rates.tpo=3"])
+    with pytest.raises(api.InputError, match="greater than or equal to 0"):
+        learner_for([*words, "optim.rates.top=-1"])

@@ -18,7 +18,7 @@ TUNING = "optim.name=adamw", "optim.lr=0.001", "optim.layer_decay=0.5", "model.p
 def test_every_method_moves_the_last_blocks_and_no_others(shards, name, backbone):
     words = f"model.backbone={backbone}", "model.trainable_blocks=2", "data.image_size=32"
     learner = learner_for(tiny(shards, f"method.name={name}", *words, *TUNING))
-    net = learner.strategy.objective.method.backbone.net
+    net = learner.method.backbone.net
     before = {key: tensor.clone() for key, tensor in net.named_parameters()}
     advance(learner, range(6))
     learner.check_finite()
@@ -30,7 +30,7 @@ def test_every_method_moves_the_last_blocks_and_no_others(shards, name, backbone
 def test_each_block_learns_at_a_share_of_the_next_ones_rate(shards):
     words = "model.backbone=test_vit", "method.name=source_only", "optim.rates.heads=3"
     learner = learner_for(tiny(shards, *words, *TUNING, "optim.warmup=0", "optim.weight_decay=0"))
-    method = learner.strategy.objective.method
+    method = learner.method
     before = {key: tensor.clone() for key, tensor in method.named_parameters()}
     advance(learner, [0])
     # Adam's first step is the rate itself.

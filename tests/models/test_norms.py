@@ -76,7 +76,7 @@ def test_one_group_at_a_time_runs_the_stock_kernel_once_a_pass(shards, more):
     with torch.profiler.profile() as trace:
         advance(learner, [0])
     calls = sum(event.name == "aten::native_batch_norm_backward" for event in trace.events())
-    assert calls == 4 * learner.strategy.objective.method.backbone.micro_batches
+    assert calls == 4 * learner.method.backbone.micro_batches
 
 
 def test_micro_batches_need_no_ghost_groups_where_statistics_are_frozen(shards):

@@ -43,5 +43,5 @@ def test_it_compiles():
 @pytest.mark.parametrize(("precision", "layers"), [("fp32", 9), ("bf16", 0), ("fp64", 0)])
 def test_a_resnet_uses_it_for_its_last_three_stages_in_fp32(shards, precision, layers):
     words = "model.backbone=resnet18", "model.pretrained=false", f"engine.precision={precision}"
-    modules = learner_for(tiny(shards, *words)).strategy.objective.modules()
+    modules = learner_for(tiny(shards, *words)).objective.modules()
     assert sum(isinstance(each, WinogradConv2d) for each in modules) == layers

@@ -20,8 +20,8 @@ from msda_dist.settings import Settings, added
 from msda_dist.studies.spec import Range, Spec, shipped
 
 PROMISED = Path(__file__).with_name("surface.txt")
-FOR_THE_PACKAGE = {"pixels", "run", "predicts_linearly", "source"}
-"""Members of `Model` and `Method` that other modules use, and users may not."""
+FOR_THE_PACKAGE = {"source"}
+"""Members of `Method` that other modules use, and users may not."""
 
 
 def promised():

@@ -48,7 +48,7 @@ def test_an_export_that_disagrees_with_torch_is_not_written(run, monkeypatch):
 
     def write_another(model, path):
         write(model, path)
-        model.network.parts.classifier.bias[0] += 0.1
+        model.network.classifier.bias[0] += 0.1
 
     monkeypatch.setattr(exporting, "write_onnx", write_another)
     with pytest.raises(api.Failure, match="onnxruntime differs from torch"):

@@ -16,6 +16,7 @@ from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.store import open_store
+from msda_dist.serving.model import read_pixels
 from tests.jobs import result_of
 from tests.pictures import CLASSES
 
@@ -80,10 +81,10 @@ def test_memory_does_not_grow_with_the_number_of_images(run, images):
 def test_every_real_format_reaches_the_model_as_it_does_through_shards(run, real_data):
     built = build_shards(real_data / "image_formats", "out", domain="x", unlabelled=["x"])
     model, store = api.load_model(run), open_store("out")
-    reader = Reader(store, model.height_width, model.fit)
+    reader = Reader(store, model.height_width, model.description.fit)
     through_shards, _ = reader.read(list(stored_splits(store.manifest, "x")["train"]))
     paths = [Path(row["path"]) for row in predict(run, real_data / "image_formats")]
-    direct = [model.pixels(path.read_bytes()).tobytes() for path in paths]
+    direct = [read_pixels(model, path.read_bytes()).tobytes() for path in paths]
     assert not built.skipped and len(paths) == 41
     assert sorted(direct) == sorted(each.numpy().tobytes() for each in through_shards)
     assert model.predict(Image.open(path) for path in paths) == model.predict(paths)

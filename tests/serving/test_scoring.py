@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -11,7 +12,7 @@ from sklearn import metrics
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.serving.scores import Scores
+from msda_dist.runs.accuracy import all_scores, ranked
 from tests.jobs import result_of, tiny, train
 
 
@@ -20,10 +21,9 @@ from tests.jobs import result_of, tiny, train
 def test_scores_equal_scikit_learns_and_a_slow_calibration_loop(seed, count, classes):
     random = np.random.default_rng(seed)
     rows, labels = random.dirichlet([0.3] * classes, count), random.integers(0, classes, count)
-    scores, every, guesses = Scores(list(range(classes))), range(classes), rows.argmax(1)
-    for batch in np.array_split(np.arange(count), 3):
-        scores.add(labels[batch], rows[batch])
-    found, error = scores.summary(), 0
+    every, guesses = range(classes), rows.argmax(1)
+    outputs = {name: each.numpy() for name, each in ranked(torch.from_numpy(rows).log()).items()}
+    found, error = all_scores(outputs | {"labels": labels}, list(every)), 0
     for low in np.arange(15) / 15:
         if (inside := (low < rows.max(1)) & (rows.max(1) <= low + 1 / 15 + 1e-12)).any():
             error += inside.mean() * abs(

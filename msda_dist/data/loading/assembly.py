@@ -1,65 +1,76 @@
-"""From what the loader delivers to a method's batch. Pure tensor code, run on the device."""
+"""Sending what the loader delivers to the device, and making a method's batch of it there."""
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from msda_dist.data.augment.views import strong_view, weak_view
-from msda_dist.data.batch import Batch, Needs, Source, Target, View
-
-_VIEWS = {"weak": weak_view, "strong": strong_view}
-
-
-class Rows(NamedTuple):
-    """A rank's samples from one side. Images past the last row of `facts` are mixing partners."""
-
-    images: Tensor
-    """uint8 [n, height, width, 3], or a frozen backbone's features [n, width]."""
-    facts: Tensor
-    """int64 [kinds, rows]: each view's keys, slots and ids; for the source also domains, labels,
-    partners' labels and partners' rows. One tensor, because each costs a transfer."""
-    params: dict[str, Tensor]
-    """By view, and under `mix`."""
+from msda_dist.data.augment.mix import Mixing
+from msda_dist.data.batch import Batch, LabelledStream, Stream, UnlabelledStream, View
+from msda_dist.data.loading.device_decoding import Encoded
+from msda_dist.data.loading.inputs import Inputs
 
 
-class HostBatch(NamedTuple):
-    source: Rows
-    target: Rows
+class HostStream(NamedTuple):
+    """A rank's samples of one stream. Any values past the last slot's are mixing partners."""
+
+    values: Tensor
+    names: list[str]
+    packed: Tensor
+    """int64 [names, rows]. The fields share one tensor, because each tensor costs a transfer."""
+    view_params: dict[str, Tensor]
+    mix_params: Tensor | None
+
+    def fields(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, map(torch.clone, self.packed), strict=True))
 
 
-def assemble(loaded: HostBatch, needs: Needs, progress: Tensor) -> Batch:
+HostBatch = dict[str, HostStream]
+
+
+def to_device(batch: HostBatch, device: torch.device) -> HostBatch:
+    """The host runs ahead of a GPU, so a copy on its own stream overlaps the step before."""
+    if device.type == "cuda":
+        compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
+        with torch.cuda.stream(copying):
+            batch = tree_map_only(Tensor, lambda t: t.to(device, non_blocking=True), batch)
+        compute.wait_stream(copying)
+        for leaf in tree_leaves(batch):
+            if isinstance(leaf, Tensor):
+                leaf.record_stream(compute)  # Otherwise the next copy could reuse its memory.
+    return tree_map_only(Encoded, lambda encoded: encoded.decode(device), batch)
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def assemble(
+    batch: HostBatch, inputs: type[Inputs], mixing: Mixing | None, progress: Tensor
+) -> Batch:
     """The batch has the dtype of `progress`."""
-    source, target = loaded
-    *keys, slots, ids, domains, labels, partner_labels, partners = map(torch.clone, source.facts)
-    count = len(slots)
-    shares = torch.ones_like(slots, dtype=progress.dtype)
-    views: dict[str, View] = {}
-    for name, view_keys in zip(needs.source, keys, strict=True):
-        pixels = _view(source, name).to(progress.dtype)
-        if name == "strong" and needs.mixing:
-            others = pixels.index_select(0, partners)
-            pixels, shares = needs.mixing.mix(pixels[:count], others, source.params["mix"])
-        views[name] = View(as_input(pixels[:count]), view_keys)
-
-    *keys, target_slots, target_ids = map(torch.clone, target.facts)
-    target_views: dict[str, View] = {}
-    for name, view_keys in zip(needs.target, keys, strict=True):
-        pixels = _view(target, name).to(progress.dtype)
-        target_views[name] = View(as_input(pixels), view_keys)
-    return Batch(
-        Source(views, slots, ids, domains, labels, partner_labels, shares),
-        Target(target_views, target_slots, target_ids),
-        progress,
-    )
+    streams: dict[str, Any] = {
+        name: _stream(each, inputs, mixing, progress.dtype) for name, each in batch.items()
+    }
+    return Batch(progress=progress, **streams)
 
 
-def as_input(pixels: Tensor) -> Tensor:
-    """Real-valued [n, height, width, 3] from 0 to 255, as a network takes it: channels last."""
-    return pixels if pixels.dim() == 2 else pixels.permute(0, 3, 1, 2) / 255
-
-
-def _view(rows: Rows, name: str) -> Tensor:
-    if rows.images.dim() == 2:
-        return rows.images * rows.params[name]
-    return _VIEWS[name](rows.images, rows.params[name])
+def _stream(
+    host: HostStream, inputs: type[Inputs], mixing: Mixing | None, dtype: torch.dtype
+) -> Stream:
+    fields, views = host.fields(), {}
+    shares = torch.ones_like(fields["slots"], dtype=dtype)
+    for name, params in host.view_params.items():
+        values = inputs.augment(name, host.values, params).to(dtype)
+        own = values[: len(shares)]
+        if name == "strong" and mixing and host.mix_params is not None:
+            partners = values.index_select(0, fields["partner_rows"])
+            own, shares = mixing.mix(own, partners, host.mix_params)
+        views[name] = View(inputs.for_model(own), fields[f"{name}_keys"])
+    if "labels" not in fields:
+        return UnlabelledStream(views, slots=fields["slots"], ids=fields["ids"])
+    named = "slots", "ids", "domains", "labels", "partner_labels"
+    return LabelledStream(views, **{name: fields[name] for name in named}, shares=shares)

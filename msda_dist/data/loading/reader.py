@@ -19,24 +19,17 @@ _INDEXES_KEPT = 1024
 
 
 class Reader:
-    width: int | None = None
-    """Set if `inputs` are features."""
-
     def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
-        self.store, self._height_width, self._fit = store, height_width, fit
-        self._index = lru_cache(_INDEXES_KEPT)(store.index)
-
-    def inputs(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
-        """What a run trains on and is scored on."""
-        return self.read(samples)
+        self.store, self.height_width, self.fit = store, height_width, fit
+        self.index = lru_cache(_INDEXES_KEPT)(store.index)
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
         """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
         files, labels = self.stored(samples)
-        images = np.empty((len(files), *self._height_width, 3), np.uint8)
+        images = np.empty((len(files), *self.height_width, 3), np.uint8)
         for place, stored in enumerate(files):
             try:
-                images[place] = to_input(stored, self._height_width, self._fit)
+                images[place] = to_input(stored, self.height_width, self.fit)
             except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
                 problem = f"has no image at sample {samples[place].row}"
                 raise DamagedShard.at(self.store, samples[place].shard, problem) from None
@@ -46,7 +39,7 @@ class Reader:
         """The same, with the images as their shards hold them."""
         files, labels = [b""] * len(samples), np.empty(len(samples), np.int64)
         for shard, places in by_shard(samples):
-            index = self._index(shard)
+            index = self.index(shard)
             with self.store.open(shard) as file:
                 for place in places:
                     offset, size, labels[place] = index[samples[place].row].item()[:3]

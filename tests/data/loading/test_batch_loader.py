@@ -5,20 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from msda_dist.data.batch import Needs
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.loading.assembly import assemble
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.sampler import Sampler
 from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.loading.workers import loading
-from tests.jobs import learner_for, tiny
+from tests.jobs import batch_of, learner_for, tiny
 from tests.pictures import draw_domains
-
-
-def batch_of(loader, step):
-    return assemble(loader.load(step), loader.needs, torch.tensor(0.0))
 
 
 @pytest.mark.parametrize(("ranks", "lanes"), [(2, 1), (3, 2), (12, 1), (2, 4)])
@@ -34,7 +31,8 @@ def test_workers_deliver_the_same_steps_in_order(shards):
     loader = learner_for(tiny(shards)).loader
     with loading(loader.load, range(3, 9), workers=2, pin=False) as steps:
         for step, loaded in zip(range(3, 9), steps, strict=True):
-            assert all(map(torch.equal, tree_leaves(loaded), tree_leaves(loader.load(step))))
+            pairs = zip(tree_leaves(loaded), tree_leaves(loader.load(step)), strict=True)
+            assert all(np.array_equal(*pair) for pair in pairs)
 
 
 def test_labels_domains_and_partners_belong_to_their_images(shards):
@@ -65,15 +63,23 @@ def test_off_the_cpu_views_compile_once_and_neither_read_a_value_nor_use_the_hos
         assemble, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
     )
     for step in range(3):
-        loaded = tree_map(lambda tensor: tensor.to("meta"), loader.load(step))
-        batch = compiled(loaded, loader.needs, torch.zeros((), device="meta"))
+        loaded = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), loader.load(step))
+        batch = compiled(loaded, Pixels, loader.needs.mixing, torch.zeros((), device="meta"))
         assert all(tensor.is_meta for tensor in tree_leaves(batch))
     assert len(graphs) == 1
 
 
 def test_images_cross_to_the_device_as_bytes(shards):
-    source, target = learner_for(tiny(shards)).loader.load(0)
-    assert source.images.dtype == target.images.dtype == torch.uint8
+    source, target = learner_for(tiny(shards)).loader.load(0).values()
+    assert source.values.dtype == target.values.dtype == torch.uint8
+
+
+def test_a_batch_has_named_streams_and_still_acts_as_a_named_tuple(shards):
+    source, target, progress = batch = batch_of(learner_for(tiny(shards)).loader, 0)
+    assert batch.streams == {"source": source, "target": target} and progress is batch.progress
+    assert not hasattr(target, "labels")
+    more = tree_map_only(torch.Tensor, torch.clone, batch._replace(second_target=target))
+    assert torch.equal(more.streams["second_target"].ids, batch.target.ids)
 
 
 def test_the_order_of_ten_million_samples_takes_little_memory():

@@ -1,58 +1,17 @@
-"""What a finished run leaves: the model, its description, and the result with its provenance."""
+"""The result of a finished run, with its provenance."""
 
 import platform
 from importlib.metadata import version
 from typing import Any
 
 import torch
-from safetensors.torch import save
 
 from msda_dist import __version__
-from msda_dist.config.plugins import import_spec
 from msda_dist.engine.hardware import cores_per_rank, device_name, peak_memory_gb
 from msda_dist.engine.monitor import RunState
-from msda_dist.engine.strategy import Strategy, on_host
+from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
-from msda_dist.methods.base import Method
-from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
-from msda_dist.storage.files import write_bytes
-
-
-def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
-    config = prepared.config
-    weights = {
-        name: on_host(tensor)
-        for name, tensor in method.state_dict().items()
-        if name.partition(".")[0] in method.inference_parts
-    }
-    write_bytes(folder / WEIGHTS, save(weights))
-    rebuilt_by = import_spec(type(method)) | {
-        "domains": [p.domain for p in prepared.splits.labelled]
-    }
-    description = {
-        "classes": prepared.splits.classes,
-        "architecture": {
-            "backbone": config.model.backbone,
-            "features": method.backbone.width,
-            "parts": method.inference_parts,
-            "method": config.method.model_dump(mode="json"),
-            "normalisation": method.backbone.normalisation,
-            **({"adapter": True} if method.backbone.is_frozen else {}),
-            **({} if method.predicts_linearly() else {"rebuilt_by": rebuilt_by}),
-        },
-        "preprocessing": {
-            "stored_size": prepared.loader.reader.store.manifest.stored_size,
-            "height": config.data.height_width[0],
-            "width": config.data.height_width[1],
-            "fit": config.data.fit,
-            "interpolation": "bilinear",
-            "layout": "NCHW",
-            "channels": "RGB",
-            "range": [0, 1],
-        },
-    }
-    folder.write(MODEL, description)
 
 
 def describe_run(

@@ -1,0 +1,66 @@
+"""Writing a run's final model: its weights, and the description from which it is rebuilt."""
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from msda_dist.config.plugins import import_spec
+from msda_dist.engine.inference import predicting
+from msda_dist.engine.strategy import on_host
+from msda_dist.job.preparation import Prepared
+from msda_dist.methods.base import Method
+from msda_dist.models.backbone import main_backbone
+from msda_dist.models.description import Description
+from msda_dist.models.heads import LinearHead, ProjectionHead
+from msda_dist.models.network import Network, predict_images
+from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
+from msda_dist.storage.files import write_bytes
+
+
+def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
+    weights = {
+        name: on_host(tensor)
+        for name, tensor in method.state_dict().items()
+        if name.partition(".")[0] in method.inference_parts
+    }
+    write_bytes(folder / WEIGHTS, save(weights))
+
+    backbone, architecture = main_backbone(method), method.architecture_
+    images = torch.rand(4, 3, *architecture.height_width).to(backbone.mean)
+    with predicting(method, None, full_precision=True):
+        outputs = predict_images(method, images)
+        needs_method = bool(method.source) and not _is_as_described(
+            method, weights, images, outputs
+        )
+    is_linear = isinstance(architecture.head, LinearHead | ProjectionHead) and not needs_method
+    domains = [subset.domain for subset in prepared.splits.labelled]
+    description = Description(
+        classes=prepared.splits.classes,
+        architecture=architecture,
+        parts=method.inference_parts,
+        features=outputs[1].shape[1],
+        normalisation=backbone.normalisation,
+        stored_size=prepared.store.manifest.stored_size,
+        fit=prepared.config.data.fit,
+        method=prepared.config.method.model_dump(mode="json"),
+        rebuilt_by=None if is_linear else import_spec(type(method)) | {"domains": domains},
+        needs_method=needs_method,
+    )
+    folder.write(MODEL, description.to_json())
+
+
+def _is_as_described(
+    method: Method, weights: dict[str, Tensor], images: Tensor, outputs: tuple[Tensor, Tensor]
+) -> bool:
+    """Whether a user's method has left its model alone. This is tried, and not assumed."""
+    if not all(
+        each.__module__.startswith("msda_dist.") for each in (method.predict, method.classify)
+    ):
+        return False
+    network = Network(method.architecture_).to(images).eval()
+    try:
+        network.load_state_dict(weights)
+        torch.testing.assert_close(predict_images(network, images), outputs, rtol=1e-3, atol=1e-4)
+    except (RuntimeError, AssertionError):
+        return False
+    return True

@@ -75,10 +75,10 @@ def run_hosts(words):
 
 
 def run_rank(words, switch):
-    from msda_dist.bench.scaling import step_of
+    from msda_dist.bench.contenders import step_of
     from msda_dist.bench.timing import Stopwatch, spread
     from msda_dist.config.resolving import config_from_words
-    from msda_dist.engine.vote import Vote
+    from msda_dist.engine.stopping import Vote
     from msda_dist.engine.world import init_distributed
 
     configs = {

@@ -13,7 +13,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from msda_dist.config.resolving import config_from_words
 from msda_dist.conformance.counting import CollectiveCounter
 from msda_dist.engine.objective import Objective
-from msda_dist.engine.vote import Vote
+from msda_dist.engine.stopping import Vote
 from msda_dist.engine.world import World
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare

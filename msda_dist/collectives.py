@@ -41,14 +41,14 @@ def as_if_alone() -> Iterator[None]:
 
 
 def gather(rows: Tensor) -> Tensor:
-    """[rows, ...] on each rank to [global rows, ...] in slot order, with gradient."""
+    """All ranks' [rows, ...] as one [global rows, ...] in slot order. It carries gradient."""
     if is_alone():
         return rows
     return _all_gather(rows.contiguous(), 0, dist.group.WORLD)  # type: ignore[arg-type]
 
 
 def gather_together(*tensors: Tensor) -> list[Tensor]:
-    """`gather` of each, in one collective. They have equally many rows.
+    """Gather several tensors with equally many rows in one collective.
 
     All travel in the first one's dtype, so whole numbers must be exact in it: below 2**24 in fp32.
     """

@@ -18,7 +18,7 @@ from msda_dist.methods.cmsda import Cmsda, CmsdaOptions
 from msda_dist.methods.cmsda_plus import CmsdaPlus, CmsdaPlusOptions
 from msda_dist.methods.cmss import Cmss, CmssOptions
 from msda_dist.methods.dann import Dann, DannOptions
-from msda_dist.models.buffers import value_of
+from msda_dist.models.memory import value_of
 from msda_dist.randomness import keyed_uniform
 
 __all__ = [

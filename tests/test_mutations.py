@@ -28,8 +28,8 @@ MUTATIONS = [
         FORMULAS,
     ),
     ("methods/cmsda_plus.py", "lerp(votes, q,", "lerp(q, votes,", PLUS),
-    ("models/target_memory.py", "-torch.inf", "torch.inf", PLUS),
-    ("models/target_memory.py", "1 - _DISCOUNT *", "1 + _DISCOUNT *", PLUS),
+    ("models/memory.py", "-torch.inf", "torch.inf", PLUS),
+    ("models/memory.py", "1 - _DISCOUNT *", "1 + _DISCOUNT *", PLUS),
     (
         "collectives.py",
         "rows.contiguous()",

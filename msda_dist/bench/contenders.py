@@ -10,6 +10,9 @@ from torch.utils._pytree import tree_map
 
 from msda_dist.bench.plain import PLAIN
 from msda_dist.bench.timing import Contender
+from msda_dist.collectives import as_if_alone
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import Config
 from msda_dist.data.loading.assembly import to_device
 from msda_dist.data.loading.batch_loader import BatchLoader
 from msda_dist.data.loading.workers import loading
@@ -20,7 +23,7 @@ from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.job.building import build_learner, build_watchers
-from msda_dist.job.preparation import Prepared
+from msda_dist.job.preparation import Prepared, prepare
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.runs.display import Display
 
@@ -54,7 +57,7 @@ class Training:
 
 
 def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
-    """From the shards to bytes on the device."""
+    """It reads from the shards until the bytes are on the device."""
     pin = world.device.type == "cuda"
     batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
@@ -80,7 +83,7 @@ def step_alone(learner: Learner, channels_last: bool = True) -> Contender:
 
 
 def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender, int]:
-    """In the step's precision; and the FLOPs of one."""
+    """A product in the step's precision, and the FLOPs that one takes."""
     side = 8192 if device.type == "cuda" else 2048
     left, right, out = torch.randn(3, side, side, device=device).to(
         numerics.low_precision or numerics.dtype
@@ -89,7 +92,7 @@ def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender,
 
 
 def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[str, Numerics]:
-    """From a plain step to the fastest that the device can try, one technique at a time."""
+    """The numerics from a plain step to the fastest, with one more technique in each."""
     rungs = {"fp32": PLAIN}
 
     def add(name: str, **change: object) -> None:
@@ -108,3 +111,34 @@ def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[st
         if device.type == "cuda" and backend == "inductor":
             add("cuda_graphs", cuda_graphs=True)
     return rungs
+
+
+def independent_jobs(config: Config, world: World) -> Contender:
+    """Every rank at once runs a job of one rank, with its share of the batch."""
+    data = config.data
+    for key, value in {
+        "data.source_batch": data.source_batch // world.size,
+        "data.target_batch": data.target_batch // world.size,
+        "data.lanes": 1,
+        "model.ghost_groups": max(1, config.model.ghost_groups // world.size),
+        "engine.strategy": "ddp",
+    }.items():
+        config = replaced(config, key, value)
+    with as_if_alone():
+        alone = step_of(config, World(0, 1, world.device))
+    return Contender(as_if_alone()(alone.step))
+
+
+def step_of(config: Config, world: World) -> Contender:
+    prepared = world.together(lambda: prepare(config, world))
+    return step_alone(build_learner(replace(prepared, steps=ENDLESS), world))
+
+
+def other_steps(config: Config, world: World) -> dict[str, Contender]:
+    """The keys are names in the figures. A rank with one image cannot be a job of its own."""
+    steps = {}
+    if min(config.data.source_batch, config.data.target_batch) >= 2 * world.size:
+        steps["independent_jobs"] = independent_jobs(config, world)
+    if config.model.norm in ("ghost", "local"):
+        steps["step_with_sync_norm"] = step_of(replaced(config, "model.norm", "sync"), world)
+    return steps

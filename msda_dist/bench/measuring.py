@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from msda_dist.bench import contenders, scaling
+from msda_dist.bench import contenders
 from msda_dist.bench.plain import PLAIN, PlainLoop
 from msda_dist.bench.timing import Contender, Stopwatch, spread
 from msda_dist.bench.verdict import verdict
@@ -20,14 +20,13 @@ from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import (
     Numerics,
     cores_per_rank,
-    peak_memory_gb,
     tune_for_fixed_shapes,
 )
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.world import World, init_distributed, rank_count
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import Prepared, check_batches, prepare
-from msda_dist.job.result import describe_machine
+from msda_dist.job.result import describe_machine, peak_memory_of_ranks
 from msda_dist.job.training import explaining_memory
 from msda_dist.runs.settings import RunSettings
 
@@ -88,11 +87,13 @@ class _Bench:
     def measure(self, started: float, exits: ExitStack) -> dict[str, Any]:
         # Ours comes first, so that its start-up and its memory are its own.
         world, prepared = self._world, self._prepared()
+        for note in prepared.notes:
+            self._say(note)
         training = contenders.Training(prepared, world, exits)
         self._watch.seconds(training.step)
         to_first_step = time.perf_counter() - started
         self._watch.seconds(training.step, 2)
-        peaks = world.all_gather(peak_memory_gb(world.device))
+        peaks = peak_memory_of_ranks(world)
 
         plain = PlainLoop(self._prepared(), world, self._scratch)
         exits.callback(plain.close)
@@ -109,7 +110,7 @@ class _Bench:
             "matrix_product": product,
         }
         if world.size > 1 and self._effort.scaling:
-            field |= scaling.other_steps(prepared.config, world)
+            field |= contenders.other_steps(prepared.config, world)
         rungs = self._ladder(prepared)
         for name, numerics in rungs.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
@@ -145,7 +146,7 @@ class _Bench:
             "techniques": _techniques(rungs, seconds, images),
             "data_wait_share": spread(waiting["end_to_end"]),
             "checkpoint": {"seconds": spread(seconds["checkpoint"]), "share": spread(shares)},
-            "peak_memory_gb": {kind: max(peak[kind] for peak in peaks) for kind in peaks[0]},
+            "peak_memory_gb": peaks,
             "seconds_to_first_step": to_first_step,
         }
 
@@ -155,12 +156,12 @@ class _Bench:
         return replace(prepared, steps=contenders.ENDLESS)
 
     def _learner(self, numerics: Numerics) -> Learner:
-        """Of a fresh model, without DeepSpeed."""
+        """A learner with a fresh model, and without DeepSpeed."""
         prepared = replace(self._prepared(), numerics=numerics, deepspeed_config=None)
         return build_learner(prepared, self._world)
 
     def _step_flops(self) -> int:
-        """Of our step with direct convolutions. The plain loop's includes a frozen backbone's."""
+        """They are counted on our step with direct convolutions, and without a frozen backbone."""
         eager = contenders.step_alone(self._learner(replace(PLAIN, channels_last=True)))
         with FlopCounterMode(display=False) as counter:
             eager.step()
@@ -243,7 +244,7 @@ def _techniques(
 
 
 def _ratio(seconds: dict[str, list[float]], one: str, other: str) -> dict[str, float]:
-    """Of speeds, round by round."""
+    """The ratio of two speeds, taken round by round."""
     return spread(_divided(seconds[other], seconds[one]))
 
 

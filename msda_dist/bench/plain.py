@@ -62,7 +62,7 @@ class PlainLoop:
         self._loaders: list[Iterator[Any]] = []
 
     def use_workers(self, workers: int) -> None:
-        """So many for the source, and as many for the target."""
+        """The source and the target each get this many."""
         with warnings.catch_warnings(action="ignore"):  # About more workers than cores.
             self._loaders = [
                 iter(

@@ -28,9 +28,9 @@ class Stopwatch:
     turn_seconds: float
 
     def seconds(self, step: Callable[[], object], count: int = 1) -> float:
-        """Per step, on the slowest rank. So all ranks get one answer, and make the same choices."""
+        """The slowest rank's time for a step. All ranks get one answer, and so decide alike."""
         self._wait_for_device()
-        self.world.any(False)
+        self.world.all_gather(None)  # The ranks start together.
         started = time.perf_counter()
         for _ in range(count):
             step()

@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.vote import Vote
+from msda_dist.engine.stopping import Vote
 from msda_dist.engine.world import World
 
 _COLLECTIVES = "gather", "reduce", "broadcast", "all_to_all", "alltoall", "barrier"

@@ -11,7 +11,7 @@ from msda_dist.engine.toolchain import lacking_to_compile
 from msda_dist.engine.world import World
 
 _IMAGES_THAT_FILL_A_GPU = 64
-"""In a step. With fewer, launching a kernel takes about as long as running it."""
+"""With fewer in a step, launching a kernel takes about as long as running it."""
 _USUAL_PIXELS = 224 * 224
 _SHUTDOWN, _FIXED_SHUTDOWN_SECONDS = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30
 

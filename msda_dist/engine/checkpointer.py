@@ -25,7 +25,7 @@ class Checkpointer:
     world: World
     saved_step: int
     after_save: Callable[[], None]
-    """Run on rank 0."""
+    """Only rank 0 calls it."""
     clock: Callable[[], float] = time.monotonic
 
     def __post_init__(self) -> None:

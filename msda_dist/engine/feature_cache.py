@@ -33,7 +33,7 @@ def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
 def fill_feature_cache(
     inference: Inference, subsets: Iterable[Subset], backbone: Backbone, say: Callable[[str], None]
 ) -> None:
-    """In full precision. The ranks share the work, and each machine keeps all of it."""
+    """The ranks share the work, in full precision, and each machine keeps all of the result."""
     world, cache = inference.world, inference.inputs
     if not isinstance(cache, CachedFeatures):
         return

@@ -34,11 +34,11 @@ class Numerics:
     channels_last: bool = True
     fused_optimiser: bool = True
     winograd: bool = True
-    """For fp32 on a CPU. The last three are off only where the benchmark shows what they add."""
+    """It applies to fp32 on a CPU. Only the benchmark turns these last three off."""
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of parameters, inputs and losses."""
+        """The type of parameters, inputs and losses."""
         return torch.float64 if self.precision == "fp64" else torch.float32
 
     @property
@@ -119,7 +119,7 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
 
 
 def repays_compiling(settings: EngineSettings, device: torch.device, steps: int) -> bool:
-    """By the whole run's length, so that a resume computes as the first start did.
+    """The whole run's length decides, so that a resume computes as the first start did.
 
     Each micro-batch gains as much as a step does.
     """
@@ -174,7 +174,7 @@ def device_name(device: torch.device) -> str:
 
 
 def peak_memory_gb(device: torch.device) -> dict[str, float]:
-    """Of this rank's process, without its loader workers."""
+    """The peaks of this rank's process, without its loader workers."""
     unit = 1 if sys.platform == "darwin" else 1024
     peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9}
     if device.type == "cuda":

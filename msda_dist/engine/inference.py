@@ -21,7 +21,7 @@ from msda_dist.models.backbone import backbones
 from msda_dist.runs.snapshots import Arrays
 
 Outputs = Callable[[Tensor], dict[str, Tensor]]
-"""From a batch of the model's input to what is wanted of each row, by name."""
+"""A function from a batch of the model's input to named results with a row for each image."""
 
 
 def infer(
@@ -40,7 +40,7 @@ def infer(
 
 @dataclass(frozen=True)
 class Inference:
-    """`infer` over the samples of shards, which the ranks share out."""
+    """It runs `infer` over samples in shards, which the ranks share out."""
 
     inputs: Inputs
     label_map: Sequence[int] | None
@@ -53,7 +53,7 @@ class Inference:
         return replace(self, inputs=Pixels(self.inputs.reader))
 
     def without_labels(self) -> "Inference":
-        """For outputs that a method will learn from."""
+        """Use this for outputs that a method will learn from."""
         return replace(self, label_map=None)
 
     def over(self, subset: Subset, outputs: Outputs, track: Track = untracked) -> Arrays:

@@ -42,7 +42,7 @@ class Learner:
         on_cpu = world.device.type == "cpu"
         self._assemble = assemble if on_cpu else numerics.compiled(assemble, graphs=False)
         self._first_bad: dict[tuple[str, ...], Tensor] = {}
-        """For each stage's terms, the first step at which each was not finite, or infinity."""
+        """The first step at which each term of each stage was not finite, or else infinity."""
 
     def whole_method(self) -> Method:
         """The method with all its weights on this rank. Every rank must ask for it."""
@@ -124,7 +124,7 @@ class Learner:
         self._first_bad[terms] = torch.where(finite, first, first.clamp(max=step))
 
     def _reseed(self, step: int) -> None:
-        """For the stochastic layers of others' backbones. Ours draw from the batch's keys."""
+        """Others' stochastic layers use torch's generator. Ours draw from the batch's keys."""
         seed = key(self.loader.seed, step, self._world.rank)
         torch.default_generator.manual_seed(seed)
         if self._world.device.type == "cuda":

@@ -10,7 +10,7 @@ from msda_dist.data.loading.workers import loading
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor
-from msda_dist.engine.vote import Vote
+from msda_dist.engine.stopping import Vote
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure, RunStopped
 
@@ -22,7 +22,7 @@ def train(
     stop: Event,
     world: World,
 ) -> Generator[int, None, None]:
-    """From the checkpointer's step to the last, yielding the number of finished updates."""
+    """Train from the checkpointer's step to the last, and yield the count of finished updates."""
     loader, steps = learner.loader, range(checkpointer.saved_step, learner.steps)
     with (
         loading(loader.load, steps, loader.workers, pin=world.device.type == "cuda") as batches,

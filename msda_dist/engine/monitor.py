@@ -32,7 +32,7 @@ class RunState:
     starting_weights: dict[str, Any]
     timed_steps: int = 0
     timed_seconds: float = 0
-    """With logging and checkpoints; without evaluation or a start's first step, which compiles."""
+    """They include logging and saving, but not evaluation or a first step, which compiles."""
     warnings: dict[str, str] = field(default_factory=dict)
 
 
@@ -76,7 +76,7 @@ class Monitor:
         )
 
     def observe(self, step: int, report: StepMetrics) -> None:
-        """After `step` updates. Only a logged step waits for the device and the other ranks."""
+        """Record update number `step`. Only a logged step waits for the device and other ranks."""
         line = None
         if self.logs(step):
             self.learner.check_finite()

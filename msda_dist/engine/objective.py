@@ -76,7 +76,7 @@ class Objective(nn.Module):
             buffer.copy_(value)
 
     def average_running_statistics(self) -> None:
-        """Under ghost groups, from the mean over this rank's groups to the mean over all."""
+        """Under ghost groups, turn the mean over this rank's groups into the mean over all."""
         if self._shared_statistics and not is_alone():
             values = flattened(self._shared_statistics)
             dist.all_reduce(values)

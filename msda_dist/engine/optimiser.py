@@ -64,7 +64,7 @@ def start_state(
 
 
 def learning_rate(settings: OptimSettings, step: int, steps: int) -> float:
-    """For the update that follows `step` finished ones."""
+    """The rate of the update that follows `step` finished ones."""
     warmup = round(settings.warmup * steps)
     if step < warmup:
         return settings.lr * (step + 1) / warmup

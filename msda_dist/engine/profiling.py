@@ -10,7 +10,7 @@ _WARM_UP = 5
 
 
 def profiled(steps: Iterator[int], remaining: int, count: int, path: Path) -> Iterator[int]:
-    """`steps`, of which `count` are recorded. A short run gives up its warm-up first."""
+    """Pass `steps` on, and record `count` of them. A short run gives up its warm-up first."""
     if count and remaining:
         yield from islice(steps, min(_WARM_UP, max(0, remaining - count)))
         with profile(record_shapes=True) as profiler:

@@ -16,7 +16,7 @@ class StepMetrics(NamedTuple):
     losses: Terms
     statistics: Terms
     gradient_norms: Terms
-    """By group, before clipping. Empty unless asked for."""
+    """Each parameter group's norm before clipping. It is empty unless it was asked for."""
 
 
 class Strategy(Protocol):
@@ -26,7 +26,7 @@ class Strategy(Protocol):
     def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics: ...
 
     def state(self) -> dict[str, Tensor]:
-        """On rank 0, whole tensors: `model/NAME`, `optimiser/NAME/KEY` and `scaler/KEY`."""
+        """Rank 0 gets whole tensors, named `model/NAME`, `optimiser/NAME/KEY` and `scaler/KEY`."""
 
     def load(self, state: dict[str, Tensor]) -> None:
         """Take over a `state`, from either strategy and any number of ranks."""

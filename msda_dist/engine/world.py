@@ -31,7 +31,7 @@ class World:
     size: int
     device: torch.device
     host_group: Any = None
-    """On gloo even beside NCCL, so that agreeing never waits for a GPU."""
+    """This group is on gloo even beside NCCL, so that agreeing never waits for a GPU."""
 
     def all_gather(self, value: T) -> list[T]:
         if self.size == 1:
@@ -39,14 +39,6 @@ class World:
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value, self.host_group)
         return values
-
-    def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some rank has raised it."""
-        if self.size == 1:
-            return list(flags)
-        votes = torch.tensor(flags, dtype=torch.int32)
-        dist.all_reduce(votes, group=self.host_group)
-        return votes.bool().tolist()
 
     def together(self, work: Callable[[], T]) -> T:
         """Every rank does `work`, which uses no collective. If one fails, all raise its failure."""

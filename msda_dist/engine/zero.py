@@ -126,7 +126,7 @@ class Zero:
 
     @torch.no_grad()
     def whole_method(self) -> Method:
-        """At stage 3 a plain copy, because there a forward pass is itself a collective."""
+        """At stage 3 this is a plain copy, because there a forward pass is itself a collective."""
         if self._outline is None:
             return self.objective.method
         whole = copy.deepcopy(self._outline).to_empty(device=self._world.device)
@@ -141,7 +141,7 @@ class Zero:
         return {"strategy": "deepspeed", "zero_stage": int(self._engine.zero_optimization_stage())}
 
     def _gradient_norms(self) -> dict[str, Tensor]:
-        """From one all-reduce. DeepSpeed's getter of whole gradients makes one for each tensor."""
+        """It takes one all-reduce, where DeepSpeed's own getter makes one for each tensor."""
         shares = (map(self._own_gradient, group.values()) for group in self._groups.values())
         norms = [get_total_norm([each for each in share if each is not None]) for share in shares]
         squares = torch.stack([norm.to(self._world.device) for norm in norms]).square()
@@ -170,7 +170,7 @@ class Zero:
         return [state["step"] for state in self.optimiser.state.values() if "step" in state]
 
     def _set_own_share(self, parameter: nn.Parameter, key: str | None, whole: Tensor) -> None:
-        """Of a moment or, with no `key`, of DeepSpeed's master copy of the weights."""
+        """Set this rank's share of a moment or, with no `key`, of the master weights."""
         tools, whole = self._deepspeed.utils, whole.to(self._world.device)
         if self._is_sharded:
             # Its setter for whole tensors fails on those that the ranks do not divide.

@@ -37,7 +37,7 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
 
 
 def build_inference(prepared: Prepared, world: World, display: Display | None = None) -> Inference:
-    """For running a model over the run's samples. Any features that it needs are cached first."""
+    """Set up running a model over the run's samples, and cache any features that it needs."""
     loader, splits, dtype = prepared.loader, prepared.splits, prepared.numerics.dtype
     rows = max(32, loader.images_per_step // world.size)
     inference = Inference(loader.inputs, splits.label_map, world, dtype, rows, loader.workers)

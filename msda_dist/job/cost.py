@@ -21,7 +21,7 @@ _WARM_UP, TIMED_STEPS = 2, 4
 class Cost:
     step_seconds: float
     image_seconds: float
-    """To predict one image."""
+    """The time to predict one image."""
     checkpoint_bytes: int
     model_bytes: int
     snapshot_row_bytes: int
@@ -29,7 +29,7 @@ class Cost:
 
 
 def measure(config: Config) -> Cost:
-    """In this process, without compiling. It fills the cache of a frozen backbone's features."""
+    """Time steps in this process, without compiling. Any features are cached on the way."""
     for key, value in {
         "data.lanes": 1,
         "engine.strategy": "ddp",

@@ -40,7 +40,7 @@ class Finding(NamedTuple):
     topic: str
     text: str
     fix: str | None = None
-    """Set for a problem."""
+    """Only a problem has a fix."""
 
 
 def examine(config: Config) -> tuple[list[Finding], bool]:

@@ -37,7 +37,7 @@ METHOD_SOURCE = "the method's source"
 @dataclass(frozen=True)
 class Prepared:
     config: Config
-    """With the target, the sources and the number of steps filled in."""
+    """The target, the sources and the number of steps are filled in."""
     store: Store
     splits: Splits
     method: Method
@@ -115,7 +115,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
 
 
 def completed(config: Config, splits: Splits) -> tuple[Config, int]:
-    """With the target, the sources and the number of steps filled in; and that number."""
+    """Fill in the target, the sources and the number of steps. That number is also returned."""
     epoch = sum(map(len, splits.labelled)) / config.data.source_batch
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
     config = replaced(config, "data.target", splits.test.domain)

@@ -18,7 +18,7 @@ def describe_run(
     prepared: Prepared, strategy: Strategy, run_state: RunState, world: World
 ) -> dict[str, Any]:
     """The result, but for the scores."""
-    peaks = world.all_gather(peak_memory_gb(world.device))
+    peaks = peak_memory_of_ranks(world)
     images = prepared.loader.images_per_step * run_state.timed_steps
     engine, model = strategy.describe(), prepared.config.model
     libraries = ["torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg"]
@@ -30,7 +30,7 @@ def describe_run(
         "norm": model.norm,
         "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
         "images_per_second": images / run_state.timed_seconds,
-        "peak_memory_gb": {kind: max(peak[kind] for peak in peaks) for kind in peaks[0]},
+        "peak_memory_gb": peaks,
         "warnings": list(run_state.warnings.values()),
         "engine": {
             **engine,
@@ -46,6 +46,12 @@ def describe_run(
             "starting_weights": run_state.starting_weights,
         },
     }
+
+
+def peak_memory_of_ranks(world: World) -> dict[str, float]:
+    """The most gigabytes that any rank has held, on its host and on its device."""
+    peaks = world.all_gather(peak_memory_gb(world.device))
+    return {place: max(peak[place] for peak in peaks) for place in peaks[0]}
 
 
 def describe_machine(world: World) -> dict[str, Any]:

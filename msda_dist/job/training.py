@@ -14,7 +14,7 @@ from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.profiling import profiled
-from msda_dist.engine.signals import stop_requests
+from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
@@ -32,7 +32,7 @@ from msda_dist.runs.tracking import tracking_uri
 class Run(NamedTuple):
     folder: Path
     result: dict[str, Any]
-    """As in `result.json`."""
+    """The content of `result.json`."""
 
 
 class Paused(RunStopped):

@@ -10,13 +10,13 @@ from msda_dist.losses.precision import precise
 
 
 def reverse_gradient(values: Tensor, scale: Tensor | float) -> Tensor:
-    """`values`, whose gradient is multiplied by `−scale` on the way back."""
+    """Pass `values` on, and multiply their gradient by `−scale` on the way back."""
     fixed = values.detach()
     return fixed - scale * (values - fixed)
 
 
 def adversarial_ramp(progress: Tensor) -> Tensor:
-    """From 0 to nearly 1 as `progress` goes from 0 to 1."""
+    """A factor that rises from 0 to nearly 1 as `progress` goes from 0 to 1."""
     return 2 / (1 + torch.exp(-10 * progress)) - 1
 
 

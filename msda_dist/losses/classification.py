@@ -29,7 +29,7 @@ def confident_consistency(
 
 
 def cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
-    """[rows], or from several heads' logits [rows, heads, classes] the mean over the heads."""
+    """Each row's loss [rows], averaged over the heads if logits are [rows, heads, classes]."""
     log_probabilities = precise(logits).log_softmax(-1).reshape(len(logits), -1, logits.shape[-1])
     return F.nll_loss(log_probabilities.mean(1), labels, reduction="none")
 

@@ -29,13 +29,13 @@ def moment_distance(features: Tensor, domains: Tensor, count: int) -> Tensor:
 
 
 def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
-    """[..., n, m] from [..., n, width] and [..., m, width]."""
+    """The distances [..., n, m] between rows [..., n, width] and columns [..., m, width]."""
     lengths = rows.square().sum(-1)[..., None] + columns.square().sum(-1)[..., None, :]
     return (lengths - 2 * rows @ columns.mT).clamp(min=0)
 
 
 def squared_mmd(points: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """[sets], between the `points` [sets, rows, width] in two masks [sets, rows].
+    """MMD² [sets] between the `points` [sets, rows, width] that two masks [sets, rows] select.
 
     The kernel is a sum of Gaussians, whose widths follow the members' mean squared distance.
     """

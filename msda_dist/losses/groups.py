@@ -11,9 +11,9 @@ from msda_dist.losses.precision import precise
 
 class GroupMeans(NamedTuple):
     means: Tensor
-    """[groups, ...]; 0 for a group that the batch lacks."""
+    """The means [groups, ...]. A group that the batch lacks has 0."""
     counts: Tensor
-    """[groups]."""
+    """The number of rows in each group."""
 
     @property
     def present(self) -> Tensor:
@@ -25,7 +25,7 @@ class GroupMeans(NamedTuple):
 
 
 def group_means(values: Tensor, groups: Tensor, count: int) -> GroupMeans:
-    """Of `values` [rows, ...] by `groups` [rows]. A row of group −1 is left out."""
+    """Average `values` [rows, ...] by `groups` [rows]. A row of group −1 is left out."""
     rows = precise(values).reshape(len(values), -1)
     members = (torch.arange(count, device=groups.device)[:, None] == groups).to(rows.dtype)
     sums = global_sum(torch.cat([members @ rows, members.sum(1, keepdim=True)], 1))
@@ -35,15 +35,15 @@ def group_means(values: Tensor, groups: Tensor, count: int) -> GroupMeans:
 
 
 def global_mean(values: Tensor) -> Tensor:
-    """Of `values` [rows, ...] over all ranks' rows."""
+    """The mean of `values` [rows, ...] over all ranks' rows."""
     return group_means(values, values.new_zeros(len(values)), 1).means[0]
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """Of the `values` where `mask` holds, or 0. Both must be the same on every rank."""
+    """The mean of `values` where `mask` holds, or 0. Both must be the same on every rank."""
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
 def own(values: Tensor, groups: Tensor) -> Tensor:
-    """From [rows, groups, ...], each row's entry for its own group."""
+    """Pick from `values` [rows, groups, ...] each row's entry for its own group."""
     return values[torch.arange(len(values), device=values.device), groups]

@@ -15,7 +15,7 @@ def discriminator_accuracy(source: Tensor, target: Tensor) -> Tensor:
 
 
 def weight_statistics(weights: Tensor, domains: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-    """Of the global batch's `weights`, whose mean is 1. Reports draw them for any method."""
+    """Describe the global batch's `weights`, whose mean is 1. Reports draw these for any method."""
     effective_size = weights.sum().square() / weights.square().sum()
     statistics = {
         "weights/variance": (weights - 1).square().mean(),

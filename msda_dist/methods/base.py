@@ -38,12 +38,12 @@ class Task:
     target_ids: range = range(0)
     """It holds the id of every target image that a batch can have."""
     class_shares: tuple[float, ...] = ()
-    """Of the labelled images. Empty when a stored model is rebuilt."""
+    """The classes' shares of the labelled images. It is empty when a stored model is rebuilt."""
 
 
 class Outcome(NamedTuple):
     losses: dict[str, Tensor]
-    """Already weighted: their sum is minimised."""
+    """They are already weighted, and their sum is minimised."""
     statistics: dict[str, Tensor]
 
 

@@ -31,9 +31,9 @@ class CmsdaOptions(MethodOptions):
     threshold: Fraction = 0.95
     """τ: a pseudo-label counts when its probability is above this."""
     contrastive_weight: NonNegativeFloat = 0.1
-    """λ1."""
+    """λ1, the factor on the contrastive loss."""
     consistency_weight: NonNegativeFloat = 1
-    """λ2."""
+    """λ2, the factor on the target's loss."""
     projection_size: PositiveInt = 128
     """The width of the contrastive embedding z."""
     contrastive_groups: PositiveInt | None = None
@@ -77,7 +77,7 @@ class Cmsda(Method):
         return self.terms(batch, *self.features(self.options.passes, *strong))
 
     def terms(self, batch: Batch, h_s: Tensor, h_t: Tensor | None = None) -> Outcome:
-        """From the strong views' features. Without L_unsup, the target has none."""
+        """The losses, given the strong views' features. Without L_unsup, the target has none."""
         source, target, options = batch.source, batch.target, self.options
         mixed_labels = source.labels, source.partner_labels, source.shares
         logits = self.classify(h_s)

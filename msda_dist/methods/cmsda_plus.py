@@ -22,7 +22,7 @@ from msda_dist.data.batch import Batch, Needs, View
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
-from msda_dist.models.target_memory import Neighbours, Thresholds
+from msda_dist.models.memory import Neighbours, Thresholds
 from msda_dist.randomness import keyed_uniform
 from msda_dist.settings import Fraction
 

@@ -23,8 +23,8 @@ from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Phase, Task
 from msda_dist.methods.simpal import SimpalOptions
 from msda_dist.models.heads import ExpertsHead, Head
-from msda_dist.models.layers import Experts, discriminators, verdicts
-from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
+from msda_dist.models.layers import Experts, discriminator_logits, discriminators
+from msda_dist.models.memory import PseudoLabels, Rounds
 from msda_dist.settings import Fraction
 
 _MIX_MOMENTUM = 0.1
@@ -117,8 +117,11 @@ class Dctn(OneView):
     def _squared_errors(
         self, source: LabelledStream, h_s: Tensor, h_t: Tensor, for_source: float, for_target: float
     ) -> GroupMeans:
-        """Of each D_k from the wanted outputs, on its source plus on the target."""
-        d_s, d_t = verdicts(self.discriminator, h_s), verdicts(self.discriminator, h_t)
+        """Each D_k's squared error from the wanted outputs, on its source plus on the target."""
+        d_s, d_t = (
+            discriminator_logits(self.discriminator, h_s),
+            discriminator_logits(self.discriminator, h_t),
+        )
         errors, count = torch.cat([d_s - for_source, d_t - for_target]).square(), len(self.domains)
         domains = torch.cat([source.domains, source.domains.new_full([len(h_t)], count)])
         means, counts = group_means(errors, domains, count + 1)

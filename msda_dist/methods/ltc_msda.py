@@ -23,8 +23,8 @@ from msda_dist.losses.classification import cross_entropies, entropy
 from msda_dist.losses.groups import group_means, masked_mean
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.buffers import value_of
 from msda_dist.models.heads import GraphHead, Head
+from msda_dist.models.memory import value_of
 from msda_dist.models.prototype_graph import PrototypeGraph
 from msda_dist.settings import Fraction
 
@@ -100,7 +100,7 @@ class LtcMsda(OneView):
         )
 
     def _relation_gap(self, prototypes: Tensor, seen: Tensor) -> Tensor:
-        """For domains i ≠ j, among the blocks A_ii, A_jj and A_ij, over classes that both have."""
+        """The gaps among the blocks A_ii, A_jj and A_ij for i ≠ j, over classes that both have."""
         sizes = len(self.domains) + 1, self.classes
         blocks = self.classifier.similarity(prototypes, prototypes).view(*sizes, *sizes)
         between, within = blocks.transpose(1, 2), torch.einsum("iaib->iab", blocks)

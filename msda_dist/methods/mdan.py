@@ -20,7 +20,7 @@ from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
-from msda_dist.models.layers import discriminators, verdicts
+from msda_dist.models.layers import discriminator_logits, discriminators
 
 
 class PerSourceOptions(AlignmentOptions):
@@ -45,7 +45,9 @@ class PerSourceAdversaries(OneView):
         source, mu = batch.source, self.domain_weight
         h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)
-        d_s, d_t = (verdicts(self.discriminator, reverse_gradient(h, mu)) for h in (h_s, h_t))
+        d_s, d_t = (
+            discriminator_logits(self.discriminator, reverse_gradient(h, mu)) for h in (h_s, h_t)
+        )
         errors = [cross_entropies(logits, source.labels), -F.logsigmoid(own(d_s, source.domains))]
         by_source = group_means(torch.stack(errors, 1), source.domains, len(self.domains))
         c, d = by_source.means[:, 0], by_source.means[:, 1] + global_mean(-F.logsigmoid(-d_t))

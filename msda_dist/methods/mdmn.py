@@ -71,7 +71,7 @@ class Mdmn(OneView):
         return Outcome(losses, statistics | source_shares(beta, self.domains))
 
     def _penalty(self, source: LabelledStream, h_s: Tensor, h_t: Tensor) -> Tensor:
-        """On each source row's own output, at a random point on its way to a target row."""
+        """The penalty on each source row's own output, at a random point towards a target row."""
         targets = gather(h_t)
         shares = keyed_uniform(source.views[self.view].keys, "penalty", 1).to(h_s.dtype)
         points = h_s.lerp(targets[source.slots % len(targets)], shares)

@@ -17,7 +17,7 @@ from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
 from msda_dist.models.heads import Head, NeckHead
 from msda_dist.models.layers import Experts, mixture
-from msda_dist.models.pseudo_labels import PseudoLabels, Rounds
+from msda_dist.models.memory import PseudoLabels, Rounds
 
 
 class SimpalOptions(OneViewOptions):

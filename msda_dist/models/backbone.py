@@ -41,7 +41,7 @@ class Backbone(nn.Module):
         self.low_precision: torch.dtype | None = None
         self.micro_batches = 1
         self.compiled_pass: Pass | None = None
-        """`one_pass`, where the engine compiles that alone."""
+        """It holds `one_pass` compiled, in runs that compile the backbone alone."""
 
     def inputs_from(self, images: Tensor) -> Tensor:
         """What `forward` takes, from [rows, 3, height, width] between 0 and 1."""
@@ -52,7 +52,7 @@ class Backbone(nn.Module):
         return self.in_micro_batches(self.micro_batch, images, keys)
 
     def in_micro_batches(self, run: Pass, images: Tensor, keys: Tensor | None) -> Tensor:
-        """`run(images, keys)`, which calls `micro_batch`, in as many pieces as training asks."""
+        """Call `run`, which calls `micro_batch`, in as many pieces as training asks for."""
         if self.training and self.micro_batches > 1:
             return in_micro_batches(run, self.net, self.micro_batches, images, keys)
         return run(images, keys)

@@ -1,5 +1,10 @@
-"""A network's blocks, such as its residual units: the unit of freezing, decay and recomputation."""
+"""A network's blocks, such as its residual units: the unit of freezing, decay and recomputation.
 
+timm's `group_matcher` counts other blocks in ConvNeXt, Swin, RegNet and DenseNet. Using it would
+change which weights a stored run trains, and torchvision's networks have none.
+"""
+
+from contextlib import suppress
 from functools import partial
 
 from torch import nn
@@ -21,7 +26,7 @@ def train_only_last(net: nn.Module, count: int) -> None:
 
 
 def blocks_above(net: nn.Module) -> dict[nn.Parameter, int]:
-    """For each parameter, how many blocks come after its own."""
+    """Count, for each parameter, the blocks that come after its own."""
     starts = {next(block.parameters()) for block in _blocks(net)}
     found, above = {}, len(starts)
     for parameter in net.parameters():
@@ -32,6 +37,10 @@ def blocks_above(net: nn.Module) -> dict[nn.Parameter, int]:
 
 def recompute_activations(net: nn.Module) -> None:
     """Keep only each block's input, and run the block again in the backward pass."""
+    # timm's networks know where to cut themselves. Others lack the method, or assert against it.
+    with suppress(AttributeError, AssertionError):
+        net.set_grad_checkpointing()  # type: ignore[operator]
+        return
     for block in _blocks(net):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 

@@ -7,7 +7,7 @@ import torch
 from msda_dist.errors import InputError, first_line
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
-from msda_dist.models.catalogue import OWN_NETS, Listing, look_up
+from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
 
 
@@ -21,17 +21,17 @@ def build_backbone(
 ) -> Backbone:
     """`keys` are the config keys of `name` and `pretrained`, for messages."""
     try:
-        listing = look_up(name, height_width)
+        entry = look_up(name, height_width)
     except InputError as error:
         raise InputError(f"{keys[0]}: {error}") from None
     if pretrained is None:
         pretrained = name not in OWN_NETS
     if isinstance(pretrained, str):
-        load_weights(listing.net, read_weights(Path(pretrained)), pretrained)
+        load_weights(entry.net, read_weights(Path(pretrained)), pretrained)
     elif pretrained:
-        _load_published(listing, name, keys)
+        _load_published(entry, name, keys)
 
-    network = listing.net, listing.mean, listing.std, height_width
+    network = entry.net, entry.mean, entry.std, height_width
     try:
         with torch.no_grad():
             width = Backbone(*network, 0).eval()(torch.zeros(1, 3, *height_width)).shape[1]
@@ -41,26 +41,26 @@ def build_backbone(
             f"({first_line(error)}). Change the image size or {keys[0]}."
         ) from None
     if trainable_blocks is not None:
-        train_only_last(listing.net, trainable_blocks)
+        train_only_last(entry.net, trainable_blocks)
     backbone = (FrozenBackbone if frozen else Backbone)(*network, width)
     weights = pretrained if isinstance(pretrained, str) else "published" if pretrained else "random"
-    backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(listing.net)}
+    backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(entry.net)}
     return backbone.train()
 
 
-def _load_published(listing: Listing, name: str, keys: tuple[str, str]) -> None:
+def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> None:
     alternatives = (
         f"give a weights file as {keys[1]}=FILE, choose another {keys[0]} such as "
         f"microsoft/resnet-18 or resnet18.a1_in1k, or start from random weights with "
         f"{keys[1]}=false."
     )
-    if listing.published is None:
+    if entry.published is None:
         raise InputError(f"{name} has no published weights. You can {alternatives}")
     try:
-        weights = listing.published()
+        weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
         raise InputError(
             f"Cannot get the weights of {name} ({first_line(error)}). "
             f"Check the network, or {alternatives}"
         ) from None
-    load_weights(listing.net, weights, name)
+    load_weights(entry.net, weights, name)

@@ -30,19 +30,19 @@ State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Listing:
+class CatalogueEntry:
     net: nn.Module
-    """With random weights."""
+    """Its weights are random."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     published: Callable[[], State] | None
     """Fetches the weights, if there are any."""
 
 
-def look_up(name: str, height_width: tuple[int, int]) -> Listing:
+def look_up(name: str, height_width: tuple[int, int]) -> CatalogueEntry:
     """`name` may end in `@revision` if its weights are on the Hugging Face Hub."""
     if name in OWN_NETS:
-        return Listing(OWN_NETS[name](), *_HALVES, None)
+        return CatalogueEntry(OWN_NETS[name](), *_HALVES, None)
     import timm
     import torchvision
 
@@ -51,7 +51,7 @@ def look_up(name: str, height_width: tuple[int, int]) -> Listing:
         architecture, normalisation = _TRANSLATED[repository]
         size = {"img_size": height_width} if architecture.startswith("vit") else {}
         net = timm.create_model(architecture, num_classes=0, **size)
-        return Listing(net, *normalisation, partial(_from_hub, repository, revision))
+        return CatalogueEntry(net, *normalisation, partial(_from_hub, repository, revision))
     if name.startswith("torchvision/"):
         return _from_torchvision(name.removeprefix("torchvision/"))
     if timm.is_model(repository.removeprefix("timm/")):
@@ -72,7 +72,7 @@ def _from_hub(repository: str, revision: str) -> State:
     return read_weights(Path(file))
 
 
-def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> Listing:
+def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> CatalogueEntry:
     import timm
 
     architecture, _, tag = name.partition(".")
@@ -89,21 +89,21 @@ def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> 
             f"models in timm's format, and {', '.join(_TRANSLATED)}. Check the name and the "
             "network, or use timm's name for the model."
         ) from None
-    facts = net.pretrained_cfg
-    if facts.get("fixed_input_size"):
+    card = net.pretrained_cfg
+    if card.get("fixed_input_size"):
         options["img_size"] = height_width
         net = timm.create_model(name, **options)
-    if revision and facts.get("hf_hub_id"):
-        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{facts['hf_hub_id']}@{revision}"}
+    if revision and card.get("hf_hub_id"):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{card['hf_hub_id']}@{revision}"}
 
     def published() -> State:
         return timm.create_model(name, pretrained=True, **options).state_dict()
 
-    has_weights = facts.get("hf_hub_id") or facts.get("url")
-    return Listing(net, facts["mean"], facts["std"], published if has_weights else None)
+    has_weights = card.get("hf_hub_id") or card.get("url")
+    return CatalogueEntry(net, card["mean"], card["std"], published if has_weights else None)
 
 
-def _from_torchvision(name: str) -> Listing:
+def _from_torchvision(name: str) -> CatalogueEntry:
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
@@ -123,4 +123,4 @@ def _from_torchvision(name: str) -> Listing:
     setattr(net.get_submodule(parent), last, nn.Identity())
     transform = sets[tag].transforms()
     published = partial(sets[tag].get_state_dict, progress=False, check_hash=True)
-    return Listing(net, tuple(transform.mean), tuple(transform.std), published)
+    return CatalogueEntry(net, tuple(transform.mean), tuple(transform.std), published)

@@ -29,7 +29,7 @@ class _Head(Settings):
         return model.classifier(features)
 
     def embed(self, model: Any, features: Tensor) -> Tensor:
-        """From the backbone's output to the features [rows, width] that users are given."""
+        """Turn the backbone's output into the features [rows, width] that users are given."""
         return features
 
 

@@ -16,9 +16,9 @@ class Assignment:
 
     def __init__(self) -> None:
         self.branch: Callable[[Tensor], Tensor] | None = None
-        """From the stem's output to logits [rows, domains]. Without it, a pass is one domain."""
+        """It maps the stem's output to logits [rows, domains]. Without it, a pass is one domain."""
         self.logits: Tensor | None = None
-        """Set by the first norm, for the others."""
+        """The first norm sets them, and the others read them."""
 
 
 def make_latent(net: nn.Module, assignment: Assignment) -> None:

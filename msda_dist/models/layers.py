@@ -28,9 +28,9 @@ def discriminators(width: int, hidden: int, count: int) -> nn.ModuleList:
     return nn.ModuleList(Discriminator(width, hidden) for _ in range(count))
 
 
-def verdicts(judges: nn.ModuleList, features: Tensor) -> Tensor:
+def discriminator_logits(discriminators: nn.ModuleList, features: Tensor) -> Tensor:
     """Every discriminator's output [rows, discriminators]."""
-    return torch.stack([judge(features) for judge in judges], 1)
+    return torch.stack([each(features) for each in discriminators], 1)
 
 
 class Projection(nn.Sequential):
@@ -66,7 +66,7 @@ class Scorer(nn.Module):
 
 
 class MapNeck(nn.Sequential):
-    """From maps [rows, *`shape`] to [rows, width], by convolutions of 1×1, 3×3 and 1×1."""
+    """Convolutions of 1×1, 3×3 and 1×1 that turn maps [rows, *`shape`] into [rows, width]."""
 
     def __init__(self, shape: tuple[int, ...], width: int) -> None:
         super().__init__()

@@ -9,13 +9,13 @@ from torch.utils.checkpoint import checkpoint
 from msda_dist.models.norm import flattened, learning_norms, overwrite, running_statistics
 
 Pass = Callable[[Tensor, Tensor | None], Tensor]
-"""From images and their keys to an output with a row for each."""
+"""A function from images and their keys to an output with a row for each."""
 
 
 def in_micro_batches(
     run: Pass, net: nn.Module, count: int, images: Tensor, keys: Tensor | None
 ) -> Tensor:
-    """`run(images, keys)`, in `count` pieces of which only the outputs are kept.
+    """Call `run(images, keys)` in `count` pieces, and keep nothing of them but the outputs.
 
     The loss therefore still sees every row. The backward pass then runs each piece again, one after
     another. Every piece starts from the same running statistics of `net`, which end as the mean of

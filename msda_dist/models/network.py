@@ -59,5 +59,5 @@ class Network(nn.Module):
 
 
 def predict_images(model: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
-    """From [rows, 3, height, width] between 0 and 1, even if the model trained on features."""
+    """Predict for images [rows, 3, height, width] in [0, 1], even if training took features."""
     return model.predict(main_backbone(model).inputs_from(images))

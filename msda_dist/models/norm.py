@@ -13,13 +13,13 @@ from msda_dist.losses.precision import precise
 from msda_dist.models.sync_norm import SyncBatchNorm
 
 
-def replace_batch_norms(module: nn.Module, kind: Callable[[_BatchNorm], nn.Module]) -> None:
+def replace_batch_norms(module: nn.Module, make: Callable[[_BatchNorm], nn.Module]) -> None:
     """The tensors and their names stay, so the stock network still loads the weights."""
     for name, child in module.named_children():
         if isinstance(child, _BatchNorm):
-            setattr(module, name, kind(child))
+            setattr(module, name, make(child))
         else:
-            replace_batch_norms(child, kind)
+            replace_batch_norms(child, make)
 
 
 def has_batch_norm(module: nn.Module) -> bool:

@@ -9,7 +9,7 @@ from msda_dist.losses.discrepancy import squared_distances
 
 class PrototypeGraph(nn.Module):
     prototypes: Tensor
-    """[domains · classes, width]."""
+    """Their shape is [domains · classes, width]."""
     seen: Tensor
     """1 for a prototype that has had an image. The others have no edges."""
 
@@ -25,7 +25,7 @@ class PrototypeGraph(nn.Module):
         return self.logits(self.prototypes, self.seen, self.scaled(features), heard=False)[1]
 
     def scaled(self, features: Tensor) -> Tensor:
-        """To a mean square of 1, so that one σ suits every backbone."""
+        """Scale features to a mean square of 1, so that one σ suits every backbone."""
         return F.normalize(features) * features.shape[1] ** 0.5
 
     def similarity(self, rows: Tensor, columns: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class PrototypeGraph(nn.Module):
     def logits(
         self, prototypes: Tensor, seen: Tensor, images: Tensor, heard: bool
     ) -> tuple[Tensor, Tensor]:
-        """Of the prototypes and of the images. A convolution averages a node's neighbours."""
+        """The prototypes' logits and the images'. A convolution averages a node's neighbours."""
         among = self.similarity(prototypes, prototypes) * seen
         across = self.similarity(images, prototypes) * seen
 

@@ -23,7 +23,7 @@ _LEAST_CHANNELS, _LARGEST_SIDE, _LEAST_ROWS = 128, 28, 8
 
 
 def use_winograd(net: nn.Module) -> None:
-    """For the layers that it suits, in training. Their parameters stay as they are."""
+    """Switch the layers that it suits, for training only. Their parameters stay as they are."""
     for layer in net.modules():
         if type(layer) is nn.Conv2d and _suits(layer):
             layer.__class__ = WinogradConv2d
@@ -49,7 +49,7 @@ class _Transforms(NamedTuple):
     inputs: tuple[Tensor, Tensor]
     outputs: tuple[Tensor, Tensor]
     filters: Tensor
-    """[places², 9]."""
+    """Its shape is [places², 9]."""
 
 
 class _Convolution(torch.autograd.Function):
@@ -76,7 +76,7 @@ class _Convolution(torch.autograd.Function):
 
 
 def _to_tiles(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """From [rows, channels, height, width] to [places², rows · tiles², channels]."""
+    """Transform maps [rows, channels, height, width] to [places², rows · tiles², channels]."""
     rows, channels, height, width = maps.shape
     tiles = across.flatten(0, 1) @ maps.permute(0, 2, 3, 1).reshape(-1, width, channels)
     tiles = down.flatten(0, 1) @ tiles.view(rows, height, -1)

@@ -15,10 +15,11 @@ from msda_dist.models.network import Network, predict_images
 from msda_dist.models.settings import ModelSettings
 from msda_dist.runs import method_source
 from msda_dist.runs.folder import WEIGHTS, RunFolder
+from msda_dist.settings import added
 
 
 def load_network(description: Description, folder: RunFolder) -> Network | Method:
-    """In evaluation mode. A method keeps the parts that only train, with weights of no meaning."""
+    """The result is in evaluation mode. A method's parts that only train keep random weights."""
     architecture = description.architecture
     try:
         weights = load_file(folder / WEIGHTS)
@@ -51,7 +52,8 @@ def _method(description: Description, folder: RunFolder) -> Method:
         backbone=architecture.backbone, pretrained=False, frozen=architecture.adapter
     )
     task = Task(architecture.classes, tuple(origin["domains"]), architecture.height_width, model)
-    return method_class(method_class.Options(**description.method), task)
+    options = added(method_class.Options) | description.method
+    return method_class(method_class.Options(**options), task)
 
 
 def _plugin(folder: RunFolder, class_name: str, package: str) -> type[Method]:

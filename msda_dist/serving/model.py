@@ -66,16 +66,16 @@ class Model:
         self.height_width = self.description.architecture.height_width
 
     def predict(self, images: Iterable[Picture]) -> list[Prediction]:
-        """For PIL images or the paths of files."""
+        """Classify PIL images, or the files at some paths."""
         rows = self.probabilities(images)
         return [Prediction(self.classes[row.argmax()], float(row.max())) for row in rows]
 
     def probabilities(self, images: Iterable[Picture]) -> np.ndarray:
-        """[images, classes], in the order of `classes`."""
+        """An array [images, classes], in the order of `classes`."""
         return self._over(images, "probabilities", len(self.classes))
 
     def features(self, images: Iterable[Picture]) -> np.ndarray:
-        """[images, width], from the backbone."""
+        """The backbone's features, as an array [images, width]."""
         return self._over(images, "features", self.description.features)
 
     def _over(self, images: Iterable[Picture], output: str, width: int) -> np.ndarray:
@@ -104,13 +104,13 @@ def read_pixels(model: Model, content: bytes) -> np.ndarray:
 
 @exact_fp32()
 def model_outputs(model: Model, images: Tensor) -> dict[str, Tensor]:
-    """`logits`, `probabilities` and `features`, from [rows, 3, height, width] between 0 and 1."""
+    """The `logits`, `probabilities` and `features` of [rows, 3, height, width] in [0, 1]."""
     logits, features = predict_images(model.network, images)
     return {"logits": logits, "probabilities": logits.softmax(1), "features": features}
 
 
 def over_files(model: Model, files: Iterable[ImageFile], threads: int = 1) -> Iterator[Arrays]:
-    """For each batch, `model_outputs`, the files' `names`, and `errors` for unreadable ones."""
+    """Yield each batch's `model_outputs`, with the files' `names` and any reading `errors`."""
 
     def read(file: ImageFile) -> tuple[np.ndarray, str]:
         try:

@@ -17,7 +17,7 @@ from msda_dist.serving.model import Model
 
 INPUT, OUTPUTS = "images", ("logits", "probabilities")
 TOLERANCE = 1e-3
-"""In a probability; and in a logit, as a share of the largest."""
+"""It bounds the error of a probability, and that of a logit as a share of the largest."""
 
 
 class _Deployed(nn.Module):

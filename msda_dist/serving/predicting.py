@@ -114,7 +114,7 @@ def _growing_array(path: Path | None, width: int) -> Iterator[Callable[[np.ndarr
 
 
 def _check_output(path: Path, suffix: str) -> None:
-    """So that a slip of the hand overwrites no image or model."""
+    """The suffix is required so that a slip of the hand overwrites no image or model."""
     if path.suffix.lower() != suffix or path.is_dir():
         raise InputError(f"Cannot write to {path}. Give a file name that ends in {suffix}.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ def score(
     split: str | None = None,
     track: Track = untracked,
 ) -> dict[str, Any]:
-    """By default, on the images that the run itself was scored on."""
+    """Unless told otherwise, it uses the images that the run itself was scored on."""
     record = model.folder.read(RECORD)
     if not record and not (root and domain):
         raise InputError("An export does not know its data. Set data.root and data.target.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msda_dist.config.resolving import as_recipe, replaced
 from msda_dist.config.schema import Config
-from msda_dist.engine.signals import stop_requests
+from msda_dist.engine.stopping import stop_requests
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring

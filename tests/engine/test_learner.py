@@ -75,7 +75,14 @@ def test_fp16_measures_and_clips_gradients_without_their_scale(shards):
     torch.testing.assert_close(scaled[2], plain[2], rtol=0.05, atol=0)
 
 
-@pytest.mark.parametrize("more", [[], ["engine.compile=true", "engine.compile_backend=aot_eager"]])
+@pytest.mark.parametrize(
+    "more",
+    [
+        [],
+        ["engine.compile=true", "engine.compile_backend=aot_eager"],
+        ["model.backbone=test_resnet", "model.pretrained=false", "data.image_size=48"],
+    ],
+)
 def test_activation_checkpointing_saves_less_and_changes_nothing(shards, more):
     torch._dynamo.reset()
     states, saved = [], []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from msda_dist.models.target_memory import Neighbours
+from msda_dist.models.memory import Neighbours
 from msda_dist.randomness import keyed_uniform
 from tests.formulas import cross_entropy, mean
 from tests.jobs import ROOT, advance, learner_for, same_weights, tiny, train

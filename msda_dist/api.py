@@ -16,7 +16,7 @@ from msda_dist.job import training
 from msda_dist.job.training import Run
 from msda_dist.serving import exporting, registering, scoring
 from msda_dist.serving.model import Model, Prediction
-from msda_dist.storage.files import Place, typed_path
+from msda_dist.storage.files import PathLike, typed_path
 
 __all__ = [
     "Failure",
@@ -33,13 +33,13 @@ __all__ = [
 
 
 def build_shards(
-    source: Place | Sequence[Place],
-    out: Place,
+    source: PathLike | Sequence[PathLike],
+    out: PathLike,
     *,
     size: int | None = None,
     benchmark: str | None = None,
     domain: str | None = None,
-    images: Place | None = None,
+    images: PathLike | None = None,
     unlabelled: Collection[str] = (),
     rename: Mapping[str, str] | None = None,
     workers: int | None = None,
@@ -61,25 +61,28 @@ def build_shards(
     return {name: each.count for name, each in built.manifest.domains.items()}
 
 
-def train(recipe: Place | None = None, settings: Mapping[str, Any] | None = None) -> Run:
+def train(recipe: PathLike | None = None, settings: Mapping[str, Any] | None = None) -> Run:
     """As `msda train`. `settings` has dotted keys, or sections as in a recipe."""
     return training.run(config_from(os.fspath(recipe) if recipe else None, settings or {}))
 
 
-def load_model(folder: Place, device: str = "auto") -> Model:
+def load_model(folder: PathLike, device: str = "auto") -> Model:
     """From a run folder or an export, on `cpu`, `cuda` or `auto`."""
     return Model(folder, device)
 
 
 def evaluate(
-    folder: Place, root: Place | None = None, domain: str | None = None, split: str | None = None
+    folder: PathLike,
+    root: PathLike | None = None,
+    domain: str | None = None,
+    split: str | None = None,
 ) -> dict[str, Any]:
     """As `msda eval --json`."""
     return scoring.score(Model(folder), os.fspath(root) if root else None, domain, split)
 
 
 def export(
-    run: Place, out: Place, *, register: str | None = None, uri: str | None = None
+    run: PathLike, out: PathLike, *, register: str | None = None, uri: str | None = None
 ) -> str | None:
     """As `msda export`. With `register`, returns the model's address in MLflow."""
     registry = registering.registry_uri(uri) if register else ""

@@ -17,6 +17,17 @@ class InputError(Failure):
     exit_status = 2
 
 
+class UnknownName(InputError):
+    """An option's value is not one of its choices. A caller may report it under another option."""
+
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(option, problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
 class RunStopped(Failure):
     """A run that ended early. The same command continues it from its last checkpoint."""
 

@@ -16,11 +16,11 @@ from msda_dist.adapting.preparing import Request, get_ready
 from msda_dist.adapting.report import further_warnings, summary, write_report
 from msda_dist.adapting.target import Target
 from msda_dist.adapting.verdict import judge
-from msda_dist.data.building.pool import Track
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.engine.world import rank_count
 from msda_dist.errors import InputError
 from msda_dist.job import training
+from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, RunFolder
 from msda_dist.serving.exporting import check_installed, export
 from msda_dist.storage.files import locked
@@ -28,7 +28,9 @@ from msda_dist.storage.files import locked
 Verdict = dict[str, Any]
 
 
-def adapt(request: Request, labels: Path | None, track: Track, say: Callable[[str], None]) -> None:
+def adapt(
+    request: Request, labels: Path | None, track: ProgressBar, say: Callable[[str], None]
+) -> None:
     """`labels` is the filled-in sample, if that was saved under another name."""
     out = RunFolder(request.out)
     _check(request, labels)

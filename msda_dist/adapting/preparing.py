@@ -10,14 +10,14 @@ from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.pool import Track
-from msda_dist.data.building.readers.names import name_key
 from msda_dist.data.building.stats import shard_stats
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.manifest import MANIFEST
+from msda_dist.data.names import name_key
 from msda_dist.data.store import Store, open_store
 from msda_dist.engine.hardware import cores
-from msda_dist.errors import InputError, unknown
+from msda_dist.errors import InputError, UnknownName, unknown
+from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import RunFolder, differences
 
 _DETAILED_SIZE = 448
@@ -49,7 +49,7 @@ class Ready:
     """About the data."""
 
 
-def get_ready(request: Request, track: Track, say: Callable[[str], None]) -> Ready:
+def get_ready(request: Request, track: ProgressBar, say: Callable[[str], None]) -> Ready:
     for key in request.overrides.keys() & _OURS:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_OURS[key]}.")
     Choice({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
@@ -85,7 +85,7 @@ def get_ready(request: Request, track: Track, say: Callable[[str], None]) -> Rea
     return Ready(store, configs, notes)
 
 
-def _shards(request: Request, track: Track) -> tuple[Path, str, list[str]]:
+def _shards(request: Request, track: ProgressBar) -> tuple[Path, str, list[str]]:
     """The shards' folder, their spelling of the target, and what the build had to say."""
     root, notes = request.source, []
     if not ((root / MANIFEST).is_file() and any(root.glob("*/*.idx"))):
@@ -100,8 +100,8 @@ def _shards(request: Request, track: Track) -> tuple[Path, str, list[str]]:
                 workers=cores(),
                 track=track,
             )
-        except InputError as error:
-            raise InputError(str(error).replace("--unlabelled: ", "--target: ")) from None
+        except UnknownName as error:
+            raise UnknownName("--target", error.problem) from None
         notes = [f"Skipped {line}" for line in built.skipped[:_MOST_SKIPPED]]
         if (more := len(built.skipped) - _MOST_SKIPPED) > 0:
             notes.append(f"Skipped {more:,} more unreadable files.")

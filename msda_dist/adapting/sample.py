@@ -9,10 +9,10 @@ import numpy as np
 
 from msda_dist.adapting.folder import SAMPLE, SAMPLE_IMAGES
 from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.building.readers.names import label_text, loose_key, name_key
 from msda_dist.data.building.readers.resolve_paths import read_text, tidy_path
 from msda_dist.data.building.readers.tables import table_rows
 from msda_dist.data.loading.decoding import is_jpeg
+from msda_dist.data.names import label_text, loose_key, name_key
 from msda_dist.errors import InputError, unknown
 from msda_dist.randomness import permutation
 from msda_dist.storage.files import write_bytes

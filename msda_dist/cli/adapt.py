@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from msda_dist.cli.arguments import positive_real
-from msda_dist.cli.progress import track
 from msda_dist.errors import InputError
+from msda_dist.progress import track
 
 
 def register(commands: Any) -> None:

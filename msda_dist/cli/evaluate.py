@@ -4,9 +4,9 @@ import argparse
 import json
 from typing import Any
 
-from msda_dist.cli.progress import track
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import InputError, unknown
+from msda_dist.progress import track
 
 _KEYS = ("data.root", "data.target", "data.split", "engine.device")
 _HEADLINES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.cli.arguments import fraction, positive
-from msda_dist.cli.progress import now_and_then
 from msda_dist.errors import InputError
+from msda_dist.progress import now_and_then
 
 
 def register(commands: Any) -> None:

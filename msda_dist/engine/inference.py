@@ -9,7 +9,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from msda_dist.data.building.pool import Track, untracked
 from msda_dist.data.loading.inputs import Inputs, Pixels
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.loading.workers import loading
@@ -18,6 +17,7 @@ from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.models.backbone import backbones
+from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.runs.snapshots import Arrays
 
 Outputs = Callable[[Tensor], dict[str, Tensor]]
@@ -56,7 +56,7 @@ class Inference:
         """Use this for outputs that a method will learn from."""
         return replace(self, label_map=None)
 
-    def over(self, subset: Subset, outputs: Outputs, track: Track = untracked) -> Arrays:
+    def over(self, subset: Subset, outputs: Outputs, track: ProgressBar = no_progress) -> Arrays:
         """Every rank gets all rows, in order: their `ids`, their `labels`, and the outputs.
 
         A label is the model's, `UNSEEN_CLASS` or `NO_LABEL`. The subset must not be empty.

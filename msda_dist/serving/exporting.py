@@ -12,7 +12,7 @@ from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
 from msda_dist.serving.model import Model
 from msda_dist.serving.onnx_file import check_onnx, write_onnx
-from msda_dist.storage.files import Place, typed_path
+from msda_dist.storage.files import PathLike, typed_path
 
 ONNX = "model.onnx"
 CARD = "README.md"
@@ -23,7 +23,7 @@ def check_installed() -> None:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `onnx` extra.")
 
 
-def export(run: Place, out: Place) -> float:
+def export(run: PathLike, out: PathLike) -> float:
     """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
     check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()

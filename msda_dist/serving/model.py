@@ -24,11 +24,11 @@ from msda_dist.models.network import predict_images
 from msda_dist.runs.folder import MODEL, RECORD, RunFolder
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.loading import load_network
-from msda_dist.storage.files import Place, typed_path
+from msda_dist.storage.files import PathLike, typed_path
 
 BATCH = 64
 
-Picture = Image.Image | Place
+Picture = Image.Image | PathLike
 
 
 class ImageFile(NamedTuple):
@@ -46,7 +46,7 @@ class Model:
 
     classes: tuple[str, ...]
 
-    def __init__(self, folder: Place, device: str = "auto") -> None:
+    def __init__(self, folder: PathLike, device: str = "auto") -> None:
         self.folder = RunFolder(typed_path(folder))
         if (stored := self.folder.read(MODEL)) is None:
             raise InputError(

@@ -10,8 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
-from msda_dist.data.building.readers.listing import in_archive, in_folder, is_archive, is_image
+from msda_dist.data.building.readers.file_refs import (
+    DiskFile,
+    FileRef,
+    in_archive,
+    in_folder,
+    is_archive,
+    is_image,
+)
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
 from msda_dist.serving.model import ImageFile, Model, over_files

@@ -7,7 +7,6 @@ import torch
 from pydantic import BaseModel
 
 from msda_dist.config.schema import Config, nest
-from msda_dist.data.building.pool import Track, untracked
 from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import (
@@ -28,6 +27,7 @@ from msda_dist.engine.settings import TrainSettings
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import open_shards
+from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.runs.accuracy import all_scores, ranked
 from msda_dist.runs.folder import RECORD, RESULT
 from msda_dist.serving.model import BATCH, Model, model_outputs
@@ -48,7 +48,7 @@ def score(
     root: str | None = None,
     domain: str | None = None,
     split: str | None = None,
-    track: Track = untracked,
+    track: ProgressBar = no_progress,
 ) -> dict[str, Any]:
     """Unless told otherwise, it uses the images that the run itself was scored on."""
     record = model.folder.read(RECORD)

@@ -11,10 +11,10 @@ from typing import Any
 
 from msda_dist.errors import InputError
 
-Place = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
-def typed_path(text: Place) -> Path:
+def typed_path(text: PathLike) -> Path:
     """A shell leaves `~` alone after `key=` and in a recipe. One that names no user stays."""
     if "\0" in (text := os.fspath(text)):
         raise InputError(f"The path {text!r} has a NUL character. Take it out.")

@@ -9,7 +9,7 @@ import torchvision
 from PIL import Image
 
 from msda_dist.data.loading.assembly import to_device
-from msda_dist.data.loading.device_decoding import Encoded
+from msda_dist.data.loading.decoding import Encoded
 
 GPU, SIDE, COUNT = torch.device("cuda", 0), 256, 32
 

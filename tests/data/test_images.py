@@ -6,8 +6,7 @@ import torch
 from PIL import Image
 
 from msda_dist.data.images import SUFFIXES, UnreadableImage, to_stored
-from msda_dist.data.loading.decoding import to_input
-from msda_dist.data.loading.device_decoding import Encoded
+from msda_dist.data.loading.decoding import Encoded, to_input
 
 
 def encoded(image, kind="PNG"):

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS, positive
-from msda_dist.cli.progress import track
+from msda_dist.progress import track
 
 
 def register(actions: Any) -> None:
@@ -39,7 +39,7 @@ def register(actions: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.data.building.pipeline import build_shards
-    from msda_dist.data.building.readers.renaming import read_renames
+    from msda_dist.data.building.readers.classes import read_renames
     from msda_dist.engine.hardware import cores
     from msda_dist.storage.urls import public
 

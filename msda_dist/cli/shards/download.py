@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS
-from msda_dist.cli.progress import watch
 from msda_dist.errors import Failure, InputError
+from msda_dist.progress import watch
 
 
 def register(actions: Any) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from msda_dist.cli.progress import track
 from msda_dist.errors import Failure, InputError
+from msda_dist.progress import track
 
 
 def register(actions: Any) -> None:

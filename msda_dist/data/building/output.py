@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msda_dist.data.building.pool import Track
 from msda_dist.data.manifest import MANIFEST, Manifest, parse_manifest
 from msda_dist.errors import InputError
+from msda_dist.progress import ProgressBar
 from msda_dist.storage import urls
 from msda_dist.storage.cache import cache_home
 from msda_dist.storage.files import locked, typed_path, write_json
@@ -38,7 +38,7 @@ class Folder:
         path = self.path / MANIFEST
         return parse_manifest(path.read_bytes(), str(path)) if path.exists() else None
 
-    def publish(self, names: Sequence[str], track: Track) -> None:
+    def publish(self, names: Sequence[str], track: ProgressBar) -> None:
         """Files of the workshop."""
         for name in names:
             (self.path / name).parent.mkdir(exist_ok=True)
@@ -63,7 +63,7 @@ class Bucket(Folder):
             return None
         return parse_manifest(self._remote.read(MANIFEST), f"{self}/{MANIFEST}")
 
-    def publish(self, names: Sequence[str], track: Track) -> None:
+    def publish(self, names: Sequence[str], track: ProgressBar) -> None:
         with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
             uploads = pool.map(lambda name: self._remote.upload(name, self.workshop / name), names)
             list(track(uploads, len(names), "Uploading"))
@@ -92,7 +92,7 @@ def destination(out: str) -> Iterator[Folder]:
         clear()
 
 
-def publish(place: Folder, manifest: Manifest, added: Sequence[str], track: Track) -> None:
+def publish(place: Folder, manifest: Manifest, added: Sequence[str], track: ProgressBar) -> None:
     shards = manifest.shards_of(added)
     write_json(place.workshop / MANIFEST, manifest.model_dump(mode="json"))
     place.publish([file.path for shard in shards for file in (shard, shard.index)], track)

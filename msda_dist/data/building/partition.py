@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from msda_dist.data.building.pool import Work
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.names import name_key
 from msda_dist.data.building.writer import ShardOrder, Written
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.manifest import Domain, Split
+from msda_dist.data.names import name_key
 from msda_dist.errors import InputError
 
 MAX_UNREADABLE_SHARE = 0.05

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 from msda_dist.data.building.output import destination, publish
 from msda_dist.data.building.partition import Cut
-from msda_dist.data.building.pool import Track, Work, untracked, worker_pool
-from msda_dist.data.building.readers.benchmarks import Copy
+from msda_dist.data.building.pool import Work, worker_pool
+from msda_dist.data.building.readers.benchmarks import BenchmarkCopy
 from msda_dist.data.building.readers.classes import class_names, class_notes
 from msda_dist.data.building.readers.descriptions import benchmark_called
-from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.normalise import normalise
 from msda_dist.data.building.readers.sources import read_sources
 from msda_dist.data.building.writer import HEAVY_SHRINKING, write_shard
 from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
 from msda_dist.errors import InputError
-from msda_dist.storage.files import Place, typed_path
+from msda_dist.progress import ProgressBar, no_progress
+from msda_dist.storage.files import PathLike, typed_path
 
 DEFAULT_SIZE = 256
 DEFAULT_SHARD_SAMPLES = 1000
@@ -36,18 +37,18 @@ class Built:
 
 
 def build_shards(
-    source: Place | Sequence[Place],
-    out: Place,
+    source: PathLike | Sequence[PathLike],
+    out: PathLike,
     *,
     size: int | None = None,
     benchmark: str | None = None,
     domain: str | None = None,
-    images: Place | None = None,
+    images: PathLike | None = None,
     unlabelled: Collection[str] = (),
     rename: Mapping[str, str] | None = None,
     shard_samples: int = DEFAULT_SHARD_SAMPLES,
     workers: int = 1,
-    track: Track = untracked,
+    track: ProgressBar = no_progress,
 ) -> Built:
     """The arguments are those of `msda shards build`."""
     sources = list(map(typed_path, [source] if isinstance(source, str | os.PathLike) else source))
@@ -69,8 +70,8 @@ def build_shards(
         size = old.stored_size if old else size or (described.size if described else DEFAULT_SIZE)
         shutil.rmtree(scratch := place.workshop / ".expanded", ignore_errors=True)
         scratch.mkdir()
-        reading = Reading(scratch, place.path, domain, typed_path(images) if images else None)
-        copy = Copy(described, sources, reading) if described else None
+        reading = ReadContext(scratch, place.path, domain, typed_path(images) if images else None)
+        copy = BenchmarkCopy(described, sources, reading) if described else None
         entries = copy.entries() if copy else read_sources(sources, reading)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
         entries = normalise(entries, reading, built, unlabelled, rename or {})
@@ -118,7 +119,7 @@ def _new_cuts(entries: list[Entry], built: dict[str, Domain], place: str, work: 
     return [cut for cut in cuts if cut.name not in built]
 
 
-def _judged(name: str, domain: Domain, copy: Copy | None) -> Domain:
+def _judged(name: str, domain: Domain, copy: BenchmarkCopy | None) -> Domain:
     if copy is None:
         return domain
     counts: dict[str, int] = {split: each.count for split, each in domain.splits.items()}

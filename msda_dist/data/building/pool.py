@@ -4,26 +4,20 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from msda_dist.errors import RunStopped
-
-Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
-"""Wraps an iterable of known length, to show progress under a title."""
+from msda_dist.progress import ProgressBar
 
 Work = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 """A function's results for some items, with progress under a title."""
 
 
-def untracked(items: Iterable[Any], total: int, title: str) -> Iterable[Any]:
-    return items
-
-
 @contextmanager
-def worker_pool(workers: int, track: Track) -> Iterator[Work]:
+def worker_pool(workers: int, track: ProgressBar) -> Iterator[Work]:
     if workers == 1:
         yield lambda work, items, title: list(track(map(work, items), len(items), title))
         return

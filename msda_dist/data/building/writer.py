@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.building.readers.names import name_key
 from msda_dist.data.images import UnreadableImage, to_stored
 from msda_dist.data.manifest import INDEX_ROW, NO_GROUP, NO_LABEL, Shard, StoredFile
+from msda_dist.data.names import name_key
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
 HEAVY_SHRINKING = 4

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.batch import Batch, LabelledStream, Stream, UnlabelledStream, View
-from msda_dist.data.loading.device_decoding import Encoded
+from msda_dist.data.loading.decoding import Encoded
 from msda_dist.data.loading.inputs import Inputs
 
 

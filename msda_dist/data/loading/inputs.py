@@ -14,7 +14,7 @@ from torch import Tensor
 
 from msda_dist.data.augment.params import feature_params, strong_params, weak_params
 from msda_dist.data.augment.views import strong_view, weak_view
-from msda_dist.data.loading.device_decoding import Encoded
+from msda_dist.data.loading.decoding import Encoded
 from msda_dist.data.loading.reader import Reader, by_shard
 from msda_dist.data.loading.subsets import Sample
 from msda_dist.data.manifest import Shard

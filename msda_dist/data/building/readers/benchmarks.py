@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from msda_dist.data.building.readers.descriptions import Benchmark, benchmarks
-from msda_dist.data.building.readers.entries import Entry, Reading
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
-from msda_dist.data.building.readers.listing import (
+from msda_dist.data.building.readers.entries import Entry, ReadContext
+from msda_dist.data.building.readers.file_refs import (
+    DiskFile,
+    FileRef,
     archive_stem,
     in_archive,
     in_folder,
@@ -18,15 +19,15 @@ from msda_dist.data.building.readers.listing import (
 )
 from msda_dist.data.building.readers.lists import Line, parse_list
 from msda_dist.data.building.readers.matlab import from_matlab
-from msda_dist.data.building.readers.names import SPLITS, domain_and_split, loose_key, typed
 from msda_dist.data.building.readers.resolve_paths import read_text
+from msda_dist.data.names import SPLITS, domain_and_split, loose_key, typed
 from msda_dist.errors import InputError
 
 
-class Copy:
+class BenchmarkCopy:
     """The user's files, by what they are to the benchmark, however deep they lie."""
 
-    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], reading: Reading) -> None:
+    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], reading: ReadContext) -> None:
         self.benchmark, self._sources, self._reading = benchmark, sources, reading
         self._images: dict[str, dict[tuple[str, str, str], FileRef]] = defaultdict(dict)
         """By domain, then by split folder, class folder and file name."""

@@ -7,8 +7,8 @@ from typing import Literal
 import yaml
 
 from msda_dist.data.building.readers.matlab import Variables
-from msda_dist.data.building.readers.names import loose_key
 from msda_dist.data.manifest import Protocol
+from msda_dist.data.names import loose_key
 from msda_dist.errors import InputError, unknown
 from msda_dist.settings import Settings
 

@@ -18,7 +18,7 @@ class Entry:
 
 
 @dataclass
-class Reading:
+class ReadContext:
     scratch: Path
     out: Path
     """Never read as input."""

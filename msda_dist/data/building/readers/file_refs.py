@@ -1,15 +1,23 @@
 """A user's file, wherever it lies: on a disk, in a zip, in a tar, or in memory."""
 
+import gzip
+import lzma
 import os
+import posixpath
+import re
+import shutil
+import tarfile
+import tempfile
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from msda_dist.data.images import MAX_FILE_BYTES, UnreadableImage
-from msda_dist.errors import first_line
+from msda_dist.data.images import MAX_FILE_BYTES, SUFFIXES, UnreadableImage
+from msda_dist.errors import InputError, first_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,3 +93,98 @@ def _allowed(size: int) -> int:
     if size > MAX_FILE_BYTES:
         raise UnreadableImage(f"above the limit of {MAX_FILE_BYTES:,} bytes")
     return size
+
+
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+_SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir"})
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_archive(name: str) -> bool:
+    return _ARCHIVE.search(name) is not None
+
+
+def archive_stem(name: str) -> str:
+    return _ARCHIVE.sub("", name)
+
+
+def in_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
+    """Every file below `folder` but outside `skip`, through links, each folder's in order."""
+
+    def walk(prefix: str, above: frozenset[Path | None]) -> Iterator[FileRef]:
+        here = (folder / prefix).resolve()
+        if here in above:
+            return
+        with os.scandir(here) as found:
+            names = sorted((entry.name, entry.is_dir()) for entry in found)
+        for name, is_folder in names:
+            if _is_hidden(name):
+                continue
+            if is_folder:
+                yield from walk(f"{prefix}{name}/", above | {here})
+            else:
+                yield DiskFile(folder, prefix + name)
+
+    return walk("", frozenset({skip and skip.resolve()}))
+
+
+def in_archive(path: Path, scratch: Path) -> list[FileRef]:
+    """A compressed tar cannot be read at random, so it is first expanded into `scratch`."""
+    try:
+        listed = list(_in_zip(path) if path.suffix.lower() == ".zip" else _in_tar(path, scratch))
+    except (
+        zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError
+    ):  # fmt: skip
+        raise InputError(f"{path} is not a whole archive. Copy or download it again.") from None
+    files: dict[str, FileRef] = {}
+    for file in listed:
+        if any(map(_is_hidden, file.name.split("/"))):
+            continue
+        if files.setdefault(file.name, file) is not file:
+            raise InputError(f"{path} holds {file.name} twice. Pack it again, with unique names.")
+    return [files[name] for name in sorted(files)]
+
+
+def _in_zip(path: Path) -> Iterator[FileRef]:
+    opened_zip.cache_clear()
+    for member in opened_zip(path, os.getpid()).namelist():
+        if not member.endswith(("/", "\\")):
+            yield ZipMember(path, _tidy(member), member)
+
+
+def _in_tar(path: Path, scratch: Path) -> Iterator[FileRef]:
+    plain = path if path.suffix.lower() == ".tar" else _expanded(path, scratch)
+    with plain.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+        members = archive.getmembers()
+        # tarfile ends without a word at a cut between members, and at a damaged header.
+        if os.pread(file.fileno(), tarfile.BLOCKSIZE, archive.offset) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError
+    by_name = {_tidy(member.name): member for member in members}
+    for member in members:
+        name, content = _tidy(member.name), member
+        if member.islnk() or member.issym():
+            beside = posixpath.dirname(name) if member.issym() else ""
+            content = by_name.get(_tidy(posixpath.join(beside, member.linkname)), member)
+        if not content.isdir():
+            yield TarMember(path, name, plain, content.offset_data, content.size)
+
+
+def _expanded(path: Path, scratch: Path) -> Path:
+    with (
+        tarfile.open(path) as archive,
+        tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy,
+    ):
+        archive.fileobj.seek(0)
+        shutil.copyfileobj(archive.fileobj, copy)  # type: ignore[type-var, arg-type]
+    return Path(copy.name)
+
+
+def _tidy(member: str) -> str:
+    return posixpath.normpath("/" + member.replace("\\", "/")).lstrip("/")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.names import SPLITS, name_key, typed
+from msda_dist.data.names import SPLITS, name_key, typed
 from msda_dist.errors import InputError
 
 _NO_CLASS = frozenset({"unlabelled", "unlabeled"})
@@ -24,7 +24,7 @@ def placed(files: Iterable[FileRef]) -> list[Placed]:
     return found
 
 
-def from_folder(files: list[Placed], name: str, reading: Reading) -> list[Entry]:
+def from_folder(files: list[Placed], name: str, reading: ReadContext) -> list[Entry]:
     """A folder holds domains, unless its images lie directly in it: then it is one."""
     if reading.domain or not any(folders for folders, _ in files):
         return as_domain(files, reading.domain or name, reading)
@@ -44,7 +44,7 @@ def from_folder(files: list[Placed], name: str, reading: Reading) -> list[Entry]
     return [entry for name, own in domains.items() for entry in as_domain(own, name, reading)]
 
 
-def from_archive(files: list[Placed], name: str, reading: Reading) -> list[Entry]:
+def from_archive(files: list[Placed], name: str, reading: ReadContext) -> list[Entry]:
     """An archive holds domain folders, or is itself one domain and gives that its name."""
     files = files if reading.domain else _below_wrappers(files)
     holds_classes = _depth(files) == 1 and len(_tops(files)) > 1
@@ -53,7 +53,7 @@ def from_archive(files: list[Placed], name: str, reading: Reading) -> list[Entry
     return from_folder(files, name, reading)
 
 
-def as_domain(files: list[Placed], domain: str, reading: Reading) -> list[Entry]:
+def as_domain(files: list[Placed], domain: str, reading: ReadContext) -> list[Entry]:
     """The first folder that is neither a wrapper nor a split is the class."""
     while len(tops := _tops(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 1:
         files = _one_level_down(files)

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.names import (
+from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
+from msda_dist.data.images import SUFFIXES
+from msda_dist.data.names import (
     SPLITS,
     domain_and_split,
     label_text,
     name_key,
     typed,
 )
-from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
-from msda_dist.data.images import SUFFIXES
 from msda_dist.errors import InputError
 
 # A path may hold spaces, so it ends at its suffix.
@@ -68,7 +68,7 @@ def parse_list(file: FileRef, text: str) -> list[Line]:
     return lines
 
 
-def from_lists(lists: Mapping[FileRef, list[Line]], reading: Reading) -> list[Entry]:
+def from_lists(lists: Mapping[FileRef, list[Line]], reading: ReadContext) -> list[Entry]:
     """A list's name gives its domain and split. If names tell no domains apart, its paths do."""
     own_names = {file: names_of_numbers(lines) for file, lines in lists.items()}
     names = _shared_names(own_names, lists)

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from msda_dist.data.building.readers.entries import Entry, Reading
-from msda_dist.data.building.readers.names import commonest_spellings, name_key
-from msda_dist.data.building.readers.renaming import rename_classes
-from msda_dist.errors import InputError, unknown
+from msda_dist.data.building.readers.classes import rename_classes
+from msda_dist.data.building.readers.entries import Entry, ReadContext
+from msda_dist.data.names import commonest_spellings, name_key
+from msda_dist.errors import InputError, UnknownName, unknown
 
 
 def normalise(
     entries: list[Entry],
-    reading: Reading,
+    reading: ReadContext,
     built: Mapping[str, Collection[str]],
     unlabelled: Collection[str],
     renames: Mapping[str, str],
@@ -20,7 +20,7 @@ def normalise(
     spellings = commonest_spellings(entry.domain for entry in entries)
     for name in unlabelled:
         if name_key(name) not in spellings:
-            raise InputError("--unlabelled: " + unknown("domain", name, sorted(spellings.values())))
+            raise UnknownName("--unlabelled", unknown("domain", name, sorted(spellings.values())))
     spellings |= {key: name for name in built if (key := name_key(name)) in spellings}
     for entry in entries:
         entry.domain = spellings[name_key(entry.domain)]
@@ -53,7 +53,7 @@ def _check_domains_are_not_classes(domains: set[str], classes: dict[str, set[str
         )
 
 
-def _without_real_classes(classes: dict[str, set[str]], reading: Reading) -> set[str]:
+def _without_real_classes(classes: dict[str, set[str]], reading: ReadContext) -> set[str]:
     """Subfolders are not classes if no other domain has any of them, and others look sounder."""
 
     def soundness(name: str) -> int:
@@ -72,7 +72,7 @@ def _without_real_classes(classes: dict[str, set[str]], reading: Reading) -> set
     return doubtful
 
 
-def _check_groups(entries: list[Entry], reading: Reading) -> None:
+def _check_groups(entries: list[Entry], reading: ReadContext) -> None:
     sides: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in entries:
         if entry.group is not None:
@@ -89,7 +89,7 @@ def _check_groups(entries: list[Entry], reading: Reading) -> None:
         )
 
 
-def _without_repeats(entries: list[Entry], reading: Reading) -> list[Entry]:
+def _without_repeats(entries: list[Entry], reading: ReadContext) -> list[Entry]:
     kept: dict[tuple[str, str, str], Entry] = {}
     for entry in entries:
         first = kept.setdefault((entry.domain, entry.split, entry.path), entry)

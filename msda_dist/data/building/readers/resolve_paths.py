@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from msda_dist.data.building.readers.entries import Reading
+from msda_dist.data.building.readers.entries import ReadContext
 from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
-from msda_dist.data.building.readers.names import name_key, typed
 from msda_dist.data.images import UnreadableImage
+from msda_dist.data.names import name_key, typed
 from msda_dist.errors import InputError
 
 _PATHS_TRIED = 64
@@ -30,7 +30,7 @@ def tidy_path(written: str) -> str:
     return posixpath.normpath(written.replace("\\", "/"))
 
 
-def locate(file: FileRef, paths: Sequence[str], reading: Reading) -> list[tuple[FileRef, str]]:
+def locate(file: FileRef, paths: Sequence[str], reading: ReadContext) -> list[tuple[FileRef, str]]:
     """For each path, its file and the path to record. A file that is absent fails when it is read.
 
     Paths start at the list's own folder. A list that has been moved, or written on another machine,

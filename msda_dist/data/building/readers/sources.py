@@ -5,9 +5,10 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from msda_dist.data.building.readers import folders
-from msda_dist.data.building.readers.entries import Entry, Reading
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
-from msda_dist.data.building.readers.listing import (
+from msda_dist.data.building.readers.entries import Entry, ReadContext
+from msda_dist.data.building.readers.file_refs import (
+    DiskFile,
+    FileRef,
     archive_stem,
     in_archive,
     in_folder,
@@ -21,18 +22,18 @@ from msda_dist.data.building.readers.lists import (
     parse_line,
     parse_list,
 )
-from msda_dist.data.building.readers.names import SPLITS, domain_and_split, name_key, typed
 from msda_dist.data.building.readers.resolve_paths import read_text
 from msda_dist.data.building.readers.tables import find_header, from_table
 from msda_dist.data.building.readers.webdatasets import from_webdataset
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.manifest import MANIFEST
+from msda_dist.data.names import SPLITS, domain_and_split, name_key, typed
 from msda_dist.errors import InputError
 
 _TABLES, _LISTS = (".csv", ".tsv"), (".txt", ".lst", ".list")
 
 
-def read_sources(sources: Sequence[Path], reading: Reading) -> list[Entry]:
+def read_sources(sources: Sequence[Path], reading: ReadContext) -> list[Entry]:
     entries: list[Entry] = []
     indexes: list[FileRef] = []
     for source in sources:
@@ -57,7 +58,7 @@ def read_sources(sources: Sequence[Path], reading: Reading) -> list[Entry]:
     return entries + _named_in(indexes, reading)
 
 
-def _named_in(indexes: list[FileRef], reading: Reading) -> list[Entry]:
+def _named_in(indexes: list[FileRef], reading: ReadContext) -> list[Entry]:
     entries: list[Entry] = []
     lists: dict[FileRef, list[Line]] = {}
     for file in indexes:
@@ -69,7 +70,7 @@ def _named_in(indexes: list[FileRef], reading: Reading) -> list[Entry]:
     return entries + from_lists(lists, reading)
 
 
-def _folder(source: Path, reading: Reading) -> tuple[list[Entry], list[FileRef]]:
+def _folder(source: Path, reading: ReadContext) -> tuple[list[Entry], list[FileRef]]:
     """Its images and archives, or else the lists and tables at its top."""
     files = list(in_folder(source, skip=reading.out))
     if (source / MANIFEST).exists() and any(file.name.endswith(".idx") for file in files):
@@ -114,7 +115,7 @@ def _has_labels(file: FileRef) -> bool | None:
     return None
 
 
-def _archive(path: Path, above: tuple[str, ...], reading: Reading) -> list[Entry]:
+def _archive(path: Path, above: tuple[str, ...], reading: ReadContext) -> list[Entry]:
     """`above` are the folders between the SOURCE and the archive."""
     files, stem = in_archive(path, reading.scratch), typed(archive_stem(path.name))
     name, split = domain_and_split(stem)

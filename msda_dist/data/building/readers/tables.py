@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import PurePosixPath
 
-from msda_dist.data.building.readers.entries import Entry, Reading
+from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.names import (
+from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
+from msda_dist.data.names import (
     SPLITS,
     domain_and_split,
     label_text,
@@ -16,7 +17,6 @@ from msda_dist.data.building.readers.names import (
     name_key,
     typed,
 )
-from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.errors import InputError, nearest, unknown
 
 COLUMNS = ("path", "domain", "label", "split", "group")
@@ -38,7 +38,7 @@ def find_header(text: str) -> tuple[str, int, list[str]] | None:
     return None
 
 
-def from_table(file: FileRef, text: str, reading: Reading) -> list[Entry]:
+def from_table(file: FileRef, text: str, reading: ReadContext) -> list[Entry]:
     rows = dict(table_rows(file, text, reading.notes))
     if not rows:
         raise InputError(f"{file} has a header and no rows. Add one row per image.")

@@ -4,10 +4,9 @@ import json
 from collections.abc import Sequence
 
 from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.listing import is_image
-from msda_dist.data.building.readers.names import label_text, typed
+from msda_dist.data.building.readers.file_refs import FileRef, is_image
 from msda_dist.data.building.readers.resolve_paths import read_text
+from msda_dist.data.names import label_text, typed
 from msda_dist.errors import InputError
 
 _LABEL_SUFFIXES = ("cls", "cls2", "class", "label")

@@ -12,9 +12,9 @@ from webdataset import WebDataset
 
 from msda_dist.cli.arguments import BENCHMARKS
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.benchmarks import Copy
+from msda_dist.data.building.readers.benchmarks import BenchmarkCopy
 from msda_dist.data.building.readers.descriptions import benchmark_called, benchmarks
-from msda_dist.data.building.readers.entries import Reading
+from msda_dist.data.building.readers.entries import ReadContext
 from msda_dist.data.building.readers.file_refs import DiskFile
 from msda_dist.data.building.readers.matlab import from_matlab
 from msda_dist.errors import InputError
@@ -37,7 +37,9 @@ def listed(*files):
 
 def read(name, *sources):
     """All but writing the shards, which at these sizes would take minutes."""
-    copy = Copy(benchmark_called(name), list(map(Path, sources)), Reading(Path(), Path("out")))
+    copy = BenchmarkCopy(
+        benchmark_called(name), list(map(Path, sources)), ReadContext(Path(), Path("out"))
+    )
     entries = copy.entries()
     counts = {e.domain: Counter() for e in entries}
     for entry in entries:

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.entries import Reading
+from msda_dist.data.building.readers.entries import ReadContext
 from msda_dist.data.building.readers.sources import read_sources
 from msda_dist.errors import InputError
 from tests.jobs import tiny, train
@@ -129,6 +129,6 @@ def test_a_mangled_table_or_list_is_read_or_refused_but_never_crashes(place, cut
         at = place % len(text)
         Path("in", name).write_text(text[:at] + inserted + text[at + cut :], newline="")
         try:
-            assert read_sources([Path("in", name)], Reading(Path(), Path("out")))
+            assert read_sources([Path("in", name)], ReadContext(Path(), Path("out")))
         except InputError as error:
             assert name in str(error)

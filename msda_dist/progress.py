@@ -8,6 +8,13 @@ from typing import Any
 
 _SECONDS_BETWEEN_LINES = 5
 
+ProgressBar = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Takes items, their number and a title, and yields the items while it shows progress."""
+
+
+def no_progress(items: Iterable[Any], total: int, title: str) -> Iterable[Any]:
+    return items
+
 
 def track(items: Iterable[Any], total: int, title: str) -> Iterator[Any]:
     if sys.stderr.isatty():

@@ -14,7 +14,7 @@ from msda_dist.settings import Settings
 
 # A wheel has them in this package, and a checkout at its top.
 _HERE = Path(__file__).parent
-_FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[2] / "shards"
+_FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[3] / "shards"
 
 
 class Arrays(Settings):

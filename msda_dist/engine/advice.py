@@ -50,6 +50,6 @@ def on_short_shutdown() -> str | None:
         return None
     return (
         f"The torchrun of torch {torch.__version__} ignores {_SHUTDOWN}, and kills ranks "
-        f"{_FIXED_SHUTDOWN_SECONDS} s after a signal. If a step and a save take longer, the run "
-        "continues from the checkpoint before. Upgrade torch, or lower run.checkpoint_minutes."
+        f"{_FIXED_SHUTDOWN_SECONDS} s after a signal. If two steps and a save take longer, the "
+        "run continues from the checkpoint before. Upgrade torch, or lower run.checkpoint_minutes."
     )

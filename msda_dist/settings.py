@@ -1,18 +1,30 @@
 """The base of every config section. Each component declares its own section beside it."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
+
+Values = dict[str, Any]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def updated(settings: S, values: Values) -> S:
+    """A copy with other `values`. Unlike pydantic's `model_copy`, this validates them."""
+    given = {name: value for name, value in settings if name in settings.model_fields_set}
+    return type(settings)(**given | values)
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
             yield prefix + name, field
 
 
-def added(section: type[Settings], prefix: str = "") -> dict[str, Any]:
+def added(section: type[Settings], prefix: str = "") -> Values:
     """The `before` of each key that is marked `Added`, as JSON holds it."""
     return {
         key: to_jsonable_python(mark.before)
@@ -45,7 +57,7 @@ def added(section: type[Settings], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def without_added(values: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+def without_added(values: Values, before: Values) -> Values:
     """For hashing. A null that is not the old value becomes text, so that it is not overlooked."""
     return {
         key: "null" if key in before and value is None else value
@@ -59,6 +71,14 @@ def _split_commas(value: Any) -> Any:
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
 
+
+def _allow_any_absolute_path(value: Any, validate: Callable[[Any], str]) -> str:
+    """A folder above the user's own may have a name that is not UTF-8, which pydantic refuses."""
+    is_absolute = isinstance(value, str) and value.startswith("/")
+    return os.fsdecode(os.fsencode(value)) if is_absolute else validate(value)
+
+
+PathOrUrl = Annotated[str, Field(min_length=1), WrapValidator(_allow_any_absolute_path)]
 
 CommaSeparated = BeforeValidator(_split_commas)
 """Lets a list be typed as `a,b` as well as `[a, b]`."""

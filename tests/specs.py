@@ -8,8 +8,8 @@ import yaml
 
 from msda_dist.config.resolving import replaced
 from msda_dist.job import training
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import StudyFolder
+from msda_dist.studies.results import StudyResults
 from msda_dist.studies.tuning import plan_study
 from tests.jobs import tiny
 
@@ -34,7 +34,7 @@ def tune_command(spec, *words, out="study"):
 
 def findings_of(out="study"):
     folder = StudyFolder(Path(out).resolve())
-    return Findings(folder, folder.read())
+    return StudyResults(folder, folder.read())
 
 
 def trained(spec, *words, out="study"):
@@ -44,7 +44,7 @@ def trained(spec, *words, out="study"):
     folder.keep(planner.defaults)
     folder.write(study)
     for _, _, trial in study.trials():
-        training.run(replaced(planner.configs[trial.name], "run.dir", str(folder.of(trial))))
+        training.run(replaced(planner.configs[trial.name], {"run.dir": str(folder.of(trial))}))
     return findings_of(out)
 
 

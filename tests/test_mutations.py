@@ -61,7 +61,7 @@ MUTATIONS = [
     ("runs/folder.py", "if self.has_progress():", "if False:", "job/test_resume.py -k changed"),
     ("storage/files.py", "stored > supported", "False", "data/test_store.py"),
     (
-        "studies/findings.py",
+        "studies/results.py",
         "rule or self.study.select",
         'rule or "oracle"',
         "reports/test_tables.py -k asked",

@@ -26,8 +26,7 @@ from msda_dist.job.cost import measure
 from msda_dist.job.preparation import completed, prepare
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.catalogue import OWN_NETS
-
-Values = dict[str, Any]
+from msda_dist.settings import Values
 
 _METHOD = "cmsda_plus"
 _SMALL_IMAGES = 48

@@ -20,7 +20,7 @@ class Count(NamedTuple):
         return {end: float(n / total) for end, n in self._asdict().items()} if total else None
 
 
-class Labelled:
+class LabelledSample:
     """Each labelled image stands for the unlabelled ones of its stratum."""
 
     def __init__(self, strata: np.ndarray, labels: Mapping[int, int]) -> None:
@@ -52,7 +52,9 @@ class Labelled:
         return Count(known + share * unknown, known + low * seen, known + high * seen + blind)
 
 
-def measure(labelled: Labelled, predictions: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+def measure(
+    labelled: LabelledSample, predictions: np.ndarray, classes: Sequence[str]
+) -> dict[str, Any]:
     """The `measured` entry of `verdict.json`, from the candidates' [2, target images]."""
     own = [predictions[n][labelled.rows] == labelled.labels for n in range(2)]
     disputed = predictions[0] != predictions[1]
@@ -80,7 +82,9 @@ def choose_by_labels(measured: Mapping[str, Any], chosen: str) -> tuple[str, lis
     return better, reasons
 
 
-def _scores(labelled: Labelled, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+def _scores(
+    labelled: LabelledSample, predicted: np.ndarray, classes: Sequence[str]
+) -> dict[str, Any]:
     by_class, f1 = {}, []
     for label, name in enumerate(classes):
         hits, called = labelled.labels == label, predicted == label

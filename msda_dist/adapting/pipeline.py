@@ -11,7 +11,7 @@ from msda_dist.adapting import sample
 from msda_dist.adapting.autoconfig import describe
 from msda_dist.adapting.evidence import Evidence, collect_evidence
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
-from msda_dist.adapting.labelled_metrics import Labelled, choose_by_labels, measure
+from msda_dist.adapting.labelled_metrics import LabelledSample, choose_by_labels, measure
 from msda_dist.adapting.preparing import Request, get_ready
 from msda_dist.adapting.report import further_warnings, summary, write_report
 from msda_dist.adapting.target import Target
@@ -93,7 +93,7 @@ def _from_labels(
         if file:
             raise InputError(f"{file} has no labels. Fill in its column `label`.")
         return {}
-    labelled = Labelled(np.array(record["strata"]), {rows[n]: c for n, c in labels.items()})
+    labelled = LabelledSample(np.array(record["strata"]), {rows[n]: c for n, c in labels.items()})
     measured = measure(labelled, evidence.predictions, target.classes)
     model, reasons = choose_by_labels(measured, verdict["model"])
     is_enough = 2 * len(labels) >= len(rows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from msda_dist.adapting.autoconfig import Choice, Values, choose, describe
+from msda_dist.adapting.autoconfig import Choice, choose, describe
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
@@ -19,6 +19,7 @@ from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError, UnknownName, unknown
 from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import RunFolder, differences
+from msda_dist.settings import Values
 
 _DETAILED_SIZE = 448
 _FEW_IMAGES, _UNBALANCED, _MOST_SKIPPED = 10, 10, 10

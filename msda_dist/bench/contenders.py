@@ -116,16 +116,15 @@ def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[st
 def independent_jobs(config: Config, world: World) -> Contender:
     """Every rank at once runs a job of one rank, with its share of the batch."""
     data = config.data
-    for key, value in {
+    one_rank = {
         "data.source_batch": data.source_batch // world.size,
         "data.target_batch": data.target_batch // world.size,
         "data.lanes": 1,
         "model.ghost_groups": max(1, config.model.ghost_groups // world.size),
         "engine.strategy": "ddp",
-    }.items():
-        config = replaced(config, key, value)
+    }
     with as_if_alone():
-        alone = step_of(config, World(0, 1, world.device))
+        alone = step_of(replaced(config, one_rank), World(0, 1, world.device))
     return Contender(as_if_alone()(alone.step))
 
 
@@ -140,5 +139,5 @@ def other_steps(config: Config, world: World) -> dict[str, Contender]:
     if min(config.data.source_batch, config.data.target_batch) >= 2 * world.size:
         steps["independent_jobs"] = independent_jobs(config, world)
     if config.model.norm in ("ghost", "local"):
-        steps["step_with_sync_norm"] = step_of(replaced(config, "model.norm", "sync"), world)
+        steps["step_with_sync_norm"] = step_of(replaced(config, {"model.norm": "sync"}), world)
     return steps

@@ -29,6 +29,7 @@ from msda_dist.job.preparation import Prepared, check_batches, prepare
 from msda_dist.job.result import describe_machine, peak_memory_of_ranks
 from msda_dist.job.training import explaining_memory
 from msda_dist.runs.settings import RunSettings
+from msda_dist.settings import updated
 
 FORMAT_VERSION = 1
 
@@ -80,9 +81,7 @@ class _Bench:
             "run.checkpoint_minutes": None,
             "tracking.uri": f"sqlite:///{scratch}/mlflow.db",
         }
-        for key, value in ours.items():
-            config = replaced(config, key, value)
-        self._config = config
+        self._config = replaced(config, ours)
 
     def measure(self, started: float, exits: ExitStack) -> dict[str, Any]:
         # Ours comes first, so that its start-up and its memory are its own.
@@ -185,9 +184,7 @@ class _Bench:
         loaders = {"loader": prepared.loader}
         if self._world.device.type == "cuda":
             data = prepared.config.data
-            other = data.model_copy(
-                update={"decode": "host" if data.decode != "host" else "device"}
-            )
+            other = updated(data, {"decode": "host" if data.decode != "host" else "device"})
             loaders["loader_decoding_elsewhere"] = replace(prepared.loader, data=other)
         return {n: contenders.loading_alone(f, self._world, exits) for n, f in loaders.items()}
 

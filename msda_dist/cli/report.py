@@ -20,17 +20,17 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.runs.recorded import Recorded
+    from msda_dist.runs.reader import RunReader
     from msda_dist.storage.files import typed_path
-    from msda_dist.studies.findings import Findings
     from msda_dist.studies.folder import StudyFolder
+    from msda_dist.studies.results import StudyResults
 
     path = typed_path(arguments.folder)
     if study := (folder := StudyFolder(path)).read():
         from msda_dist.reports.study import write_study_report
 
-        _, page = write_study_report(Findings(folder, study), arguments.baseline)
-    elif not (recorded := Recorded(path)).record:
+        _, page = write_study_report(StudyResults(folder, study), arguments.baseline)
+    elif not (recorded := RunReader(path)).record:
         raise InputError(f"{path} is neither a run nor a study. Give a run.dir, or a tune's --out.")
     elif arguments.baseline:
         raise InputError(f"{path} is a single run. --baseline is for a study.")

@@ -27,8 +27,8 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.storage.files import typed_path
-    from msda_dist.studies.findings import Findings
     from msda_dist.studies.folder import BEST, StudyFolder
+    from msda_dist.studies.results import StudyResults
     from msda_dist.studies.tuning import plan_study, tune
 
     folder = StudyFolder(typed_path(arguments.out).resolve())
@@ -45,12 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.reports.formats import as_markdown
     from msda_dist.reports.study import write_study_report
 
-    findings = Findings(folder, study)
-    table_of_results, page = write_study_report(findings)
+    results = StudyResults(folder, study)
+    table_of_results, page = write_study_report(results)
     print(f"\n{as_markdown(table_of_results)}\nThe report is {page}")
-    if not any(findings.run(trial).result for _, _, trial in study.trials()):
+    if not any(results.run(trial).result for _, _, trial in study.trials()):
         raise Failure("No trial finished. Mend what the lines above name, and run this again.")
-    if ranking := findings.ranking():
+    if ranking := results.ranking():
         winner = ", ".join(filter(None, (ranking[0][0].label, str(ranking[0][1]))))
         print(f"The winner is {winner}. To train it: msda train {folder.path / BEST}")
     else:

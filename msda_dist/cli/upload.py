@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
     from msda_dist.storage.urls import public
     from msda_dist.studies.folder import StudyFolder
-    from msda_dist.studies.mirror import StudyMirror
+    from msda_dist.studies.mlflow_mirror import StudyMirror
 
     if find_spec("mlflow") is None:
         raise InputError(NOT_INSTALLED)

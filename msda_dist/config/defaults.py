@@ -19,12 +19,10 @@ from msda_dist.config.schema import Config, is_harmless
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method
-from msda_dist.settings import Settings, added, declared
+from msda_dist.settings import Settings, Values, added, declared
 
 DEFAULT_METHOD = "cmsda"
 CONFIG, STUDY = "config", "study"
-
-Values = dict[str, Any]
 
 
 class Defaults(BaseModel):
@@ -59,7 +57,7 @@ class Defaults(BaseModel):
         """A built-in recipe is kept as it is when first used. A user's file is the user's."""
         if name is None or name in self.recipes or not is_built_in(name):
             return self
-        return self.model_copy(update={"recipes": self.recipes | {name: read_recipe(name)}})
+        return type(self)(values=self.values, recipes=self.recipes | {name: read_recipe(name)})
 
     def of(self, part: str, section: type[Settings], prefix: str = "") -> Values:
         """A key that did not exist then has the value that keeps the behaviour of that time."""

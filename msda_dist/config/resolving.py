@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from msda_dist.config.defaults import CONFIG, Defaults, Values, is_resolved
+from msda_dist.config.defaults import CONFIG, Defaults, is_resolved
 from msda_dist.config.keys import check_key
 from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
@@ -18,7 +19,7 @@ from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, 
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
-from msda_dist.settings import added
+from msda_dist.settings import Values, added, updated
 from msda_dist.storage import urls
 from msda_dist.storage.files import typed_path
 
@@ -142,17 +143,24 @@ _Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])
 
 
 def _validated(values: Values, method_class: type[Method]) -> Config:
-    tree, prefix = nest(values), "method."
-    try:
+    tree = nest(values)
+    with _explained("method.", values):
         tree["method"] = method_class.Options(**tree["method"])
-        prefix = ""
+    with _explained("", values):
         config = Config(**tree)
+    config._method_class = method_class
+    return config
+
+
+@contextmanager
+def _explained(prefix: str, values: Values) -> Iterator[None]:
+    """Turn pydantic's errors about the section at `prefix` into ours."""
+    try:
+        yield
     except ValidationError as error:
         raise InputError(_explain(error, prefix, values)) from None
     except UnicodeEncodeError as error:  # Pydantic cannot pass on a message that quotes such bytes.
         raise InputError(error.object.encode(errors="backslashreplace").decode()) from None
-    config._method_class = method_class
-    return config
 
 
 def _explain(error: ValidationError, prefix: str, values: Values) -> str:
@@ -174,17 +182,22 @@ def _explain(error: ValidationError, prefix: str, values: Values) -> str:
 
 
 def _with_absolute_paths(config: Config) -> Config:
+    paths = {}
     for key in PATH_KEYS:
         section, name = key.split(".")
         value = getattr(getattr(config, section), name, None)
         if isinstance(value, str) and value != DEMO_ROOT and not urls.is_url(value):
-            config = replaced(config, key, str(typed_path(value).resolve()))
-    return config
+            paths[key] = str(typed_path(value).resolve())
+    return replaced(config, paths)
 
 
-def replaced(config: Config, key: str, value: Any) -> Config:
-    section, name = key.split(".")
-    changed = getattr(config, section).model_copy(update={name: value})
-    config = config.model_copy(update={section: changed})
-    config._command = replace(config.command, overrides={**config.command.overrides, key: value})
-    return config
+def replaced(config: Config, values: Values) -> Config:
+    """A validated copy with other `values`, by dotted key. They count as typed overrides."""
+    sections = {}
+    for name, changes in nest(values).items():
+        with _explained(f"{name}.", values):
+            sections[name] = updated(getattr(config, name), changes)
+    changed = updated(config, sections)
+    changed._method_class = config.method_class
+    changed._command = replace(config.command, overrides={**config.command.overrides, **values})
+    return changed

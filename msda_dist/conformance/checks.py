@@ -24,7 +24,7 @@ from msda_dist.job import training
 from msda_dist.job.result import summary
 from msda_dist.reports.run import write_run_report
 from msda_dist.runs.folder import WEIGHTS
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.serving.exporting import export
 from msda_dist.serving.model import Model, model_outputs
 
@@ -214,7 +214,7 @@ class _CostlyChecks:
 
     def test_its_run_has_a_report(self, brief: Settings, name: str, tmp_path: Path) -> None:
         run = _train(brief(name), tmp_path)
-        assert summary(run.result) in write_run_report(Recorded(run.folder)).read_text()
+        assert summary(run.result) in write_run_report(RunReader(run.folder)).read_text()
 
     def test_its_export_predicts_as_the_run_did(
         self, brief: Settings, name: str, tmp_path: Path
@@ -234,11 +234,11 @@ def _check_learning(settings: Values, folder: Path, least: float) -> None:
     result = _train(settings, folder).result
     assert max(result[side]["accuracy"] for side in ("validation", "target")) > least
     for group in parameter_groups(learner_for(settings).method):
-        assert Recorded(folder).series(f"grad_norm/{group}")[1].max() > 0, group
+        assert RunReader(folder).series(f"grad_norm/{group}")[1].max() > 0, group
 
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
-    (last,), learner = Recorded(run.folder).snapshots(1), learner_for(settings)
+    (last,), learner = RunReader(run.folder).snapshots(1), learner_for(settings)
     pixels, _ = learner.loader.inputs.reader.read(list(learner.loader.splits.test))
     images = Pixels.for_model(pixels.float()).split(1)
     one_by_one = np.concatenate([model_outputs(model, image)["probabilities"] for image in images])

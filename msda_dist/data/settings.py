@@ -8,7 +8,7 @@ from msda_dist.data.augment.ops import OPERATIONS
 from msda_dist.data.images import Fit
 from msda_dist.data.manifest import Protocol
 from msda_dist.errors import unknown
-from msda_dist.settings import CommaSeparated, Fraction, Settings
+from msda_dist.settings import CommaSeparated, Fraction, PathOrUrl, Settings
 
 DEMO_ROOT = "builtin:demo"
 
@@ -21,7 +21,7 @@ def _sides(value: Any) -> Any:
 
 
 class DataSettings(Settings):
-    root: str = Field(default=DEMO_ROOT, min_length=1)
+    root: PathOrUrl = DEMO_ROOT
     """A folder or URL of shards."""
     target: str | None = None
     """The domain to adapt to. Default: the only unlabelled domain."""

@@ -30,13 +30,8 @@ class Cost:
 
 def measure(config: Config) -> Cost:
     """Time steps in this process, without compiling. Any features are cached on the way."""
-    for key, value in {
-        "data.lanes": 1,
-        "engine.strategy": "ddp",
-        "engine.compile": False,
-        "engine.cuda_graphs": False,
-    }.items():
-        config = replaced(config, key, value)
+    eager = {"engine.compile": False, "engine.cuda_graphs": False}
+    config = replaced(config, {"data.lanes": 1, "engine.strategy": "ddp", **eager})
     with init_distributed(config.engine) as world:
         learner = build_learner(prepare(config, world), world)
         for step in range(_WARM_UP + TIMED_STEPS):

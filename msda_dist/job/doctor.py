@@ -27,6 +27,7 @@ from msda_dist.errors import Failure, as_failure, first_line
 from msda_dist.job.preparation import open_data
 from msda_dist.runs.gpus import installed_gpus
 from msda_dist.runs.tracking import tracking_uri
+from msda_dist.settings import updated
 from msda_dist.storage import urls
 
 _LIBRARIES = ("torch", "torchvision", "timm", "webdataset", "deepspeed", "mlflow", "ray", "s3fs")
@@ -47,7 +48,7 @@ def examine(config: Config) -> tuple[list[Finding], bool]:
     """Rank 0's findings with the other ranks' problems, and whether this is rank 0."""
     has_gpu = torch.cuda.is_available() and config.engine.device != "cpu"
     engine = {"strategy": "ddp", "device": "cuda" if has_gpu else "cpu"}
-    with init_distributed(config.engine.model_copy(update=engine)) as world:
+    with init_distributed(updated(config.engine, engine)) as world:
         own = [
             _versions(config),
             _gpus(config),
@@ -133,7 +134,7 @@ def _compiler(device: torch.device) -> Finding:
 
 def _data(config: Config) -> Finding:
     root = urls.public(config.data.root)
-    quick = replaced(replaced(config, "storage.attempts", 1), "storage.timeout", _SECONDS_TO_ANSWER)
+    quick = replaced(config, {"storage.attempts": 1, "storage.timeout": _SECONDS_TO_ANSWER})
     try:
         store = open_data(quick)
         store.prepare(store.manifest.shards)

@@ -22,7 +22,7 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
 from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
-from msda_dist.job.fitting import check_kept, fitted
+from msda_dist.job.ghost_groups import check_resumed_groups, fit_groups
 from msda_dist.job.norms import set_norms
 from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
@@ -95,10 +95,10 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     )
     check_built(method := method_class(config.method, task), config)
     if has_begun:  # The ranks that suit its groups are better advice than another batch.
-        check_kept(method, config, world.size)
+        check_resumed_groups(method, config, world.size)
         check_batches(data, world.size)
     asked = identity_of(config, splits)
-    config, notes = fitted(method, config, world.size)
+    config, notes = fit_groups(method, config, world.size)
     identity = identity_of(config, splits) if notes else asked
     check_method_class(config, splits)
     set_norms(method, config, world.size)
@@ -118,8 +118,8 @@ def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     """Fill in the target, the sources and the number of steps. That number is also returned."""
     epoch = sum(map(len, splits.labelled)) / config.data.source_batch
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
-    config = replaced(config, "data.target", splits.test.domain)
-    return replaced(replaced(config, "data.sources", splits.sources), "train.steps", steps), steps
+    domains = {"data.target": splits.test.domain, "data.sources": splits.sources}
+    return replaced(config, domains | {"train.steps": steps}), steps
 
 
 def identity_of(config: Config, splits: Splits) -> dict[str, Any]:

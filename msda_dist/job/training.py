@@ -18,10 +18,10 @@ from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
-from msda_dist.job.earlier import Earlier, find_earlier
 from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
 from msda_dist.job.result import describe_run, summary
+from msda_dist.job.resuming import StartedRun, find_started_run
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
@@ -45,7 +45,7 @@ def run(config: Config, pause_at: int | None = None) -> Run:
         tracking_uri(config.tracking)
     with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
-        earlier = world.on_rank_zero(lambda: find_earlier(config))
+        earlier = world.on_rank_zero(lambda: find_started_run(config))
         prepared = world.together(lambda: _prepared(config, earlier, world))
         _check_ranks_agree(prepared, world)
         exits.enter_context(explaining_memory(prepared.config))  # Its batches may be older.
@@ -64,7 +64,7 @@ def run(config: Config, pause_at: int | None = None) -> Run:
         return Run(storage.folder.path, result)
 
 
-def _prepared(config: Config, earlier: Earlier | None, world: World) -> Prepared:
+def _prepared(config: Config, earlier: StartedRun | None, world: World) -> Prepared:
     if not earlier:
         check_batches(config.data, world.size)
         return prepare(config, world)

@@ -9,7 +9,7 @@ from msda_dist.reports.analyses import PERCENTILES, domain_preference, pseudo_la
 from msda_dist.reports.drawing import Picture, colour, curves, panels, short, side_legend, smoothed
 from msda_dist.reports.run_figures import class_bars
 from msda_dist.runs.folder import SNAPSHOTS
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot, thumbnails
 from msda_dist.studies.folder import as_typed
 
@@ -17,7 +17,7 @@ _SCORE = "scores/manager"
 _MOST_RANKED_CLASSES, _SHOWN = 8, 5
 
 
-def source_weights(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     if run.logged("weights/variance"):
         figure, (means, variance, effective) = panels(3)
         prefix = "weights/mean/"
@@ -37,7 +37,7 @@ def source_weights(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture
             yield _ranked(snapshots[-1], pictures)
 
 
-def self_training(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     threshold = run.record["config"].get("method.threshold")
     if threshold is None or not run.logged("confident_share"):
         return

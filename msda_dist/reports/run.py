@@ -9,14 +9,14 @@ from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import Grid
 from msda_dist.reports.page import Section, write_page
 from msda_dist.runs.folder import title
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.runs.scores import MEANINGS
 from msda_dist.studies.folder import as_typed
 
 _MOST_SNAPSHOTS = 6
 
 
-def write_run_report(run: Recorded) -> Path:
+def write_run_report(run: RunReader) -> Path:
     snapshots = run.snapshots(_MOST_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
     if not run.result:
@@ -36,7 +36,7 @@ def write_run_report(run: Recorded) -> Path:
     return write_page(run.folder.path, title(run.record), notices, sections)
 
 
-def _result(run: Recorded) -> Iterator[Section]:
+def _result(run: RunReader) -> Iterator[Section]:
     if run.result:
         yield summary(run.result)
     if scores := run.result.get("scores"):
@@ -45,7 +45,7 @@ def _result(run: Recorded) -> Iterator[Section]:
         yield Grid(caption, [["score", "value", "meaning"], *rows])
 
 
-def _provenance(run: Recorded) -> Iterator[Section]:
+def _provenance(run: RunReader) -> Iterator[Section]:
     kept = "steps", "resumed_from_step", "images_per_second", "peak_memory_gb", "engine"
     facts = {"run id": run.record["id"]} | {k: run.result[k] for k in kept if k in run.result}
     for caption, values in (

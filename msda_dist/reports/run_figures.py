@@ -21,7 +21,7 @@ from msda_dist.reports.drawing import (
     smoothed,
 )
 from msda_dist.runs.folder import MODEL
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot
 
 _ACCURACIES = {
@@ -34,7 +34,7 @@ _MOST_EMBEDDED, _LEAST_EMBEDDED = 800, 8
 _GREY = (0.75, 0.75, 0.75, 1.0)
 
 
-def training(run: Recorded) -> Iterator[Picture]:
+def training(run: RunReader) -> Iterator[Picture]:
     def named(prefix: str) -> dict[str, Series]:
         return {key.removeprefix(prefix): smoothed(run.series(key)) for key in run.logged(prefix)}
 
@@ -64,7 +64,7 @@ def training(run: Recorded) -> Iterator[Picture]:
         yield Picture("training", "The run over time." + gpu, figure)
 
 
-def classes(run: Recorded, snapshots: list[Snapshot]) -> Iterator[Picture]:
+def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     """From the whole target if the run has scored it, and else from the latest sample."""
     by_class = run.result["target"]["classes"] if run.result else {}
     if by_class and all("predicted_as" in each for each in by_class.values()):

@@ -7,14 +7,14 @@ from scipy.stats import spearmanr
 
 from msda_dist.reports.formats import Grid
 from msda_dist.runs.scores import MEANINGS
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import Candidate
+from msda_dist.studies.results import StudyResults
 
 _LEAST_TO_RANK = 3
 
 
-def selection_grid(findings: Findings) -> Grid | None:
-    study = findings.study
+def selection_grid(results: StudyResults) -> Grid | None:
+    study = results.study
     distinct = {
         candidate.trials[0].name: candidate
         for row in study.rows
@@ -24,7 +24,7 @@ def selection_grid(findings: Findings) -> Grid | None:
     columns: list[str | None] = [*study.targets, None] if study.targets[1:] else [*study.targets]
     rows = [["score", *(name or "all targets together" for name in columns)]]
     for rule in MEANINGS:
-        found = [quality(findings, list(distinct.values()), rule, target) for target in columns]
+        found = [quality(results, list(distinct.values()), rule, target) for target in columns]
         if any(found):
             rows.append([rule + " (in use)" * (rule == study.select), *map(_text, found)])
     caption = (
@@ -35,14 +35,14 @@ def selection_grid(findings: Findings) -> Grid | None:
 
 
 def quality(
-    findings: Findings, candidates: list[Candidate], rule: str, target: str | None
+    results: StudyResults, candidates: list[Candidate], rule: str, target: str | None
 ) -> tuple[float, float] | None:
     """The rank correlation, and the regret in points. Candidates that tie share the choice."""
     pairs = [
         (score, 100 * accuracy)
         for each in candidates
-        if (score := findings.score(each, rule, target)) is not None
-        and (accuracy := findings.score(each, "oracle", target)) is not None
+        if (score := results.score(each, rule, target)) is not None
+        and (accuracy := results.score(each, "oracle", target)) is not None
     ]
     if len(pairs) < 2:
         return None

@@ -11,43 +11,43 @@ from msda_dist.reports.page import Section, write_page
 from msda_dist.reports.selection import selection_grid
 from msda_dist.reports.table import Table, study_table
 from msda_dist.storage.files import write_bytes
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import as_typed
+from msda_dist.studies.results import StudyResults
 
 _FORMATS = {"table.md": as_markdown, "table.tex": as_latex, "table.csv": as_csv}
 
 
-def write_study_report(findings: Findings, baseline: str | None = None) -> tuple[Table, Path]:
-    study, folder, table = findings.study, findings.folder.path, study_table(findings, baseline)
+def write_study_report(results: StudyResults, baseline: str | None = None) -> tuple[Table, Path]:
+    study, folder, table = results.study, results.folder.path, study_table(results, baseline)
     for name, write in _FORMATS.items():
         write_bytes(folder / name, write(table).encode(errors="backslashreplace"))
 
-    notices = [findings.rule_in_words] if study.select == "oracle" else []
-    statuses = Counter(findings.status(candidate, trial) for _, candidate, trial in study.trials())
+    notices = [results.rule_in_words] if study.select == "oracle" else []
+    statuses = Counter(results.status(candidate, trial) for _, candidate, trial in study.trials())
     if statuses.keys() - {"finished", "stopped by ASHA"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
         notices.append(f"Trials are missing: {counts}. Choices are among those that finished.")
     sections = {
         "Results": grids(table),
-        "Sensitivity": study_figures.sensitivity(findings),
-        "Choosing without target labels": [selection_grid(findings)],
-        "Over training": study_figures.over_training(findings),
-        "Trials": _trials(findings),
-        "Provenance": _provenance(findings),
+        "Sensitivity": study_figures.sensitivity(results),
+        "Choosing without target labels": [selection_grid(results)],
+        "Over training": study_figures.over_training(results),
+        "Trials": _trials(results),
+        "Provenance": _provenance(results),
     }
     return table, write_page(folder, study.name, notices, sections)  # type: ignore[arg-type]
 
 
-def _trials(findings: Findings) -> Iterator[Section]:
-    study = findings.study
+def _trials(results: StudyResults) -> Iterator[Section]:
+    study = results.study
     rules = dict.fromkeys([study.select, *(["oracle"] if study.labelled else [])])
     rows = [["method", "settings", "target", "seed", "status", *rules, "s/step", "folder"]]
     rows[0] = ["accuracy" if name == "oracle" else name for name in rows[0]]
     for row, candidate, trial in study.trials():
-        run, status = findings.run(trial), findings.status(candidate, trial)
-        said = f"failed: {findings.failure(trial)}" if status == "failed" else status
+        run, status = results.run(trial), results.status(candidate, trial)
+        said = f"failed: {results.failure(trial)}" if status == "failed" else status
         said += "".join(f". {warning}" for warning in run.result.get("warnings", ()))
-        values = [findings.value(trial, rule) for rule in rules]
+        values = [results.value(trial, rule) for rule in rules]
         numbers = ["" if value is None else f"{value:.3f}" for value in values]
         pace = "" if run.seconds_per_step is None else f"{run.seconds_per_step:.3g}"
         rows.append(
@@ -65,10 +65,10 @@ def _trials(findings: Findings) -> Iterator[Section]:
     yield Grid("Each is a run under trials/, for which msda report draws a page of its own.", rows)
 
 
-def _provenance(findings: Findings) -> Iterator[Section]:
+def _provenance(results: StudyResults) -> Iterator[Section]:
     found: dict[str, dict[str, None]] = {}
-    for _, _, trial in findings.study.trials():
-        if result := (run := findings.run(trial)).result:
+    for _, _, trial in results.study.trials():
+        if result := (run := results.run(trial)).result:
             shown = "data.image_size", "data.source_batch", "data.target_batch", "model.backbone"
             facts = {key: run.record["config"][key] for key in (*shown, "train.steps")}
             facts |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}

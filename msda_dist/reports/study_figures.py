@@ -20,30 +20,30 @@ from msda_dist.reports.drawing import (
     side_legend,
     smoothed,
 )
-from msda_dist.runs.recorded import Recorded
-from msda_dist.studies.findings import Findings
+from msda_dist.runs.reader import RunReader
 from msda_dist.studies.folder import Candidate, Row, as_typed
+from msda_dist.studies.results import StudyResults
 
 _THRESHOLD = "method.threshold"
 
 
-def sensitivity(findings: Findings) -> Iterator[Picture]:
-    study = findings.study
+def sensitivity(results: StudyResults) -> Iterator[Picture]:
+    study = results.study
     measure = "accuracy, %" if study.labelled else study.select
     for number, row in enumerate(study.rows, 1):
         swept = (
-            {key: _along(findings, row, key) for key in row.candidates[0].values}
+            {key: _along(results, row, key) for key in row.candidates[0].values}
             if row.candidates
             else {}
         )
         swept = {key: found for key, found in swept.items() if len(found) > 1}
-        if not any(_by_seed(findings, each) for found in swept.values() for each in found):
+        if not any(_by_seed(results, each) for found in swept.values() for each in found):
             continue
         figure, axes = panels(len(swept))
         for each in axes[1:]:
             each.sharey(axes[0])
         for each, (key, candidates) in zip(axes, swept.items(), strict=True):
-            _curve(each, findings, row, key, candidates)
+            _curve(each, results, row, key, candidates)
             each.set(xlabel=key, ylabel=measure if each in axes[::3] else "")
         others = {
             "sensitivity": "Other keys have the recipe's values. A dotted line marks this one's.",
@@ -53,21 +53,21 @@ def sensitivity(findings: Findings) -> Iterator[Picture]:
         caption = f"{row.label}: the mean over targets against each key. {others[row.kind]}"
         caption += " Bars are standard deviations over seeds." * (len(study.seeds) > 1)
         caption += " A star is the chosen setting, and a red cross one that lacks a trial."
-        yield Picture(f"sensitivity-{number}", caption, _marked(figure, findings))
+        yield Picture(f"sensitivity-{number}", caption, _marked(figure, results))
 
 
-def over_training(findings: Findings) -> Iterator[Picture]:
-    rows = [row for row in findings.study.rows if not row.trains_on_target_labels]
-    winners = {row.label: winner for row in rows if (winner := findings.winner(row))}
+def over_training(results: StudyResults) -> Iterator[Picture]:
+    rows = [row for row in results.study.rows if not row.trains_on_target_labels]
+    winners = {row.label: winner for row in rows if (winner := results.winner(row))}
 
-    def logged(key: str) -> Callable[[Recorded], Series]:
+    def logged(key: str) -> Callable[[RunReader], Series]:
         return lambda run: run.series(key)
 
-    def separation(run: Recorded) -> Series:
+    def separation(run: RunReader) -> Series:
         snapshots = run.snapshots(6)
         return np.array([each.step for each in snapshots]), list(map(class_separation, snapshots))
 
-    wanted: list[tuple[str, str, Mapping[str, Candidate], Callable[[Recorded], Series]]] = [
+    wanted: list[tuple[str, str, Mapping[str, Candidate], Callable[[RunReader], Series]]] = [
         (
             "accuracy",
             "Accuracy on a fixed sample of the target",
@@ -87,22 +87,20 @@ def over_training(findings: Findings) -> Iterator[Picture]:
             separation,
         ),
     ]
-    for number, row in enumerate(findings.study.rows, 1):
+    for number, row in enumerate(results.study.rows, 1):
         if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
-            swept = _along(findings, row, _THRESHOLD)
+            swept = _along(results, row, _THRESHOLD)
             named = {f"τ = {as_typed(each.values[_THRESHOLD])}": each for each in swept}
             caption = f"{row.label}: the share of the target above τ"
             wanted.append((f"confident-share-{number}", caption, named, logged("confident_share")))
     for name, caption, candidates, read in wanted:
-        if figure := _by_target(findings, candidates, read):
-            yield Picture(
-                name, f"{caption}. Lines are means over seeds.", _marked(figure, findings)
-            )
+        if figure := _by_target(results, candidates, read):
+            yield Picture(name, f"{caption}. Lines are means over seeds.", _marked(figure, results))
 
 
-def _along(findings: Findings, row: Row, key: str) -> list[Candidate]:
+def _along(results: StudyResults, row: Row, key: str) -> list[Candidate]:
     """The candidates that differ from the row's reference in `key` alone; of a search, all."""
-    reference = (findings.winner(row) if row.kind == "grid" else None) or row.candidates[0]
+    reference = (results.winner(row) if row.kind == "grid" else None) or row.candidates[0]
     found = [
         each
         for each in row.candidates
@@ -115,19 +113,21 @@ def _is_numeric(candidates: list[Candidate], key: str) -> bool:
     return all(type(each.values[key]) in (int, float) for each in candidates)
 
 
-def _by_seed(findings: Findings, candidate: Candidate) -> list[float]:
+def _by_seed(results: StudyResults, candidate: Candidate) -> list[float]:
     """Means over the targets; none at all if a trial is missing."""
-    study = findings.study
+    study = results.study
     rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
-    if findings.score(candidate, rule) is None:
+    if results.score(candidate, rule) is None:
         return []
     return [
-        scale * fmean(findings.value(t, rule) or 0 for t in candidate.trials if t.seed == seed)
+        scale * fmean(results.value(t, rule) or 0 for t in candidate.trials if t.seed == seed)
         for seed in study.seeds
     ]
 
 
-def _curve(axes: Axes, findings: Findings, row: Row, key: str, candidates: list[Candidate]) -> None:
+def _curve(
+    axes: Axes, results: StudyResults, row: Row, key: str, candidates: list[Candidate]
+) -> None:
     is_numeric = _is_numeric(candidates, key)
     places: list[Any] = [each.values[key] for each in candidates]
     if not is_numeric:
@@ -138,29 +138,27 @@ def _curve(axes: Axes, findings: Findings, row: Row, key: str, candidates: list[
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
-    seeds = [_by_seed(findings, each) for each in candidates]
+    seeds = [_by_seed(results, each) for each in candidates]
     means = [fmean(each) if each else np.nan for each in seeds]
     spreads = [stdev(each) if each[1:] else np.nan for each in seeds]
     style = "o-" if is_numeric and row.kind != "space" else "o"
-    axes.errorbar(
-        places, means, spreads if findings.study.seeds[1:] else None, fmt=style, capsize=2
-    )
+    axes.errorbar(places, means, spreads if results.study.seeds[1:] else None, fmt=style, capsize=2)
     for place, mean, candidate in zip(places, means, candidates, strict=True):
         if np.isnan(mean):
             axes.plot(place, 0.04, "x", color="red", transform=axes.get_xaxis_transform())
-        elif candidate is findings.winner(row):
+        elif candidate is results.winner(row):
             axes.plot(place, mean, "*", color=colour(1), markersize=12, zorder=3)
         if row.kind == "sensitivity" and candidate is row.candidates[0]:
             axes.axvline(place, color="grey", lw=0.8, ls=":")
 
 
 def _by_target(
-    findings: Findings, candidates: Mapping[str, Candidate], read: Callable[[Recorded], Series]
+    results: StudyResults, candidates: Mapping[str, Candidate], read: Callable[[RunReader], Series]
 ) -> Figure | None:
-    targets = findings.study.targets
+    targets = results.study.targets
     found = {
         name: [
-            _mean([read(findings.run(t)) for t in each.trials if t.target == target])
+            _mean([read(results.run(t)) for t in each.trials if t.target == target])
             for target in targets
         ]
         for name, each in candidates.items()
@@ -184,7 +182,7 @@ def _mean(seeds: list[Series]) -> Series:
     return smoothed((steps, np.array([fmean(each[step] for each in by_step) for step in steps])))
 
 
-def _marked(figure: Figure, findings: Findings) -> Figure:
-    if findings.study.select == "oracle":
+def _marked(figure: Figure, results: StudyResults) -> Figure:
+    if results.study.select == "oracle":
         figure.supxlabel("ORACLE: settings chosen by target accuracy", color="red", size=9)
     return figure

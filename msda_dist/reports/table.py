@@ -10,8 +10,8 @@ import yaml
 from scipy.stats import t as student
 
 from msda_dist.errors import InputError, unknown
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import Candidate, Row
+from msda_dist.studies.results import StudyResults
 
 CONFIDENCE = 0.95
 _SOURCE_ONLY = "source_only"
@@ -54,31 +54,31 @@ class Table:
     lines: list[Line]
 
 
-def study_table(findings: Findings, baseline: str | None = None) -> Table:
-    study = findings.study
+def study_table(results: StudyResults, baseline: str | None = None) -> Table:
+    study = results.study
     rows, baseline = {row.label: row for row in study.rows}, baseline or study.baseline
     if baseline is not None and baseline not in rows:
         raise InputError("--baseline: " + unknown("row", baseline, rows))
-    values = {label: _values(findings, findings.winner(row)) for label, row in rows.items()}
-    nothing = _values(findings, None)
+    values = {label: _values(results, results.winner(row)) for label, row in rows.items()}
+    nothing = _values(results, None)
     lines = []
     for label, row in rows.items():
         # The oracle is scored on other images, and a score's difference is no gain in accuracy.
         is_paired = study.labelled and not row.trains_on_target_labels
         base = values[baseline] if baseline and label != baseline and is_paired else nothing
         floor = values.get(_SOURCE_ONLY, nothing) if is_paired else nothing
-        holes = _holes(findings, row)
+        holes = _holes(results, row)
         cells = [_cell(*each) for each in zip(values[label], base, floor, holes, strict=True)]
         label += " (trained on target labels)" if row.trains_on_target_labels else ""
-        lines.append(Line(label, cells, str(findings.winner(row) or ""), len(row.candidates)))
+        lines.append(Line(label, cells, str(results.winner(row) or ""), len(row.candidates)))
     return Table(
         "accuracy" if study.labelled else study.select,
         study.targets,
         study.seeds,
         study.select,
-        findings.rule_in_words,
+        results.rule_in_words,
         baseline if study.labelled else None,
-        [*lines, *_published(findings)],
+        [*lines, *_published(results)],
     )
 
 
@@ -91,26 +91,26 @@ def paired_gain(own: Sequence[float], other: Sequence[float]) -> tuple[float, fl
     return fmean(differences), quantile * stdev(differences) / math.sqrt(count)
 
 
-def _values(findings: Findings, candidate: Candidate | None) -> list[BySeed]:
+def _values(results: StudyResults, candidate: Candidate | None) -> list[BySeed]:
     """For each column. A seed has a mean only if it has every target."""
-    study = findings.study
+    study = results.study
     rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
     found = {
         (trial.target, trial.seed): scale * value
         for trial in (candidate.trials if candidate else ())
-        if (value := findings.value(trial, rule)) is not None
+        if (value := results.value(trial, rule)) is not None
     }
     columns = [[found.get((target, seed)) for seed in study.seeds] for target in study.targets]
     wholes = map(_whole, zip(*columns, strict=True))
     return [*columns, [fmean(each) if each else None for each in wholes]]
 
 
-def _holes(findings: Findings, row: Row) -> list[str]:
-    study = findings.study
-    if (winner := findings.winner(row)) is None:
+def _holes(results: StudyResults, row: Row) -> list[str]:
+    study = results.study
+    if (winner := results.winner(row)) is None:
         return ["missing"] * (len(study.targets) + 1)
     statuses = [
-        [findings.status(winner, trial) for trial in winner.trials if trial.target == target]
+        [results.status(winner, trial) for trial in winner.trials if trial.target == target]
         for target in study.targets
     ]
     return [*map(_hole, statuses), "missing"]
@@ -137,9 +137,9 @@ def _whole(values: Sequence[float | None]) -> list[float]:
     return present if len(present) == len(values) else []
 
 
-def _published(findings: Findings) -> Iterator[Line]:
+def _published(results: StudyResults) -> Iterator[Line]:
     """Each paper's rows for the study's methods, beside that paper's own source-only row."""
-    study = findings.study
+    study = results.study
     content = (files("msda_dist.reports") / "published.yaml").read_bytes()
     if not study.labelled or not (
         found := yaml.load(content, yaml.BaseLoader).get(study.benchmark)

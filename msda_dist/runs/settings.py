@@ -2,11 +2,11 @@
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from msda_dist.settings import Settings
+from msda_dist.settings import PathOrUrl, Settings
 
 
 class RunSettings(Settings):
-    dir: str | None = Field(default=None, min_length=1)
+    dir: PathOrUrl | None = None
     """The run folder, or a bucket's URL. Default: under `./runs`, named after the config."""
     name: str | None = None
     """The run's label in tables and in MLflow. Default: the method's name."""

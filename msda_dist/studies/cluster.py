@@ -60,7 +60,7 @@ def check_address(address: str) -> None:
         ) from None
 
 
-def share_of(
+def trial_resources(
     wanted: Resources, device: str, nodes: Sequence[Mapping[str, float]], home: str | None
 ) -> TrialResources:
     """What a trial gets on these `nodes`. One that no node could ever run is an error."""

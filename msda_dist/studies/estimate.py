@@ -11,10 +11,10 @@ from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
 from msda_dist.job.preparation import completed, prepare
 from msda_dist.runs.folder import RESULT
-from msda_dist.studies.checking import shape_of
 from msda_dist.studies.folder import Study, StudyFolder
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.spec import Resources
+from msda_dist.studies.validation import shape_of
 
 _THUMBNAIL_BYTES = 48 * 48 * 3
 
@@ -28,7 +28,7 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
 
     def add(label: str, settings: str, config: Config, is_done: bool) -> None:
         nonlocal seconds, disk, count
-        plan, run = planner.plan(config), config.run
+        plan, run = planner.splits(config), config.run
         steps, minutes = completed(config, plan)[1], "done"
         if not is_done:
             if (shape := shape_of(config)) not in costs:
@@ -83,12 +83,13 @@ def _measure(config: Config, resources: Resources) -> Cost:
     if config.model.norm == "ghost":
         config = prepare(config, World(0, resources.ranks, torch.device("cpu"))).config
         own = max(1, config.model.ghost_groups // resources.ranks)
-        config = replaced(config, "model.ghost_groups", own)
-    for name in ("source_batch", "target_batch"):
-        share = max(2, getattr(config.data, name) // resources.ranks)
-        config = replaced(config, f"data.{name}", share)
+        config = replaced(config, {"model.ghost_groups": own})
+    batches = {
+        f"data.{name}": max(2, getattr(config.data, name) // resources.ranks)
+        for name in ("source_batch", "target_batch")
+    }
     torch.set_num_threads(resources.cpus or 1)
-    return measure(config)
+    return measure(replaced(config, batches))
 
 
 def _slots(resources: Resources, device: torch.device) -> int:

@@ -17,10 +17,11 @@ from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import completed, identity_of, open_data
+from msda_dist.settings import Values
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
-from msda_dist.studies.layouts import Layout, layouts
-from msda_dist.studies.searching import draw, values_at
-from msda_dist.studies.spec import Spec, Values, todays_defaults
+from msda_dist.studies.rows import Layout, layouts
+from msda_dist.studies.search import draw, values_at
+from msda_dist.studies.spec import Spec, todays_defaults
 
 MOST_TRIALS = 20_000
 
@@ -124,7 +125,7 @@ class Planner:
             self._stores[config.data.root] = open_data(config)
         return self._stores[config.data.root]
 
-    def plan(self, config: Config) -> Splits:
+    def splits(self, config: Config) -> Splits:
         data, seed = config.data, config.train.seed
         oracle = config.method_class.trains_on_target_labels
         if (key := (data.model_dump_json(), seed, oracle)) not in self._plans:
@@ -133,7 +134,7 @@ class Planner:
 
     def _trial(self, layout: Layout, values: Values, target: str, seed: int) -> Trial:
         config = self._resolve(layout, values | {"data.target": target, "train.seed": seed})
-        whole, _ = completed(config, plan := self.plan(config))
+        whole, _ = completed(config, plan := self.splits(config))
         # A key that cannot change a result, such as the strategy, still makes a trial if varied.
         own = layout.axes.keys() | layout.own.keys()
         identity = {key: whole.public().get(key) for key in own} | identity_of(whole, plan)
@@ -165,20 +166,20 @@ class Planner:
 
     def _again(self, row: Row, known: Candidate) -> Candidate:
         fresh = self.candidate(row, values_at(self.layouts[row.label].axes, known.point))
-        return known.model_copy(update={"trials": fresh.trials})
+        return Candidate(**dict(known) | {"trials": fresh.trials})
 
     def _targets(self) -> list[str]:
         domains = self.store(self.common).manifest.domains
         if self.spec.targets == ("all",) and "all" not in domains:
             return [name for name, domain in domains.items() if domain.labelled]
-        return list(dict.fromkeys(self.spec.targets or [self.plan(self.common).test.domain]))
+        return list(dict.fromkeys(self.spec.targets or [self.splits(self.common).test.domain]))
 
     def _benchmark(self, manifest: Manifest) -> str | None:
         names = {None if d.deviations else d.benchmark for d in manifest.domains.values()}
         root = self.common.data.root
         is_customary = all(
             config.data.root == root
-            and len(self.plan(config).fingerprints) == len(manifest.domains)
+            and len(self.splits(config).fingerprints) == len(manifest.domains)
             for config in self.configs.values()
         )
         return names.pop() if len(names) == 1 and is_customary else None

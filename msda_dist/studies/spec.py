@@ -17,7 +17,7 @@ from msda_dist.config.defaults import STUDY, Defaults, defaults_of
 from msda_dist.config.recipe_files import read_document, read_limited, read_word
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError, unknown
-from msda_dist.settings import CommaSeparated, Settings, added, without_added
+from msda_dist.settings import CommaSeparated, Settings, Values, added, updated, without_added
 from msda_dist.storage.files import typed_path
 from msda_dist.studies.folder import Rule
 
@@ -27,8 +27,6 @@ _HERE = Path(__file__).parent
 _SHIPPED = _HERE / "tune" if (_HERE / "tune").is_dir() else _HERE.parents[1] / "tune"
 CROSSED = {"data.target": "targets", "method.name": "methods", "train.seed": "seeds"}
 """The config keys that a study sets through lists of its own."""
-
-Values = dict[str, Any]
 
 
 def _by_key(tree: Any) -> Any:
@@ -174,7 +172,7 @@ def _with_methods_beside(spec: Spec, folder: Path) -> Spec:
 
     methods = spec.methods and tuple(map(found, spec.methods))
     per_method = {found(name): design for name, design in spec.per_method.items()}
-    return spec.model_copy(update={"methods": methods, "per_method": per_method})
+    return updated(spec, {"methods": methods, "per_method": per_method})
 
 
 def _path_of(key: str) -> list[str]:

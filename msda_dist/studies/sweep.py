@@ -11,10 +11,10 @@ from msda_dist.engine.snapshots import snapshot_steps
 from msda_dist.job.preparation import completed
 from msda_dist.runs.folder import RESULT
 from msda_dist.runs.method_source import trust
-from msda_dist.runs.recorded import Recorded
-from msda_dist.studies.findings import Findings
+from msda_dist.runs.reader import RunReader
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 from msda_dist.studies.planning import Planner
+from msda_dist.studies.results import StudyResults
 from msda_dist.studies.trial_runner import Event, TrialSpec
 
 
@@ -87,8 +87,8 @@ class Sweep:
         for number in range(self._planner.spec.search.trials):
             for row in searches:
                 if number == len(row.candidates):
-                    findings = Findings(self._folder, self._study)
-                    self._planner.add_drawn(row, [findings.score(c) for c in row.candidates])
+                    results = StudyResults(self._folder, self._study)
+                    self._planner.add_drawn(row, [results.score(c) for c in row.candidates])
                     self._folder.write(self._study)
                 candidate = row.candidates[number]
                 yield from self._if_open(Job(row, candidate, candidate.trials))
@@ -117,7 +117,7 @@ class Sweep:
 
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
         config = self._planner.configs[trial.name]
-        steps = completed(config, self._planner.plan(config))[1]
+        steps = completed(config, self._planner.splits(config))[1]
         snapshots = sorted(snapshot_steps(config.run.snapshots, steps))
         times = self._asha[row.label].times if row.label in self._asha else []
         return {rung: snapshots[time - 1] for rung, time in enumerate(times, 1)}
@@ -125,17 +125,17 @@ class Sweep:
     def _score_at(self, job: Job, trial: Trial, rung: int) -> float:
         rule, step = self._study.select, self._pauses(job.row, trial)[rung]
         key = "target/sample_accuracy" if rule == "oracle" else f"score/{rule}"
-        lines = Recorded(self._folder.of(trial)).lines
+        lines = RunReader(self._folder.of(trial)).lines
         return next((line[key] for line in lines if line["step"] == step and key in line), 0.0)
 
     def _is_finished(self, trial: Trial) -> bool:
         return (self._folder.of(trial) / RESULT).exists()
 
     def _announce(self, job: Job, trial: Trial) -> None:
-        findings = Findings(self._folder, self._study)
+        results = StudyResults(self._folder, self._study)
         parts = job.row.label, str(job.candidate), f"to {trial.target}", f"seed {trial.seed}"
-        outcome = f"FAILED. {findings.failure(trial)}"
-        if result := findings.run(trial).result:
+        outcome = f"FAILED. {results.failure(trial)}"
+        if result := results.run(trial).result:
             scores = result["scores"] | {"oracle": result["target"]["accuracy"]}
             rule = self._study.select
             outcome = f"{rule} {scores[rule]:.3f}" if rule in scores else "done"

@@ -15,12 +15,14 @@ from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage.files import locked, write_bytes
 from msda_dist.studies import cluster
-from msda_dist.studies.checking import check
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import BEST, TRIALS, Study, StudyFolder
 from msda_dist.studies.planning import Planner
+from msda_dist.studies.results import StudyResults
 from msda_dist.studies.spec import read_spec
 from msda_dist.studies.sweep import Sweep
+from msda_dist.studies.validation import check
+
+_MIRROR = "msda_dist.studies.mlflow_mirror"
 
 
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
@@ -69,8 +71,8 @@ def _left_out(earlier: Study, study: Study, folder: StudyFolder) -> list[str]:
 
 
 def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
-    findings = Findings(folder, study)
-    statuses = [findings.status(candidate, trial) for _, candidate, trial in study.trials()]
+    results = StudyResults(folder, study)
+    statuses = [results.status(candidate, trial) for _, candidate, trial in study.trials()]
     left = sum(status not in ("finished", "stopped by ASHA") for status in statuses)
     for row in filter(planner.has_room, study.rows):
         to_draw = planner.spec.search.trials - len(row.candidates)
@@ -83,10 +85,10 @@ def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str
         folder.keep(planner.defaults)
         folder.write(study)
         (folder.path / BEST).unlink(missing_ok=True)
-        with mirroring(folder.path, planner.common.tracking, say, "msda_dist.studies.mirror"):
+        with mirroring(folder.path, planner.common.tracking, say, _MIRROR):
             if left:
                 _sweep(planner, study, folder, say)
-            _write_best(planner, Findings(folder, study))
+            _write_best(planner, StudyResults(folder, study))
 
 
 def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
@@ -98,23 +100,25 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
 
     home = None if address else str(Path.home())
     with ray_tune.connected(address) as nodes, stop_requests() as stop:
-        share = cluster.share_of(planner.spec.resources, planner.common.engine.device, nodes, home)
+        share = cluster.trial_resources(
+            planner.spec.resources, planner.common.engine.device, nodes, home
+        )
         sweep = Sweep(planner, study, folder, ray_tune.Halving, stop, say)
         ray_tune.run(sweep, share, folder.path / TRIALS, is_local=not address)
     if stop.is_set():
         raise RunStopped("Stopped on request. Run the same command again to continue.")
 
 
-def _write_best(planner: Planner, findings: Findings) -> None:
+def _write_best(planner: Planner, results: StudyResults) -> None:
     """The best row's winner; and under `per_method`, that of each other method."""
     by_method: dict[str, Config] = {}
-    for row, winner in (ranking := findings.ranking()):
+    for row, winner in (ranking := results.ranking()):
         config = planner.configs[winner.trials[0].name]
-        if findings.study.select == "oracle":
-            config = replaced(config, "run.name", f"{row.label} (settings chosen by an oracle)")
+        if results.study.select == "oracle":
+            config = replaced(config, {"run.name": f"{row.label} (settings chosen by an oracle)"})
         by_method.setdefault(row.method, config)
     if ranking:
         (row, winner), (best, *others) = ranking[0], by_method.values()
         name = json.dumps(", ".join(filter(None, (row.label, str(winner)))))
-        header = f"# The winner is {name}.\n# {findings.rule_in_words}\n"
-        write_bytes(findings.folder.path / BEST, (header + as_recipe(best, others)).encode())
+        header = f"# The winner is {name}.\n# {results.rule_in_words}\n"
+        write_bytes(results.folder.path / BEST, (header + as_recipe(best, others)).encode())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from msda_dist.adapting.labelled_metrics import Labelled, choose_by_labels, measure
+from msda_dist.adapting.labelled_metrics import LabelledSample, choose_by_labels, measure
 from msda_dist.adapting.sample import draw, strata_of
 
 CLASSES = ["a", "b", "c"]
@@ -20,7 +20,7 @@ def world(seed, count=2000, shares=(0.8, 0.17, 0.03), errors=(0.3, 0.15)):
 def measured(truth, predictions, rows=None, classes=CLASSES):
     strata = strata_of(predictions, 1)
     rows = draw(strata, len(classes)) if rows is None else rows
-    return measure(Labelled(strata, {row: truth[row] for row in rows}), predictions, classes)
+    return measure(LabelledSample(strata, {row: truth[row] for row in rows}), predictions, classes)
 
 
 def test_with_every_label_the_scores_are_exact():

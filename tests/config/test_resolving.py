@@ -68,7 +68,7 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
     st.sampled_from(["null", "None", "~", "yes", "1e3", "a: b", "#x", "[a]"]) | st.text(min_size=1)
 )
 def test_any_domain_name_survives_being_stored(name):
-    config = replaced(config_from_words([]), "data.target", name)
+    config = replaced(config_from_words([]), {"data.target": name})
     Path("stored.yaml").write_bytes(as_recipe(config).encode())
     assert config_from_words(["stored.yaml"]).data.target == name
 
@@ -106,3 +106,18 @@ def test_a_bad_recipe_is_explained(text, expected):
 
 def test_the_docs_list_every_key_as_it_is_declared():
     assert reference() in (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+
+
+def test_an_edit_is_validated_as_a_typed_key_is():
+    config = config_from_words([])
+    with pytest.raises(InputError, match=r"data\.source_batch=0: it should be greater"):
+        replaced(config, {"train.seed": 1, "data.source_batch": 0})
+    edited = replaced(config, {"train.seed": "1", "data.sources": "a,b"})
+    assert edited == config_from_words(["train.seed=1", "data.sources=a,b"])
+
+
+def test_the_working_folder_need_not_be_named_in_utf8(tmp_path, monkeypatch):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    monkeypatch.chdir(folder)
+    config = replaced(config_from_words(["data.root=a", "run.dir=b"]), {"data.lanes": 2})
+    assert (config.data.root, config.run.dir) == (str(folder / "a"), str(folder / "b"))

@@ -12,7 +12,7 @@ from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.serving.model import Model, model_outputs
 from tests.jobs import advance, finish, learner_for, same_weights, tiny, torchrun, train
 
@@ -80,7 +80,7 @@ def test_a_damaged_cache_is_filled_again_by_two_ranks_as_by_one(frozen, cache):
 @pytest.mark.parametrize("name", sorted(registry().keys() - {"wbn"}))
 def test_every_methods_stored_model_predicts_from_pixels_as_its_run_did(frozen, name):
     train(words := frozen(f"method.name={name}"))
-    loader, (last,) = learner_for(words).loader, Recorded(Path("run")).snapshots(1)
+    loader, (last,) = learner_for(words).loader, RunReader(Path("run")).snapshots(1)
     pixels, _ = loader.inputs.reader.read(list(loader.splits.test))
     probabilities = model_outputs(Model("run", "cpu"), Pixels.for_model(pixels))["probabilities"]
     np.testing.assert_allclose(probabilities, last.target("probabilities"), atol=1e-5)

@@ -10,8 +10,8 @@ from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
 from msda_dist.job import training
-from msda_dist.job.earlier import find_earlier
 from msda_dist.job.preparation import prepare
+from msda_dist.job.resuming import find_started_run
 from msda_dist.studies.estimate import dry_run
 from msda_dist.studies.folder import StudyFolder
 from tests.jobs import finish, result_of, tiny, torchrun, train
@@ -79,7 +79,7 @@ def test_a_run_keeps_its_groups_on_other_ranks_or_names_those_that_work(shards, 
     assert "so this run has model.ghost_groups=2." in capsys.readouterr().out
     (folder,) = (path.parent for path in Path().rglob("run.json"))
     for given in config, config_from_words([str(folder / "config.yaml"), *place]):
-        earlier = find_earlier(given)
+        earlier = find_started_run(given)
         assert training._prepared(given, earlier, on(2)).config.model.ghost_groups == 2
         for ranks in 3, 4:
             with pytest.raises(InputError, match=r"numbers of ranks: 1, 2\. "):

@@ -64,7 +64,7 @@ def studies():
     planner, study = planned(spec)
     (folder := StudyFolder(Path("study").resolve())).write(study)
     _, _, trial = next(study.trials())
-    stop(replaced(planner.configs[trial.name], "run.dir", str(folder.of(trial))))
+    stop(replaced(planner.configs[trial.name], {"run.dir": str(folder.of(trial))}))
     table = write_spec("shards", "table.yaml", recipe="minidomainnet")
     subprocess.run(tune_command(table, out="table"), check=True)
 

@@ -41,7 +41,7 @@ def test_a_study_keeps_its_trials_and_its_search_and_trains_only_what_it_lacks(s
     planner, study = planned("study.yaml")
     assert study == before.study
     stopped, finished = (trial for _, _, trial in study.trials())
-    config = replaced(planner.configs[stopped.name], "run.dir", str(before.folder.of(stopped)))
+    config = replaced(planner.configs[stopped.name], {"run.dir": str(before.folder.of(stopped))})
     assert training.run(config).result["resumed_from_step"] == 4
     assert main(["tune", "study.yaml", "--out", "study"]) == 0
     assert "0 trials to run, 2 finished before" in capsys.readouterr().out

@@ -11,10 +11,10 @@ from msda_dist.cli import main
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.studies import tuning
-from msda_dist.studies.cluster import check_address, share_of
+from msda_dist.studies.cluster import check_address, trial_resources
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.planning import Planner
-from msda_dist.studies.searching import draw, values_at
+from msda_dist.studies.search import draw, values_at
 from msda_dist.studies.spec import Range, Resources, Search, read_spec, shipped
 from tests.jobs import free_port, tiny
 from tests.specs import planned, write_spec
@@ -156,14 +156,14 @@ def test_optuna_closes_in_on_the_best_score_and_a_random_search_does_not():
 
 def test_a_trial_gets_its_share_of_a_node_and_one_that_no_node_can_hold_is_an_error():
     nodes = [{"CPU": 2}, {"CPU": 16, "GPU": 2}, {"CPU": 16, "GPU": 2}]
-    share = share_of(Resources(gpus=0.25), "auto", nodes, None)
+    share = trial_resources(Resources(gpus=0.25), "auto", nodes, None)
     assert (share.cpus, share.gpus) == (2, 0.25)
-    assert share_of(Resources(ranks=2), "auto", nodes, None).gpus == 1
-    assert share_of(Resources(), "cpu", nodes, None).gpus == 0
+    assert trial_resources(Resources(ranks=2), "auto", nodes, None).gpus == 1
+    assert trial_resources(Resources(), "cpu", nodes, None).gpus == 0
     with pytest.raises(InputError, match="4 GPUs on one node"):
-        share_of(Resources(ranks=4), "auto", nodes, None)
+        trial_resources(Resources(ranks=4), "auto", nodes, None)
     with pytest.raises(InputError, match="1 GPUs on one node"):
-        share_of(Resources(), "cuda", nodes[:1], None)
+        trial_resources(Resources(), "cuda", nodes[:1], None)
 
 
 def test_an_address_where_no_cluster_answers_is_an_error_at_once():

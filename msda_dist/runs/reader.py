@@ -10,7 +10,7 @@ from msda_dist.runs import metrics, snapshots
 from msda_dist.runs.folder import METRICS, RECORD, RESULT, SNAPSHOTS, RunFolder
 
 
-class Recorded:
+class RunReader:
     """Each file is read once. One that is not there yet reads as empty."""
 
     def __init__(self, path: Path) -> None:

@@ -18,32 +18,28 @@ from msda_dist.config.resolving import replaced, resolved_with
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
-from msda_dist.job.fitting import GROUPS, NORM, was_typed
+from msda_dist.job.ghost_groups import GROUPS, NORM, was_typed
 from msda_dist.job.preparation import completed, identity_of, open_data
 from msda_dist.job.run_storage import RUNS, default_folder, named_folder, settings_in
 from msda_dist.runs import bucket
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
+from msda_dist.settings import Values
 from msda_dist.storage import urls
 from msda_dist.storage.remote import Remote
 
-Values = dict[str, Any]
-
 
 @dataclass(frozen=True)
-class Earlier:
+class StartedRun:
     defaults: Defaults
     kept: Values
     """The norm that was fitted to its first start; and its folder, unless the command finds it."""
     notes: list[str]
 
     def config(self, given: Config) -> Config:
-        config = resolved_with(given, self.defaults)
-        for key, value in self.kept.items():
-            config = replaced(config, key, value)
-        return config
+        return replaced(resolved_with(given, self.defaults), self.kept)
 
 
-def find_earlier(config: Config) -> Earlier | None:
+def find_started_run(config: Config) -> StartedRun | None:
     """Only rank 0 calls this. It writes nothing."""
     store = cache(lambda: open_data(config))
 
@@ -68,7 +64,7 @@ def find_earlier(config: Config) -> Earlier | None:
                 kept = {key: ran[key] for key in (NORM, GROUPS) if key in ran}
                 kept |= {"run.dir": str(elsewhere)} if elsewhere else {}
                 notes = _notes(config, resolved_with(config, defaults), kept)
-                found.append(Earlier(defaults, kept, notes))
+                found.append(StartedRun(defaults, kept, notes))
                 break
     # Had a run with today's very settings been there first, the command would have begun no other.
     changed = (each for each in found if each.notes and "run.dir" not in each.kept)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msda_dist.randomness import key
+from msda_dist.settings import Values
 from msda_dist.studies.folder import Candidate
-from msda_dist.studies.spec import Range, Search, Values
+from msda_dist.studies.spec import Range, Search
 
 Space = Mapping[str, Range | list[Any]]
 Point = dict[str, float]

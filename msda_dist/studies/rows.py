@@ -9,9 +9,10 @@ from typing import Any, get_args
 from msda_dist.config.keys import check_key
 from msda_dist.config.plugins import find_method
 from msda_dist.errors import InputError
+from msda_dist.settings import Values
 from msda_dist.studies.folder import Kind
-from msda_dist.studies.searching import values_at
-from msda_dist.studies.spec import CROSSED, Design, Spec, Values
+from msda_dist.studies.search import values_at
+from msda_dist.studies.spec import CROSSED, Design, Spec
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from msda_dist.job.preparation import check_batches, completed, prepare
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.studies.folder import Study
 from msda_dist.studies.planning import Planner
-from msda_dist.studies.searching import extremes
+from msda_dist.studies.search import extremes
 
 
 def check(planner: Planner, study: Study) -> None:
@@ -34,13 +34,13 @@ def check(planner: Planner, study: Study) -> None:
     snapshots = spec.search.reduction if searches and spec.search.asha else spec.select == "ensv"
     for config in planner.configs.values():
         check_batches(config.data, spec.resources.ranks)
-        if spec.select == "source_validation" and not planner.plan(config).validation:
+        if spec.select == "source_validation" and not planner.splits(config).validation:
             raise InputError("select=source_validation needs a hold-out. Set data.validation=0.05.")
         if config.run.snapshots < snapshots:
             raise InputError(
                 f"This way of choosing reads snapshots. Set run.snapshots={snapshots:d} or more."
             )
-        steps, usual = completed(config, planner.plan(config))[1], planner.common.run.snapshots
+        steps, usual = completed(config, planner.splits(config))[1], planner.common.run.snapshots
         if snapshots > 1 and not usual == config.run.snapshots <= steps:
             raise InputError(
                 "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "

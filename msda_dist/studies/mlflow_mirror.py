@@ -5,8 +5,8 @@ from typing import Any
 
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.runs.mlflow_mirror import NAME_TAG, Mirror, explained, find_or_create, follow
-from msda_dist.studies.findings import Findings
 from msda_dist.studies.folder import BEST, Candidate, Row, StudyFolder, Trial
+from msda_dist.studies.results import StudyResults
 
 
 class StudyMirror:
@@ -20,21 +20,24 @@ class StudyMirror:
     def sync(self, ended: bool) -> None:
         study = self._folder.read()
         assert study
-        findings, experiment = Findings(self._folder, study), self._experiment or study.experiment
+        results, experiment = (
+            StudyResults(self._folder, study),
+            self._experiment or study.experiment,
+        )
         mark = {"msda.selection": study.select}
         with explained(self._uri):
             if not self._parent:
                 self._client, number = connect(self._uri, experiment)
                 self._parent = find_or_create(self._client, number, study.id, {}).info.run_id
                 name = study.name + (" (oracle selection)" if study.select == "oracle" else "")
-                self._tag(mark | {NAME_TAG: name, "mlflow.note.content": findings.rule_in_words})
+                self._tag(mark | {NAME_TAG: name, "mlflow.note.content": results.rule_in_words})
                 self._client.update_run(self._parent, status="RUNNING")
 
         for row, candidate, trial in study.trials():
-            run, status = findings.run(trial), findings.status(candidate, trial)
+            run, status = results.run(trial), results.status(candidate, trial)
             if run.record and trial.name not in self._finished:
                 if trial.name not in self._children:
-                    self._children[trial.name] = self._child(findings, row, candidate, trial)
+                    self._children[trial.name] = self._child(results, row, candidate, trial)
                 is_over = ended or status in ("finished", "stopped by ASHA")
                 self._children[trial.name].sync(
                     is_over, "FAILED" if status == "failed" else "KILLED"
@@ -45,22 +48,22 @@ class StudyMirror:
         if ended:
             with explained(self._uri):
                 best = self._folder.path / BEST
-                for row, winner in findings.ranking()[:1]:
+                for row, winner in results.ranking()[:1]:
                     self._tag({"msda.winner": f"{row.label} {winner}"})
                 self._client.set_terminated(self._parent, "FINISHED" if best.exists() else "KILLED")
 
-    def _child(self, findings: Findings, row: Row, candidate: Candidate, trial: Trial) -> Mirror:
+    def _child(self, results: StudyResults, row: Row, candidate: Candidate, trial: Trial) -> Mirror:
         parts = row.label, str(candidate), f"to {trial.target}", f"seed {trial.seed}"
         tags = {"mlflow.parentRunId": self._parent, NAME_TAG: ", ".join(filter(None, parts))}
         # MLflow plots the first three parameters that differ, and capitals sort first.
         swept = {f"Setting/{key}": value for key, value in candidate.values.items()}
         return Mirror(
-            findings.run(trial).folder,
+            results.run(trial).folder,
             self._uri,
-            self._experiment or findings.study.experiment,
+            self._experiment or results.study.experiment,
             tags,
             {"Method": row.label, **swept, "Target": trial.target},
-            headline="target/accuracy" if findings.study.labelled else "result/infomax",
+            headline="target/accuracy" if results.study.labelled else "result/infomax",
         )
 
     def _tag(self, tags: dict[str, str]) -> None:

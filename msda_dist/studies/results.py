@@ -10,17 +10,17 @@ from typing import Literal
 
 from msda_dist.runs import snapshots
 from msda_dist.runs.folder import SNAPSHOTS
-from msda_dist.runs.recorded import Recorded
+from msda_dist.runs.reader import RunReader
 from msda_dist.runs.scores import MEANINGS, ensemble_agreement
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 
 Status = Literal["finished", "failed", "stopped by ASHA", "unfinished", "not started"]
 
 
-class Findings:
+class StudyResults:
     def __init__(self, folder: StudyFolder, study: Study) -> None:
         self.folder, self.study = folder, study
-        self._runs: dict[str, Recorded] = {}
+        self._runs: dict[str, RunReader] = {}
 
     @property
     def rule_in_words(self) -> str:
@@ -31,8 +31,8 @@ class Findings:
             f"{MEANINGS[self.study.select]}, averaged over seeds and targets."
         )
 
-    def run(self, trial: Trial) -> Recorded:
-        return self._runs.setdefault(trial.name, Recorded(self.folder.of(trial)))
+    def run(self, trial: Trial) -> RunReader:
+        return self._runs.setdefault(trial.name, RunReader(self.folder.of(trial)))
 
     def failure(self, trial: Trial) -> str | None:
         path = self.folder.of(trial) / FAILURE

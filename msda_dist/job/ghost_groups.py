@@ -17,7 +17,7 @@ def was_typed(config: Config) -> bool:
     return GROUPS in config.command.overrides
 
 
-def fitted(method: Method, config: Config, ranks: int) -> tuple[Config, list[str]]:
+def fit_groups(method: Method, config: Config, ranks: int) -> tuple[Config, list[str]]:
     """With a line that says what changed. What is left unfitted, `set_norms` refuses."""
     if was_typed(config) or _fits(method, config, ranks):
         return config, []
@@ -26,11 +26,11 @@ def fitted(method: Method, config: Config, ranks: int) -> tuple[Config, list[str
     if fitting := fitting_groups(method, config, ranks):
         ample = [n for n in fitting if n <= wanted and min(batches) // n >= _AMPLE_GROUP]
         key, value = GROUPS, str(groups := max(ample, default=fitting[0]))
-        config = replaced(config, GROUPS, groups)
-    elif fitting_groups(method, replaced(config, "engine.micro_batches", 1), ranks):
+        config = replaced(config, {GROUPS: groups})
+    elif fitting_groups(method, replaced(config, {"engine.micro_batches": 1}), ranks):
         return config, []  # The micro-batches are at fault, and `sync` would not allow them either.
     else:
-        key, value, config = NORM, "sync", replaced(config, NORM, "sync")
+        key, value, config = NORM, "sync", replaced(config, {NORM: "sync"})
     sizes = " + ".join(map(str, batches))
     pieces = config.engine.micro_batches
     each = f", in {pieces} micro-batches each" if pieces > 1 else ""
@@ -40,12 +40,12 @@ def fitted(method: Method, config: Config, ranks: int) -> tuple[Config, list[str
     ]
 
 
-def check_kept(method: Method, config: Config, ranks: int) -> None:
+def check_resumed_groups(method: Method, config: Config, ranks: int) -> None:
     """For a run that has begun, and so cannot take other groups."""
     if _fits(method, config, ranks):
         return
     groups, pieces, data = config.model.ghost_groups, config.engine.micro_batches, config.data
-    whole = replaced(config, "engine.micro_batches", 1)
+    whole = replaced(config, {"engine.micro_batches": 1})
     counts = [
         count
         for count in range(1, groups + 1)

@@ -9,10 +9,12 @@ the images, so it takes the demo's. All times are assumptions, and none is a mea
 import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils._pytree import tree_map_only
 
 from msda_dist.config.resolving import config_from_words
 from msda_dist.conformance.counting import CollectiveCounter
-from msda_dist.engine.objective import Objective
+from msda_dist.data.loading.assembly import assemble
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.engine.stopping import Vote
 from msda_dist.engine.world import World
 from msda_dist.job.building import build_learner
@@ -31,9 +33,12 @@ def count(recipe, norm, world):
     """Collectives and other operations beside DDP's and the optimiser's, and gradient bytes."""
     config = config_from_words([recipe, *SMALL, f"model.norm={norm}"])
     learner = build_learner(prepare(config, world), world)
-    objective: Objective = learner.objective
-    batch = learner.batch(0, learner.loader.load(0))
+    objective, loader = learner.objective, learner.loader
+    batch = learner.batch(0, loader.load(0))
+    # Off the CPU, augmentation takes the path that a GPU takes.
+    off_cpu = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), loader.load(0))
     with CollectiveCounter() as counter:
+        assemble(off_cpu, Pixels, loader.needs.mixing, batch.progress.to("meta"))
         objective(batch, 0)[0].backward()
         objective.average_running_statistics()
         Vote(world, lambda: [False]).result()
@@ -41,9 +46,9 @@ def count(recipe, norm, world):
 
 
 def seconds(gpus, device, collectives, launches, gradient):
-    """The slower of the host and the device. DDP's all-reduce hides behind half of the latter."""
+    """The slower of the host and the device. Between nodes, DDP hides behind half a step."""
     all_reduce = 2 * gradient / BYTES_PER_SECOND[gpus]
-    waiting = collectives * LATENCY[gpus] + max(0, all_reduce - device / 2)
+    waiting = collectives * LATENCY[gpus] + max(0, all_reduce - (gpus > 8) * device / 2)
     return max(launches * LAUNCH, device + waiting)
 
 

@@ -53,6 +53,11 @@ def outcomes(shards, tmp_path_factory):
         "recomputed": [*zero(3), "engine.activation_checkpointing=true"],
     }
     scenarios |= {name: {"words": [*cmsda, *words]} for name, words in extras.items()}
+    ghost = [*cmsda, "model.norm=ghost", "model.ghost_groups=4"]
+    ghost += ["data.source_batch=32", "data.target_batch=24", "optim.lr=0.002"]
+    scenarios["ghost"] = {"words": ghost}
+    for stage in (2, 3):
+        scenarios[f"pieces {stage}"] = {"words": [*ghost, *zero(stage), "engine.micro_batches=2"]}
     return on_ranks(2, scenarios, folder)
 
 
@@ -81,6 +86,11 @@ class TestEveryStage:
 @pytest.mark.parametrize("stage", STAGES)
 def test_mixed_precision_makes_ddps_update(outcomes, stage):
     assert_close(outcomes[f"bf16 {stage}"], outcomes["bf16"], 1e-2)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_ghost_groups_in_micro_batches_make_ddps_update(outcomes, stage):
+    assert_close(outcomes[f"pieces {stage}"], outcomes["ghost"])
 
 
 @pytest.mark.parametrize("extra", ["compiled", "own file", "recomputed"])

@@ -19,7 +19,7 @@ spec:
     spec:
       restartPolicy: Never
       subdomain: msda-nodes
-      # A step and a save must fit in torchrun's shutdown time, and that in this.
+      # Two steps and a save must fit in torchrun's shutdown time, and that in this.
       terminationGracePeriodSeconds: 120
       securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       containers:

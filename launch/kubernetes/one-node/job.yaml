@@ -13,7 +13,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      # A step and a save must fit in torchrun's shutdown time, and that in this.
+      # Two steps and a save must fit in torchrun's shutdown time, and that in this.
       terminationGracePeriodSeconds: 120
       securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       containers:

@@ -159,6 +159,6 @@ def explaining_memory(config: Config) -> Iterator[None]:
             saving = f"raise engine.micro_batches, or {saving}"
         raise Failure(
             f"Out of memory. Lower data.source_batch ({data.source_batch}), data.target_batch "
-            f"({data.target_batch}) or data.image_size; or, to keep the result, use more ranks, "
-            "raise engine.micro_batches, or set engine.activation_checkpointing=true."
+            f"({data.target_batch}) or data.image_size; or, to keep the result, use more ranks or "
+            f"{saving}."
         ) from None

@@ -266,7 +266,7 @@ def dael(method, batch):
 
 
 def mfsan(method, batch):
-    sides = [h.reshape(-1, *method.shape) for h in encode(method, batch)]
+    sides = [h.reshape(-1, *method.necks[0].shape) for h in encode(method, batch)]
     z_s, z_t = ([neck(side) for neck in method.necks] for side in sides)
     on_target = [head(z) for head, z in zip(method.classifier, z_t, strict=True)]
     c = source_errors(batch, lambda k, i: method.classifier[k](z_s[k][i]))

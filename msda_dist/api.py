@@ -44,7 +44,7 @@ def build_shards(
     rename: Mapping[str, str] | None = None,
     workers: int | None = None,
 ) -> dict[str, int]:
-    """As `msda shards build`. Returns each domain's number of images; its notes are warnings."""
+    """Do `msda shards build`, and return each domain's number of images. Notes become warnings."""
     built = pipeline.build_shards(
         source,
         out,
@@ -62,12 +62,12 @@ def build_shards(
 
 
 def train(recipe: PathLike | None = None, settings: Mapping[str, Any] | None = None) -> Run:
-    """As `msda train`. `settings` has dotted keys, or sections as in a recipe."""
+    """Do `msda train`. `settings` has dotted keys, or sections as in a recipe."""
     return training.run(config_from(os.fspath(recipe) if recipe else None, settings or {}))
 
 
 def load_model(folder: PathLike, device: str = "auto") -> Model:
-    """From a run folder or an export, on `cpu`, `cuda` or `auto`."""
+    """Load the model of a run folder or an export, on the device `cpu`, `cuda` or `auto`."""
     return Model(folder, device)
 
 
@@ -77,14 +77,14 @@ def evaluate(
     domain: str | None = None,
     split: str | None = None,
 ) -> dict[str, Any]:
-    """As `msda eval --json`."""
+    """Return the scores that `msda eval --json` prints."""
     return scoring.score(Model(folder), os.fspath(root) if root else None, domain, split)
 
 
 def export(
     run: PathLike, out: PathLike, *, register: str | None = None, uri: str | None = None
 ) -> str | None:
-    """As `msda export`. With `register`, returns the model's address in MLflow."""
+    """Do `msda export`. With `register`, return the model's address in MLflow."""
     registry = registering.registry_uri(uri) if register else ""
     exporting.export(run, out)
     return registering.register(typed_path(out), register, registry) if register else None

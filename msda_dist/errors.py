@@ -59,7 +59,7 @@ def first_line(error: BaseException) -> str:
 
 
 def as_failure(error: Failure | OSError) -> Failure:
-    """What the operating system refused, with the fix."""
+    """Turn an error of the operating system into a `Failure` that names the fix."""
     if isinstance(error, Failure):
         return error
     where = f" {error.filename}" if error.filename else ""

@@ -30,6 +30,7 @@ def track(items: Iterable[Any], total: int, title: str) -> Iterator[Any]:
 
 
 def watch(stream: Any, size: int, title: str) -> AbstractContextManager[Any]:
+    """Wrap a stream of `size` bytes, so that reading it shows a bar on a terminal."""
     from rich.progress import wrap_file
 
     quiet = not sys.stderr.isatty()
@@ -37,7 +38,7 @@ def watch(stream: Any, size: int, title: str) -> AbstractContextManager[Any]:
 
 
 def now_and_then() -> Callable[[str], None]:
-    """A function that prints a line, unless it or the work began only a moment ago."""
+    """Return a function that prints a line at most every few seconds, and drops the others."""
     last = time.monotonic()
 
     def say(line: str) -> None:

@@ -14,9 +14,9 @@ from torch import Tensor
 _LOW_32 = 0xFFFFFFFF
 
 
-def key(*parts: int | str) -> int:
-    """A 63-bit number that depends on every part."""
-    digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
+def key(*words: int | str) -> int:
+    """Hash the words to a 63-bit number."""
+    digest = hashlib.blake2b("\0".join(map(str, words)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
@@ -29,35 +29,35 @@ def _splitmix(keys: np.ndarray | int, counters: np.ndarray) -> np.ndarray:
     return x ^ (x >> np.uint64(31))
 
 
-def permutation(count: int, *parts: int | str) -> np.ndarray:
-    """A shuffle of `range(count)` that depends on `parts` alone."""
-    return np.argsort(_splitmix(key(*parts), np.arange(count)))
+def permutation(count: int, *words: int | str) -> np.ndarray:
+    """Return a shuffle of `range(count)` that depends on `words` alone."""
+    return np.argsort(_splitmix(key(*words), np.arange(count)))
 
 
 @dataclass(frozen=True)
 class Draws:
-    """The randomness, on the host, of some slots of one step's source or target batch."""
+    """Random numbers, made on the host, for some slots of one stream of one step's batch."""
 
     seed: int
     step: int
-    side: str
+    stream: str
     slots: np.ndarray
 
     def uniform(self, name: str, width: int) -> np.ndarray:
-        """[slots, width] in [0, 1)."""
+        """Return [slots, width] in [0, 1)."""
         bits = _splitmix(self._bits(name)[:, None], np.arange(width))
         return (bits >> np.uint64(11)) / 2.0**53
 
     def keys(self, name: str) -> Tensor:
-        """[slots] keys for `keyed_uniform`."""
+        """Return a key per slot, for `keyed_uniform`."""
         return torch.from_numpy((self._bits(name) >> np.uint64(1)).astype(np.int64))
 
     def _bits(self, name: str) -> np.ndarray:
-        return _splitmix(key(self.seed, self.step, self.side, name), self.slots)
+        return _splitmix(key(self.seed, self.step, self.stream, name), self.slots)
 
 
 def keyed_uniform(keys: Tensor, name: str, width: int) -> Tensor:
-    """[rows, width] in [0, 1), on the device of `keys` [rows]. Row `i` depends on `keys[i]` alone.
+    """Return [rows, width] in [0, 1), on the device of `keys`. Row `i` depends only on `keys[i]`.
 
     It traces under `torch.compile`. Values stay below 2**63 because compiled code may not overflow.
     """

@@ -1,9 +1,12 @@
 """The `msda` command. Subcommands import what they need when they run, so `--help` is quick."""
 
 import argparse
+import hashlib
 import io
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from msda_dist import __version__
 from msda_dist.cli import (
@@ -21,19 +24,31 @@ from msda_dist.cli import (
     tune,
     upload,
 )
-from msda_dist.cli.exiting import exit_status
+from msda_dist.errors import Failure, as_failure
 
 _COMMANDS = (
     *(adapt, shards, train, evaluate, predict, export),
     *(tune, report, methods, results, upload, bench, doctor),
 )
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     parsed = parse(arguments)
-    return exit_status(lambda: parsed.run(parsed))
+    try:
+        return parsed.run(parsed) or 0
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (Failure, OSError) as error:
+        failure = as_failure(error)
+        if _is_first_to_report(str(failure)):
+            print(f"msda: {failure}", file=sys.stderr, flush=True)
+        return failure.exit_status
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -55,3 +70,15 @@ def build_parser() -> argparse.ArgumentParser:
     for command in _COMMANDS:
         command.register(commands)
     return parser
+
+
+def _is_first_to_report(message: str) -> bool:
+    """torchrun ends all ranks once one exits, so the first to fail must report, not rank 0."""
+    if not (error_file := os.environ.get("TORCHELASTIC_ERROR_FILE")):
+        return True
+    name = hashlib.sha256(message.encode(errors="replace")).hexdigest()[:16]
+    try:
+        (Path(error_file).parent.parent / f"said-{name}").touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True

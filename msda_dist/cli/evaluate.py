@@ -16,6 +16,7 @@ _HEADLINES = {
     "top5_accuracy": "top-5 accuracy",
     "calibration_error": "calibration error (ECE)",
 }
+_PER_CLASS = ("accuracy", "precision", "f1")
 _WIDEST_MATRIX, _MOST_CONFUSIONS = 20, 20
 
 
@@ -51,11 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     heading = [f"{where}, {scores['labelled']:,} labelled images", "%"]
     print_table([heading, *([name, _percent(scores[key])] for key, name in _HEADLINES.items())])
     rows = [
-        [
-            name,
-            f"{own['count']:,}",
-            *(_percent(own[key]) for key in ("accuracy", "precision", "f1")),
-        ]
+        [name, f"{own['count']:,}", *(_percent(own[key]) for key in _PER_CLASS)]
         for name, own in scores["classes"].items()
     ]
     for table in ([["class", "images", "accuracy", "precision", "F1"], *rows], _confusions(scores)):
@@ -70,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _confusions(scores: dict[str, Any]) -> list[list[str]]:
-    """The matrix, or if it is too wide to read, its largest errors."""
+    """Tabulate the confusion matrix, or only its largest errors if it is too wide to read."""
     names, matrix = list(scores["classes"]), scores["confusion"]
     if len(names) <= _WIDEST_MATRIX:
         rows = [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]

@@ -13,12 +13,11 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.config import plugins
     from msda_dist.config.keys import described
-    from msda_dist.config.plugins import find_method
+    from msda_dist.config.plugins import find_method, installed
     from msda_dist.methods import registry
 
-    names = arguments.names or dict.fromkeys([*registry(), *plugins.installed()])
+    names = arguments.names or dict.fromkeys([*registry(), *installed()])
     methods: list[dict[str, Any]] = [
         {
             "name": name,

@@ -28,15 +28,15 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    places = list(map(Path, arguments.words))
-    if not any(place.exists() for place in places):
-        raise InputError(f"{places[0]} does not exist. Give image files, or a folder of them.")
+    paths = list(map(Path, arguments.words))
+    if not any(path.exists() for path in paths):
+        raise InputError(f"{paths[0]} does not exist. Give image files, or a folder of them.")
     from msda_dist.serving.model import Model
     from msda_dist.serving.predicting import Options, predict_files
 
     model, say = Model(arguments.model, arguments.device), now_and_then()
     options = Options(arguments.top_k, arguments.abstain_below, arguments.features, arguments.raw)
-    rows = predict_files(model, places, arguments.out, options, lambda n: say(f"{n:,} images"))
+    rows = predict_files(model, paths, arguments.out, options, lambda n: say(f"{n:,} images"))
     print(
         f"{rows.total():,} rows in {arguments.out}: {rows['ok']:,} classified, "
         f"{rows['abstained']:,} abstained, {rows['error']:,} unreadable."

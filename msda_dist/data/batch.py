@@ -24,7 +24,7 @@ class View(NamedTuple):
     images: Tensor
     """[rows, 3, height, width] from 0 to 1, or a frozen backbone's features [rows, width]."""
     keys: Tensor
-    """The rows' own randomness, for `keyed_uniform`."""
+    """Each row's random key, for `keyed_uniform`."""
 
 
 class LabelledStream(NamedTuple):
@@ -69,8 +69,8 @@ class Batch:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.source, self.target, self.progress))
 
-    def __getitem__(self, place: Any) -> Any:
-        return (self.source, self.target, self.progress)[place]
+    def __getitem__(self, index: Any) -> Any:
+        return (self.source, self.target, self.progress)[index]
 
     def _asdict(self) -> dict[str, Any]:
         return {**self.streams, "progress": self.progress}

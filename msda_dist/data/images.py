@@ -1,4 +1,4 @@
-"""Image files to the bytes in a shard."""
+"""Converting a user's image file to the bytes that a shard stores."""
 
 import io
 import warnings
@@ -28,8 +28,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _LOSSLESS_UP_TO = 64
 _JPEG_QUALITY = 92
 
-# About odd metadata and large images, for which we have our own limit. `catch_warnings` would do it
-# for a moment, but is not safe in the threads that read images for predictions.
+# Pillow warns of odd metadata, and of large images, for which we have our own limit. The filter is
+# global because `catch_warnings` is not safe in the threads that read images for predictions.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
@@ -41,17 +41,17 @@ class Stored(NamedTuple):
     suffix: str
     content: bytes
     pixels: np.ndarray
-    """RGB, before any loss to JPEG: equal for one picture in two lossless formats."""
+    """The RGB pixels before any loss to JPEG. They are equal in every lossless format."""
     shrinking: float
     """The original's shorter side over the stored one's."""
 
 
 def to_stored(content: bytes, size: int) -> Stored:
-    """A file as a shard holds it: `jpg` or `png`, upright, opaque, shorter side at most `size`.
+    """Convert a file to an upright, opaque `jpg` or `png` whose shorter side is at most `size`.
 
     A file that is all that already keeps its bytes.
     """
-    with _reading():
+    with _as_unreadable():
         Image.init()
         file = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
         _check_size(file)
@@ -76,8 +76,8 @@ def to_stored(content: bytes, size: int) -> Stored:
 
 
 def as_file(image: Image.Image) -> bytes:
-    """The bytes of its own file if it still shows that, so that both give one prediction."""
-    with _reading():
+    """Encode an image. An unchanged one gives its file's bytes, so both get the same prediction."""
+    with _as_unreadable():
         _check_size(image)
         with suppress(AttributeError, OSError), Image.open(image.filename) as file:  # type: ignore[attr-defined]
             if (file.size, file.mode, file.tobytes()) == (image.size, image.mode, image.tobytes()):
@@ -87,7 +87,7 @@ def as_file(image: Image.Image) -> bytes:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _as_unreadable() -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError:

@@ -28,7 +28,7 @@ INDEX_ROW = np.dtype(
 )
 
 Protocol = Literal["split", "whole"]
-"""A target is adapted on `train` and scored on `test`, or both on all of it."""
+"""With `split`, a run adapts on `train` and is scored on `test`. With `whole`, both use all."""
 
 
 class StoredFile(BaseModel, frozen=True):
@@ -71,7 +71,7 @@ class Split(BaseModel, frozen=True):
 
 class Domain(BaseModel, frozen=True):
     count: PositiveInt
-    """Of distinct files. One that is in two splits counts once."""
+    """The number of distinct files. One that is in two splits counts once."""
     origin: str
     """A hash of the files, paths, labels and groups that it was built from."""
     protocol: Protocol = "split"
@@ -89,7 +89,7 @@ class Domain(BaseModel, frozen=True):
         return [shard for split in self.splits.values() for shard in split.shards]
 
     def with_classes(self, count: int) -> Self:
-        """For a manifest that has gained classes."""
+        """Pad the class counts with zeros, for a manifest that has gained classes."""
         splits = {
             name: split.model_copy(
                 update={"class_counts": (*split.class_counts, *[0] * count)[:count]}

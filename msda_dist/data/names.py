@@ -1,4 +1,4 @@
-"""When two names are one: of classes, domains, splits and files."""
+"""Comparing, sorting and parsing the names of classes, domains, splits and files."""
 
 import re
 import unicodedata
@@ -15,40 +15,42 @@ SPLITS = {
 
 @lru_cache(2**16)
 def name_key(name: str) -> str:
-    """Names with one key are one name: letter case and Unicode form do not count."""
+    """Names with the same key count as one name. Letter case and Unicode form are ignored."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def loose_key(name: str) -> str:
-    """Nor do spaces and signs: `Back Pack` is `backpack`."""
+    """Like `name_key`, but it also ignores spaces and punctuation: `Back Pack` is `backpack`."""
     return re.sub(r"[\W_]+", "", name_key(name))
 
 
 def natural_order(name: str) -> tuple[str, str]:
-    """Alphabetical, with 2 before 10."""
+    """A sort key for alphabetical order, in which 2 comes before 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_key(name)), name_key(name)
 
 
 def commonest_spellings(names: Iterable[str]) -> dict[str, str]:
-    """By key."""
+    """Map each `name_key` to its most frequent spelling."""
     counts = Counter(names)
     return {name_key(name): name for name in sorted(counts, key=lambda n: (counts[n], n))}
 
 
-def typed(name: str) -> str:
-    """A name as users type it: composed, and valid even if the disk's bytes are not."""
+def clean_name(name: str) -> str:
+    """Return the name in composed Unicode, and as valid text even if the disk's bytes are not."""
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
 
 
 def label_text(written: str) -> str | None:
-    """pandas writes a column of whole numbers with gaps as 1.0."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", typed(written.strip())) or None
+    """Tidy a label, or return None if it is empty. pandas may write the label 1 as 1.0."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", clean_name(written.strip())) or None
 
 
 def domain_and_split(stem: str) -> tuple[str, str | None]:
-    """From a file's name, such as `art_painting_crossval_kfold` or `site-train-000012`."""
-    words = re.split(r"([-_. ]+)", re.sub(r"(^|[-_.])0\d{2,}$|_kfold$", "", typed(stem)))
-    for place in reversed(range(0, len(words), 2)):
-        if split := SPLITS.get(words[place].lower()):
-            return "".join(words[: max(place - 1, 0)] + words[place + 1 :]).strip("-_. "), split
+    """Parse a file's name, such as `art_painting_crossval_kfold` or `site-train-000012`."""
+    words = re.split(r"([-_. ]+)", re.sub(r"(^|[-_.])0\d{2,}$|_kfold$", "", clean_name(stem)))
+    for position in reversed(range(0, len(words), 2)):
+        if split := SPLITS.get(words[position].lower()):
+            return "".join(words[: max(position - 1, 0)] + words[position + 1 :]).strip(
+                "-_. "
+            ), split
     return "".join(words), None

@@ -13,10 +13,10 @@ from msda_dist.settings import CommaSeparated, Fraction, PathOrUrl, Settings
 DEMO_ROOT = "builtin:demo"
 
 Sampling = Literal["pooled", "domains", "classes"]
-Side = Annotated[int, Field(ge=8, le=4096)]
+Length = Annotated[int, Field(ge=8, le=4096)]
 
 
-def _sides(value: Any) -> Any:
+def _height_and_width(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) and "," in value else value
 
 
@@ -32,7 +32,7 @@ class DataSettings(Settings):
     Default: the benchmark's, or else `split`."""
     sampling: Sampling = "pooled"
     """How sources are drawn: `pooled`, or in equal shares of `domains` or of `classes`."""
-    image_size: Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)] = 224
+    image_size: Annotated[Length | tuple[Length, Length], BeforeValidator(_height_and_width)] = 224
     """The network's input in pixels: one side, or height and width."""
     fit: Fit = "squash"
     """How an image of another shape fills the input: `squash`, `crop` (the centre) or `pad`."""
@@ -83,7 +83,11 @@ class AugmentSettings(Settings):
     @field_validator("magnitudes")
     @classmethod
     def _in_range(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
-        limits = {name: kind.limits for name, kind in OPERATIONS.items() if any(kind.limits)}
+        limits = {
+            name: operation.limits
+            for name, operation in OPERATIONS.items()
+            if any(operation.limits)
+        }
         for name, (low, high) in ranges.items():
             if name not in limits:
                 raise ValueError(unknown("operation with a magnitude", name, limits))

@@ -36,17 +36,21 @@ class DamagedShard(InputError):
 class Store(ABC):
     manifest: Manifest
 
-    @abstractmethod
-    def open(self, file: StoredFile) -> BinaryIO:
-        """The file, checked, at any position."""
+    def __init__(self) -> None:
+        self._verified: dict[str, tuple[int, ...]] = {}
 
     @abstractmethod
+    def open(self, file: StoredFile) -> BinaryIO:
+        """Open the file once its checksum has matched. Its position is undefined."""
+
     def check(self, file: StoredFile) -> None:
-        """Read the stored file itself, whatever has been checked or cached before."""
+        """Verify the stored file again, even if it has been verified or cached before."""
+        self._verified.pop(file.path, None)
+        self.open(file).close()
 
     @abstractmethod
     def prepare(self, shards: Iterable[Shard]) -> None:
-        """Find, quickly, what would stop a run that reads `shards`."""
+        """Check quickly for anything that would stop a run that reads `shards`."""
 
     def index(self, shard: Shard) -> np.ndarray:
         with self.open(shard.index) as file:
@@ -58,9 +62,18 @@ class Store(ABC):
             raise DamagedShard.at(self, shard.index, "does not fit its shard and its classes")
         return rows
 
-    def rows(self, part: Subset) -> np.ndarray:
-        """The index's row for each sample."""
-        return np.concatenate([self.index(each.shard)[each.rows] for each in part.segments])
+    def rows(self, subset: Subset) -> np.ndarray:
+        """Return the index row of each sample."""
+        return np.concatenate([self.index(each.shard)[each.rows] for each in subset.segments])
+
+    def _verify(self, opened: BinaryIO, file: StoredFile, *, by_time: bool) -> str | None:
+        """Return the file's problem, if any. It is hashed again only if it has changed since."""
+        status = os.fstat(opened.fileno())
+        state = status.st_ino, status.st_size, status.st_mtime_ns if by_time else 0
+        if self._verified.get(file.path) != state and (problem := _problem(opened, file)):
+            return problem
+        self._verified[file.path] = state
+        return None
 
 
 def open_store(root: str, settings: StorageSettings | None = None) -> Store:
@@ -69,33 +82,16 @@ def open_store(root: str, settings: StorageSettings | None = None) -> Store:
     return LocalStore(typed_path(root))
 
 
-class _Checker:
-    """Hashes a file once, and again only if it has been replaced or written to."""
-
-    def __init__(self, *, watch_time: bool) -> None:
-        self._seen: dict[str, tuple[int, ...]] = {}
-        self._watch_time = watch_time
-
-    def problem(self, opened: BinaryIO, file: StoredFile) -> str | None:
-        status = os.fstat(opened.fileno())
-        state = status.st_ino, status.st_size, status.st_mtime_ns * self._watch_time
-        if self._seen.get(file.path) == state:
-            return None
-        if (problem := _problem(opened, file)) is None:
-            self._seen[file.path] = state
-        return problem
-
-
 def _problem(opened: BinaryIO, file: StoredFile) -> str | None:
-    if problem := _size_problem(os.fstat(opened.fileno()).st_size, file):
+    if problem := _size_problem(opened, file):
         return problem
     if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:  # type: ignore[call-overload]
         return "has been altered: its checksum is not the manifest's"
     return None
 
 
-def _size_problem(size: int, file: StoredFile) -> str | None:
-    if size == file.size:
+def _size_problem(opened: BinaryIO, file: StoredFile) -> str | None:
+    if (size := os.fstat(opened.fileno()).st_size) == file.size:
         return None
     state = "is truncated" if size < file.size else "has been altered"
     return f"{state}: it has {size:,} bytes and should have {file.size:,}"
@@ -103,7 +99,8 @@ def _size_problem(size: int, file: StoredFile) -> str | None:
 
 class LocalStore(Store):
     def __init__(self, folder: Path) -> None:
-        self._folder, self._checker = folder, _Checker(watch_time=True)
+        super().__init__()
+        self._folder = folder
         if not folder.exists():
             raise InputError(
                 f"{folder} does not exist. Give the folder that `msda shards build --out` wrote."
@@ -120,20 +117,15 @@ class LocalStore(Store):
 
     def open(self, file: StoredFile) -> BinaryIO:
         opened = self._open(file)
-        if problem := self._checker.problem(opened, file):
+        if problem := self._verify(opened, file, by_time=True):
             opened.close()
             raise DamagedShard.at(self, file, problem)
         return opened
 
-    def check(self, file: StoredFile) -> None:
-        with self._open(file) as opened:
-            if problem := _problem(opened, file):
-                raise DamagedShard.at(self, file, problem)
-
     def prepare(self, shards: Iterable[Shard]) -> None:
         for file in (file for shard in shards for file in (shard, shard.index)):
             with self._open(file) as opened:
-                if problem := _size_problem(os.fstat(opened.fileno()).st_size, file):
+                if problem := _size_problem(opened, file):
                     raise DamagedShard.at(self, file, problem)
 
     def _open(self, file: StoredFile) -> BinaryIO:
@@ -147,9 +139,8 @@ class LocalStore(Store):
 
 class RemoteStore(Store):
     def __init__(self, url: str, settings: StorageSettings) -> None:
+        super().__init__()
         self._remote = Remote(url, settings)
-        # The cache keeps its order of use in the files' times.
-        self._checker = _Checker(watch_time=False)
         folder = Path(settings.cache_dir) if settings.cache_dir else cache_home() / "shards"
         self.cache = Cache(folder, int(settings.cache_gb * 1e9))
         try:
@@ -165,7 +156,8 @@ class RemoteStore(Store):
     def open(self, file: StoredFile) -> BinaryIO:
         for _ in range(2):
             opened = self.cache.open(file.sha256, file.size, lambda to: self._fetch(file, to))
-            if (problem := self._checker.problem(opened, file)) is None:
+            # The cache touches a file whenever it is used, so its time is no sign of a change.
+            if (problem := self._verify(opened, file, by_time=False)) is None:
                 return opened
             opened.close()
             self.cache.forget(file.sha256)
@@ -177,7 +169,7 @@ class RemoteStore(Store):
     def check(self, file: StoredFile) -> None:
         self.prepare([file] if isinstance(file, Shard) else [])
         self.cache.forget(file.sha256)
-        self.open(file).close()
+        super().check(file)
 
     def prepare(self, shards: Iterable[Shard]) -> None:
         largest = max((shard.size for shard in shards), default=0)

@@ -27,7 +27,7 @@ class Cache:
         (folder / "locks").mkdir(parents=True, exist_ok=True)
 
     def open(self, checksum: str, size: int, fetch: Callable[[Path], None]) -> BinaryIO:
-        """An open file stays readable even if it is evicted."""
+        """Open a file, fetching it if need be. It stays readable even if it is then evicted."""
         path = self.folder / f"{checksum}.cached"
         with suppress(FileNotFoundError):
             return _use(path)
@@ -54,10 +54,10 @@ class Cache:
         (self.folder / f"{checksum}.cached").unlink(missing_ok=True)
 
     def _reserve(self, claim: Path, size: int) -> bool:
-        """False while other transfers take up too much of the room."""
+        """Evict files to make room. Return False while other transfers have claimed too much."""
         with self._lock("room"):
-            room = self.limit - size - sum(map(self._claimed, self.folder.glob("*.claim")))
-            if room < 0:
+            free_bytes = self.limit - size - sum(map(self._claimed, self.folder.glob("*.claim")))
+            if free_bytes < 0:
                 return False
             files = []
             for path in self.folder.glob("*.cached"):
@@ -65,14 +65,14 @@ class Cache:
                     status = path.stat()
                     files.append((status.st_mtime_ns, status.st_size, path))
             for _, taken, path in sorted(files, reverse=True):
-                room -= taken
-                if room < 0:
+                free_bytes -= taken
+                if free_bytes < 0:
                     path.unlink(missing_ok=True)
             claim.touch()
             return True
 
     def _claimed(self, claim: Path) -> int:
-        """A claim whose lock is free was left by a killed process."""
+        """Return a claim's size. One whose lock is free was left by a killed process, and goes."""
         checksum, size, _ = claim.name.split(".")
         try:
             with self._lock(checksum).acquire(blocking=False):

@@ -15,7 +15,10 @@ PathLike = str | os.PathLike[str]
 
 
 def typed_path(text: PathLike) -> Path:
-    """A shell leaves `~` alone after `key=` and in a recipe. One that names no user stays."""
+    """Turn a path that the user typed into a `Path`, expanding `~` if it names a known user.
+
+    A shell leaves `~` alone after `key=`, and never sees one in a recipe.
+    """
     if "\0" in (text := os.fspath(text)):
         raise InputError(f"The path {text!r} has a NUL character. Take it out.")
     return Path(os.path.expanduser(text))  # noqa: PTH111
@@ -23,7 +26,7 @@ def typed_path(text: PathLike) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write, which takes the place of `path` if the block ends well."""
+    """Yield a scratch path to write, which replaces `path` if the block raises nothing."""
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
@@ -35,7 +38,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path, busy: str) -> Iterator[None]:
-    """A record lock: it dies with this process, and workers do not inherit it."""
+    """Lock a folder, or refuse with `busy`. The lock ends with this process; workers lack it."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as file:
         try:

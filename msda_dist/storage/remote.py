@@ -26,8 +26,8 @@ class Remote:
 
     def __init__(self, url: str, settings: StorageSettings) -> None:
         self._url, self._settings = url, settings
-        self._scheme, self._login, place, self._query = urls.split(url)
-        self._scheme, self._place = self._scheme.lower(), place.rstrip("/")
+        self._scheme, self._login, address, self._query = urls.split(url)
+        self._scheme, self._address = self._scheme.lower(), address.rstrip("/")
         self._web = self._scheme in ("http", "https")
         try:
             self._filesystem()
@@ -38,7 +38,7 @@ class Remote:
             ) from None
 
     def __str__(self) -> str:
-        return f"{self._scheme}://{self._place}"
+        return f"{self._scheme}://{self._address}"
 
     def check_writable(self, what: str) -> None:
         if self._web:
@@ -66,7 +66,7 @@ class Remote:
         self._retry("remove", name, lambda fs, url: fs.rm_file(url))
 
     def names(self) -> list[str]:
-        """Every file below the folder."""
+        """List every file below the folder."""
 
         def find(filesystem: Any, url: str) -> list[str]:
             top = filesystem._strip_protocol(url).rstrip("/") + "/"
@@ -101,7 +101,7 @@ class Remote:
         import fsspec
 
         fsspec.get_filesystem_class(self._scheme)
-        user, _, password = (unquote(part) for part in self._login.partition(":"))
+        user, _, password = (unquote(each) for each in self._login.partition(":"))
         seconds = self._settings.timeout
         options: dict[str, Any] = {"use_listings_cache": False}
         if self._web:

@@ -1,8 +1,9 @@
-"""Names in a CSV file that stay text when a spreadsheet opens it."""
+"""Escaping names in a CSV file, so that they stay text when a spreadsheet opens it."""
 
 import re
 
-# A formula; our own escape; and what would come back as another number, a date or a truth value.
+# This matches a formula, a name that starts with our own escape, and text that would come back as
+# another number, a date or a truth value.
 _CHANGED = re.compile(
     r"\s*[=+\-@＝＋－＠]|['\t\r\n]|(?!(0|[1-9]\d{0,10})$)[$(]?[\d.,][\d\s.,:/%)eE+-]*$|(?i:true|false)$"
 )

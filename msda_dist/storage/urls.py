@@ -8,7 +8,7 @@ from urllib.parse import unquote
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://"
     r"(?:(?P<login>[^/?#:]*:(?!\d+/)[^?]*|[^/?#]*)@)?"
-    r"(?P<place>[^?]*)(?:\?(?P<query>.*))?",
+    r"(?P<address>[^?]*)(?:\?(?P<query>.*))?",
     re.DOTALL,
 )
 
@@ -18,22 +18,22 @@ def is_url(location: str) -> bool:
 
 
 def split(url: str) -> tuple[str, str, str, str]:
-    """Scheme, `user:password`, host and path, and query. Those that are absent are empty."""
+    """Return the scheme, `user:password`, host with path, and query. Absent ones are empty."""
     match = _URL.fullmatch(url)
     assert match, "not a URL"
-    return match["scheme"], match["login"] or "", match["place"], match["query"] or ""
+    return match["scheme"], match["login"] or "", match["address"], match["query"] or ""
 
 
 def public(location: str) -> str:
-    """A URL without its login and its query, which may hold a token. A path stays as it is."""
+    """Drop a URL's login, and its query, which may hold a token. A path stays as it is."""
     if not is_url(location):
         return location
-    scheme, _, place, _ = split(location)
-    return f"{scheme}://{place}"
+    scheme, _, address, _ = split(location)
+    return f"{scheme}://{address}"
 
 
 def scrub(text: str, location: str) -> str:
-    """A library's message without the credentials of `location`."""
+    """Remove the credentials of `location` from a library's message."""
     if not is_url(location):
         return text
     _, login, _, query = split(location)

@@ -7,7 +7,6 @@ from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS
 from msda_dist.errors import Failure, InputError
-from msda_dist.progress import watch
 
 
 def register(actions: Any) -> None:
@@ -41,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name, url in files.items():
         if not (out / name).exists():
             print(f"Fetching {url}", flush=True)
-            if problem := fetch(url, out / name, watch):
+            if problem := fetch(url, out / name):
                 dead.append(f"{url} ({problem}): put a copy at {out / name}")
     if dead:
         raise Failure("\n  ".join(["Some addresses are dead or out of reach.", *dead, then]))

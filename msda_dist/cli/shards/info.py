@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Callable
 from typing import Any
 
 from msda_dist.cli.tables import print_table
@@ -25,19 +24,15 @@ def run(arguments: argparse.Namespace) -> None:
         return
     domains = found["domains"].values()
 
-    def row(name: str, count: Callable[[dict[str, Any]], int]) -> list[str]:
-        return [name, *(f"{count(domain):,}" for domain in domains)]
-
-    rows = [["class", *found["domains"]]]
-    rows += [[name, *(f"{d['classes'][name]:,}" for d in domains)] for name in found["classes"]]
-    rows += [
-        row("(no label)", lambda d: d["count"] - d["labelled"]),
-        row("(all)", lambda d: d["count"]),
-    ]
+    counts = [(name, [d["classes"][name] for d in domains]) for name in found["classes"]]
+    counts.append(("(no label)", [d["count"] - d["labelled"] for d in domains]))
+    counts.append(("(all)", [d["count"] for d in domains]))
     splits = [s for s in ("train", "val", "test") if any(s in d["splits"] for d in domains)]
-    for split in splits if len(splits) > 1 else ():
-        rows.append([f"({split})", *(f"{d['splits'].get(split, 0):,}" for d in domains)])
-    rows.append(row("(repeats of another image)", lambda d: d["repeats"]))
+    if len(splits) > 1:
+        counts += [(f"({s})", [d["splits"].get(s, 0) for d in domains]) for s in splits]
+    counts.append(("(repeats of another image)", [d["repeats"] for d in domains]))
+    rows = [["class", *found["domains"]]]
+    rows += [[name, *(f"{count:,}" for count in row)] for name, row in counts]
     ratios = (f"{d['imbalance']:.1f}×" if d["imbalance"] else "" for d in domains)
     print_table([*rows, ["(imbalance: largest class over smallest)", *ratios]])
     shards, size = (sum(domain[key] for domain in domains) for key in ("shards", "bytes"))

@@ -18,16 +18,9 @@ def register(actions: Any) -> None:
     )
     parser.add_argument("root", metavar="DIR", help="a folder or URL of shards")
     add_recipe(parser)
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=Path("preview.png"),
-        metavar="FILE",
-        help="(default: %(default)s)",
-    )
-    parser.add_argument(
-        "--samples", type=positive, default=8, metavar="N", help="of each domain (default: 8)"
-    )
+    add = parser.add_argument
+    add("--out", type=Path, default="preview.png", metavar="FILE", help="(default: %(default)s)")
+    add("--samples", type=positive, default=8, metavar="N", help="of each domain (default: 8)")
     parser.set_defaults(run=run)
 
 

@@ -18,13 +18,13 @@ _FAINT = 1e-3
 
 @dataclass(frozen=True)
 class Mixing:
-    """In shares drawn from Beta(α, α)."""
+    """MixUp or CutMix, with each image's share drawn from Beta(α, α)."""
 
     name: Literal["mixup", "cutmix"]
     alpha: float
 
     def params(self, draws: Draws, height: int, width: int) -> Tensor:
-        """The share that each image keeps, and for CutMix the box that it gives up."""
+        """Draw the share that each image keeps, and for CutMix the box that it gives up."""
         uniform = draws.uniform("mix", 3)
         shares = betaincinv(self.alpha, self.alpha, uniform[:, 0])
         if self.name == "mixup":
@@ -34,7 +34,7 @@ class Mixing:
         return packed(1 - cut[:, 1] * cut[:, 3] / (height * width), cut)
 
     def mix(self, images: Tensor, partners: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        """Mixed real-valued images [n, height, width, 3], and the share [n] that `images` keep."""
+        """Mix real-valued images [n, height, width, 3], and return the shares [n] kept too."""
         kept = params[:, 0].to(images.dtype, copy=True)
         if self.name == "mixup":
             return torch.lerp(partners, images, kept.view(-1, *[1] * (images.dim() - 1))), kept
@@ -43,10 +43,11 @@ class Mixing:
 
 @torch.library.custom_op("msda_dist::with_amplitudes", mutates_args=())
 def with_amplitudes(images: Tensor, styles: Tensor, shares: Tensor) -> Tensor:
-    """Images [n, 3, height, width] with their own phases, and `shares` [n] of others' amplitudes.
+    """Give images [n, 3, height, width] `shares` [n] of the Fourier amplitudes of `styles`.
 
-    Phases hold the shapes, and amplitudes the colours and textures. This is an operator of its own
-    because Inductor has no code for complex numbers, and may mistake an FFT's strides.
+    The images keep their phases, which hold the shapes; amplitudes hold colours and textures. This
+    is a custom operator because Inductor has no code for complex numbers, and may mistake an FFT's
+    strides.
     """
     spectrum = torch.fft.rfft2(images)
     phases = spectrum / (spectrum.abs() + _FAINT)

@@ -33,7 +33,7 @@ class Warp:
     """An affine map. A batch's warps, of whatever kind, are done in one call of `warp`."""
 
     matrix: Callable[[float, int, int], list[list[float]]]
-    """From a magnitude, height and width: 2×3, output to input, in pixels from the centre."""
+    """Takes a magnitude, height and width. The 2×3 result maps output to input, from the centre."""
     usual: Range
     limits: Range
     whole: bool = False
@@ -85,7 +85,7 @@ def _posterize(images: Tensor, bits: Tensor) -> Tensor:
 
 
 def _enhancer(dull: Callable[[Tensor], Tensor]) -> Recolouring:
-    """Moves from a `dull` version of the image, at magnitude 0, through the image, at 1."""
+    """Blend from a `dull` version of the image at magnitude 0, through the image itself at 1."""
 
     def enhance(images: Tensor, factors: Tensor) -> Tensor:
         start = dull(images)

@@ -1,4 +1,4 @@
-"""The random choices of a view, drawn on the host from each image's slot.
+"""The random parameters of a view, drawn on the host from each image's slot.
 
 They travel with the images as one float32 tensor [n, columns], so making a view is pure tensor
 code: it has static shapes, compiles, and never reports back from the device.
@@ -21,31 +21,31 @@ class Round(NamedTuple):
     """One operation for each image."""
 
     operations: Tensor
-    """[n] places in `OPERATIONS`."""
+    """[n] indices into `OPERATIONS`."""
     magnitudes: Tensor
     matrices: Tensor
     """[n, 2, 3], for the operations that warp."""
 
 
 def weak_params(draws: Draws, settings: AugmentSettings, height: int, width: int) -> Tensor:
-    """The shift down, the shift across, and whether to flip."""
-    return packed(_moves(draws.uniform("weak", 3), settings, height, width))
+    """The columns are the shift down, the shift across, and whether to flip."""
+    return packed(_shift_and_flip(draws.uniform("weak", 3), settings, height, width))
 
 
 def strong_params(draws: Draws, settings: AugmentSettings, height: int, width: int) -> Tensor:
-    """The weak view's three, the cutout's box, and then each round."""
-    moves = _moves(draws.uniform("strong", 3), settings, height, width)
-    sides = np.full(len(moves), settings.cutout)
+    """The columns are the weak view's three, four for the cutout's box, and eight per round."""
+    shift_and_flip = _shift_and_flip(draws.uniform("strong", 3), settings, height, width)
+    sides = np.full(len(shift_and_flip), settings.cutout)
     cutout = boxes(draws.uniform("cutout", 2), sides, height, width)
     rounds = [
         round_columns(*draw_operations(draws, number, settings), height, width)
         for number in range(settings.rounds)
     ]
-    return packed(moves, cutout, *rounds)
+    return packed(shift_and_flip, cutout, *rounds)
 
 
 def feature_params(draws: Draws, view: str, settings: AugmentSettings, width: int) -> Tensor:
-    """Factors on a frozen backbone's features: dropout in the strong view, and 1 in the weak."""
+    """Draw factors for a frozen backbone's features: dropout in the strong view, 1 in the weak."""
     if view == "weak":
         return packed(np.ones(len(draws.slots)))
     kept = draws.uniform("features", width) >= settings.cutout
@@ -60,7 +60,7 @@ def unpack_strong(params: Tensor) -> tuple[Tensor, Tensor, list[Round]]:
 def draw_operations(
     draws: Draws, round_number: int, settings: AugmentSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each slot's operation, by name, and its magnitude."""
+    """Draw the name of each slot's operation, and its magnitude."""
     which, strength = draws.uniform(f"round {round_number}", 2).T
     chosen = (which * len(settings.operations)).astype(int)
     ranges = [settings.magnitudes.get(n, OPERATIONS[n].usual) for n in settings.operations]
@@ -71,12 +71,12 @@ def draw_operations(
 
 
 def round_columns(names: np.ndarray, magnitudes: np.ndarray, height: int, width: int) -> np.ndarray:
-    places = {name: place for place, name in enumerate(OPERATIONS)}
+    numbers = {name: number for number, name in enumerate(OPERATIONS)}
     matrices: list[Any] = [
-        kind.matrix(magnitude, height, width) if isinstance(kind, Warp) else _IDENTITY
-        for kind, magnitude in zip(map(OPERATIONS.get, names), magnitudes, strict=True)
+        operation.matrix(magnitude, height, width) if isinstance(operation, Warp) else _IDENTITY
+        for operation, magnitude in zip(map(OPERATIONS.get, names), magnitudes, strict=True)
     ]
-    return np.column_stack([[places[n] for n in names], magnitudes, np.reshape(matrices, (-1, 6))])
+    return np.column_stack([[numbers[n] for n in names], magnitudes, np.reshape(matrices, (-1, 6))])
 
 
 def unpack_round(columns: Tensor) -> Round:
@@ -84,7 +84,7 @@ def unpack_round(columns: Tensor) -> Round:
 
 
 def boxes(centres: np.ndarray, sides: np.ndarray, height: int, width: int) -> np.ndarray:
-    """[n, 4]: top, height, left and width in pixels, from shares of the image's sides."""
+    """Return [n, 4]: top, height, left and width in pixels. Inputs are shares of the image."""
 
     def extent(length: int, centre: np.ndarray) -> list[np.ndarray]:
         inside = np.abs((np.arange(length) + 0.5) / length - centre[:, None]) < sides[:, None] / 2
@@ -97,7 +97,9 @@ def packed(*columns: np.ndarray) -> Tensor:
     return torch.from_numpy(np.column_stack(columns).astype(np.float32))
 
 
-def _moves(uniform: np.ndarray, settings: AugmentSettings, height: int, width: int) -> np.ndarray:
+def _shift_and_flip(
+    uniform: np.ndarray, settings: AugmentSettings, height: int, width: int
+) -> np.ndarray:
     reach = np.array([round(settings.shift * height), round(settings.shift * width)])
     shifts = (uniform[:, :2] * (2 * reach + 1)).astype(int) - reach
     return np.column_stack([shifts, settings.flip & (uniform[:, 2] < 0.5)])

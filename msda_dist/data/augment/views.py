@@ -13,8 +13,8 @@ def weak_view(images: Tensor, params: Tensor) -> Tensor:
     down, across, flipped = params.long().unsqueeze(2).unbind(1)
 
     def shifted(length: int, by: Tensor) -> Tensor:
-        places = torch.arange(length, device=images.device) + by
-        return length - 1 - (length - 1 - places.abs()).abs()
+        positions = torch.arange(length, device=images.device) + by
+        return length - 1 - (length - 1 - positions.abs()).abs()
 
     rows, columns = shifted(height, down), shifted(width, across)
     columns = torch.where(flipped > 0, columns.flip(1), columns)
@@ -24,44 +24,48 @@ def weak_view(images: Tensor, params: Tensor) -> Tensor:
 
 
 def strong_view(images: Tensor, params: Tensor) -> Tensor:
-    moves, cutout, rounds = unpack_strong(params)
+    shift_and_flip, cutout, rounds = unpack_strong(params)
     operate = operate_in_groups if images.is_cpu else operate_at_once
-    images = weak_view(images, moves)
+    images = weak_view(images, shift_and_flip)
     for each in rounds:
         images = operate(images, each)
     return images.masked_fill(box_mask(images, cutout), GREY)
 
 
 def operate_in_groups(images: Tensor, chosen: Round) -> Tensor:
-    """Each image after its own operation, with the least arithmetic: for a CPU."""
-    kinds = [None if isinstance(kind, Warp) else kind for kind in OPERATIONS.values()]
+    """Apply each image's own operation with the least arithmetic, which suits a CPU."""
+    operations = [
+        None if isinstance(operation, Warp) else operation for operation in OPERATIONS.values()
+    ]
     groups: dict[Recolouring | None, list[int]] = {}
-    for row, place in enumerate(chosen.operations.tolist()):
-        groups.setdefault(kinds[place], []).append(row)
+    for row, number in enumerate(chosen.operations.tolist()):
+        groups.setdefault(operations[number], []).append(row)
     done = torch.empty_like(images)
-    for kind, members in groups.items():
+    for operation, members in groups.items():
         rows = torch.tensor(members)
         group = images.index_select(0, rows)
-        if kind:
-            done.index_copy_(0, rows, kind.apply(group, chosen.magnitudes[rows]))
+        if operation:
+            done.index_copy_(0, rows, operation.apply(group, chosen.magnitudes[rows]))
         else:
             done.index_copy_(0, rows, warp(group, chosen.matrices[rows]))
     return done
 
 
 def operate_at_once(images: Tensor, chosen: Round) -> Tensor:
-    """The same with static shapes, for a GPU: all is tried on all, and compiling fuses it."""
+    """Apply every operation to every image, then select. Static shapes let a GPU compile it."""
     done = warp(images, chosen.matrices)
-    for place, kind in enumerate(OPERATIONS.values()):
-        if isinstance(kind, Recolouring):
-            own = chosen.operations == place
-            recoloured = kind.apply(images, torch.where(own, chosen.magnitudes, kind.usual[0]))
+    for number, operation in enumerate(OPERATIONS.values()):
+        if isinstance(operation, Recolouring):
+            own = chosen.operations == number
+            recoloured = operation.apply(
+                images, torch.where(own, chosen.magnitudes, operation.usual[0])
+            )
             done = torch.where(own.view(-1, 1, 1, 1), recoloured, done)
     return done
 
 
 def box_mask(images: Tensor, boxes: Tensor) -> Tensor:
-    """[n, height, width, 1], true inside each box."""
+    """Return a mask [n, height, width, 1] that is true inside each box."""
     top, height, left, width = boxes.unsqueeze(2).unbind(1)
     y = torch.arange(images.shape[1], device=images.device) - top
     x = torch.arange(images.shape[2], device=images.device) - left

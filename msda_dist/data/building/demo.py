@@ -1,4 +1,4 @@
-"""Four domains drawn from scikit-learn's handwritten digits, each from a quarter of its own."""
+"""The demo's data: four domains, each drawn from its own quarter of scikit-learn's digits."""
 
 import tempfile
 from collections.abc import Callable
@@ -13,12 +13,12 @@ from msda_dist.data.manifest import MANIFEST
 from msda_dist.randomness import Draws, permutation
 from msda_dist.storage.cache import cache_home
 
-SIDE = 16
+IMAGE_SIZE = 16
 _EDITION = "demo-2"
-"""Names the cached shards. Other pictures need another name."""
+"""The name of the cached shards. Change it whenever the pictures change."""
 
 Noise = Callable[[str, int], np.ndarray]
-"""From a name and a count, that many numbers in [0, 1) that are the image's own."""
+"""Takes a name and a count, and returns that many numbers in [0, 1) that depend on the image."""
 
 
 def demo_shards() -> Path:
@@ -51,7 +51,9 @@ def draw_demo(folder: Path) -> None:
 
 def _enlarge(plane: np.ndarray) -> np.ndarray:
     image = Image.fromarray(plane.astype(np.float32))
-    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    return np.asarray(image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC)).clip(0, 1)[
+        ..., None
+    ]
 
 
 def _paint(stroke: np.ndarray, ink: np.ndarray, ground: np.ndarray) -> np.ndarray:
@@ -59,7 +61,7 @@ def _paint(stroke: np.ndarray, ink: np.ndarray, ground: np.ndarray) -> np.ndarra
 
 
 def _grain(noise: Noise) -> np.ndarray:
-    return noise("grain", SIDE * SIDE).reshape(SIDE, SIDE, 1) - 0.5
+    return noise("grain", IMAGE_SIZE * IMAGE_SIZE).reshape(IMAGE_SIZE, IMAGE_SIZE, 1) - 0.5
 
 
 def _chalk(stroke: np.ndarray, noise: Noise) -> np.ndarray:
@@ -78,7 +80,7 @@ def _neon(stroke: np.ndarray, noise: Noise) -> np.ndarray:
 
 
 def _fabric(stroke: np.ndarray, noise: Noise) -> np.ndarray:
-    stripes = np.sin(np.pi * (np.arange(SIDE)[:, None, None] / 2 + 2 * noise("phase", 1)))
+    stripes = np.sin(np.pi * (np.arange(IMAGE_SIZE)[:, None, None] / 2 + 2 * noise("phase", 1)))
     cloth = np.array([0.5, 0.25, 0.3]) + 0.15 * noise("ground", 3) + 0.12 * stripes
     return cloth + 0.3 * stroke + 0.1 * _grain(noise)
 

@@ -1,17 +1,18 @@
-"""Cutting a domain's entries into shards, and summing up what was written."""
+"""Dividing a domain's images into shards, and summarising the written shards for the manifest."""
 
 import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msda_dist.data.building.pool import Work
+from msda_dist.data.building.pool import ParallelMap
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.writer import ShardOrder, Written
+from msda_dist.data.building.writer import Receipt, ShardSpec
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
@@ -22,17 +23,17 @@ MAX_UNREADABLE_SHARE = 0.05
 T = TypeVar("T")
 
 
-class Cut:
-    """Sorting by content shuffles the samples without a look at their labels."""
+class Partition:
+    """One domain's images, sorted by their hashes. That shuffles them without using the labels."""
 
-    def __init__(self, name: str, entries: list[Entry], work: Work) -> None:
+    def __init__(self, name: str, entries: list[Entry], parallel_map: ParallelMap) -> None:
         chunks = _chunks([entry.original for entry in entries], 256)
-        read = [each for chunk in work(_digests, chunks, f"Reading {name}") for each in chunk]
-        self.name, self._total = name, len(entries)
+        digests = chain.from_iterable(parallel_map(_digests, chunks, f"Reading {name}"))
+        self.name, self._entry_count = name, len(entries)
         self.skipped: list[str] = []
         """Each unreadable file, with the reason."""
         self._splits: dict[str, list[tuple[bytes, Entry]]] = defaultdict(list)
-        for digest, entry in zip(read, entries, strict=True):
+        for digest, entry in zip(digests, entries, strict=True):
             if isinstance(digest, bytes):
                 self._splits[entry.split].append((digest, entry))
             else:
@@ -40,39 +41,42 @@ class Cut:
         self._check_skipped()
         for members in self._splits.values():
             members.sort(key=lambda pair: (pair[0], pair[1].path))
-        self.origin = _digest([(s, _digest(_facts(m))) for s, m in sorted(self._splits.items())])
+        self.origin = _digest(
+            [(s, _digest(_identities(m))) for s, m in sorted(self._splits.items())]
+        )
 
-    def orders(
+    def shard_specs(
         self, folder: Path, classes: Sequence[str], size: int, shard_samples: int
-    ) -> Iterator[ShardOrder]:
+    ) -> Iterator[ShardSpec]:
         labels = {name_key(name): label for label, name in enumerate(classes)}
         for split, members in sorted(self._splits.items()):
             for number, chunk in enumerate(_chunks(members, shard_samples)):
                 stem = f"{_folder_name(self.name)}/{split}-{number:05d}"
-                digest = _digest([size, list(labels), _facts(chunk)])
-                yield ShardOrder(folder, stem, [entry for _, entry in chunk], labels, size, digest)
+                digest = _digest([size, list(labels), _identities(chunk)])
+                yield ShardSpec(folder, stem, [entry for _, entry in chunk], labels, size, digest)
 
-    def domain(self, done: Sequence[tuple[ShardOrder, Written]], class_count: int) -> Domain:
+    def summary(self, done: Sequence[tuple[ShardSpec, Receipt]], class_count: int) -> Domain:
         paths, by_split, grouped = set(), defaultdict(list), set()
-        for order, written in done:
-            for place, entry in enumerate(order.entries):
-                if place in written.unreadable:
-                    self.skipped.append(f"{entry.original}: {written.unreadable[place]}")
+        for spec, receipt in done:
+            for row, entry in enumerate(spec.entries):
+                if row in receipt.unreadable:
+                    self.skipped.append(f"{entry.original}: {receipt.unreadable[row]}")
                 else:
                     paths.add(entry.path)
                 if entry.group:
                     grouped.add(entry.split)
-            if written.shard:
-                by_split[order.entries[0].split].append(written)
+            if receipt.shard:
+                by_split[spec.entries[0].split].append(receipt)
         self._check_skipped()
-        splits: Mapping[Any, Split] = {
-            split: _split(part, class_count, split in grouped) for split, part in by_split.items()
+        splits: dict[Any, Split] = {
+            split: _split(receipts, class_count, split in grouped)
+            for split, receipts in by_split.items()
         }
-        return Domain(count=len(paths), origin=self.origin, splits=dict(splits))
+        return Domain(count=len(paths), origin=self.origin, splits=splits)
 
     def _check_skipped(self) -> None:
         self.skipped.sort()
-        count, total = len(self.skipped), self._total
+        count, total = len(self.skipped), self._entry_count
         if count == total or count > max(1, MAX_UNREADABLE_SHARE * total):
             raise InputError(
                 f"{count:,} of the {total:,} images of '{self.name}' are unreadable, and the limit "
@@ -81,12 +85,12 @@ class Cut:
             )
 
 
-def _split(part: list[Written], class_count: int, grouped: bool) -> Split:
-    counts = Counter(label for each in part for label in each.labels)
+def _split(receipts: list[Receipt], class_count: int, grouped: bool) -> Split:
+    counts = Counter(label for each in receipts for label in each.labels)
     return Split(
         class_counts=tuple(counts[label] for label in range(class_count)),
         grouped=grouped,
-        shards=tuple(each.shard for each in part if each.shard),
+        shards=tuple(each.shard for each in receipts if each.shard),
     )
 
 
@@ -97,7 +101,7 @@ def _folder_name(domain: str) -> str:
 
 
 def _digests(originals: Sequence[FileRef]) -> list[bytes | str]:
-    """Or why a file cannot be read."""
+    """Return each file's SHA-256, or the reason why it cannot be read."""
     digests: list[bytes | str] = []
     for original in originals:
         try:
@@ -107,12 +111,12 @@ def _digests(originals: Sequence[FileRef]) -> list[bytes | str]:
     return digests
 
 
-def _facts(members: Sequence[tuple[bytes, Entry]]) -> list[tuple[str | None, ...]]:
+def _identities(members: Sequence[tuple[bytes, Entry]]) -> list[tuple[str | None, ...]]:
     return [(d.hex(), e.path, e.class_name and name_key(e.class_name), e.group) for d, e in members]
 
 
-def _digest(facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _chunks(items: list[T], length: int) -> list[list[T]]:

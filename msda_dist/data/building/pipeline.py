@@ -5,10 +5,11 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from msda_dist.data.building.output import destination, publish
-from msda_dist.data.building.partition import Cut
-from msda_dist.data.building.pool import Work, worker_pool
+from msda_dist.data.building.output import open_output
+from msda_dist.data.building.partition import Partition
+from msda_dist.data.building.pool import ParallelMap, worker_pool
 from msda_dist.data.building.readers.benchmarks import BenchmarkCopy
 from msda_dist.data.building.readers.classes import class_names, class_notes
 from msda_dist.data.building.readers.descriptions import benchmark_called
@@ -26,14 +27,14 @@ DEFAULT_SHARD_SAMPLES = 1000
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     manifest: Manifest
     added: list[str]
     """The domains that were not there before."""
     skipped: list[str]
     """Each unreadable file, with the reason."""
     notes: list[str]
-    """What was assumed, and what looks wrong."""
+    """Warnings about what the build assumed, and about what looks wrong."""
 
 
 def build_shards(
@@ -49,7 +50,7 @@ def build_shards(
     shard_samples: int = DEFAULT_SHARD_SAMPLES,
     workers: int = 1,
     track: ProgressBar = no_progress,
-) -> Built:
+) -> BuildResult:
     """The arguments are those of `msda shards build`."""
     sources = list(map(typed_path, [source] if isinstance(source, str | os.PathLike) else source))
     for path in [*sources, *([typed_path(images)] if images else [])]:
@@ -57,84 +58,72 @@ def build_shards(
             raise InputError(
                 f"{path} does not exist. Give a folder, an archive, a list or a table."
             )
-    described = benchmark_called(benchmark) if benchmark else None
-    if described and (domain or images or rename):
+    description = benchmark_called(benchmark) if benchmark else None
+    if description and (domain or images or rename):
         raise InputError("A benchmark has its own domains and classes. Give --benchmark alone.")
     if min(1 if size is None else size, shard_samples, workers) < 1:
         raise InputError("The size, the images per shard and the workers must be 1 or more.")
 
-    with worker_pool(workers, track) as work, destination(os.fspath(out)) as place:
-        old = place.existing()
+    with worker_pool(workers, track) as parallel_map, open_output(os.fspath(out)) as output:
+        old = output.existing()
         if old and size not in (None, old.stored_size):
-            raise InputError(f"{place} holds shards of --size {old.stored_size}. Leave --size out.")
-        size = old.stored_size if old else size or (described.size if described else DEFAULT_SIZE)
-        shutil.rmtree(scratch := place.workshop / ".expanded", ignore_errors=True)
+            raise InputError(
+                f"{output} holds shards of --size {old.stored_size}. Leave --size out."
+            )
+        default_size = description.size if description else DEFAULT_SIZE
+        size = old.stored_size if old else size or default_size
+        shutil.rmtree(scratch := output.staging / ".expanded", ignore_errors=True)
         scratch.mkdir()
-        reading = ReadContext(scratch, place.path, domain, typed_path(images) if images else None)
-        copy = BenchmarkCopy(described, sources, reading) if described else None
-        entries = copy.entries() if copy else read_sources(sources, reading)
+        context = ReadContext(scratch, output.path, domain, typed_path(images) if images else None)
+        copy = BenchmarkCopy(description, sources, context) if description else None
+        entries = copy.entries() if copy else read_sources(sources, context)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
-        entries = normalise(entries, reading, built, unlabelled, rename or {})
-        classes = class_names(
-            entries, (old.classes if old else ()) + (copy.classes() if copy else ())
-        )
+        entries = normalise(entries, context, built, unlabelled, rename or {})
+        known = (old.classes if old else ()) + (copy.classes() if copy else ())
+        classes = class_names(entries, known)
 
         domains = {name: old.domains[name].with_classes(len(classes)) for name in built if old}
-        cuts = _new_cuts(entries, domains, str(place), work)
-        orders = [
-            o for cut in cuts for o in cut.orders(place.workshop, classes, size, shard_samples)
-        ]
-        written = work(write_shard, orders, "Writing shards")
-        for cut in cuts:
-            own = [
-                p for p in zip(orders, written, strict=True) if p[0].entries[0].domain == cut.name
-            ]
-            domains[cut.name] = _judged(cut.name, cut.domain(own, len(classes)), copy)
-            reading.notes += _on_shrinking(cut.name, sum(w.shrunk_heavily for _, w in own), size)
+        partitions = _new_partitions(entries, domains, str(output), parallel_map)
+        specs = {
+            each: list(each.shard_specs(output.staging, classes, size, shard_samples))
+            for each in partitions
+        }
+        receipts = iter(parallel_map(write_shard, list(chain(*specs.values())), "Writing shards"))
+        for partition in partitions:
+            done = [(spec, next(receipts)) for spec in specs[partition]]
+            name, summary = partition.name, partition.summary(done, len(classes))
+            domains[name] = copy.annotate(name, summary) if copy else summary
+            if shrunk := sum(receipt.shrunk_heavily for _, receipt in done):
+                context.notes.append(
+                    f"{shrunk:,} image(s) of '{name}' were shrunk more than {HEAVY_SHRINKING} "
+                    f"times, to {size} px. If small details tell the classes apart, raise --size "
+                    "or crop the images."
+                )
         manifest = Manifest(
             format_version=FORMAT_VERSION, stored_size=size, classes=classes, domains=domains
         )
-        added = [cut.name for cut in cuts]
-        publish(place, manifest, added, track)
-    notes = [*reading.notes, *concerns(manifest)]
-    return Built(manifest, added, [line for cut in cuts for line in cut.skipped], notes)
+        added = [partition.name for partition in partitions]
+        output.publish(manifest, added, track)
+    skipped = [line for partition in partitions for line in partition.skipped]
+    return BuildResult(manifest, added, skipped, [*context.notes, *manifest_warnings(manifest)])
 
 
-def concerns(manifest: Manifest) -> Iterator[str]:
+def manifest_warnings(manifest: Manifest) -> Iterator[str]:
     yield from manifest.deviations(manifest.domains)
     yield from class_notes({name: manifest.classes_of(name) for name in manifest.domains})
 
 
-def _new_cuts(entries: list[Entry], built: dict[str, Domain], place: str, work: Work) -> list[Cut]:
+def _new_partitions(
+    entries: list[Entry], built: dict[str, Domain], output: str, parallel_map: ParallelMap
+) -> list[Partition]:
     by_domain = defaultdict(list)
     for entry in entries:
         by_domain[entry.domain].append(entry)
-    cuts = [Cut(name, own, work) for name, own in sorted(by_domain.items())]
-    for cut in cuts:
-        if cut.name in built and built[cut.name].origin != cut.origin:
+    partitions = [Partition(name, own, parallel_map) for name, own in sorted(by_domain.items())]
+    for partition in partitions:
+        if partition.name in built and built[partition.name].origin != partition.origin:
             raise InputError(
-                f"{place} already holds shards of '{cut.name}', made from other images or labels. "
-                "Runs may rely on them, so give the domain another name, or change --out."
+                f"{output} already holds shards of '{partition.name}', made from other images or "
+                "labels. Runs may rely on them, so give the domain another name, or change --out."
             )
-    return [cut for cut in cuts if cut.name not in built]
-
-
-def _judged(name: str, domain: Domain, copy: BenchmarkCopy | None) -> Domain:
-    if copy is None:
-        return domain
-    counts: dict[str, int] = {split: each.count for split, each in domain.splits.items()}
-    return domain.model_copy(
-        update={
-            "protocol": copy.benchmark.protocol,
-            "benchmark": copy.benchmark.name,
-            "deviations": copy.deviations(name, counts),
-        }
-    )
-
-
-def _on_shrinking(domain: str, count: int, size: int) -> Iterator[str]:
-    if count:
-        yield (
-            f"{count:,} image(s) of '{domain}' were shrunk more than {HEAVY_SHRINKING} times, to "
-            f"{size} px. If small details tell the classes apart, raise --size or crop the images."
-        )
+    return [partition for partition in partitions if partition.name not in built]

@@ -1,4 +1,4 @@
-"""A build's worker processes, and its progress."""
+"""The worker processes of a build."""
 
 import multiprocessing
 import os
@@ -12,16 +12,16 @@ from typing import Any
 from msda_dist.errors import RunStopped
 from msda_dist.progress import ProgressBar
 
-Work = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
-"""A function's results for some items, with progress under a title."""
+ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
+"""Maps a function over items in the workers, and shows progress under a title."""
 
 
 @contextmanager
-def worker_pool(workers: int, track: ProgressBar) -> Iterator[Work]:
+def worker_pool(workers: int, track: ProgressBar) -> Iterator[ParallelMap]:
     if workers == 1:
         yield lambda work, items, title: list(track(map(work, items), len(items), title))
         return
-    import webdataset  # noqa: F401  # Once here, and not in every worker.
+    import webdataset  # noqa: F401  # The workers inherit it, which saves each the import.
 
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _end_with_parent)
     try:
@@ -37,7 +37,7 @@ def worker_pool(workers: int, track: ProgressBar) -> Iterator[Work]:
 
 
 def _end_with_parent() -> None:
-    """An orphan would go on writing in the workshop that the next build uses."""
+    """An orphaned worker would go on writing in the staging folder that the next build uses."""
 
     def watch() -> None:
         parent.join()  # type: ignore[union-attr]

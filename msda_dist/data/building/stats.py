@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from msda_dist.data.building.pipeline import concerns
+from msda_dist.data.building.pipeline import manifest_warnings
 from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.store import Store
 
 
 def shard_stats(store: Store) -> dict[str, Any]:
-    """It reads the indexes, and no shard."""
+    """Compute what `msda shards info` shows. Only the indexes are read, and no shard."""
     manifest = store.manifest
     indexes = {
-        name: {split: store.rows(part) for split, part in stored_splits(manifest, name).items()}
+        name: {split: store.rows(subset) for split, subset in stored_splits(manifest, name).items()}
         for name in manifest.domains
     }
     return {
@@ -23,7 +23,7 @@ def shard_stats(store: Store) -> dict[str, Any]:
         "stored_size": manifest.stored_size,
         "domains": {name: _domain(name, splits, store) for name, splits in indexes.items()},
         "shared_images": _shared(indexes),
-        "notes": list(concerns(manifest)),
+        "notes": list(manifest_warnings(manifest)),
     }
 
 
@@ -56,7 +56,7 @@ def _without_overlap(splits: list[np.ndarray]) -> np.ndarray:
 
 
 def _shared(indexes: dict[str, dict[str, np.ndarray]]) -> list[dict[str, Any]]:
-    """Pictures with the same pixels in two domains, or in two splits of one."""
+    """Count the images whose pixels recur in two domains, or in two splits of one domain."""
     domains = {name: np.concatenate(list(splits.values())) for name, splits in indexes.items()}
     pairs = list(combinations(domains.items(), 2))
     for name, splits in indexes.items():

@@ -21,7 +21,7 @@ HEAVY_SHRINKING = 4
 
 
 @dataclass(frozen=True)
-class ShardOrder:
+class ShardSpec:
     """What to put in one shard."""
 
     folder: Path
@@ -30,84 +30,84 @@ class ShardOrder:
     labels: Mapping[str, int]
     size: int
     digest: str
-    """Of all that decides the shard's bytes."""
+    """A hash of everything that determines the shard's bytes."""
 
 
-class Written(BaseModel):
+class Receipt(BaseModel):
+    """What was written for a `ShardSpec`. It is saved so that a rerun can skip the shard."""
+
     digest: str
     shard: Shard | None = None
     """None if no image could be read."""
     labels: list[int] = []
     unreadable: dict[int, str] = {}
-    """Why, by place in the order."""
+    """Why each unreadable image was skipped, by its position among the entries."""
     shrunk_heavily: int = 0
 
 
-def write_shard(order: ShardOrder) -> Written:
-    receipt = order.folder / f"{order.stem}.receipt"
+def write_shard(spec: ShardSpec) -> Receipt:
+    path = spec.folder / f"{spec.stem}.receipt"
     with suppress(FileNotFoundError, ValueError):
-        written = Written.model_validate_json(receipt.read_bytes())
-        files = (written.shard, written.shard.index) if written.shard else ()
-        intact = all(sha256(order.folder / file.path) == file.sha256 for file in files)
-        if written.digest == order.digest and intact:
-            return written
-    receipt.parent.mkdir(parents=True, exist_ok=True)
-    written = _write(order)
-    write_bytes(receipt, written.model_dump_json().encode())
-    return written
+        receipt = Receipt.model_validate_json(path.read_bytes())
+        files = (receipt.shard, receipt.shard.index) if receipt.shard else ()
+        intact = all(sha256(spec.folder / file.path) == file.sha256 for file in files)
+        if receipt.digest == spec.digest and intact:
+            return receipt
+    path.parent.mkdir(parents=True, exist_ok=True)
+    receipt = _write(spec)
+    write_bytes(path, receipt.model_dump_json().encode())
+    return receipt
 
 
-def _write(order: ShardOrder) -> Written:
+def _write(spec: ShardSpec) -> Receipt:
     from webdataset import TarWriter  # Imports torch, which listing and verifying do without.
 
-    tar, index = (order.folder / f"{order.stem}.{suffix}" for suffix in ("tar", "idx"))
-    written = Written(digest=order.digest)
-    facts: list[tuple[int, int, int]] = []
+    tar, index = (spec.folder / f"{spec.stem}.{suffix}" for suffix in ("tar", "idx"))
+    receipt = Receipt(digest=spec.digest)
+    index_fields: list[tuple[int, int, int]] = []
     with (
         replacing(tar) as scratch,
         scratch.open("wb") as file,
         TarWriter(file, encoder=False, mtime=0) as writer,
     ):
-        for place, entry in enumerate(order.entries):
+        for position, entry in enumerate(spec.entries):
             try:
-                stored = to_stored(entry.original.read(), order.size)
+                stored = to_stored(entry.original.read(), spec.size)
             except UnreadableImage as error:
-                written.unreadable[place] = str(error)
+                receipt.unreadable[position] = str(error)
                 continue
-            about = {"domain": entry.domain, "path": entry.path}
+            metadata = {"domain": entry.domain, "path": entry.path}
+            if entry.group:
+                metadata["group"] = entry.group
             sample = {
-                "__key__": f"{order.stem}-{len(facts):06d}",
+                "__key__": f"{spec.stem}-{len(index_fields):06d}",
                 stored.suffix: stored.content,
-                "json": json.dumps(
-                    about | ({"group": entry.group} if entry.group else {})
-                ).encode(),
+                "json": json.dumps(metadata).encode(),
             }
             label = NO_LABEL
             if entry.class_name is not None:
-                label = order.labels[name_key(entry.class_name)]
+                label = spec.labels[name_key(entry.class_name)]
                 sample["cls"] = str(label).encode()
             writer.write(sample)
             group = _hash(entry.group.encode()) if entry.group else NO_GROUP
-            facts.append((label, group, _hash(b"%d " % stored.pixels.shape[0], stored.pixels)))
-            written.labels.append(label)
-            written.shrunk_heavily += stored.shrinking > HEAVY_SHRINKING
-    if not facts:
-        return written
+            content = _hash(b"%d " % len(stored.pixels) + stored.pixels.tobytes())
+            index_fields.append((label, group, content))
+            receipt.labels.append(label)
+            receipt.shrunk_heavily += stored.shrinking > HEAVY_SHRINKING
+    if not index_fields:
+        return receipt
 
     with tarfile.open(tar) as archive:
         images = [member for member in archive if member.name.endswith((".jpg", ".png"))]
-    rows = [(m.offset_data, m.size, *more) for m, more in zip(images, facts, strict=True)]
+    rows = [(m.offset_data, m.size, *more) for m, more in zip(images, index_fields, strict=True)]
     write_bytes(index, np.array(rows, INDEX_ROW).tobytes())
-    described = _describe(tar, order.folder).model_dump()
-    written.shard = Shard(**described, count=len(rows), index=_describe(index, order.folder))
-    return written
+    described = _describe(tar, spec.folder).model_dump()
+    receipt.shard = Shard(**described, count=len(rows), index=_describe(index, spec.folder))
+    return receipt
 
 
-def _hash(*pieces: bytes | np.ndarray) -> int:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(memoryview(piece))  # type: ignore[arg-type]
-    return int.from_bytes(digest.digest()[:8], "little")
+def _hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
 def _describe(path: Path, folder: Path) -> StoredFile:

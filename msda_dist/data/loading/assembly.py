@@ -31,7 +31,7 @@ HostBatch = dict[str, HostStream]
 
 
 def to_device(batch: HostBatch, device: torch.device) -> HostBatch:
-    """The host runs ahead of a GPU, so a copy on its own stream overlaps the step before."""
+    """The host runs ahead of a GPU, so a copy on its own CUDA stream overlaps the previous step."""
     if device.type == "cuda":
         compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
         with torch.cuda.stream(copying):

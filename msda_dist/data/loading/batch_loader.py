@@ -60,10 +60,10 @@ class BatchLoader:
         subsets, domains, shares = zip(*self.splits.strata, strict=True)
         source = self._sampler("source", subsets, self.data.source_batch, shares)
         target = self._sampler("target", (self.splits.target,), self.data.target_batch)
-        needs, place = self.needs, (self.rank, self.ranks)
+        needs, rank, ranks = self.needs, self.rank, self.ranks
         self._streams = {
-            "source": _StreamSlots(source, needs.source, *place, domains, needs.mixing),
-            "target": _StreamSlots(target, needs.target, *place),
+            "source": _StreamSlots(source, needs.source, rank, ranks, domains, needs.mixing),
+            "target": _StreamSlots(target, needs.target, rank, ranks),
         }
         self._label_map = np.array(self.splits.label_map)
 

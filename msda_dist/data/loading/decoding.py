@@ -1,4 +1,8 @@
-"""The bytes in a shard to the network's input. This is all of the evaluation transform."""
+"""Decoding and resizing a stored image to the network's input: the whole evaluation transform.
+
+This runs on the host, or with `Encoded` on the device, for GPUs that have too few cores beside
+them.
+"""
 
 import io
 import warnings
@@ -18,7 +22,7 @@ Window = tuple[slice, slice]
 
 
 def to_input(stored: bytes, height_width: tuple[int, int], fit: Fit) -> np.ndarray:
-    """uint8 [height, width, 3]."""
+    """Return uint8 [height, width, 3]."""
     pixels = _jpeg(stored, height_width) if is_jpeg(stored) else _png(stored)
     taken, filled = placement(pixels.shape[:2], height_width, fit)
     if fit == "pad":
@@ -30,7 +34,7 @@ def to_input(stored: bytes, height_width: tuple[int, int], fit: Fit) -> np.ndarr
 
 
 def placement(have: tuple[int, int], want: tuple[int, int], fit: Fit) -> tuple[Window, Window]:
-    """The part of an image that is taken, and the part of the input that it fills."""
+    """Return the region of an image that is taken, and the region of the input that it fills."""
     taken: tuple[float, float] = have
     filled: tuple[float, float] = want
     scales = want[0] / have[0], want[1] / have[1]
@@ -68,7 +72,7 @@ def _middle(length: float, whole: int) -> slice:
 
 
 def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Pillow's bilinear filter, to within two levels, and several times faster."""
+    """This matches Pillow's bilinear filter to within two levels, and is several times faster."""
     if pixels.shape[:2] == (height, width):
         return pixels
     planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
@@ -101,7 +105,7 @@ class Encoded:
         for (height, width), group in by_size.items():
             taken, filled = placement((height, width), self._height_width, self._fit)
             planes = torch.stack(list(group.values()))[..., *taken].float()
-            size = [part.stop - part.start for part in filled]
+            size = [window.stop - window.start for window in filled]
             planes = F.interpolate(planes, size, mode="bilinear", antialias=True)
             images[list(group), *filled] = planes.round().byte().permute(0, 2, 3, 1)
         return images
@@ -114,5 +118,5 @@ class Encoded:
             # nvJPEG writes at once, perhaps into freed memory that this stream's queued kernels
             # have yet to read. Its hardware engine ignores streams, so the host must wait.
             torch.cuda.current_stream(device).synchronize()
-        with warnings.catch_warnings(action="ignore"):  # Deprecated since torchvision 0.29.
+        with warnings.catch_warnings(action="ignore"):  # torchvision 0.29 deprecates this call.
             return decode_jpeg(files, "RGB", device) if files else []

@@ -33,7 +33,7 @@ class Pixels:
         self.reader = reader
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
-        """The samples' values, and their labels in the manifest."""
+        """Return the samples' values, and their labels in the manifest."""
         return self.reader.read(samples)
 
     def read_for_device(self, samples: Sequence[Sample]) -> tuple[Any, np.ndarray]:
@@ -51,7 +51,7 @@ class Pixels:
 
     @staticmethod
     def for_model(values: Tensor) -> Tensor:
-        """From real values to [rows, 3, height, width] between 0 and 1, channels last in memory."""
+        """Scale real values to [rows, 3, height, width] from 0 to 1, channels last in memory."""
         return values.permute(0, 3, 1, 2) / 255
 
 
@@ -64,17 +64,17 @@ class CachedFeatures:
     def __init__(self, reader: Reader, width: int, network: Any) -> None:
         """`network` is whatever tells this backbone and its weights from all others."""
         self.reader, self.width, self.folder = reader, width, cache_home() / "features"
-        maker = FORMAT_VERSION, network, reader.height_width, reader.fit
-        self._maker = json.dumps(maker).encode()
+        extractor = FORMAT_VERSION, network, reader.height_width, reader.fit
+        self._extractor = json.dumps(extractor).encode()
         self._features = lru_cache(_FILES_KEPT_OPEN)(self._open)
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
         features = np.empty((len(samples), self.width), np.float32)
         labels = np.empty(len(samples), np.int64)
-        for shard, places in by_shard(samples):
-            rows = [samples[place].row for place in places]
-            features[places] = self._features(shard)[rows]
-            labels[places] = self.reader.index(shard)["label"][rows]
+        for shard, positions in by_shard(samples):
+            rows = [samples[position].row for position in positions]
+            features[positions] = self._features(shard)[rows]
+            labels[positions] = self.reader.index(shard)["label"][rows]
         return torch.from_numpy(features), labels
 
     read_for_device = read
@@ -91,7 +91,7 @@ class CachedFeatures:
         return values
 
     def path(self, shard: Shard) -> Path:
-        digest = hashlib.sha256(self._maker + self.reader.index(shard)["content"].tobytes())
+        digest = hashlib.sha256(self._extractor + self.reader.index(shard)["content"].tobytes())
         return self.folder / f"{digest.hexdigest()[:32]}.npy"
 
     def has(self, shard: Shard) -> bool:

@@ -15,7 +15,7 @@ _STEPS_AHEAD = 200
 def prefetching(
     store: Store, shards_at: Callable[[int], Iterable[Shard]], steps: range
 ) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each step as it begins."""
+    """Prefetch in a thread. The caller must call the yielded function as each step begins."""
     if not isinstance(store, RemoteStore):
         yield lambda step: None
         return

@@ -24,32 +24,32 @@ class Reader:
         self.index = lru_cache(_INDEXES_KEPT)(store.index)
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
-        """uint8 images [n, height, width, 3], and the manifest's labels [n]."""
+        """Return uint8 images [n, height, width, 3], and the manifest's labels [n]."""
         files, labels = self.stored(samples)
         images = np.empty((len(files), *self.height_width, 3), np.uint8)
-        for place, stored in enumerate(files):
+        for position, stored in enumerate(files):
             try:
-                images[place] = to_input(stored, self.height_width, self.fit)
+                images[position] = to_input(stored, self.height_width, self.fit)
             except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
-                problem = f"has no image at sample {samples[place].row}"
-                raise DamagedShard.at(self.store, samples[place].shard, problem) from None
+                problem = f"has no image at sample {samples[position].row}"
+                raise DamagedShard.at(self.store, samples[position].shard, problem) from None
         return torch.from_numpy(images), labels
 
     def stored(self, samples: Sequence[Sample]) -> tuple[list[bytes], np.ndarray]:
-        """The same, with the images as their shards hold them."""
+        """Like `read`, but the images are still encoded as their shards hold them."""
         files, labels = [b""] * len(samples), np.empty(len(samples), np.int64)
-        for shard, places in by_shard(samples):
+        for shard, positions in by_shard(samples):
             index = self.index(shard)
             with self.store.open(shard) as file:
-                for place in places:
-                    offset, size, labels[place] = index[samples[place].row].item()[:3]
-                    files[place] = os.pread(file.fileno(), size, offset)
+                for position in positions:
+                    offset, size, labels[position] = index[samples[position].row].item()[:3]
+                    files[position] = os.pread(file.fileno(), size, offset)
         return files, labels
 
 
 def by_shard(samples: Sequence[Sample]) -> list[tuple[Shard, list[int]]]:
-    """Each shard, with the places of its samples."""
+    """Group the samples' positions by shard."""
     found = defaultdict(list)
-    for place, sample in enumerate(samples):
-        found[sample.shard.path].append(place)
-    return [(samples[places[0]].shard, places) for places in found.values()]
+    for position, sample in enumerate(samples):
+        found[sample.shard.path].append(position)
+    return [(samples[positions[0]].shard, positions) for positions in found.values()]

@@ -1,9 +1,10 @@
 """Which sample fills each slot of each step's global batch: a function of the seed and the step.
 
-The batch is cut into lanes of equal width, and each lane reads its slots off an endless stream.
-A place in a stream becomes a sample in two moves. `_block` gives its part, usually a domain, in
-proportion to the parts' shares, and how many draws from that part came before. `_Pass` turns that
-number into a sample, by shuffling the lane's shards and then the samples within a window of shards.
+The batch is divided into lanes of equal width. Each lane reads its own shards, and fills its slots
+from an endless sequence. A position in that sequence becomes a sample in two moves. `_block` gives
+its subset, usually a domain, in proportion to the subsets' shares, and how many draws from that
+subset came before. `_Pass` turns that number into a sample, by shuffling the lane's shards and then
+the samples within a window of shards.
 """
 
 from bisect import bisect_right
@@ -18,7 +19,7 @@ from msda_dist.data.loading.subsets import Sample, Subset
 from msda_dist.randomness import permutation
 
 _BLOCK = 4096
-"""Domains are shuffled within this many places, so the cost of a look-up has a bound."""
+"""Subsets are shuffled within this many positions, which bounds the cost of a look-up."""
 
 
 class Sampler:
@@ -27,14 +28,14 @@ class Sampler:
         subsets: Sequence[Subset],
         batch: int,
         seed: int,
-        side: str,
+        stream: str,
         lanes: int,
         window: int,
         shares: Sequence[int] = (),
     ) -> None:
-        """`shares` are each part's draws in an epoch; by default, its size."""
+        """`shares` are each subset's draws in an epoch. The default is its size."""
         self.subsets, self.batch = subsets, batch
-        self._key, self._lanes, self._window = (seed, side), lanes, window
+        self._key, self._lanes, self._window = (seed, stream), lanes, window
         self._width = batch // lanes
         self._sizes = [len(subset) for subset in subsets]
         self._shares = shares or self._sizes
@@ -43,12 +44,12 @@ class Sampler:
         self._passes = lru_cache(2 * lanes * len(subsets))(self._pass)
 
     def samples(self, step: int, slots: Iterable[int]) -> list[tuple[int, Sample]]:
-        """For each slot, the number of its part and its sample."""
+        """Return each slot's sample, after the number of the subset that it comes from."""
         found = []
         for slot in slots:
             lane, offset = divmod(int(slot), self._width)
-            epoch, place = divmod(step * self._width + offset, self._epoch)
-            subset, draw = self._blocks(lane, epoch, place // _BLOCK)[place % _BLOCK].tolist()
+            epoch, position = divmod(step * self._width + offset, self._epoch)
+            subset, draw = self._blocks(lane, epoch, position // _BLOCK)[position % _BLOCK].tolist()
             # Lanes take turns at a domain's draws, so together they finish a pass at once.
             number, turn = divmod(draw * self._lanes + lane, self._sizes[subset])
             found.append((subset, self._passes(subset, number, lane).sample(turn // self._lanes)))
@@ -59,7 +60,7 @@ class Sampler:
         return slots - slots % self._width + (slots + 1) % self._width
 
     def _block(self, lane: int, epoch: int, block: int) -> np.ndarray:
-        """[places, 2]: each place's part, and the lane's earlier draws from that part."""
+        """Return [positions, 2]: each one's subset, and the lane's earlier draws from it."""
         start = epoch * self._epoch + block * _BLOCK
         before = self._draws(start)
         after = self._draws(min(start + _BLOCK, (epoch + 1) * self._epoch))
@@ -69,12 +70,12 @@ class Sampler:
         draws[subsets.argsort(kind="stable")] = np.concatenate(list(map(np.arange, before, after)))
         return np.stack([subsets, draws], 1)
 
-    def _draws(self, places: int) -> list[int]:
-        """How many of a lane's first `places` each part fills. Exact at every epoch's end."""
+    def _draws(self, positions: int) -> list[int]:
+        """Count each subset's draws among a lane's first `positions`. Whole epochs are exact."""
         counts, total = [], self._epoch
         for share in self._shares:
-            counts.append(places * share // total)
-            places, total = places - counts[-1], total - share
+            counts.append(positions * share // total)
+            positions, total = positions - counts[-1], total - share
         return counts
 
     def _pass(self, subset: int, number: int, lane: int) -> "_Pass":
@@ -87,7 +88,7 @@ class Sampler:
 
 
 class _Pass:
-    """One lane's way through its share of one domain."""
+    """One lane's shuffled pass over its share of one subset."""
 
     def __init__(self, share: Subset, window: int, key: tuple[Any, ...]) -> None:
         shuffle = permutation(len(share.segments), *key, "shards")
@@ -100,8 +101,8 @@ class _Pass:
 
     def sample(self, turn: int) -> Sample:
         window = bisect_right(self._edges, turn) - 1
-        place = self._edges[window] + int(self._shuffle(window)[turn - self._edges[window]])
-        number = bisect_right(self._starts, place) - 1
+        position = self._edges[window] + int(self._shuffle(window)[turn - self._edges[window]])
+        number = bisect_right(self._starts, position) - 1
         shard, rows, first_id = self._segments[number]
-        row = int(rows[place - self._starts[number]])
+        row = int(rows[position - self._starts[number]])
         return Sample(shard, row, first_id + row)

@@ -24,19 +24,19 @@ UNSEEN_CLASS = -2
 class Splits:
     sources: tuple[str, ...]
     labelled: tuple[Subset, ...]
-    """Trained on with labels: the sources, or for the oracle the target."""
+    """What is trained on with labels: the sources, or for the oracle the target."""
     strata: tuple[Stratum, ...]
-    """The same images, as they are drawn."""
+    """The same images, grouped as the sampler draws them."""
     validation: tuple[Subset, ...]
     target: Subset
-    """Trained on without labels."""
+    """What is trained on without labels."""
     test: Subset
     classes: tuple[str, ...]
-    """The model's: those that the labelled parts have. Other labels cannot shape the head."""
+    """The model's classes. They come from `labelled` alone, so no other label shapes the head."""
     class_shares: tuple[float, ...]
-    """Of the labelled domains' images, however they are drawn."""
+    """Each class's share of the labelled domains' images, whatever the sampling."""
     label_map: tuple[int, ...]
-    """From the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
+    """Maps the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
     fingerprints: dict[str, str]
     """For each domain in use, a hash of its shards and class names."""
 
@@ -48,11 +48,13 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     adapt_on, test = target_subsets(manifest, target, settings.protocol)
     if oracle:
         adapt_on, test = _for_the_oracle(adapt_on, test, seed, store)
-    sides = [(adapt_on, None)] if oracle else [_source_subsets(name, store) for name in sources]
-    counts = [0 if val else int(settings.validation * len(subset)) for subset, val in sides]
-    divided = hold_out([subset for subset, _ in sides], counts, seed, store)
+    train_and_val = (
+        [(adapt_on, None)] if oracle else [_source_subsets(name, store) for name in sources]
+    )
+    counts = [0 if val else int(settings.validation * len(subset)) for subset, val in train_and_val]
+    divided = _hold_out([subset for subset, _ in train_and_val], counts, seed, store)
     labelled = tuple(rest for rest, _ in divided)
-    validation = (val or held for (_, val), (_, held) in zip(sides, divided, strict=True))
+    validation = (val or held for (_, val), (_, held) in zip(train_and_val, divided, strict=True))
 
     classes = _classes(manifest, domains := [subset.domain for subset in labelled])
     return Splits(
@@ -72,7 +74,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
 def target_subsets(
     manifest: Manifest, name: str, protocol: Protocol | None
 ) -> tuple[Subset, Subset]:
-    """What a run adapts on, and what it is scored on."""
+    """Return the subset that a run adapts on, and the one that it is scored on."""
     if (protocol or manifest.domains[name].protocol) == "whole":
         return (whole := whole_domain(manifest, name)), whole
     splits = stored_splits(manifest, name)
@@ -80,7 +82,7 @@ def target_subsets(
 
 
 def whole_domain(manifest: Manifest, name: str) -> Subset:
-    """Each image once, though lists may put one in several splits."""
+    """Return each image of a domain once, though lists may put one in several splits."""
     splits, count = stored_splits(manifest, name).values(), manifest.domains[name].count
     for subset in (sum(splits, Subset(name, ())), *splits):
         if len(subset) == count:
@@ -94,7 +96,7 @@ def label_map(manifest: Manifest, classes: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def fingerprint(manifest: Manifest, name: str) -> str:
-    """It stays the same when other domains are added."""
+    """Hash a domain's shards and classes. The hash stays the same when other domains are added."""
     splits = manifest.domains[name].splits.items()
     files = {split: [(s.sha256, s.index.sha256) for s in each.shards] for split, each in splits}
     return hashlib.sha256(json.dumps([manifest.classes_of(name), files]).encode()).hexdigest()[:16]
@@ -133,11 +135,9 @@ def _sources(manifest: Manifest, settings: DataSettings, target: str) -> tuple[s
 
 
 def _source_subsets(name: str, store: Store) -> tuple[Subset, Subset | None]:
-    """The labelled images to train on, and those of its own `val` split."""
-    splits = {
-        s: _labelled(subset, store) for s, subset in stored_splits(store.manifest, name).items()
-    }
-    splits = {split: subset for split, subset in splits.items() if len(subset)}
+    """Return a source's labelled images to train on, and those of its `val` split if it has one."""
+    stored = stored_splits(store.manifest, name)
+    splits = {split: own for split, each in stored.items() if len(own := _labelled(each, store))}
     subset = _first(splits, "train", "test", "val")
     return subset, None if splits.get("val") is subset else splits.get("val")
 
@@ -145,10 +145,10 @@ def _source_subsets(name: str, store: Store) -> tuple[Subset, Subset | None]:
 def _for_the_oracle(
     adapt_on: Subset, test: Subset, seed: int, store: Store
 ) -> tuple[Subset, Subset]:
-    is_one, adapt_on = adapt_on is test, _labelled(adapt_on, store)
-    if is_one and len(adapt_on):
+    is_unsplit, adapt_on = adapt_on is test, _labelled(adapt_on, store)
+    if is_unsplit and len(adapt_on):
         count = max(1, int(ORACLE_TEST_SHARE * len(adapt_on)))
-        ((adapt_on, test),) = hold_out([adapt_on], [count], seed, store)
+        ((adapt_on, test),) = _hold_out([adapt_on], [count], seed, store)
     if not len(adapt_on) or not len(test):
         raise InputError(
             f"The oracle trains on the target's labels, and '{test.domain}' has too few labelled "
@@ -165,7 +165,7 @@ def _labelled(subset: Subset, store: Store) -> Subset:
 
 
 def _classes(manifest: Manifest, domains: list[str]) -> tuple[str, ...]:
-    """A benchmark's order is fixed. Any other could depend on when a target was added."""
+    """Keep a benchmark's order. Sort any other, which could depend on when a target was added."""
     present = {name for domain in domains for name in manifest.classes_of(domain)}
     if len(present) < 2:
         raise InputError("The labelled domains have one class between them. Add another.")
@@ -178,38 +178,40 @@ def _class_shares(
     manifest: Manifest, domains: list[str], classes: tuple[str, ...]
 ) -> tuple[float, ...]:
     splits = [split for name in domains for split in manifest.domains[name].splits.values()]
-    totals = map(sum, zip(*(split.class_counts for split in splits), strict=True))
-    counts, everyone = (
-        dict(zip(manifest.classes, totals, strict=True)),
-        sum(s.labelled for s in splits),
-    )
-    return tuple(counts[name] / everyone for name in classes)
+    totals = np.sum([split.class_counts for split in splits], 0).tolist()
+    counts, total = dict(zip(manifest.classes, totals, strict=True)), sum(totals)
+    return tuple(counts[name] / total for name in classes)
 
 
 def _first(splits: dict[str, Subset], *names: str) -> Subset:
     return next(splits[name] for name in names if name in splits)
 
 
-def hold_out(
+def _hold_out(
     subsets: Sequence[Subset], counts: Sequence[int], seed: int, store: Store
 ) -> list[tuple[Subset, Subset]]:
-    """For each part, what is left and about so many images."""
-    splits = (
-        s for subset in subsets for s in store.manifest.domains[subset.domain].splits.values()
-    )
+    """Divide each subset into the rest and a seeded hold-out of about its count.
+
+    The images of one group are never separated.
+    """
+    domains = [store.manifest.domains[subset.domain] for subset in subsets]
+    splits = [split for domain in domains for split in domain.splits.values()]
     if any(split.grouped for split in splits) and any(counts):
-        return _whole_groups(subsets, counts, seed, store)
-    return [_neighbours(subset, count, seed) for subset, count in zip(subsets, counts, strict=True)]
+        return _hold_out_groups(subsets, counts, seed, store)
+    return [
+        _hold_out_a_range(subset, count, seed)
+        for subset, count in zip(subsets, counts, strict=True)
+    ]
 
 
-def _neighbours(subset: Subset, count: int, seed: int) -> tuple[Subset, Subset]:
-    """They are a fair sample, because the build shuffled them."""
+def _hold_out_a_range(subset: Subset, count: int, seed: int) -> tuple[Subset, Subset]:
+    """Consecutive samples are a fair sample, because the build shuffled them."""
     start = key(seed, "hold-out", subset.domain) % (len(subset) - count + 1)
     rest = subset.between(0, start) + subset.between(start + count, len(subset))
     return rest, subset.between(start, start + count)
 
 
-def _whole_groups(
+def _hold_out_groups(
     subsets: Sequence[Subset], counts: Sequence[int], seed: int, store: Store
 ) -> list[tuple[Subset, Subset]]:
     """Groups are taken in a seeded order, in all domains at once, up to half of any domain."""
@@ -218,8 +220,8 @@ def _whole_groups(
         index = store.rows(subset)
         groups.append(np.where(index["group"] == NO_GROUP, index["content"], index["group"]))
     names = np.unique(np.concatenate(groups))
-    places = [np.searchsorted(names, own) for own in groups]
-    sizes = np.stack([np.bincount(own, minlength=len(names)) for own in places], 1)
+    group_ids = [np.searchsorted(names, own) for own in groups]
+    sizes = np.stack([np.bincount(own, minlength=len(names)) for own in group_ids], 1)
     wanted, most = np.array(counts), np.where(counts, sizes.sum(0) // 2, 0)
     held, taken = np.zeros_like(wanted), np.zeros(len(names), bool)
     for group in np.argsort([key(seed, "hold-out", int(name)) for name in names]):
@@ -228,6 +230,5 @@ def _whole_groups(
             held, taken[group] = held + size, True
         if (held >= wanted).all():
             break
-    return [
-        (p.where(~taken[own]), p.where(taken[own])) for p, own in zip(subsets, places, strict=True)
-    ]
+    pairs = zip(subsets, group_ids, strict=True)
+    return [(subset.where(~taken[own]), subset.where(taken[own])) for subset, own in pairs]

@@ -11,7 +11,7 @@ from msda_dist.data.settings import Sampling
 from msda_dist.data.store import Store
 
 _LEAST_DRAWS_PER_CLASS = 1000
-"""So that rounding a class's shares to whole numbers leaves the classes equal."""
+"""This is large enough that the classes stay equal when their shares are rounded."""
 
 
 class Stratum(NamedTuple):
@@ -20,7 +20,7 @@ class Stratum(NamedTuple):
     subset: Subset
     domain: int
     share: int
-    """Its draws, out of the sum of all shares."""
+    """How many draws it gets, out of the sum of all shares."""
 
 
 def strata(subsets: Sequence[Subset], sampling: Sampling, store: Store) -> tuple[Stratum, ...]:
@@ -46,7 +46,7 @@ def strata(subsets: Sequence[Subset], sampling: Sampling, store: Store) -> tuple
 
 
 def _by_class(subset: Subset, store: Store) -> list[tuple[str, Subset]]:
-    """In order of first appearance, because label numbers can depend on the target's classes."""
+    """Classes come in order of appearance, as label numbers can depend on the target's classes."""
     found = defaultdict(list)
     for segment in subset.segments:
         rows = np.asarray(segment.rows, np.int32)

@@ -1,4 +1,4 @@
-"""Runs of samples within shards, from which training sets and hold-outs are cut."""
+"""Subsets of a domain's samples, such as a training set or a hold-out, as rows of its shards."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

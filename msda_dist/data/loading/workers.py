@@ -4,9 +4,9 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from msda_dist.errors import Failure, as_failure
 
@@ -17,22 +17,26 @@ T = TypeVar("T")
 def loading(
     load: Callable[[int], T], numbers: range, workers: int, pin: bool
 ) -> Iterator[Iterator[T | Failure]]:
-    """`load(number)` for each number. A failure arrives as an item, with its message whole."""
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # About the number of workers: the user's choice.
-        items = iter(
-            DataLoader(
-                _Items(load),
-                batch_size=None,
-                sampler=numbers,
-                num_workers=workers,
-                collate_fn=lambda item: item,
-                pin_memory=pin,
-                worker_init_fn=_outlive_signals,
-                multiprocessing_context="fork" if workers else None,
-            )
+    """Yield `load(number)` for each number. A failure comes as an item, with its message whole."""
+
+    def load_or_fail(number: int) -> T | Failure:
+        try:
+            return load(number)
+        except (Failure, OSError) as error:
+            return as_failure(error)
+
+    # torch warns when there are more workers than cores, but that is the user's choice.
+    with warnings.catch_warnings(action="ignore"):
+        loader: DataLoader[int] = DataLoader(
+            numbers,  # type: ignore[arg-type]
+            batch_size=None,
+            num_workers=workers,
+            collate_fn=load_or_fail,  # type: ignore[arg-type]
+            pin_memory=pin,
+            worker_init_fn=_ignore_signals,
+            multiprocessing_context="fork" if workers else None,
         )
+        items = iter(loader)
     try:
         yield items
     finally:
@@ -40,18 +44,7 @@ def loading(
             items._shutdown_workers()  # type: ignore[attr-defined]
 
 
-class _Items(Dataset, Generic[T]):
-    def __init__(self, load: Callable[[int], T]) -> None:
-        self._load = load
-
-    def __getitem__(self, number: int) -> T | Failure:
-        try:
-            return self._load(number)
-        except (Failure, OSError) as error:
-            return as_failure(error)
-
-
-def _outlive_signals(_: Any) -> None:
+def _ignore_signals(_: Any) -> None:
     """Launchers signal the whole process group, and a worker's death would abort the last save."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,1 +1,1 @@
-"""From users' folders, archives, lists and tables to entries: an image, its domain, its class."""
+"""Reading users' folders, archives, lists and tables into entries: an image, domain and class."""

@@ -20,30 +20,27 @@ from msda_dist.data.building.readers.file_refs import (
 from msda_dist.data.building.readers.lists import Line, parse_list
 from msda_dist.data.building.readers.matlab import from_matlab
 from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.names import SPLITS, domain_and_split, loose_key, typed
+from msda_dist.data.manifest import Domain
+from msda_dist.data.names import SPLITS, clean_name, domain_and_split, loose_key
 from msda_dist.errors import InputError
 
 
 class BenchmarkCopy:
-    """The user's files, by what they are to the benchmark, however deep they lie."""
+    """A user's copy of a benchmark. Its images and lists are found however deep they lie."""
 
-    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], reading: ReadContext) -> None:
-        self.benchmark, self._sources, self._reading = benchmark, sources, reading
+    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], context: ReadContext) -> None:
+        self.benchmark, self._sources, self._reading = benchmark, sources, context
         self._images: dict[str, dict[tuple[str, str, str], FileRef]] = defaultdict(dict)
-        """By domain, then by split folder, class folder and file name."""
-        self._others: list[FileRef] = []
-        self._place = cache(self._place_of)
-        self._names: dict[int, str] = {}
+        """The images are keyed by domain, and then by split folder, class folder and file name."""
+        self._lists_and_arrays: list[FileRef] = []
+        self._parse_folder = cache(self._parse_folder_uncached)
+        self._listed_classes: dict[int, str] = {}
         self._official = {loose_key(name): name for name in benchmark.classes}
         self._official |= {loose_key(old): new for old, new in benchmark.class_spellings.items()}
         for source in sources:
-            is_folder = source.is_dir()
-            files = (
-                in_folder(source, reading.out)
-                if is_folder
-                else [DiskFile(source.parent, source.name)]
-            )
-            self._take(list(files), source.resolve().name)
+            file = DiskFile(source.parent, source.name)
+            files = in_folder(source, context.out) if source.is_dir() else [file]
+            self._collect(list(files), source.resolve().name)
 
     def entries(self) -> list[Entry]:
         found = {name: list(self._entries(name)) for name in self.benchmark.domains}
@@ -61,8 +58,10 @@ class BenchmarkCopy:
         return [entry for entries in found.values() for entry in entries]
 
     def classes(self) -> tuple[str, ...]:
-        """In the official order, once the entries have been read."""
-        return self.benchmark.classes or tuple(self._names[n] for n in sorted(self._names))
+        """Return the classes in their official order. Call `entries` first."""
+        return self.benchmark.classes or tuple(
+            self._listed_classes[n] for n in sorted(self._listed_classes)
+        )
 
     def deviations(self, domain: str, counts: Mapping[str, int]) -> tuple[str, ...]:
         """How a domain with `counts` readable images in its splits differs from the official."""
@@ -81,16 +80,22 @@ class BenchmarkCopy:
             )
         return tuple(found)
 
-    def _take(self, files: list[FileRef], container: str) -> None:
+    def annotate(self, name: str, domain: Domain) -> Domain:
+        """Add the benchmark's name and protocol, and how this copy differs, to a built domain."""
+        counts: dict[str, int] = {split: each.count for split, each in domain.splits.items()}
+        update = {"protocol": self.benchmark.protocol, "benchmark": self.benchmark.name}
+        return domain.model_copy(update={**update, "deviations": self.deviations(name, counts)})
+
+    def _collect(self, files: list[FileRef], container: str) -> None:
         archives = []
         for file in files:
             above, _, name = f"{container}/{file.name}".rpartition("/")
-            if is_image(name) and (place := self._place(above)):
-                self._images[place[0]].setdefault((*place[1:], name), file)
+            if is_image(name) and (parsed := self._parse_folder(above)):
+                self._images[parsed[0]].setdefault((*parsed[1:], name), file)
             elif is_archive(name) and isinstance(file, DiskFile):
                 archives.append(Path(str(file)))
             elif name.lower().endswith((".txt", ".mat")):
-                self._others.append(file)
+                self._lists_and_arrays.append(file)
         unpacked = set(self._images)
         for path in archives:
             stem = archive_stem(path.name)
@@ -98,11 +103,11 @@ class BenchmarkCopy:
                 stem in other.domains for other in benchmarks().values()
             )
             if self.benchmark.domain_called(stem) not in unpacked and not is_another_domain:
-                self._take(in_archive(path, self._reading.scratch), stem)
+                self._collect(in_archive(path, self._reading.scratch), stem)
 
-    def _place_of(self, folder: str) -> tuple[str, str, str] | None:
-        """The domain, split and class in `…/<domain>/[images/][<split>/]<class>`."""
-        *above, last = typed(folder).split("/")
+    def _parse_folder_uncached(self, folder: str) -> tuple[str, str, str] | None:
+        """Return the domain, split and class of `…/<domain>/[images/][<split>/]<class>`."""
+        *above, last = clean_name(folder).split("/")
         split = ""
         while above and (above[-1].lower() == "images" or above[-1].lower() in SPLITS):
             split = SPLITS.get(above.pop().lower(), split)
@@ -128,36 +133,31 @@ class BenchmarkCopy:
             yield from self._by_folder(domain)
 
     def _by_folder(self, domain: str) -> Iterator[Entry]:
-        strangers = set()
+        unknown_folders = set()
         for (split, folder, name), file in self._images[domain].items():
             if official := self._official.get(loose_key(folder.rpartition(".")[2])):
-                path = "/".join(filter(None, (domain, split, official, typed(name))))
+                path = "/".join(filter(None, (domain, split, official, clean_name(name))))
                 yield Entry(file, domain, split or "train", official, path)
             else:
-                strangers.add(folder)
-        if strangers:
+                unknown_folders.add(folder)
+        if unknown_folders:
             self._reading.notes.append(
-                f"Left out {len(strangers)} folder(s) of {domain} that are not classes of "
-                f"{self.benchmark.title}, such as '{min(strangers)}'."
+                f"Left out {len(unknown_folders)} folder(s) of {domain} that are not classes of "
+                f"{self.benchmark.title}, such as '{min(unknown_folders)}'."
             )
 
     def _lists(self, domain: str) -> dict[str, FileRef]:
-        """By split. Where the whole domain is scored, its `test` list only repeats the others."""
+        """Find each split's list. If the whole domain is scored, `test` only repeats the others."""
         benchmark = self.benchmark
-        foreign = {other.list_folder for other in benchmarks().values()} - {
-            benchmark.list_folder,
-            "",
-        }
+        folders = {other.list_folder for other in benchmarks().values()}
+        foreign = folders - {benchmark.list_folder, ""}
         found: dict[str, FileRef] = {}
-        for file in self._others if benchmark.lists != "ignored" else ():
+        for file in self._lists_and_arrays if benchmark.lists != "ignored" else ():
             path = Path(archive_stem(str(file.container)), file.name).absolute()
             name, split = domain_and_split(path.stem)
             is_ours = benchmark.domain_called(name) == domain and path.parent.name not in foreign
-            if (
-                is_ours
-                and split
-                and (split not in found or path.parent.name == benchmark.list_folder)
-            ):
+            is_preferred = split not in found or path.parent.name == benchmark.list_folder
+            if is_ours and split and is_preferred:
                 found[split] = file
         if benchmark.protocol == "whole":
             return {s: found[s] for s in ("train", "val")} if {"train", "val"} <= set(found) else {}
@@ -184,7 +184,7 @@ class BenchmarkCopy:
         if benchmark.classes:
             name = self._official.get(loose_key(line.folder))
         elif line.label and line.label.isdecimal() and int(line.label) < benchmark.class_count:
-            name = self._names.setdefault(int(line.label), line.folder)
+            name = self._listed_classes.setdefault(int(line.label), line.folder)
         else:
             name = None
         if name is None or (name != line.folder and not benchmark.classes):
@@ -197,7 +197,7 @@ class BenchmarkCopy:
 
     def _from_matlab(self, domain: str) -> Iterator[Entry]:
         described = self.benchmark.domains[domain]
-        files = {PurePosixPath(file.name).name.lower(): file for file in self._others}
+        files = {PurePosixPath(file.name).name.lower(): file for file in self._lists_and_arrays}
         for split, arrays in described.matlab.items():
             if file := files.get(arrays.file) or files.get(arrays.file.removeprefix(f"{domain}_")):
                 most = described.counts.get(split)

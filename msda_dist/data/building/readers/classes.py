@@ -1,4 +1,4 @@
-"""The classes of a set of shards, and what looks wrong among them."""
+"""The classes of a set of shards: their order, their renaming, and warnings about them."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,13 +9,7 @@ import yaml
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import DiskFile
 from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.names import (
-    commonest_spellings,
-    label_text,
-    loose_key,
-    name_key,
-    natural_order,
-)
+from msda_dist.data.names import commonest_spellings, label_text, loose_key, name_key, natural_order
 from msda_dist.errors import InputError, nearest, unknown
 
 _MOST_NAMED = 8
@@ -23,7 +17,7 @@ _MOST_COMPARED = 2000
 
 
 def class_names(entries: list[Entry], first: Sequence[str]) -> tuple[str, ...]:
-    """In label order: those of `first`, then the others alphabetically."""
+    """Return the classes in label order: those of `first`, then the others alphabetically."""
     spellings = commonest_spellings(e.class_name for e in entries if e.class_name is not None)
     kept = {name_key(name): name for name in reversed(first)}
     others = (name for key, name in spellings.items() if key not in kept)
@@ -34,7 +28,7 @@ def class_names(entries: list[Entry], first: Sequence[str]) -> tuple[str, ...]:
 
 
 def class_notes(classes: Mapping[str, Collection[str]]) -> Iterator[str]:
-    """From each domain's classes: near misses, and classes that no source would have."""
+    """Given each domain's classes, warn of near misses and of classes that only one domain has."""
     labelled = {domain: set(own) for domain, own in classes.items() if own}
     owners = {
         name: [domain for domain in labelled if name in labelled[domain]]
@@ -61,23 +55,27 @@ def class_notes(classes: Mapping[str, Collection[str]]) -> Iterator[str]:
 
 
 def _near_misses(owners: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
-    """The rarer name first. A domain that has both tells them apart, unless only signs differ."""
+    """Yield pairs of similar names, the rarer first. `owners` has each class's domains.
+
+    Names that occur in the same domain are taken to be different classes, unless they differ only
+    in spaces and punctuation.
+    """
     names = sorted(owners, key=lambda name: len(owners[name]))
     keys = {name: loose_key(name) for name in names}
     commonest = {key: name for name, key in keys.items() if key}
     numbers = {name: re.findall(r"\d+", name) for name in names}
-    for place, name in enumerate(names):
+    for position, name in enumerate(names):
         match: str | None = commonest.get(keys[name], name)
         if match == name and len(names) <= _MOST_COMPARED:
             own = set(owners[name])
-            apart = (n for n in names[place + 1 :] if own.isdisjoint(owners[n]))
+            apart = (n for n in names[position + 1 :] if own.isdisjoint(owners[n]))
             match = nearest(name, (n for n in apart if numbers[n] == numbers[name]), cutoff=0.8)
         if match and match != name:
             yield name, match
 
 
 def read_renames(words: Sequence[str]) -> dict[str, str]:
-    """Each word is a pair, or a YAML or JSON file that maps old names to new ones."""
+    """Each word is `OLD=NEW`, `DOMAIN/OLD=NEW`, or a YAML or JSON file of such pairs."""
     renames = {}
     for word in words:
         if "=" in word:
@@ -95,13 +93,13 @@ def read_renames(words: Sequence[str]) -> dict[str, str]:
 
 
 def rename_classes(entries: list[Entry], renames: Mapping[str, str]) -> None:
-    """All at once, so two names can be swapped. An empty new name takes the label away."""
+    """Renames apply at once, so two names can be swapped. An empty new name removes the label."""
     new_names = {name_key(old): label_text(new) for old, new in renames.items()}
     present = {(entry.domain, entry.class_name) for entry in entries if entry.class_name}
-    choices = {name for _, name in present} | {f"{domain}/{name}" for domain, name in present}
+    known = {name for _, name in present} | {f"{domain}/{name}" for domain, name in present}
     for old in renames:
-        if name_key(old) not in map(name_key, choices):
-            alike = sorted(each for each in choices if ("/" in each) == ("/" in old))
+        if name_key(old) not in map(name_key, known):
+            alike = sorted(each for each in known if ("/" in each) == ("/" in old))
             raise InputError("--rename: " + unknown("class", old, alike))
     for entry in entries if renames else ():
         if entry.class_name is not None:

@@ -6,29 +6,29 @@ from typing import Literal
 
 import yaml
 
-from msda_dist.data.building.readers.matlab import Variables
+from msda_dist.data.building.readers.matlab import ArrayPath
 from msda_dist.data.manifest import Protocol
 from msda_dist.data.names import loose_key
 from msda_dist.errors import InputError, unknown
 from msda_dist.settings import Settings
 
-# A wheel has them in this package, and a checkout at its top.
+# A wheel has the files inside this package, and a checkout has them at its top.
 _HERE = Path(__file__).parent
 _FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[3] / "shards"
 
 
-class Arrays(Settings):
+class MatlabArrays(Settings):
     file: str
-    images: Variables
-    labels: Variables
+    images: ArrayPath
+    labels: ArrayPath
 
 
-class DescribedDomain(Settings):
+class BenchmarkDomain(Settings):
     counts: dict[Literal["train", "val", "test", "all"], int]
     spellings: tuple[str, ...] = ()
     downloads: dict[str, str] = {}  # noqa: RUF012
-    """Addresses below the benchmark's `address`, by the name to save them under."""
-    matlab: dict[Literal["train", "test"], Arrays] = {}  # noqa: RUF012
+    """Maps the name to save a file under to its path below the benchmark's `address`."""
+    matlab: dict[Literal["train", "test"], MatlabArrays] = {}  # noqa: RUF012
     advice: str = ""
     """What to do when listed files are missing."""
 
@@ -43,19 +43,19 @@ class Benchmark(Settings):
     page: str
     address: str = ""
     by_hand: str = ""
-    """What has no direct address, and where to put it."""
+    """Tells the user which files have no direct address, and where to put them."""
     protocol: Protocol
     size: int
     lists: Literal["needed", "used", "ignored"] = "ignored"
     list_folder: str = ""
-    """Where its lists are, if another benchmark has lists of the same names."""
+    """The folder of its lists, needed if another benchmark has lists of the same names."""
     classes: tuple[str, ...] = ()
-    """In label order. Without them, the lists give names and order."""
+    """The classes in label order. If this is empty, the lists give the names and the order."""
     class_spellings: dict[str, str] = {}  # noqa: RUF012
     class_count: int = 0
     classes_sha256: str = ""
-    """Of the names that the lists should give, in label order, joined by line feeds."""
-    domains: dict[str, DescribedDomain]
+    """The hash of the names that the lists should give, in label order, joined by line feeds."""
+    domains: dict[str, BenchmarkDomain]
 
     def domain_called(self, word: str) -> str | None:
         for name, domain in self.domains.items():

@@ -4,32 +4,24 @@ import shutil
 import urllib.error
 import urllib.request
 import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from http import HTTPStatus
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
-from typing import Any
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from msda_dist.data.building.readers.descriptions import Benchmark
 from msda_dist.errors import InputError, first_line, unknown
+from msda_dist.progress import watch
 from msda_dist.storage import urls
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 4, 30
 _NETWORK_FAULTS = urllib.error.URLError, HTTPException, ConnectionError, TimeoutError
 
-Watch = Callable[[Any, int, str], AbstractContextManager[Any]]
-"""Wraps a stream of so many bytes, to show progress under a title."""
-
-
-class WrongContent(Exception):
-    pass
-
 
 def addresses(benchmark: Benchmark, domains: Sequence[str], mirror: str | None) -> dict[str, str]:
-    """By the name to save each under. A mirror has the same paths below it as the original."""
+    """Map each file's name to its URL. A mirror has the same paths below it as the original."""
     if mirror and (not mirror.startswith(("http://", "https://")) or urls.public(mirror) != mirror):
         raise InputError("--mirror takes an http:// or https:// address with no login or query.")
     for word in domains:
@@ -44,28 +36,32 @@ def addresses(benchmark: Benchmark, domains: Sequence[str], mirror: str | None) 
     }
 
 
-def fetch(url: str, to: Path, watch: Watch = lambda stream, *_: nullcontext(stream)) -> str | None:
-    """Continues from `to.partial`. Returns what went wrong, if the address stays dead."""
+def fetch(url: str, to: Path) -> str | None:
+    """Download `url`, continuing from `to.partial`. Return what went wrong, or None on success."""
     partial = to.with_name(to.name + ".partial")
     to.parent.mkdir(parents=True, exist_ok=True)
     retrying = Retrying(
         stop=stop_after_attempt(_ATTEMPTS),
         wait=wait_exponential(multiplier=0.25),
-        retry=retry_if_exception(_may_pass),
+        retry=retry_if_exception(_is_transient),
         reraise=True,
     )
     try:
-        while not retrying(_continue, url, partial, watch):
+        while not retrying(_resume, url, partial):
             pass
-        _check(partial, to.suffix)
-    except (*_NETWORK_FAULTS, WrongContent) as error:
+    except _NETWORK_FAULTS as error:
         return first_line(error)
+    with partial.open("rb") as file:  # A dead address often answers with a web page.
+        is_page = file.read(256).lstrip().startswith(b"<")
+    if is_page or (to.suffix == ".zip" and not zipfile.is_zipfile(partial)):
+        partial.unlink()
+        return f"it sent {'a web page' if is_page else 'a damaged zip'}"
     partial.replace(to)
     return None
 
 
-def _continue(url: str, partial: Path, watch: Watch) -> bool:
-    """Whether the file is whole. A transfer that was cut but got further costs no attempt."""
+def _resume(url: str, partial: Path) -> bool:
+    """Return whether the file is now whole. A cut transfer that got further costs no attempt."""
     have = _size(partial)
     request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
     try:
@@ -89,19 +85,10 @@ def _continue(url: str, partial: Path, watch: Watch) -> bool:
     return not response.length
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, urllib.error.HTTPError):
         return error.code >= HTTPStatus.TOO_MANY_REQUESTS
     return isinstance(error, _NETWORK_FAULTS)
-
-
-def _check(path: Path, suffix: str) -> None:
-    """A dead address often answers with a web page."""
-    with path.open("rb") as file:
-        is_page = file.read(256).lstrip().startswith(b"<")
-    if is_page or (suffix == ".zip" and not zipfile.is_zipfile(path)):
-        path.unlink()
-        raise WrongContent(f"it sent {'a web page' if is_page else 'a damaged zip'}")
 
 
 def _size(path: Path) -> int:

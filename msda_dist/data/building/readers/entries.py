@@ -1,4 +1,4 @@
-"""What the readers find, and what they share while they look."""
+"""What the readers return for each image, and the context that they share during a build."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ class Entry:
     split: str
     class_name: str | None
     path: str
-    """As the shard records it. Entries of one domain with one path are one image."""
+    """The path that the shard records. Entries with the same domain and path are one image."""
     group: str | None = None
 
 
@@ -21,13 +21,13 @@ class Entry:
 class ReadContext:
     scratch: Path
     out: Path
-    """Never read as input."""
+    """The build's output folder, which is never read as input."""
     domain: str | None = None
-    """The user's name for all that is read."""
+    """The domain of every image, if the user gave `--domain`."""
     images: Path | None = None
     """Where the paths in lists and tables start, if the user has said."""
     notes: list[str] = field(default_factory=list)
     by_folder: set[str] = field(default_factory=set)
     """Domains whose labels are folders' names, and so may be no labels at all."""
     irregular: set[str] = field(default_factory=set)
-    """Those of them that do not have every image directly in a class folder."""
+    """The domains of `by_folder` in which some image is not directly in a class folder."""

@@ -1,4 +1,7 @@
-"""A user's file, wherever it lies: on a disk, in a zip, in a tar, or in memory."""
+"""Listing and reading a user's files, whether on a disk, in a zip, in a tar or in memory.
+
+Listings leave out hidden and system files.
+"""
 
 import gzip
 import lzma
@@ -66,7 +69,7 @@ class ZipMember(FileRef):
 @dataclass(frozen=True, slots=True)
 class TarMember(FileRef):
     tar: Path
-    """`container`, or an uncompressed copy of it."""
+    """The file to read from: `container`, or an uncompressed copy of it."""
     offset: int
     size: int
 
@@ -85,7 +88,7 @@ class MemoryFile(FileRef):
 
 @lru_cache(maxsize=16)
 def opened_zip(path: Path, process: int) -> zipfile.ZipFile:
-    """Keyed by process, because forked workers must not share a file position."""
+    """Each process opens its own, because forked workers must not share a file position."""
     return zipfile.ZipFile(path)
 
 
@@ -112,7 +115,7 @@ def archive_stem(name: str) -> str:
 
 
 def in_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
-    """Every file below `folder` but outside `skip`, through links, each folder's in order."""
+    """Yield every file below `folder` but outside `skip`, in sorted order, following links."""
 
     def walk(prefix: str, above: frozenset[Path | None]) -> Iterator[FileRef]:
         here = (folder / prefix).resolve()

@@ -1,81 +1,85 @@
-"""What a file's place says about it: `<domain>/[<split>/][<class>/]<image>`."""
+"""Reading an image's domain, split and class from `<domain>/[<split>/][<class>/]<image>`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.names import SPLITS, name_key, typed
+from msda_dist.data.names import SPLITS, clean_name, name_key
 from msda_dist.errors import InputError
 
 _NO_CLASS = frozenset({"unlabelled", "unlabeled"})
 
-Placed = tuple[tuple[str, ...], FileRef]
-"""A file with the folders above it, from some level down."""
+NestedFile = tuple[tuple[str, ...], FileRef]
+"""A file, with those of the folders above it that have not been interpreted yet."""
 
 
-def placed(files: Iterable[FileRef]) -> list[Placed]:
+def with_folders(files: Iterable[FileRef]) -> list[NestedFile]:
     shared: dict[str, tuple[str, ...]] = {"": ()}
     found = []
     for file in files:
         if (above := file.name.rpartition("/")[0]) not in shared:
-            shared[above] = tuple(typed(above).split("/"))
+            shared[above] = tuple(clean_name(above).split("/"))
         found.append((shared[above], file))
     return found
 
 
-def from_folder(files: list[Placed], name: str, reading: ReadContext) -> list[Entry]:
+def from_folder(files: list[NestedFile], name: str, context: ReadContext) -> list[Entry]:
     """A folder holds domains, unless its images lie directly in it: then it is one."""
-    if reading.domain or not any(folders for folders, _ in files):
-        return as_domain(files, reading.domain or name, reading)
+    if context.domain or not any(folders for folders, _ in files):
+        return as_domain(files, context.domain or name, context)
     files = _below_wrappers(files)
     depths = {len(folders) for folders, _ in files}
-    # <split>/<domain>/<class>. With less depth, `train` and `test` are themselves the domains.
-    if _tops(files) <= SPLITS.keys() and min(depths) > 1 and max(depths) > 2:
+    # Reorder <split>/<domain>/<class>. With less depth, `train` and `test` are themselves domains.
+    if _top_folders(files) <= SPLITS.keys() and min(depths) > 1 and max(depths) > 2:
         files = [((folders[1], folders[0], *folders[2:]), file) for folders, file in files]
-    domains: dict[str, list[Placed]] = defaultdict(list)
+    domains: dict[str, list[NestedFile]] = defaultdict(list)
     for folders, file in files:
         domains[folders[0] if folders else ""].append((folders[1:], file))
     if strays := domains.pop("", None):
-        reading.notes.append(
+        context.notes.append(
             f"Left out {len(strays):,} image(s) beside the domain folders, such as "
             f"{strays[0][1]}. If the whole folder is one domain, add --domain NAME."
         )
-    return [entry for name, own in domains.items() for entry in as_domain(own, name, reading)]
+    return [entry for name, own in domains.items() for entry in as_domain(own, name, context)]
 
 
-def from_archive(files: list[Placed], name: str, reading: ReadContext) -> list[Entry]:
+def from_archive(files: list[NestedFile], name: str, context: ReadContext) -> list[Entry]:
     """An archive holds domain folders, or is itself one domain and gives that its name."""
-    files = files if reading.domain else _below_wrappers(files)
-    holds_classes = _depth(files) == 1 and len(_tops(files)) > 1
-    if holds_classes or (_tops(files) <= SPLITS.keys() and _depth(files) < 3):
-        return as_domain(files, reading.domain or name, reading)
-    return from_folder(files, name, reading)
+    files = files if context.domain else _below_wrappers(files)
+    holds_classes = _depth(files) == 1 and len(_top_folders(files)) > 1
+    if holds_classes or (_top_folders(files) <= SPLITS.keys() and _depth(files) < 3):
+        return as_domain(files, context.domain or name, context)
+    return from_folder(files, name, context)
 
 
-def as_domain(files: list[Placed], domain: str, reading: ReadContext) -> list[Entry]:
+def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> list[Entry]:
     """The first folder that is neither a wrapper nor a split is the class."""
-    while len(tops := _tops(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 1:
+    while len(tops := _top_folders(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 1:
         files = _one_level_down(files)
     level = _split_level(files, domain)
     entries = []
     for folders, file in files:
-        path, split = "/".join((domain, *folders, typed(file.name.rpartition("/")[2]))), "train"
+        path, split = (
+            "/".join((domain, *folders, clean_name(file.name.rpartition("/")[2]))),
+            "train",
+        )
         if level is not None and folders and folders[level].lower() in SPLITS:
             split = SPLITS[folders[level].lower()]
             folders = folders[:level] + folders[level + 1 :]
         labelled = folders and name_key(folders[0]) not in _NO_CLASS
         entries.append(Entry(file, domain, split, folders[0] if labelled else None, path))
         if len(folders) != 1:
-            reading.irregular.add(domain)
-    reading.by_folder.add(domain)
+            context.irregular.add(domain)
+    context.by_folder.add(domain)
     return entries
 
 
-def _split_level(files: list[Placed], domain: str) -> int | None:
-    tops = _tops(files) - {"", *_NO_CLASS}
+def _split_level(files: list[NestedFile], domain: str) -> int | None:
+    """Return which level of the folders names the split, or None if none does."""
+    tops = _top_folders(files) - {"", *_NO_CLASS}
     splits = tops & SPLITS.keys()
-    # `train` alone above images is a class: the vehicle.
+    # A lone folder `train` directly above the images is a class: the vehicle.
     if tops and tops == splits and (tops != {"train"} or _depth(files) > 1):
         return 0
     if len(splits) > 1:
@@ -88,23 +92,23 @@ def _split_level(files: list[Placed], domain: str) -> int | None:
     return None
 
 
-def _below_wrappers(files: list[Placed]) -> list[Placed]:
+def _below_wrappers(files: list[NestedFile]) -> list[NestedFile]:
     """Drop folders that only wrap all the domains, as an archive's top folder does."""
-    while len(tops := _tops(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 2:
+    while len(tops := _top_folders(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 2:
         below = _one_level_down(files)
-        if _tops(below) <= {"images", *SPLITS} and _depth(below) < 3:
+        if _top_folders(below) <= {"images", *SPLITS} and _depth(below) < 3:
             break
         files = below
     return files
 
 
-def _one_level_down(files: list[Placed]) -> list[Placed]:
+def _one_level_down(files: list[NestedFile]) -> list[NestedFile]:
     return [(folders[1:], file) for folders, file in files]
 
 
-def _tops(files: list[Placed]) -> set[str]:
+def _top_folders(files: list[NestedFile]) -> set[str]:
     return {folders[0].lower() if folders else "" for folders, _ in files}
 
 
-def _depth(files: list[Placed]) -> int:
+def _depth(files: list[NestedFile]) -> int:
     return max((len(folders) for folders, _ in files), default=0)

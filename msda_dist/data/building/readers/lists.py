@@ -1,4 +1,4 @@
-"""Lists with a line `path label` per image. A line may lack its label."""
+"""Reading lists that have a line `path label` per image. A line may lack its label."""
 
 import posixpath
 import re
@@ -11,13 +11,7 @@ from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.data.images import SUFFIXES
-from msda_dist.data.names import (
-    SPLITS,
-    domain_and_split,
-    label_text,
-    name_key,
-    typed,
-)
+from msda_dist.data.names import SPLITS, clean_name, domain_and_split, label_text, name_key
 from msda_dist.errors import InputError
 
 # A path may hold spaces, so it ends at its suffix.
@@ -38,7 +32,7 @@ class Line(NamedTuple):
 
 
 def meaningful_lines(text: str) -> dict[int, str]:
-    """By number, without empty lines, comments or a header."""
+    """Return the lines by their numbers, without empty lines, comments or a header."""
     return {
         number: line
         for number, line in enumerate(map(str.strip, text.splitlines()), 1)
@@ -68,7 +62,7 @@ def parse_list(file: FileRef, text: str) -> list[Line]:
     return lines
 
 
-def from_lists(lists: Mapping[FileRef, list[Line]], reading: ReadContext) -> list[Entry]:
+def from_lists(lists: Mapping[FileRef, list[Line]], context: ReadContext) -> list[Entry]:
     """A list's name gives its domain and split. If names tell no domains apart, its paths do."""
     own_names = {file: names_of_numbers(lines) for file, lines in lists.items()}
     names = _shared_names(own_names, lists)
@@ -76,10 +70,10 @@ def from_lists(lists: Mapping[FileRef, list[Line]], reading: ReadContext) -> lis
     named_apart = len({domain for domain, _ in stems.values()}) > 1
     entries = []
     for file, lines in lists.items():
-        found = locate(file, [line.path for line in lines], reading)
+        found = locate(file, [line.path for line in lines], context)
         domain, split = stems[file]
-        domains = [reading.domain or domain or Path(str(file)).resolve().parent.name] * len(lines)
-        if not (named_apart or reading.domain) and any(line.label for line in lines):
+        domains = [context.domain or domain or Path(str(file)).resolve().parent.name] * len(lines)
+        if not (named_apart or context.domain) and any(line.label for line in lines):
             has_class_folders = any(line.label == line.folder for line in lines)
             domains = _domains(found, bool(own_names[file]) or has_class_folders) or domains
         for line, (original, path), each in zip(lines, found, domains, strict=True):
@@ -89,11 +83,11 @@ def from_lists(lists: Mapping[FileRef, list[Line]], reading: ReadContext) -> lis
 
 
 def names_of_numbers(lines: list[Line]) -> dict[str, str]:
-    """Each number's name, if nearly all of its images lie in a folder that is its own."""
+    """Name each numeric label after its folder, if nearly all of its images lie in that folder."""
     folders: dict[str, Counter[str]] = defaultdict(Counter)
     for line in lines:
         if line.label is not None:
-            folders[line.label][typed(line.folder)] += 1
+            folders[line.label][clean_name(line.folder)] += 1
     names = {label: counts.most_common(1)[0][0] for label, counts in folders.items()}
     agreeing = sum(folders[label][name] for label, name in names.items())
     fits = (
@@ -110,23 +104,24 @@ def _shared_names(
     """Lists may number classes differently. One with no names of its own takes the others'."""
     named = {file: names for file, names in own.items() if names}
     uses = Counter(name_key(name) for names in named.values() for name in names.values())
-    if len(named) > 1 and max(uses.values()) == 1:  # Folders of something else, such as patients.
+    # Folders that no two lists share are not classes but something else, such as patients.
+    if len(named) > 1 and max(uses.values()) == 1:
         return {file: {} for file in own}
     agreed: dict[str, tuple[str, FileRef]] = {}
-    bare = [f for f in own if not own[f] and any((n.label or "").isdecimal() for n in lists[f])]
+    unnamed = [f for f in own if not own[f] and any((n.label or "").isdecimal() for n in lists[f])]
     for file, names in named.items():
         for number, name in names.items():
             first, where = agreed.setdefault(number, (name, file))
-            if bare and name_key(first) != name_key(name):
+            if unnamed and name_key(first) != name_key(name):
                 raise InputError(
                     f"Label {number} is '{first}' in {where} and '{name}' in {file}, so its "
-                    f"meaning in {bare[0]} is unknown. Write class names in that list."
+                    f"meaning in {unnamed[0]} is unknown. Write class names in that list."
                 )
     return {file: own[file] or {n: name for n, (name, _) in agreed.items()} for file in own}
 
 
 def _domains(found: list[tuple[FileRef, str]], has_class_folders: bool) -> list[str] | None:
-    """Each path's first folder below those that all share, unless that is its class."""
+    """Take each domain from the first folder in which the paths differ, unless that is a class."""
     folders = [[f for f in path.split("/")[:-1] if f.lower() not in SPLITS] for _, path in found]
     shared = len(posixpath.commonprefix(folders))
     depths = {len(each) - shared for each in folders}

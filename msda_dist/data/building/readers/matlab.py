@@ -1,4 +1,4 @@
-"""Digit-Five's MATLAB files."""
+"""Reading Digit-Five's MATLAB files."""
 
 import io
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from msda_dist.data.building.readers.file_refs import FileRef, MemoryFile
 from msda_dist.errors import InputError, first_line
 from msda_dist.randomness import permutation
 
-Variables = tuple[str | int, ...]
-"""The way to an array: a variable's name, then indices into its cells."""
+ArrayPath = tuple[str | int, ...]
+"""Locates an array in a file: a variable's name, and then indices into its cells."""
 
 
 def from_matlab(
-    file: FileRef, images: Variables, labels: Variables, domain: str, split: str, most: int | None
+    file: FileRef, images: ArrayPath, labels: ArrayPath, domain: str, split: str, most: int | None
 ) -> Iterator[Entry]:
     """A subset of `most` images is the same in every build, and does not depend on labels."""
     from scipy.io import loadmat
@@ -40,14 +40,14 @@ def from_matlab(
         yield Entry(original, domain, split, str(digits[row]), f"{domain}/{split}/{row}")
 
 
-def _at(content: Any, way: Variables) -> np.ndarray:
-    for step in way:
+def _at(content: Any, path: ArrayPath) -> np.ndarray:
+    for step in path:
         content = content[step]
     return np.asarray(content)
 
 
 def _digits(labels: np.ndarray) -> np.ndarray:
-    """From one-hot rows, or from numbers in which 10 means 0."""
+    """Labels are stored as one-hot rows, or as numbers in which 10 means 0."""
     is_one_hot = labels.ndim == 2 and labels.shape[1] == 10 and (labels.sum(1) == 1).all()
     digits = labels.argmax(1) if is_one_hot else labels.ravel()
     if not np.isin(digits, range(11)).all():
@@ -56,7 +56,7 @@ def _digits(labels: np.ndarray) -> np.ndarray:
 
 
 def _pixels(array: np.ndarray, count: int) -> np.ndarray:
-    """uint8 [count, height, width, 1 or 3], from each of the orders that the files use."""
+    """Return uint8 [count, height, width, 1 or 3], from any of the layouts that the files use."""
     if array.ndim == 4 and array.shape[2:] == (3, count) and array.shape[0] == array.shape[1]:
         array = np.moveaxis(array, 3, 0)
     if array.ndim == 2:

@@ -1,4 +1,4 @@
-"""From what was found to what is built: one spelling each, no repeats, no doubtful labels."""
+"""Cleaning the entries before a build: one spelling per domain, no repeats, no doubtful labels."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ from msda_dist.errors import InputError, UnknownName, unknown
 
 def normalise(
     entries: list[Entry],
-    reading: ReadContext,
+    context: ReadContext,
     built: Mapping[str, Collection[str]],
     unlabelled: Collection[str],
     renames: Mapping[str, str],
@@ -26,19 +26,19 @@ def normalise(
         entry.domain = spellings[name_key(entry.domain)]
     rename_classes(entries, renames)
 
-    bare = {spellings[name_key(name)] for name in unlabelled}
+    without_labels = {spellings[name_key(name)] for name in unlabelled}
     classes = {name: set(map(name_key, own)) for name, own in built.items()}
     classes |= {name: set() for name in spellings.values()}
     for entry in entries:
-        if entry.class_name is not None and entry.domain not in bare:
+        if entry.class_name is not None and entry.domain not in without_labels:
             classes[entry.domain].add(name_key(entry.class_name))
-    _check_domains_are_not_classes(reading.by_folder - bare, classes)
-    bare |= _without_real_classes(classes, reading)
+    _check_domains_are_not_classes(context.by_folder - without_labels, classes)
+    without_labels |= _without_real_classes(classes, context)
     for entry in entries:
-        if entry.domain in bare:
+        if entry.domain in without_labels:
             entry.class_name = None
-    _check_groups(entries, reading)
-    return _without_repeats(entries, reading)
+    _check_groups(entries, context)
+    return _without_repeats(entries, context)
 
 
 def _check_domains_are_not_classes(domains: set[str], classes: dict[str, set[str]]) -> None:
@@ -53,49 +53,53 @@ def _check_domains_are_not_classes(domains: set[str], classes: dict[str, set[str
         )
 
 
-def _without_real_classes(classes: dict[str, set[str]], reading: ReadContext) -> set[str]:
-    """Subfolders are not classes if no other domain has any of them, and others look sounder."""
+def _without_real_classes(classes: dict[str, set[str]], context: ReadContext) -> set[str]:
+    """Find the domains whose subfolders are probably not classes.
+
+    Those are the ones that share no folder with another domain's classes, while some other domain
+    looks more like a labelled one.
+    """
 
     def soundness(name: str) -> int:
         if any(classes[name] & theirs for other, theirs in classes.items() if other != name):
             return 2
-        return int(len(classes[name]) > 1 and name not in reading.irregular)
+        return int(len(classes[name]) > 1 and name not in context.irregular)
 
     scores = {name: soundness(name) for name in classes if classes[name]}
     best = max(scores.values(), default=0)
-    doubtful = {name for name in reading.by_folder if scores.get(name, best) < best}
+    doubtful = {name for name in context.by_folder if scores.get(name, best) < best}
     for name in sorted(doubtful):
-        reading.notes.append(
+        context.notes.append(
             f"Read '{name}' as unlabelled: none of its folders, such as '{min(classes[name])}', "
             "is a class of another domain. If they are classes, match them with --rename OLD=NEW."
         )
     return doubtful
 
 
-def _check_groups(entries: list[Entry], reading: ReadContext) -> None:
-    sides: dict[str, dict[str, str]] = defaultdict(dict)
+def _check_groups(entries: list[Entry], context: ReadContext) -> None:
+    splits_of_group: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in entries:
         if entry.group is not None:
-            first = sides[entry.group].setdefault(entry.domain, entry.split)
+            first = splits_of_group[entry.group].setdefault(entry.domain, entry.split)
             if first != entry.split:
                 raise InputError(
                     f"The group '{entry.group}' of '{entry.domain}' is in both {first} and "
                     f"{entry.split} ({entry.original}). Put all of its images in one split."
                 )
-    if shared := sorted(group for group, splits in sides.items() if len(splits) > 1):
-        reading.notes.append(
+    if shared := sorted(group for group, splits in splits_of_group.items() if len(splits) > 1):
+        context.notes.append(
             f"{len(shared):,} group(s) are in several domains, such as '{shared[0]}'. A score on "
             "one of those domains is too high if the model trained on the same group in another."
         )
 
 
-def _without_repeats(entries: list[Entry], reading: ReadContext) -> list[Entry]:
+def _without_repeats(entries: list[Entry], context: ReadContext) -> list[Entry]:
     kept: dict[tuple[str, str, str], Entry] = {}
     for entry in entries:
         first = kept.setdefault((entry.domain, entry.split, entry.path), entry)
         if first is entry:
             continue
-        if first.original != entry.original:  # Two sources that use one name for different files.
+        if first.original != entry.original:  # Two sources use one name for different files.
             entry.path = f"{entry.path} ({len(kept)})"
             kept[entry.domain, entry.split, entry.path] = entry
         elif name_key(first.class_name or "") != name_key(entry.class_name or ""):
@@ -104,5 +108,5 @@ def _without_repeats(entries: list[Entry], reading: ReadContext) -> list[Entry]:
                 f"'{entry.class_name or ''}'. Keep one."
             )
     if repeats := len(entries) - len(kept):
-        reading.notes.append(f"{repeats:,} image(s) were listed again, and are stored once.")
+        context.notes.append(f"{repeats:,} image(s) were listed again, and are stored once.")
     return list(kept.values())

@@ -1,4 +1,4 @@
-"""A CSV or TSV with the columns `path`, `domain`, `label`, `split` and `group`."""
+"""Reading a CSV or TSV with the columns `path`, `domain`, `label`, `split` and `group`."""
 
 import csv
 import io
@@ -11,68 +11,68 @@ from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.data.names import (
     SPLITS,
+    clean_name,
     domain_and_split,
     label_text,
     loose_key,
     name_key,
-    typed,
 )
 from msda_dist.errors import InputError, nearest, unknown
 
 COLUMNS = ("path", "domain", "label", "split", "group")
 
-_STAND_INS = {"path": ("filepath", "imagepath", "filename", "file", "image"), "label": ("class",)}
+_SYNONYMS = {"path": ("filepath", "imagepath", "filename", "file", "image"), "label": ("class",)}
 _TITLE_LINES = 50
 
 Row = dict[str, str]
 
 
 def find_header(text: str) -> tuple[str, int, list[str]] | None:
-    """The delimiter, the number of lines up to the header's end, and its cells."""
+    """Return the delimiter, the header's line number and its cells, or None without a header."""
     for number, line in enumerate(islice(io.StringIO(text, newline=""), _TITLE_LINES), 1):
         for delimiter in ",;\t":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            places = _places(cells)
-            if "path" in places and len(places) > 1:
+            positions = _column_positions(cells)
+            if "path" in positions and len(positions) > 1:
                 return delimiter, number, cells
     return None
 
 
-def from_table(file: FileRef, text: str, reading: ReadContext) -> list[Entry]:
-    rows = dict(table_rows(file, text, reading.notes))
+def from_table(file: FileRef, text: str, context: ReadContext) -> list[Entry]:
+    rows = dict(table_rows(file, text, context.notes))
     if not rows:
         raise InputError(f"{file} has a header and no rows. Add one row per image.")
     splits = _splits(file, rows)
-    found = locate(file, [tidy_path(row["path"]) for row in rows.values()], reading)
+    found = locate(file, [tidy_path(row["path"]) for row in rows.values()], context)
     entries = []
     for (line, row), (original, path) in zip(rows.items(), found, strict=True):
         label = label_text(row.get("label", ""))
-        domain = reading.domain or row.get("domain", "source" if label else "target")
+        domain = context.domain or row.get("domain", "source" if label else "target")
         if not domain:
             raise InputError(f"{file}, line {line}, has no domain. Fill it in.")
         group = name_key(row.get("group", "")) or None
-        entries.append(Entry(original, typed(domain), splits[line], label, path, group))
+        entries.append(Entry(original, clean_name(domain), splits[line], label, path, group))
     return entries
 
 
 def table_rows(file: FileRef, text: str, notes: list[str]) -> Iterator[tuple[int, Row]]:
-    """Each line's number, and its cells by column. What was passed over is added to `notes`."""
+    """Yield each row's line number and its cells by column. Ignored columns go into `notes`."""
     if (found := find_header(text)) is None:
         raise InputError(
             f"{file} has no header. Start it with a line that names the columns path, domain and "
             "label, separated by commas, semicolons or tabs."
         )
     delimiter, skipped, header = found
-    places = _places(header)
-    _check_columns(file, header, places, notes)
+    positions = _column_positions(header)
+    _check_columns(file, header, positions, notes)
     lines = islice(io.StringIO(text, newline=""), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
             line = skipped + reader.line_num
             cells = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
-            row = {column: cells[place] for column, place in places.items()}
-            if not any(cells) or name_key(row["path"]) == name_key(header[places["path"]]):
+            row = {column: cells[position] for column, position in positions.items()}
+            if not any(cells) or name_key(row["path"]) == name_key(header[positions["path"]]):
                 continue
             if any(cells[len(header) :]) or any("\n" in cell for cell in row.values()):
                 raise InputError(
@@ -88,23 +88,23 @@ def table_rows(file: FileRef, text: str, notes: list[str]) -> Iterator[tuple[int
         ) from None
 
 
-def _places(header: list[str]) -> dict[str, int]:
+def _column_positions(header: list[str]) -> dict[str, int]:
     keys = [loose_key(cell) for cell in header]
     return {
         column: keys.index(name)
         for column in COLUMNS
-        if (name := next((n for n in (column, *_STAND_INS.get(column, ())) if n in keys), None))
+        if (name := next((n for n in (column, *_SYNONYMS.get(column, ())) if n in keys), None))
     }
 
 
 def _check_columns(
-    file: FileRef, header: list[str], places: dict[str, int], notes: list[str]
+    file: FileRef, header: list[str], positions: dict[str, int], notes: list[str]
 ) -> None:
-    others = [c.strip() for n, c in enumerate(header) if c.strip() and n not in places.values()]
+    others = [c.strip() for n, c in enumerate(header) if c.strip() and n not in positions.values()]
     for name in others:
-        if loose_key(name) in places:
+        if loose_key(name) in positions:
             raise InputError(f"{file} has the column '{name}' twice. Delete or rename one.")
-        if meant := nearest(name, set(COLUMNS) - places.keys(), cutoff=0.75):
+        if meant := nearest(name, set(COLUMNS) - positions.keys(), cutoff=0.75):
             raise InputError(
                 f"{file} has a column '{name}' and none called '{meant}'. Call it that, or, if it "
                 "is something else, by a name that is less alike."
@@ -114,7 +114,7 @@ def _check_columns(
 
 
 def _splits(file: FileRef, rows: dict[int, Row]) -> dict[int, str]:
-    """A row that names none follows its group, or else the file's name."""
+    """Return each line's split. A row without one follows its group, or else the file's name."""
     stated, of_group = {}, {}
     for line, row in rows.items():
         if word := row.get("split"):

@@ -1,4 +1,4 @@
-"""WebDataset tars that others wrote. Members may be in any order. None is ever unpickled."""
+"""Reading other programs' WebDataset tars. Members may be in any order. None is unpickled."""
 
 import json
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef, is_image
 from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.names import label_text, typed
+from msda_dist.data.names import clean_name, label_text
 from msda_dist.errors import InputError
 
 _LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
 
 
 def from_webdataset(files: Sequence[FileRef], domain: str, split: str) -> list[Entry] | None:
-    """None if no image has a label beside it, as in a tar of plain folders."""
+    """Return None if no image has a label beside it, as in a tar of plain folders."""
     by_name = {file.name: file for file in files}
     images = [file for file in files if is_image(file.name)]
     stems = {image.name.rpartition(".")[0] for image in images}
@@ -28,7 +28,7 @@ def from_webdataset(files: Sequence[FileRef], domain: str, split: str) -> list[E
                     f"{owners[sidecar]} and {image.name} are one sample, and we take one image per "
                     "sample. Pack the shards again with only the image to classify."
                 )
-        path = typed(f"{image.container.name}/{image.name}")
+        path = clean_name(f"{image.container.name}/{image.name}")
         entries.append(Entry(image, domain, split, label, path))
     return entries if owners else None
 

@@ -58,10 +58,14 @@ def spoilt(draw, text):
 
 
 @contextmanager
-def read_or_refused():
-    """The command also turns what the system refuses, such as too long a name, into a message."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), suppress(InputError, OSError):
+def in_a_new_folder():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         yield
+
+
+def read_or_refused():
+    """Only our own refusal passes. Set-up stays outside, so that its errors fail the test."""
+    return suppress(InputError)
 
 
 def use(root):
@@ -76,18 +80,22 @@ def use(root):
 @pytest.mark.parametrize("name", TEXTS)
 @given(st.data())
 def test_lists_and_tables(name, data):
-    with read_or_refused():
+    with in_a_new_folder():
         for shade, file in enumerate(FILES):
             dot(file, shade)
         Path(name).write_bytes(data.draw(spoilt(TEXTS[name])))
-        assert build_shards(name, "shards").manifest == open_store("shards").manifest
+        built = None
+        with read_or_refused():
+            built = build_shards(name, "shards")
+        assert built is None or built.manifest == open_store("shards").manifest
 
 
 @given(spoilt("path,label\nsample/001.png,cat\nsample/002.png,other\n"))
 def test_a_filled_in_sample(content):
-    with read_or_refused():
+    with in_a_new_folder():
         Path("sample.csv").write_bytes(content)
-        assert read_labels(Path("sample.csv"), 2, ["cat"]).keys() <= {0, 1}
+        with read_or_refused():
+            assert read_labels(Path("sample.csv"), 2, ["cat"]).keys() <= {0, 1}
 
 
 @given(st.data())
@@ -103,17 +111,18 @@ def test_manifests(shards, data):
             break
         branch = branch[key]
     branch[key] = data.draw(JUNK)
-    with read_or_refused():
+    with in_a_new_folder():
         shutil.copytree(shards, "shards")
         text = json.dumps(manifest)
         Path("shards/manifest.json").write_bytes(data.draw(st.just(text.encode()) | spoilt(text)))
-        use("shards")
+        with read_or_refused():
+            use("shards")
 
 
 @given(st.sampled_from(INDEX_ROW.names), st.sampled_from([0, 1, 3, 99, 2**31 - 1, -1, -2]))
 def test_indexes_that_match_their_checksum(shards, field, value):
     """As another program might write them."""
-    with read_or_refused():
+    with in_a_new_folder():
         shutil.copytree(shards, "shards")
         file, manifest = min(Path().glob("shards/blue/*.idx")), Path("shards/manifest.json")
         rows = np.frombuffer(before := file.read_bytes(), INDEX_ROW).copy()
@@ -121,14 +130,16 @@ def test_indexes_that_match_their_checksum(shards, field, value):
         file.write_bytes(rows.tobytes())
         sums = (hashlib.sha256(each).hexdigest() for each in (before, rows.tobytes()))
         manifest.write_text(manifest.read_text().replace(*sums))
-        use("shards")
+        with read_or_refused():
+            use("shards")
 
 
 @given(spoilt((ROOT / "msda_dist/config/recipes/demo.yaml").read_text()))
 def test_recipes(content):
-    with read_or_refused():
+    with in_a_new_folder():
         Path("recipe.yaml").write_bytes(content)
-        as_recipe(config_from_words(["recipe.yaml"])).encode()
+        with read_or_refused():
+            as_recipe(config_from_words(["recipe.yaml"])).encode()
 
 
 @given(
@@ -136,8 +147,8 @@ def test_recipes(content):
     st.lists(PIECES, max_size=3),
 )
 def test_overrides(key, pieces):
-    with read_or_refused():
-        value = b"".join(pieces).decode(errors="surrogateescape")
+    value = b"".join(pieces).decode(errors="surrogateescape")
+    with in_a_new_folder(), read_or_refused():
         as_recipe(config_from_words([f"{key}={value}"])).encode()
 
 
@@ -147,9 +158,10 @@ def test_study_files(shards, data):
         "targets: [red]\nmethods: [source_only, cmsda]\nseeds: [0, 1]\nsearch: {trials: 2}\n"
         "space: {optim.lr: {low: 0.01, high: 0.1, log: true}}\nvariants: {a: {optim.clip: 1}}\n"
     )
-    with read_or_refused():
+    with in_a_new_folder():
         Path("study.yaml").write_bytes(data.draw(spoilt(text)))
-        Planner(*read_spec("study.yaml", [f"data.root={shards}"])).study("study", None)
+        with read_or_refused():
+            Planner(*read_spec("study.yaml", [f"data.root={shards}"])).study("study", None)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class Learner:
         self.strategy, self.loader, self.steps, self.inference = strategy, loader, steps, inference
         self.objective: Objective = strategy.objective
         self.method = self.objective.method
+        self.splits, self.images_per_step = loader.splits, loader.images_per_step
         world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.
@@ -113,7 +114,7 @@ class Learner:
         """Show the method what it makes of the whole target."""
         whole = self.whole_method()
         with predicting(whole, self._world, full_precision=False):
-            rows = self.inference.without_labels().over(self.loader.splits.target, whole.survey)
+            rows = self.inference.without_labels().over(self.splits.target, whole.survey)
             found = {n: torch.from_numpy(each).to(self._world.device) for n, each in rows.items()}
             self.method.remember(found.pop("ids"), found)
 

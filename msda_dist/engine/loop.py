@@ -54,7 +54,7 @@ def train(
                 )
 
             upcoming = look_ahead(step + 1) if step + 1 in steps else None
-            report = learner.update(step, loaded, measure=monitor.logs(step + 1))
-            monitor.observe(step + 1, report)
+            measured = learner.update(step, loaded, measure=monitor.logs(step + 1))
+            monitor.observe(step + 1, measured)
             yield step + 1
     checkpointer.save(steps.stop)

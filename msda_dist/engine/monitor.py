@@ -8,14 +8,11 @@ from typing import Any
 
 import torch
 
-from msda_dist.data.loading.splits import Splits
 from msda_dist.engine.evaluation import evaluate
-from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.snapshots import Snapshots, snapshot_steps
 from msda_dist.engine.strategy import StepMetrics
 from msda_dist.engine.world import World
-from msda_dist.methods.base import Method
 from msda_dist.runs import gpus, metrics
 from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.display import Display
@@ -39,10 +36,6 @@ class RunState:
 @dataclass
 class Monitor:
     learner: Learner
-    method: Method
-    images_per_step: int
-    splits: Splits
-    inference: Inference
     folder: RunFolder
     settings: RunSettings
     display: Display
@@ -50,7 +43,8 @@ class Monitor:
     world: World
 
     def __post_init__(self) -> None:
-        images = self.settings.snapshot_images
+        learner, images = self.learner, self.settings.snapshot_images
+        self.method, self.inference, self.splits = learner.method, learner.inference, learner.splits
         self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.splits, images, self.inference)
         self._snapshot_steps = snapshot_steps(self.settings.snapshots, self.learner.steps)
         self._gpu = gpus.GpuMeter(self.world.device)
@@ -75,22 +69,22 @@ class Monitor:
             or self._evaluates(step)
         )
 
-    def observe(self, step: int, report: StepMetrics) -> None:
+    def observe(self, step: int, measured: StepMetrics) -> None:
         """Record update number `step`. Only a logged step waits for the device and other ranks."""
         line = None
         if self.logs(step):
             self.learner.check_finite()
-            line = self._training_line(step, report)
+            line = self._training_line(step, measured)
             line |= self._inspect(step)
             self.world.on_rank_zero(lambda: metrics.append(self.folder / METRICS, line))
         if line or step == self._first_step:
             self._restart_clock(step)
         self.display.advance(step, line)
 
-    def _training_line(self, step: int, report: StepMetrics) -> dict[str, float]:
-        terms = {f"loss/{name}": value for name, value in report.losses.items()}
-        terms |= report.statistics
-        terms |= {f"grad_norm/{name}": value for name, value in report.gradient_norms.items()}
+    def _training_line(self, step: int, measured: StepMetrics) -> dict[str, float]:
+        terms = {f"loss/{name}": value for name, value in measured.losses.items()}
+        terms |= measured.statistics
+        terms |= {f"grad_norm/{name}": value for name, value in measured.gradient_norms.items()}
         values = torch.stack([value.double() for value in terms.values()]).tolist()
         steps, seconds = step - self._clock_step, time.perf_counter() - self._clock
         if step > self._first_step or self.learner.steps == 1:
@@ -104,11 +98,11 @@ class Monitor:
         return {
             "step": step,
             "time": time.time(),
-            "loss": sum(means[f"loss/{name}"] for name in report.losses),
+            "loss": sum(means[f"loss/{name}"] for name in measured.losses),
             **means,
             "lr": self.learner.rate(step - 1),
             "seconds_per_step": seconds / steps,
-            "images_per_second": self.images_per_step * steps / seconds,
+            "images_per_second": self.learner.images_per_step * steps / seconds,
             "data_wait_share": fmean(rank[1] for rank in ranks),
             **gpus.combine([rank[2] for rank in ranks]),
         }

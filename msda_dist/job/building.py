@@ -67,19 +67,8 @@ def build_watchers(
     display: Display,
     world: World,
 ) -> tuple[Monitor, Checkpointer]:
-    splits, inference, settings = prepared.splits, learner.inference, prepared.config.run
+    settings = prepared.config.run
     return (
-        Monitor(
-            learner,
-            prepared.method,
-            prepared.loader.images_per_step,
-            splits,
-            inference,
-            storage.folder,
-            settings,
-            display,
-            run_state,
-            world,
-        ),
+        Monitor(learner, storage.folder, settings, display, run_state, world),
         Checkpointer(learner, storage.folder, settings, run_state, world, start, storage.try_push),
     )

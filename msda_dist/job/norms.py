@@ -44,10 +44,8 @@ def fitting_groups(method: Method, config: Config, ranks: int) -> list[int]:
 
 
 def _batches(method: Method, config: Config) -> dict[str, int]:
-    batches = {"data.source_batch": config.data.source_batch}
-    return batches | (
-        {"data.target_batch": config.data.target_batch} if method.needs.target else {}
-    )
+    used = ["source_batch", "target_batch"] if method.needs.target else ["source_batch"]
+    return {f"data.{name}": getattr(config.data, name) for name in used}
 
 
 def _normalises_in_pieces(method: Method) -> bool:

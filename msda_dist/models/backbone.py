@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from msda_dist.errors import InputError
 from msda_dist.models.digits import KeyedNet
 from msda_dist.models.micro_batches import Pass, in_micro_batches
+from msda_dist.models.norm import FrozenNorm, replace_batch_norms
 
 _ADAPTER_WIDTH = 256
 
@@ -96,7 +97,7 @@ class FrozenBackbone(Backbone):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.adapter = Adapter(self.width)
-        self.net.requires_grad_(False)
+        replace_batch_norms(self.net.requires_grad_(False), FrozenNorm)
 
     def inputs_from(self, images: Tensor) -> Tensor:
         return self.one_pass(images, None)

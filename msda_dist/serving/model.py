@@ -1,5 +1,6 @@
 """A trained model, from a run folder or an export."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -91,9 +92,13 @@ class Model:
 
 
 def _as_file(image: Picture) -> ImageFile:
-    if isinstance(image, Image.Image):
-        return ImageFile(str(image), lambda: as_file(image))
-    return ImageFile(str(image), DiskFile(typed_path(image), "").read)
+    """A PIL image is encoded at once, because the caller may reuse it for the next frame."""
+    if not isinstance(image, Image.Image):
+        return ImageFile(str(image), DiskFile(typed_path(image), "").read)
+    try:
+        return ImageFile(str(image), io.BytesIO(as_file(image)).getvalue)
+    except UnreadableImage as error:
+        raise InputError(f"Cannot read {image}: {error}.") from None
 
 
 def read_pixels(model: Model, content: bytes) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from msda_dist import api
 from msda_dist.cli import main
@@ -124,3 +124,10 @@ def test_the_api_goes_from_folders_to_predictions_on_pil_images(images):
 def test_the_losses_import_on_their_own():
     script = "import sys, msda_dist.losses; print({'pydantic', 'timm', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_frames_that_share_one_pil_image_are_each_predicted(run):
+    frames = [Image.new("RGB", (16, 16), colour) for colour in ("red", "white", "blue")]
+    frames[0].save("frames.tiff", save_all=True, append_images=frames[1:])
+    model, found = api.load_model(run), ImageSequence.Iterator(Image.open("frames.tiff"))
+    np.testing.assert_array_equal(model.features(found), model.features(frames))

@@ -174,6 +174,21 @@ def test_a_null_key_and_a_nul_in_a_path_are_refused(recipe, expected):
         config_from_words(["recipe.yaml"])
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        open_store,
+        lambda name: build_shards(name, "shards"),
+        lambda name: build_shards(".", name),
+        lambda name: config_from_words([name]),
+        lambda name: config_from_words([f"method.name={name}.py"]),
+    ],
+)
+def test_too_long_a_name_is_refused(read):
+    with pytest.raises(InputError, match="too long"):
+        read("x" * 300)
+
+
 def test_an_odd_key_or_value_is_quoted_in_its_refusal():
     with pytest.raises(InputError, match=r"Unknown operation '\\udc80'"):
         config_from_words(["augment.operations=\udc80"])

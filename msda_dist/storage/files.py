@@ -1,5 +1,6 @@
 """Local files that are either whole or absent, whenever the process is killed."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from msda_dist.errors import InputError
+from msda_dist.errors import InputError, as_failure
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +22,13 @@ def typed_path(text: PathLike) -> Path:
     """
     if "\0" in (text := os.fspath(text)):
         raise InputError(f"The path {text!r} has a NUL character. Take it out.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    try:
+        path.exists()
+    except OSError as error:  # Any other fault is reported when the path is used.
+        if error.errno == errno.ENAMETOOLONG:
+            raise as_failure(error) from None
+    return path
 
 
 @contextmanager
@@ -38,7 +45,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path, busy: str) -> Iterator[None]:
-    """Lock a folder, or refuse with `busy`. The lock ends with this process; workers lack it."""
+    """Lock a folder, or refuse with the message `busy`.
+
+    It is a record lock, so it ends with this process and workers do not inherit it.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as file:
         try:

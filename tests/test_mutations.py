@@ -28,7 +28,7 @@ MUTATIONS = [
         FORMULAS,
     ),
     ("methods/cmsda_plus.py", "lerp(votes, q,", "lerp(q, votes,", PLUS),
-    ("models/memory.py", "-torch.inf", "torch.inf", PLUS),
+    ("models/memory.py", "places, -torch.inf", "places, torch.inf", PLUS),
     ("models/memory.py", "1 - _DISCOUNT *", "1 + _DISCOUNT *", PLUS),
     (
         "collectives.py",

@@ -45,20 +45,15 @@ class PlainLoop:
         self._model: nn.Module = objective
         if world.size > 1:
             self._model = wrap_in_ddp(objective)
-        sides = [("source", splits.labelled, config.data.source_batch, method.needs.source)]
-        if method.needs.target:
-            sides.append(
-                ("target", (splits.target,), config.data.target_batch, method.needs.target)
+        data, needs = config.data, method.needs
+        reader = Reader(prepared.store, data.height_width, data.fit)
+        source = _unpacked(splits.labelled, reader, scratch / "source", self._views(needs.source))
+        self._streams = [(source, data.source_batch)]
+        if needs.target:
+            target = _unpacked(
+                [splits.target], reader, scratch / "target", self._views(needs.target)
             )
-        self._sides = [
-            (
-                _unpacked(
-                    subsets, prepared.loader.inputs.reader, scratch / name, self._views(views)
-                ),
-                batch,
-            )
-            for name, subsets, batch, views in sides
-        ]
+            self._streams.append((target, data.target_batch))
         self._loaders: list[Iterator[Any]] = []
 
     def use_workers(self, workers: int) -> None:
@@ -75,7 +70,7 @@ class PlainLoop:
                         multiprocessing_context="fork" if workers else None,
                     )
                 )
-                for images, batch in self._sides
+                for images, batch in self._streams
             ]
 
     def close(self) -> None:

@@ -146,7 +146,7 @@ def test_wbns_running_statistics_are_the_targets_alone():
 def test_an_unpooled_backbone_gives_the_map_whose_mean_its_features_were(backbone, shape):
     net, images = build_backbone(backbone, False, (64, 64)).eval(), torch.rand(2, 3, 64, 64)
     features = net(images)
-    assert net.unpool((64, 64)) == shape
+    assert net.unpool() == shape
     torch.testing.assert_close(net.eval()(images).reshape(2, *shape).mean((2, 3)), features)
 
 

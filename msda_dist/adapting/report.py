@@ -12,7 +12,7 @@ from msda_dist.adapting.folder import CANDIDATES, SAMPLE
 from msda_dist.adapting.sample import OTHER
 from msda_dist.adapting.target import Target
 from msda_dist.reports.drawing import Picture, panels, short
-from msda_dist.reports.formats import Grid
+from msda_dist.reports.formats import TextTable
 from msda_dist.reports.page import Section, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
 
@@ -64,7 +64,7 @@ def _with_labels(verdict: Verdict) -> Iterator[Section]:
         for kind in ("recall", "precision")
     ]
     caption = f"From {measured['labelled']:,} labels, reweighted to the target, with 95% intervals."
-    yield Grid(caption, [["", *_NAMES.values()], *rows])
+    yield TextTable(caption, [["", *_NAMES.values()], *rows])
 
 
 def _classes_and_sources(verdict: Verdict, evidence: Evidence, target: Target) -> Picture:
@@ -100,7 +100,7 @@ def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[
         axes.spines[:].set_visible(False)
         table.append([str(number), target.paths[row], name, f"{confidence:.0%}"])
     yield Picture("least-certain", "The exported model's class, and its confidence.", figure)
-    yield Grid("Their files.", table)
+    yield TextTable("Their files.", table)
 
 
 def _training(verdict: Verdict) -> Iterator[Section]:
@@ -108,7 +108,7 @@ def _training(verdict: Verdict) -> Iterator[Section]:
     held_out = verdict["signs"]["held_out_accuracy"]
     rows = [[name, f"{held_out[key]:.1%}", f"{key}/"] for key, name in _NAMES.items()]
     caption = "Each is a run folder, whose curves 'msda report' draws."
-    yield Grid(caption, [["candidate", "accuracy on held-out source images", "folder"], *rows])
+    yield TextTable(caption, [["candidate", "accuracy on held-out source images", "folder"], *rows])
 
 
 def _span(score: Mapping[str, float] | None) -> str:

@@ -24,6 +24,6 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.runs.table import accuracy_table
+    from msda_dist.reports.table import accuracy_table
 
     print_table(accuracy_table(arguments.folders or [Path("runs")]))

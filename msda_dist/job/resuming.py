@@ -21,7 +21,7 @@ from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import GROUPS, NORM, was_typed
 from msda_dist.job.preparation import completed, identity_of, open_data
 from msda_dist.job.run_storage import RUNS, default_folder, named_folder, settings_in
-from msda_dist.runs import bucket
+from msda_dist.runs import sync
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.settings import Values
 from msda_dist.storage import urls
@@ -79,7 +79,7 @@ def _begun(config: Config) -> Iterator[tuple[Values, Path | None]]:
     if place := config.run.dir:
         record = _record_of(RunFolder(named_folder(place)))
         if urls.is_url(place):
-            record = bucket.begun_run(Remote(place, config.storage)) or record
+            record = sync.started_run(Remote(place, config.storage)) or record
         if record:
             yield record, None
         return

@@ -16,7 +16,6 @@ from msda_dist.config.resolving import as_recipe
 from msda_dist.errors import InputError
 from msda_dist.job.preparation import METHOD_SOURCE, Prepared
 from msda_dist.runs import checkpoints, method_source, metrics
-from msda_dist.runs.bucket import Bucket
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import (
     CHECKPOINTS,
@@ -25,8 +24,10 @@ from msda_dist.runs.folder import (
     RESULT,
     DifferentRun,
     RunFolder,
+    changed_keys,
     differences,
 )
+from msda_dist.runs.sync import Bucket
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import urls
 from msda_dist.storage.files import write_bytes
@@ -37,6 +38,7 @@ RUNS = Path("runs")
 
 class RunStorage:
     def __init__(self, prepared: Prepared, display: Display, exits: ExitStack) -> None:
+        self._config, self._identity = prepared.config, prepared.identity
         self._prepared, self._display, self._exits = prepared, display, exits
         place = prepared.config.run.dir
         self.folder = RunFolder(named_folder(place) if place else default_folder(prepared.identity))
@@ -47,7 +49,7 @@ class RunStorage:
 
     def open(self) -> dict[str, Any] | None:
         """Lock the folder and make it this run's. Returns the result, if the run has finished."""
-        config = self._prepared.config
+        config = self._config
         if config.run.dir and urls.is_url(config.run.dir):
             self._bucket = Bucket(Remote(config.run.dir, config.storage), self.folder)
         self._exits.enter_context(self.folder.locked())
@@ -64,25 +66,25 @@ class RunStorage:
         return result
 
     def _claim(self) -> None:
-        prepared, config = self._prepared, self._prepared.config
-        beginning = {"defaults": config.command.defaults.model_dump()}
+        prepared, config = self._prepared, self._config
+        initial = {"defaults": config.command.defaults.model_dump()}
         if prepared.asked != prepared.identity:
-            beginning["asked"] = prepared.asked
+            initial["asked"] = prepared.asked
         try:
-            self.folder.claim(config.public(), prepared.identity, prepared.steps, beginning)
+            self.folder.claim(config.public(), prepared.identity, prepared.steps, initial)
         except DifferentRun as other:
             raise InputError(self._refusal(other.record)) from None
 
     def _refusal(self, record: Mapping[str, Any]) -> str:
-        config, identity = self._prepared.config, self._prepared.identity
-        before = config.before_added()
-        changes = differences(before | record["identity"], before | identity)
+        config = self._config
+        stored, given = (config.before_added() | i for i in (record["identity"], self._identity))
+        keys, changes = changed_keys(stored, given), differences(stored, given)
         text = f"{self.folder.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
         text += "Undo the change to continue that run, or set another run.dir."
-        if any(not key.startswith((METHOD_SOURCE, "shards of ")) for key in changes):
+        if any(not key.startswith((METHOD_SOURCE, "shards of ")) for key in keys):
             values = config.public()
             words = [str(self.folder / CONFIG), f"run.dir={values['run.dir'] or self.folder.path}"]
-            is_same_data = not any(change.startswith("shards of ") for change in changes)
+            is_same_data = not any(key.startswith("shards of ") for key in keys)
             if is_same_data and values["data.root"] != record["config"]["data.root"]:
                 words.append(f"data.root={values['data.root']}")
             text += f" Its own config also continues it:\n  msda train {shlex.join(words)}"
@@ -92,7 +94,7 @@ class RunStorage:
         """The latest sound checkpoint, with the log cut back to it and MLflow following."""
         checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
         metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
-        tracking = self._prepared.config.tracking
+        tracking = self._config.tracking
         self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))
         return checkpoint
 

@@ -4,13 +4,11 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable
 from typing import NamedTuple
 
-from msda_dist.reports.table import CONFIDENCE, Cell, Table
+from msda_dist.reports.study_table import CONFIDENCE, StudyTable
+from msda_dist.reports.table import NEGATIVE, Cell, tabulate
 from msda_dist.storage.spreadsheets import as_text
-
-NEGATIVE = "↓"
 
 _COLUMNS = (
     *("method", "target", "measure", "mean", "std", "seeds"),
@@ -43,52 +41,42 @@ _LATEX_START = r"""% This file compiles alone, and also works under \input. It n
 """
 
 
-class Grid(NamedTuple):
+class TextTable(NamedTuple):
     caption: str
     rows: list[list[str]]
     """The header first."""
 
 
-def grids(table: Table) -> list[Grid]:
+def text_tables(table: StudyTable) -> list[TextTable]:
     """The figures; the gains, if there is a baseline; and the choices, if any were made."""
-    columns = [*table.targets, "mean"] if len(table.targets) > 1 else table.targets
-    own = [line for line in table.lines if not line.paper]
+    own = [row for row in table.rows if not row.paper]
     places = 1 if table.measure == "accuracy" else 3
-
-    def grid(caption: str, lines: list, text: Callable[[Cell], str]) -> Grid:
-        body = [[line.label, *map(text, line.cells[: len(columns)])] for line in lines]
-        return Grid(caption, [["method", *columns], *body])
-
-    def figure(cell: Cell) -> str:
-        if cell.mean is None:
-            return cell.hole
-        text = f"{cell.mean:.{places}f}"
-        text += "" if cell.deviation is None else f" ± {cell.deviation:.{places}f}"
-        return text + f" {NEGATIVE}" * cell.is_negative_transfer
-
-    found = [grid(_caption(table), table.lines, figure)]
-    if gaining := [line for line in own if any(cell.gain is not None for cell in line.cells)]:
+    figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places))
+    found = [TextTable(_caption(table), figures)]
+    if gaining := [row for row in own if any(cell.gain is not None for cell in row.cells)]:
         caption = f"Gain over {table.baseline} in points, paired by seed, " + (
             f"with its {CONFIDENCE:.0%} confidence interval."
             if len(table.seeds) > 1
             else "with no interval: that takes two seeds or more."
         )
-        found.append(grid(caption + _mark(table), gaining, _gain))
-    if any(line.chosen or line.candidates > 1 for line in own):
-        body = [[line.label, line.chosen, str(line.candidates)] for line in own]
+        found.append(
+            TextTable(caption + _mark(table), tabulate("method", table.targets, gaining, _gain))
+        )
+    if any(row.chosen or row.candidates > 1 for row in own):
+        body = [[row.label, row.chosen, str(row.candidates)] for row in own]
         caption = "The settings that were chosen." + _mark(table)
-        found.append(Grid(caption, [["method", "settings", "candidates"], *body]))
+        found.append(TextTable(caption, [["method", "settings", "candidates"], *body]))
     return found
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: StudyTable) -> str:
     def escaped(text: str) -> str:
         # An underscore inside a word is safe, and reads better left alone.
         signs = r"[\\`*|<>&~$#!\[\]]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)"
         return re.sub(signs, r"\\\g<0>", " ".join(text.split()))
 
     parts = []
-    for caption, rows in grids(table):
+    for caption, rows in text_tables(table):
         cells = [list(map(escaped, row)) for row in rows]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
@@ -97,57 +85,57 @@ def as_markdown(table: Table) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: StudyTable) -> str:
     lines = [_LATEX_START]
-    for caption, rows in grids(table):
+    for caption, rows in text_tables(table):
         header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
-        lines += [
-            r"\begin{table}[htp]\centering\small",
-            rf"\caption{{{_latex(caption)}}}\smallskip",
-        ]
-        lines += [
-            rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
-            r"\hline",
-            header,
-            r"\hline",
-        ]
-        lines += [*body, r"\hline", r"\end{tabular}", r"\end{table}", ""]
+        columns = "l" + "r" * (len(rows[0]) - 1)
+        lines += [r"\begin{table}[htp]\centering\small"]
+        lines += [rf"\caption{{{_latex(caption)}}}\smallskip", rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [r"\hline", header, r"\hline", *body, r"\hline"]
+        lines += [r"\end{tabular}", r"\end{table}", ""]
     return "\n".join([*lines, r"\msdaend", ""])
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: StudyTable) -> str:
     """A row for each cell. The mean over targets has an empty `target`."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_COLUMNS)
-    for line in table.lines:
-        for target, cell in zip([*table.targets, ""], line.cells, strict=True):
+    for row in table.rows:
+        for target, cell in zip([*table.targets, ""], row.cells, strict=True):
             gain, margin = cell.gain or 0, cell.margin
             interval = (None, None) if margin is None else (gain - margin, gain + margin)
-            own = [cell.is_negative_transfer, cell.hole, line.chosen, line.candidates, table.rule]
-            row = [line.label, target, table.measure, cell.mean, cell.deviation]
-            row += [None if line.paper else len(table.seeds)]
-            row += [None if cell.gain is None else table.baseline, cell.gain, *interval]
-            row += [*([None] * len(own) if line.paper else own), line.paper]
-            writer.writerow(map(_csv, row))
+            own = [
+                cell.is_negative_transfer,
+                cell.why_missing,
+                row.chosen,
+                row.candidates,
+                table.rule,
+            ]
+            fields = [row.label, target, table.measure, cell.mean, cell.deviation]
+            fields += [None if row.paper else len(table.seeds)]
+            fields += [None if cell.gain is None else table.baseline, cell.gain, *interval]
+            fields += [*([None] * len(own) if row.paper else own), row.paper]
+            writer.writerow(map(_csv, fields))
     return text.getvalue()
 
 
-def _caption(table: Table) -> str:
+def _caption(table: StudyTable) -> str:
     seeds = ", ".join(map(str, table.seeds))
     text = "Target accuracy in percent"
     if table.measure != "accuracy":
         text = f"A target has no labels, so these are values of {table.measure} and not accuracies"
     many = len(table.seeds) > 1
     text += f": mean ± standard deviation over seeds {seeds}." if many else f", with seed {seeds}."
-    if any(cell.is_negative_transfer for line in table.lines for cell in line.cells):
+    if any(cell.is_negative_transfer for row in table.rows for cell in row.cells):
         text += f" {NEGATIVE} marks negative transfer: below source_only."
-    if any(line.paper for line in table.lines):
+    if any(row.paper for row in table.rows):
         text += " Published rows are the papers' figures, under their own settings."
     return f"{text} {table.rule_in_words}"
 
 
-def _mark(table: Table) -> str:
+def _mark(table: StudyTable) -> str:
     return " ORACLE selection." if table.rule == "oracle" else ""
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 
 from msda_dist.reports.drawing import Picture, styled
-from msda_dist.reports.formats import Grid
+from msda_dist.reports.formats import TextTable
 from msda_dist.storage.files import write_bytes
 
 REPORT = "report.html"
 FIGURES = "figures"
 
-Section = Picture | Grid | str | None
+Section = Picture | TextTable | str | None
 
 
 def write_page(
@@ -39,10 +39,10 @@ def write_page(
     return folder / REPORT
 
 
-def _shown(part: Picture | Grid | str, figures: Path) -> dict[str, Any]:
+def _shown(part: Picture | TextTable | str, figures: Path) -> dict[str, Any]:
     if isinstance(part, str):
         return {"text": part}
-    if isinstance(part, Grid):
+    if isinstance(part, TextTable):
         return part._asdict()
     figures.mkdir(exist_ok=True)
     part.figure.savefig(figures / f"{part.name}.png", dpi=130)

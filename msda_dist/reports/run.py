@@ -6,7 +6,7 @@ from pathlib import Path
 from msda_dist.config.schema import flatten
 from msda_dist.job.result import summary
 from msda_dist.reports import method_figures, run_figures
-from msda_dist.reports.formats import Grid
+from msda_dist.reports.formats import TextTable
 from msda_dist.reports.page import Section, write_page
 from msda_dist.runs.folder import title
 from msda_dist.runs.reader import RunReader
@@ -42,7 +42,7 @@ def _result(run: RunReader) -> Iterator[Section]:
     if scores := run.result.get("scores"):
         rows = [[name, f"{value:.3f}", MEANINGS[name]] for name, value in scores.items()]
         caption = "Scores that need no target labels. Higher is better, and none is accuracy."
-        yield Grid(caption, [["score", "value", "meaning"], *rows])
+        yield TextTable(caption, [["score", "value", "meaning"], *rows])
 
 
 def _provenance(run: RunReader) -> Iterator[Section]:
@@ -55,4 +55,6 @@ def _provenance(run: RunReader) -> Iterator[Section]:
         ),
         ("The config.", run.record["config"]),
     ):
-        yield Grid(caption, [["key", "value"], *([k, as_typed(v)] for k, v in flatten(values))])
+        yield TextTable(
+            caption, [["key", "value"], *([k, as_typed(v)] for k, v in flatten(values))]
+        )

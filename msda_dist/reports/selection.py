@@ -5,7 +5,7 @@ from statistics import fmean
 
 from scipy.stats import spearmanr
 
-from msda_dist.reports.formats import Grid
+from msda_dist.reports.formats import TextTable
 from msda_dist.runs.scores import MEANINGS
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.results import StudyResults
@@ -13,7 +13,7 @@ from msda_dist.studies.results import StudyResults
 _LEAST_TO_RANK = 3
 
 
-def selection_grid(results: StudyResults) -> Grid | None:
+def selection_table(results: StudyResults) -> TextTable | None:
     study = results.study
     distinct = {
         candidate.trials[0].name: candidate
@@ -31,7 +31,7 @@ def selection_grid(results: StudyResults) -> Grid | None:
         "Each score's rank correlation (Spearman) with target accuracy over the finished "
         "candidates, and its regret: the points by which its choice trails the oracle's."
     )
-    return Grid(caption, rows) if rows[1:] else None
+    return TextTable(caption, rows) if rows[1:] else None
 
 
 def quality(

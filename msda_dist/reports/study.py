@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msda_dist.config.schema import flatten
 from msda_dist.reports import study_figures
-from msda_dist.reports.formats import Grid, as_csv, as_latex, as_markdown, grids
+from msda_dist.reports.formats import TextTable, as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.page import Section, write_page
-from msda_dist.reports.selection import selection_grid
-from msda_dist.reports.table import Table, study_table
+from msda_dist.reports.selection import selection_table
+from msda_dist.reports.study_table import StudyTable, study_table
 from msda_dist.storage.files import write_bytes
 from msda_dist.studies.folder import as_typed
 from msda_dist.studies.results import StudyResults
@@ -17,7 +17,9 @@ from msda_dist.studies.results import StudyResults
 _FORMATS = {"table.md": as_markdown, "table.tex": as_latex, "table.csv": as_csv}
 
 
-def write_study_report(results: StudyResults, baseline: str | None = None) -> tuple[Table, Path]:
+def write_study_report(
+    results: StudyResults, baseline: str | None = None
+) -> tuple[StudyTable, Path]:
     study, folder, table = results.study, results.folder.path, study_table(results, baseline)
     for name, write in _FORMATS.items():
         write_bytes(folder / name, write(table).encode(errors="backslashreplace"))
@@ -28,9 +30,9 @@ def write_study_report(results: StudyResults, baseline: str | None = None) -> tu
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
         notices.append(f"Trials are missing: {counts}. Choices are among those that finished.")
     sections = {
-        "Results": grids(table),
+        "Results": text_tables(table),
         "Sensitivity": study_figures.sensitivity(results),
-        "Choosing without target labels": [selection_grid(results)],
+        "Choosing without target labels": [selection_table(results)],
         "Over training": study_figures.over_training(results),
         "Trials": _trials(results),
         "Provenance": _provenance(results),
@@ -62,7 +64,9 @@ def _trials(results: StudyResults) -> Iterator[Section]:
                 trial.name,
             ]
         )
-    yield Grid("Each is a run under trials/, for which msda report draws a page of its own.", rows)
+    yield TextTable(
+        "Each is a run under trials/, for which msda report draws a page of its own.", rows
+    )
 
 
 def _provenance(results: StudyResults) -> Iterator[Section]:
@@ -76,4 +80,4 @@ def _provenance(results: StudyResults) -> Iterator[Section]:
                 found.setdefault(key, {})[as_typed(value)] = None
     if found:
         rows = [[key, "; ".join(values)] for key, values in found.items()]
-        yield Grid("Every value that a finished trial recorded.", [["key", "values"], *rows])
+        yield TextTable("Every value that a finished trial recorded.", [["key", "values"], *rows])

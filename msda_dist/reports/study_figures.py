@@ -37,7 +37,7 @@ def sensitivity(results: StudyResults) -> Iterator[Picture]:
             else {}
         )
         swept = {key: found for key, found in swept.items() if len(found) > 1}
-        if not any(_by_seed(results, each) for found in swept.values() for each in found):
+        if not any(results.columns(each)[-1] for found in swept.values() for each in found):
             continue
         figure, axes = panels(len(swept))
         for each in axes[1:]:
@@ -113,18 +113,6 @@ def _is_numeric(candidates: list[Candidate], key: str) -> bool:
     return all(type(each.values[key]) in (int, float) for each in candidates)
 
 
-def _by_seed(results: StudyResults, candidate: Candidate) -> list[float]:
-    """Means over the targets; none at all if a trial is missing."""
-    study = results.study
-    rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
-    if results.score(candidate, rule) is None:
-        return []
-    return [
-        scale * fmean(results.value(t, rule) or 0 for t in candidate.trials if t.seed == seed)
-        for seed in study.seeds
-    ]
-
-
 def _curve(
     axes: Axes, results: StudyResults, row: Row, key: str, candidates: list[Candidate]
 ) -> None:
@@ -138,7 +126,7 @@ def _curve(
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
-    seeds = [_by_seed(results, each) for each in candidates]
+    seeds = [results.columns(each)[-1] for each in candidates]
     means = [fmean(each) if each else np.nan for each in seeds]
     spreads = [stdev(each) if each[1:] else np.nan for each in seeds]
     style = "o-" if is_numeric and row.kind != "space" else "o"

@@ -1,22 +1,21 @@
-"""A study's table: rows by targets, with the spread over seeds and the paired gain."""
+"""The table of results: a row for each method, a column for each target, and the spread over seeds.
 
-import math
-from collections.abc import Iterator, Sequence
+`msda results` fills it from any run folders, here. A study fills it in `study_table.py`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 from statistics import fmean, stdev
 
-import yaml
-from scipy.stats import t as student
+from msda_dist.errors import InputError
+from msda_dist.runs.folder import RESULT, changed_keys
+from msda_dist.runs.reader import RunReader
 
-from msda_dist.errors import InputError, unknown
-from msda_dist.studies.folder import Candidate, Row
-from msda_dist.studies.results import StudyResults
-
-CONFIDENCE = 0.95
-_SOURCE_ONLY = "source_only"
-
-BySeed = list[float | None]
+NEGATIVE = "↓"
+ORACLE_MARK = " (trained on target labels)"
+_VARIES_WITHIN_A_ROW = ("data.target", "data.sources", "train.seed", "shards of ")
 
 
 @dataclass(frozen=True)
@@ -27,131 +26,65 @@ class Cell:
     margin: float | None = None
     """Half the width of the gain's confidence interval."""
     is_negative_transfer: bool = False
-    hole: str = ""
-    """Why there is no mean."""
+    why_missing: str = ""
+
+    @classmethod
+    def over_seeds(cls, values: Sequence[float]) -> "Cell":
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None) if values else cls()
+
+    def text(self, places: int = 1) -> str:
+        if self.mean is None:
+            return self.why_missing
+        text = f"{self.mean:.{places}f}"
+        text += "" if self.deviation is None else f" ± {self.deviation:.{places}f}"
+        return text + f" {NEGATIVE}" * self.is_negative_transfer
 
 
 @dataclass(frozen=True)
-class Line:
+class TableRow:
     label: str
     cells: list[Cell]
     """One for each target, and then one for their mean."""
     chosen: str = ""
+    """In a study, the settings that won among the row's `candidates`."""
     candidates: int = 0
     paper: str | None = None
-    """Set on a published line."""
+    """Where the row was published, if it is not our own."""
 
 
-@dataclass(frozen=True)
-class Table:
-    measure: str
-    """`accuracy`, in percent; or without target labels, the selection score's name."""
-    targets: list[str]
-    seeds: list[int]
-    rule: str
-    rule_in_words: str
-    baseline: str | None
-    lines: list[Line]
+def tabulate(
+    corner: str, targets: list[str], rows: Sequence[TableRow], text: Callable[[Cell], str]
+) -> list[list[str]]:
+    """Rows of text, the header first. A single target gets no column for the mean."""
+    columns = [*targets, "mean"] if len(targets) > 1 else targets
+    body = ([row.label, *map(text, row.cells[: len(columns)])] for row in rows)
+    return [[corner, *columns], *body]
 
 
-def study_table(results: StudyResults, baseline: str | None = None) -> Table:
-    study = results.study
-    rows, baseline = {row.label: row for row in study.rows}, baseline or study.baseline
-    if baseline is not None and baseline not in rows:
-        raise InputError("--baseline: " + unknown("row", baseline, rows))
-    values = {label: _values(results, results.winner(row)) for label, row in rows.items()}
-    nothing = _values(results, None)
-    lines = []
-    for label, row in rows.items():
-        # The oracle is scored on other images, and a score's difference is no gain in accuracy.
-        is_paired = study.labelled and not row.trains_on_target_labels
-        base = values[baseline] if baseline and label != baseline and is_paired else nothing
-        floor = values.get(_SOURCE_ONLY, nothing) if is_paired else nothing
-        holes = _holes(results, row)
-        cells = [_cell(*each) for each in zip(values[label], base, floor, holes, strict=True)]
-        label += " (trained on target labels)" if row.trains_on_target_labels else ""
-        lines.append(Line(label, cells, str(results.winner(row) or ""), len(row.candidates)))
-    return Table(
-        "accuracy" if study.labelled else study.select,
-        study.targets,
-        study.seeds,
-        study.select,
-        results.rule_in_words,
-        baseline if study.labelled else None,
-        [*lines, *_published(results)],
-    )
+def accuracy_table(places: Sequence[Path]) -> list[list[str]]:
+    """Tabulate the runs in or below `places`. A row's runs differ only in target and seed."""
+    paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
+    accuracies: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    settings: dict[str, dict] = {}
+    for run in map(RunReader, sorted(paths, key=lambda path: (path / RESULT).stat().st_mtime)):
+        if not run.record or run.accuracy is None:
+            continue
+        config, identity = run.record["config"], run.record["identity"]
+        label = config["run.name"] or identity["method.name"]
+        label += ORACLE_MARK if run.result["oracle"] else ""
+        own = {k: v for k, v in identity.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
+        own["data.root"] = config["data.root"]
+        if keys := changed_keys(settings.setdefault(label, own), own):
+            label += f" ({', '.join(f'{key}={(config | own).get(key)}' for key in keys)})"
+        accuracies[label][config["data.target"]][config["train.seed"]] = 100 * run.accuracy
+    if not accuracies:
+        where = ", ".join(map(str, places))
+        raise InputError(f"Found no finished run with a labelled target in {where}.")
 
-
-def paired_gain(own: Sequence[float], other: Sequence[float]) -> tuple[float, float | None]:
-    """The mean difference over seeds, and the margin of its Student interval."""
-    differences = [a - b for a, b in zip(own, other, strict=True)]
-    if (count := len(differences)) == 1:
-        return differences[0], None
-    quantile = float(student.ppf((1 + CONFIDENCE) / 2, count - 1))
-    return fmean(differences), quantile * stdev(differences) / math.sqrt(count)
-
-
-def _values(results: StudyResults, candidate: Candidate | None) -> list[BySeed]:
-    """For each column. A seed has a mean only if it has every target."""
-    study = results.study
-    rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
-    found = {
-        (trial.target, trial.seed): scale * value
-        for trial in (candidate.trials if candidate else ())
-        if (value := results.value(trial, rule)) is not None
-    }
-    columns = [[found.get((target, seed)) for seed in study.seeds] for target in study.targets]
-    wholes = map(_whole, zip(*columns, strict=True))
-    return [*columns, [fmean(each) if each else None for each in wholes]]
-
-
-def _holes(results: StudyResults, row: Row) -> list[str]:
-    study = results.study
-    if (winner := results.winner(row)) is None:
-        return ["missing"] * (len(study.targets) + 1)
-    statuses = [
-        [results.status(winner, trial) for trial in winner.trials if trial.target == target]
-        for target in study.targets
-    ]
-    return [*map(_hole, statuses), "missing"]
-
-
-def _hole(statuses: Sequence[str]) -> str:
-    word, finished = "failed" if "failed" in statuses else "missing", statuses.count("finished")
-    if finished == len(statuses):
-        return "no score"
-    return f"{word} ({len(statuses) - finished} of {len(statuses)} seeds)" if finished else word
-
-
-def _cell(own: BySeed, base: BySeed, floor: BySeed, hole: str) -> Cell:
-    if not (values := _whole(own)):
-        return Cell(hole=hole)
-    gain, margin = paired_gain(values, other) if (other := _whole(base)) else (None, None)
-    # As printed, so that no figure is marked as below an equal one.
-    is_below = bool(least := _whole(floor)) and round(fmean(values), 1) < round(fmean(least), 1)
-    return Cell(fmean(values), stdev(values) if len(values) > 1 else None, gain, margin, is_below)
-
-
-def _whole(values: Sequence[float | None]) -> list[float]:
-    present = [value for value in values if value is not None]
-    return present if len(present) == len(values) else []
-
-
-def _published(results: StudyResults) -> Iterator[Line]:
-    """Each paper's rows for the study's methods, beside that paper's own source-only row."""
-    study = results.study
-    content = (files("msda_dist.reports") / "published.yaml").read_bytes()
-    if not study.labelled or not (
-        found := yaml.load(content, yaml.BaseLoader).get(study.benchmark)
-    ):
-        return
-    methods = {row.method for row in study.rows}
-    has_every_target = {*study.targets, "mean"} == set(found["columns"])
-    for paper, rows in found["papers"].items():
-        for method, texts in rows.items() if methods & rows.keys() else ():
-            if method in methods or method.startswith(_SOURCE_ONLY):
-                numbers = (map(float, text.split("±")) for text in texts)
-                cells = dict(zip(found["columns"], (Cell(*n) for n in numbers), strict=True))  # type: ignore[arg-type]
-                columns = [*study.targets, "mean" if has_every_target else ""]
-                label = f"{method} (published in {paper})"
-                yield Line(label, [cells.get(name, Cell()) for name in columns], paper=paper)
+    targets = sorted({target for by_target in accuracies.values() for target in by_target})
+    rows = []
+    for label, by_target in accuracies.items():
+        seeds = [list(by_target[target].values()) for target in targets]
+        mean = Cell(fmean(map(fmean, seeds)) if all(seeds) else None)
+        rows.append(TableRow(label, [*map(Cell.over_seeds, seeds), mean]))
+    return tabulate("accuracy, %", targets, rows, Cell.text)

@@ -78,7 +78,7 @@ class RunFolder:
                     f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
                     "Set run.dir to a new folder."
                 )
-        elif differences(record["identity"], identity):
+        elif changed_keys(record["identity"], identity):
             if self.has_progress():
                 raise DifferentRun(record)
             record = None
@@ -99,11 +99,14 @@ def title(record: Mapping[str, Any]) -> str:
     return f"{config['run.name'] or record['identity']['method.name']} to {config['data.target']}"
 
 
+def changed_keys(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    """If the method differs then so do its options, so only its name is listed."""
+    keys = [key for key in sorted({*stored, *given}) if stored.get(key) != given.get(key)]
+    return ["method.name"] if "method.name" in keys else keys
+
+
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    if stored.get("method.name") != given.get("method.name"):
-        stored, given = ({"method.name": each.get("method.name")} for each in (stored, given))
     return [
         f"{key}: was {json.dumps(stored.get(key))}, is now {json.dumps(given.get(key))}"
-        for key in sorted(stored.keys() | given.keys())
-        if stored.get(key) != given.get(key)
+        for key in changed_keys(stored, given)
     ]

@@ -5,10 +5,10 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
@@ -16,9 +16,14 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from msda_dist.errors import InputError, first_line
+from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.sync import FolderSync
 from msda_dist.studies import cluster
-from msda_dist.studies.transfer import TrialFiles, TrialSync
-from msda_dist.studies.trial_runner import Event, TrialResources, TrialSpec, work
+from msda_dist.studies.head_folder import Head, HeadFolder
+from msda_dist.studies.trial_runner import TrialResources, TrialSpec, run_job
+
+if TYPE_CHECKING:
+    from msda_dist.studies.sweep import Sweep
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -31,18 +36,9 @@ _LOCAL_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "false"}
 _RETRIES_AFTER_A_LOST_WORKER = 2
 
 
-class Jobs(Protocol):
-    def take(self, job: str) -> list[TrialSpec] | None:
-        """What the new `job` is to do, if anything is left."""
-
-    def goes_on(self, job: str, event: Event) -> bool: ...
-
-    def lost(self, job: str, reason: str) -> None: ...
-
-
 @contextmanager
 def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
-    """Yields the resources of each node."""
+    """Join the cluster at `address` or start a local one, and yield each node's resources."""
     quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     with ExitStack() as exits:
         exits.enter_context(warnings.catch_warnings(action="ignore"))
@@ -56,13 +52,13 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
                 ) from None
         else:
             home = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-")))
-            token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Or Ray makes one, and says so.
+            token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Ray would announce one of its own.
             with cluster.environment(cluster.scratch_home(home) | _LOCAL_SETTINGS | token):
                 ray.init(
                     "local",
                     include_dashboard=False,
                     _node_ip_address="127.0.0.1",
-                    resources={"TPU": 0},  # Or it would ask a metadata service for TPUs.
+                    resources={"TPU": 0},  # Otherwise it asks a metadata service for TPUs.
                     object_store_memory=2**27,
                     **quiet,
                 )
@@ -70,13 +66,14 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
         yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def run(jobs: Jobs, share: TrialResources, trials: Path, is_local: bool) -> None:
-    node = ray.get_runtime_context().get_node_id()
+def run(sweep: "Sweep", resources: TrialResources, trials: Path, is_local: bool) -> None:
+    """Run the sweep's jobs. `resources` are a trial's, and `trials` holds the run folders."""
+    node, ranks = ray.get_runtime_context().get_node_id(), resources.ranks
     here = NodeAffinitySchedulingStrategy(node, soft=False)
-    shelf = None
+    head = None
     if not is_local:
-        shelf = ray.remote(TrialFiles).options(num_cpus=0, scheduling_strategy=here).remote(trials)
-    shared = {"share": share, "trials": trials, "node": node, "shelf": shelf}
+        head = ray.remote(Head).options(num_cpus=0, scheduling_strategy=here).remote()
+    shared = {"resources": resources, "trials": trials, "node": node, "head": head}
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory(prefix="msda-") as scratch,
@@ -84,10 +81,10 @@ def run(jobs: Jobs, share: TrialResources, trials: Path, is_local: bool) -> None
     ):
         tune.run(
             tune.with_parameters(_Worker, **shared),
-            search_alg=_Searcher(jobs),
-            scheduler=_Scheduler(jobs),
+            search_alg=_Searcher(sweep),
+            scheduler=_Scheduler(sweep),
             num_samples=-1,
-            resources_per_trial={"cpu": share.cpus * share.ranks, "gpu": share.gpus * share.ranks},
+            resources_per_trial={"cpu": resources.cpus * ranks, "gpu": resources.gpus * ranks},
             reuse_actors=True,
             max_failures=_RETRIES_AFTER_A_LOST_WORKER,
             raise_on_failed_trial=False,
@@ -96,13 +93,13 @@ def run(jobs: Jobs, share: TrialResources, trials: Path, is_local: bool) -> None
         )
 
 
-class Halving:
+class Asha:
     """ASHA among the candidates of one row. Time is counted in snapshots."""
 
     def __init__(self, snapshots: int, reduction: int) -> None:
         self._asha = ASHAScheduler("time", "score", "max", snapshots, 1, reduction)
         self.times = [reduction**n for n in range(snapshots) if reduction**n < snapshots]
-        """Of its rungs."""
+        """The times of its rungs."""
 
     def promotes(self, candidate: int, rung: int, score: float) -> bool:
         """Record the `score` at a rung, counted from 1."""
@@ -117,7 +114,7 @@ class _Worker(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._shared = SimpleNamespace(**shared)
-        self._events = self._work(config["orders"])
+        self._events = self._run(config["specs"])
 
     def step(self) -> dict[str, Any]:
         event = next(self._events, None)
@@ -125,36 +122,43 @@ class _Worker(tune.Trainable):
 
     def reset_config(self, config: dict[str, Any]) -> bool:
         self._events.close()
-        self._events = self._work(config["orders"])
+        self._events = self._run(config["specs"])
         return True
 
     def cleanup(self) -> None:
         self._events.close()
 
-    def _work(self, orders: list[TrialSpec]) -> Any:
+    def _run(self, specs: list[TrialSpec]) -> Any:
         shared = self._shared
         if ray.get_runtime_context().get_node_id() == shared.node:
-            yield from work(orders, shared.share, shared.trials, lambda name: None)
+            yield from run_job(specs, shared.resources, shared.trials, lambda name: None)
             return
 
-        def home(method: str, *arguments: Any) -> Any:
-            return ray.get(getattr(shared.shelf, method).remote(*arguments))
+        def on_head(*arguments: Any) -> Any:
+            return ray.get(shared.head.call.remote(*arguments))
+
+        def send(name: str) -> None:
+            # If the run replaces a checkpoint meanwhile, the next call sends the new one.
+            with suppress(FileNotFoundError):
+                syncs[name].prune(keep=syncs[name].upload())
 
         with tempfile.TemporaryDirectory(prefix="msda-trials-") as scratch:
-            courier = TrialSync(Path(scratch), home)
-            for order in orders:
-                courier.fetch(order.name)
-            yield from work(orders, shared.share, Path(scratch), courier.send)
+            syncs = {}
+            for spec in specs:
+                remote = HeadFolder(shared.trials / spec.name, on_head)
+                syncs[spec.name] = FolderSync(remote, RunFolder(Path(scratch, spec.name)))
+                syncs[spec.name].download(remote.names())
+            yield from run_job(specs, shared.resources, Path(scratch), send)
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, sweep: "Sweep") -> None:
         super().__init__()
-        self._jobs = jobs
+        self._sweep = sweep
 
     def suggest(self, trial_id: str) -> Any:
-        orders = self._jobs.take(trial_id)
-        return {"orders": orders} if orders else self.FINISHED
+        specs = self._sweep.next_job(trial_id)
+        return {"specs": specs} if specs else self.FINISHED
 
     def on_trial_complete(self, *arguments: Any, **more: Any) -> None:
         """The sweep reads what became of a job from its folders."""
@@ -164,13 +168,15 @@ class _Searcher(tune.search.Searcher):
 
 
 class _Scheduler(FIFOScheduler):
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, sweep: "Sweep") -> None:
         super().__init__()
-        self._jobs = jobs
+        self._sweep = sweep
 
     def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self._jobs.goes_on(trial.trial_id, result) else self.STOP
+        return self.CONTINUE if self._sweep.should_continue(trial.trial_id, result) else self.STOP
 
     def on_trial_error(self, controller: Any, trial: Any) -> None:
         if not trial.should_recover():
-            self._jobs.lost(trial.trial_id, first_line(trial.get_error() or Exception()))
+            self._sweep.record_lost_worker(
+                trial.trial_id, first_line(trial.get_error() or Exception())
+            )

@@ -62,6 +62,20 @@ class StudyResults:
         values = [self.value(trial, rule or self.study.select) for trial in trials]
         return None if None in values else fmean(values)  # type: ignore[arg-type]
 
+    def columns(self, candidate: Candidate | None) -> list[list[float]]:
+        """For each target and then for their mean, a value for every seed, or none if one lacks it.
+
+        The values are accuracies in percent, or selection scores if a target has no labels.
+        """
+        study = self.study
+        rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
+        found: dict[str, list[float]] = {target: [] for target in study.targets}
+        for trial in candidate.trials if candidate else ():
+            if (value := self.value(trial, rule)) is not None:
+                found[trial.target].append(scale * value)
+        whole = [each if len(each) == len(study.seeds) else [] for each in found.values()]
+        return [*whole, list(map(fmean, zip(*whole, strict=False)))]
+
     def winner(self, row: Row) -> Candidate | None:
         """A row's only candidate needs no choosing, and so no score."""
         scored = [each for each in row.candidates if self.score(each) is not None]

@@ -32,7 +32,7 @@ class Sweep:
         planner: Planner,
         study: Study,
         folder: StudyFolder,
-        halving: Callable[[int, int], Any],
+        make_asha: Callable[[int, int], Any],
         stop: Flag,
         say: Callable[[str], None],
     ) -> None:
@@ -44,18 +44,18 @@ class Sweep:
         self._asha = {}
         search = planner.spec.search
         for row in (row for row in study.rows if row.kind == "space" and search.asha):
-            asha = self._asha[row.label] = halving(planner.common.run.snapshots, search.reduction)
+            asha = self._asha[row.label] = make_asha(planner.common.run.snapshots, search.reduction)
             for number, candidate in enumerate(row.candidates):
                 for rung, score in enumerate(candidate.rungs, 1):
                     asha.promotes(number, rung, score)
 
-    def take(self, job: str) -> list[TrialSpec] | None:
+    def next_job(self, job: str) -> list[TrialSpec] | None:
         if self._stop.is_set() or (found := next(self._queue, None)) is None:
             return None
         self._jobs[job] = found
-        return [self._order(found, trial) for trial in found.trials]
+        return [self._spec(found, trial) for trial in found.trials]
 
-    def goes_on(self, job: str, event: Event) -> bool:
+    def should_continue(self, job: str, event: Event) -> bool:
         row, candidate, trials = found = self._jobs[job]
         if name := event.get("ended"):
             self._announce(found, next(trial for trial in trials if trial.name == name))
@@ -69,7 +69,7 @@ class Sweep:
                 self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}")
         return not (candidate.stopped or self._stop.is_set())
 
-    def lost(self, job: str, reason: str) -> None:
+    def record_lost_worker(self, job: str, reason: str) -> None:
         found = self._jobs[job]
         if trial := next((t for t in found.trials if not self._is_finished(t)), None):
             self._folder.of(trial).mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ class Sweep:
         listed = [each for each in self._study.trials() if each[0].kind != "space"]
         listed.sort(key=lambda each: self._study.seeds.index(each[2].seed))
         for row, candidate, trial in listed:
-            yield from self._if_open(Job(row, candidate, [trial]))
+            yield from self._if_pending(Job(row, candidate, [trial]))
         searches = [row for row in self._study.rows if row.kind == "space"]
         for number in range(self._planner.spec.search.trials):
             for row in searches:
@@ -91,16 +91,16 @@ class Sweep:
                     self._planner.add_drawn(row, [results.score(c) for c in row.candidates])
                     self._folder.write(self._study)
                 candidate = row.candidates[number]
-                yield from self._if_open(Job(row, candidate, candidate.trials))
+                yield from self._if_pending(Job(row, candidate, candidate.trials))
 
-    def _if_open(self, job: Job) -> Iterator[Job]:
+    def _if_pending(self, job: Job) -> Iterator[Job]:
         """A search may draw one setting twice."""
         trials = [t for t in job.trials if not self._is_finished(t) and t.name not in self._taken]
         if trials and not job.candidate.stopped:
             self._taken.update(trial.name for trial in trials)
             yield job._replace(trials=trials)
 
-    def _order(self, job: Job, trial: Trial) -> TrialSpec:
+    def _spec(self, job: Job, trial: Trial) -> TrialSpec:
         config = self._planner.configs[trial.name]
         values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
         pauses = self._pauses(job.row, trial)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msda_dist.errors import Failure, as_failure
 
-ORDER = "MSDA_TRIAL"
+SPEC_VARIABLE = "MSDA_TRIAL"
 """The variable that holds the config, which may have passwords, and the step at which to pause."""
 SECONDS_TO_SAVE = 60
-SAID = "msda: "
+ERROR_PREFIX = "msda: "
 
 
 def main() -> int:
@@ -24,19 +24,19 @@ def main() -> int:
     from msda_dist.job import training
     from msda_dist.runs.method_source import SOURCE
 
-    order = json.loads(os.environ.pop(ORDER))
+    spec = json.loads(os.environ.pop(SPEC_VARIABLE))
     try:
         method_class = None
-        if where := order["whereabouts"]:
-            path = Path(order["values"]["run.dir"], SOURCE)
+        if where := spec["import_spec"]:
+            path = Path(spec["values"]["run.dir"], SOURCE)
             method_class = plugins.load(
                 path.read_bytes(), str(path), where["class"], where["package"]
             )
         with suppress(training.Paused):
             # As a recipe, so that its ghost groups are fitted as the study's check fitted them.
-            training.run(resolve(order["values"], {}, method_class), order["pause_at"])
+            training.run(resolve(spec["values"], {}, method_class), spec["pause_at"])
     except (Failure, OSError) as error:
-        print(f"{SAID}{as_failure(error)}", file=sys.stderr, flush=True)
+        print(f"{ERROR_PREFIX}{as_failure(error)}", file=sys.stderr, flush=True)
         return as_failure(error).exit_status
     return 0
 

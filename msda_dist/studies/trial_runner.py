@@ -47,17 +47,17 @@ class TrialResources:
     environment: dict[str, str]
 
 
-def work(
-    orders: list[TrialSpec], share: TrialResources, trials: Path, send: Callable[[str], None]
+def run_job(
+    specs: list[TrialSpec], resources: TrialResources, trials: Path, send: Callable[[str], None]
 ) -> Generator[Event, None, None]:
-    """Take all `orders` to each rung in turn, and then to the end. A failure ends the job."""
-    for rung in [*orders[0].pauses, None]:
-        for order in orders:
-            folder, pause_at = trials / order.name, order.pauses.get(rung or 0)
+    """Take all `specs` to each rung in turn, and then to the end. A failure ends the job."""
+    for rung in [*specs[0].pauses, None]:
+        for spec in specs:
+            folder, pause_at = trials / spec.name, spec.pauses.get(rung or 0)
             if not _has_reached(folder, pause_at):
-                yield from _run(order, pause_at, share, folder, send)
+                yield from _run(spec, pause_at, resources, folder, send)
                 if rung is None or (folder / FAILURE).exists():
-                    yield {"ended": order.name}
+                    yield {"ended": spec.name}
                 if (folder / FAILURE).exists():
                     return
         if rung:
@@ -70,27 +70,27 @@ def _has_reached(folder: Path, step: int | None) -> bool:
 
 
 def _run(
-    order: TrialSpec,
+    spec: TrialSpec,
     pause_at: int | None,
-    share: TrialResources,
+    resources: TrialResources,
     folder: Path,
     send: Callable[[str], None],
 ) -> Iterator[Event]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / FAILURE).unlink(missing_ok=True)
-    values = order.values | {"run.dir": str(folder), "tracking.enabled": False}
-    if not share.gpus:
+    values = spec.values | {"run.dir": str(folder), "tracking.enabled": False}
+    if not resources.gpus:
         values["engine.device"] = "cpu"
     elif values["data.workers"] == "auto":  # Other trials have the node's other cores.
-        values["data.workers"] = min(12, max(1, share.cpus - 1))
-    environment = os.environ | share.environment | {"OMP_NUM_THREADS": str(share.cpus)}
-    environment[trial.ORDER] = json.dumps(
-        {"values": values, "pause_at": pause_at, "whereabouts": order.import_spec}
+        values["data.workers"] = min(12, max(1, resources.cpus - 1))
+    environment = os.environ | resources.environment | {"OMP_NUM_THREADS": str(resources.cpus)}
+    environment[trial.SPEC_VARIABLE] = json.dumps(
+        {"values": values, "pause_at": pause_at, "import_spec": spec.import_spec}
     )
-    if order.source:
-        write_bytes(folder / SOURCE, order.source)
+    if spec.source:
+        write_bytes(folder / SOURCE, spec.source)
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"]
-    launcher = [*launcher, f"--nproc_per_node={share.ranks}"] if share.ranks > 1 else []
+    launcher = [*launcher, f"--nproc_per_node={resources.ranks}"] if resources.ranks > 1 else []
     with (folder / LOG).open("ab") as log:
         start = log.tell()
         process = subprocess.Popen(
@@ -105,7 +105,7 @@ def _run(
         sent_at = time.monotonic()
         while not _ends_within(process, _SECONDS_BETWEEN_EVENTS):
             if time.monotonic() - sent_at > _SECONDS_BETWEEN_SENDS:
-                send(order.name)
+                send(spec.name)
                 sent_at = time.monotonic()
             yield {}
         if process.returncode:
@@ -116,7 +116,7 @@ def _run(
         process.stdin.close()
         if not _ends_within(process, trial.SECONDS_TO_SAVE + 5):
             process.kill()
-        send(order.name)
+        send(spec.name)
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -127,8 +127,8 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _reason(output: str, status: int) -> str:
     lines = output.strip().splitlines()
-    if said := next((line for line in lines if line.startswith(trial.SAID)), None):
-        return said.removeprefix(trial.SAID)
+    if said := next((line for line in lines if line.startswith(trial.ERROR_PREFIX)), None):
+        return said.removeprefix(trial.ERROR_PREFIX)
     if status < 0:
         return f"It was killed by {signal.Signals(-status).name}; {LOG} has its output."
     errors = [line for line in lines if "Error" in line] or lines or [""]

@@ -100,11 +100,11 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
 
     home = None if address else str(Path.home())
     with ray_tune.connected(address) as nodes, stop_requests() as stop:
-        share = cluster.trial_resources(
+        resources = cluster.trial_resources(
             planner.spec.resources, planner.common.engine.device, nodes, home
         )
-        sweep = Sweep(planner, study, folder, ray_tune.Halving, stop, say)
-        ray_tune.run(sweep, share, folder.path / TRIALS, is_local=not address)
+        sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
+        ray_tune.run(sweep, resources, folder.path / TRIALS, is_local=not address)
     if stop.is_set():
         raise RunStopped("Stopped on request. Run the same command again to continue.")
 

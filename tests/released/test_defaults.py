@@ -19,7 +19,7 @@ from msda_dist.engine.settings import OptimSettings
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.methods import registry
-from msda_dist.runs.table import accuracy_table
+from msda_dist.reports.table import accuracy_table
 from msda_dist.settings import Added, added, declared
 from msda_dist.studies.spec import Range, Search, Spec
 from tests.jobs import result_of, same_weights, tiny, train

@@ -9,10 +9,10 @@ import pytest
 import yaml
 from scipy import stats
 
-from msda_dist.reports.formats import as_csv, as_latex, as_markdown, grids
+from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.selection import quality
 from msda_dist.reports.study_figures import sensitivity
-from msda_dist.reports.table import study_table
+from msda_dist.reports.study_table import study_table
 from msda_dist.studies import tuning
 from tests.specs import invented, planned, write_spec
 
@@ -57,7 +57,7 @@ def test_a_missing_trial_leaves_a_hole_and_no_mean(shards):
     holes = {("dann", "red", 1): "failed", ("mme", "blue", 0): None, ("mme", "blue", 1): None}
     spec = write_spec(shards, methods=["dann", "mme"], targets=TARGETS, seeds=[0, 1])
     findings = invented(spec, lambda label, _, *rest: holes.get((label, *rest), (0.5, 0)))
-    assert grids(study_table(findings))[0].rows[1:] == [
+    assert text_tables(study_table(findings))[0].rows[1:] == [
         ["dann", "50.0 ± 0.0", "failed (1 of 2 seeds)", "missing"],
         ["mme", "missing", "50.0 ± 0.0", "missing"],
     ]
@@ -70,7 +70,7 @@ def test_target_accuracy_chooses_only_when_asked_and_every_output_says_so(shards
     tuning.tune(*planned(spec), findings.folder, print)
     best, table = Path("study/best.yaml").read_text(), study_table(findings)
     assert yaml.safe_load(best)["optim"]["lr"] == rate
-    assert table.lines[0].cells[0].mean == pytest.approx(100 * BY_RATE[rate][0])
+    assert table.rows[0].cells[0].mean == pytest.approx(100 * BY_RATE[rate][0])
     for text in (best, as_markdown(table), as_latex(table), as_csv(table)):
         assert ("oracle" in text.lower()) == (rule == "oracle")
 

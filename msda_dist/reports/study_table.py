@@ -1,0 +1,118 @@
+"""A study's table: rows by targets, with the spread over seeds and the paired gain."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from statistics import fmean, stdev
+
+import yaml
+from scipy.stats import t as student
+
+from msda_dist.errors import InputError, unknown
+from msda_dist.reports.table import ORACLE_MARK, Cell, TableRow
+from msda_dist.studies.folder import Row
+from msda_dist.studies.results import StudyResults
+
+CONFIDENCE = 0.95
+_SOURCE_ONLY = "source_only"
+
+
+@dataclass(frozen=True)
+class StudyTable:
+    measure: str
+    """It is `accuracy`, in percent, or the selection score's name if a target has no labels."""
+    targets: list[str]
+    seeds: list[int]
+    rule: str
+    rule_in_words: str
+    baseline: str | None
+    rows: list[TableRow]
+
+
+def study_table(results: StudyResults, baseline: str | None = None) -> StudyTable:
+    study = results.study
+    rows, baseline = {row.label: row for row in study.rows}, baseline or study.baseline
+    if baseline is not None and baseline not in rows:
+        raise InputError("--baseline: " + unknown("row", baseline, rows))
+    values = {label: results.columns(results.winner(row)) for label, row in rows.items()}
+    nothing = results.columns(None)
+    own = []
+    for label, row in rows.items():
+        # The oracle is scored on other images, and a score's difference is no gain in accuracy.
+        is_paired = study.labelled and not row.trains_on_target_labels
+        base = values[baseline] if baseline and label != baseline and is_paired else nothing
+        source_only = values.get(_SOURCE_ONLY, nothing) if is_paired else nothing
+        reasons = _reasons_for_gaps(results, row)
+        cells = [
+            _cell(*each) for each in zip(values[label], base, source_only, reasons, strict=True)
+        ]
+        label += ORACLE_MARK if row.trains_on_target_labels else ""
+        own.append(TableRow(label, cells, str(results.winner(row) or ""), len(row.candidates)))
+    return StudyTable(
+        "accuracy" if study.labelled else study.select,
+        study.targets,
+        study.seeds,
+        study.select,
+        results.rule_in_words,
+        baseline if study.labelled else None,
+        [*own, *_published(results)],
+    )
+
+
+def paired_gain(own: Sequence[float], other: Sequence[float]) -> tuple[float, float | None]:
+    """The mean difference over seeds, and the margin of its Student interval."""
+    differences = [a - b for a, b in zip(own, other, strict=True)]
+    if (count := len(differences)) == 1:
+        return differences[0], None
+    quantile = float(student.ppf((1 + CONFIDENCE) / 2, count - 1))
+    return fmean(differences), quantile * stdev(differences) / math.sqrt(count)
+
+
+def _reasons_for_gaps(results: StudyResults, row: Row) -> list[str]:
+    """What each column of the row says if it has no value."""
+    study = results.study
+    if (winner := results.winner(row)) is None:
+        return ["missing"] * (len(study.targets) + 1)
+    statuses = [
+        [results.status(winner, trial) for trial in winner.trials if trial.target == target]
+        for target in study.targets
+    ]
+    return [*map(_reason_for_gap, statuses), "missing"]
+
+
+def _reason_for_gap(statuses: Sequence[str]) -> str:
+    word, finished = "failed" if "failed" in statuses else "missing", statuses.count("finished")
+    if finished == len(statuses):
+        return "no score"
+    return f"{word} ({len(statuses) - finished} of {len(statuses)} seeds)" if finished else word
+
+
+def _cell(own: list[float], baseline: list[float], source_only: list[float], reason: str) -> Cell:
+    """Each list has a value for every seed, or is empty."""
+    if not own:
+        return Cell(why_missing=reason)
+    gain, margin = paired_gain(own, baseline) if baseline else (None, None)
+    # They are compared as printed, so that no figure is marked as below an equal one.
+    is_below = bool(source_only) and round(fmean(own), 1) < round(fmean(source_only), 1)
+    return replace(Cell.over_seeds(own), gain=gain, margin=margin, is_negative_transfer=is_below)
+
+
+def _published(results: StudyResults) -> Iterator[TableRow]:
+    """Each paper's rows for the study's methods, beside that paper's own source-only row."""
+    study = results.study
+    content = (files("msda_dist.reports") / "published.yaml").read_bytes()
+    if not study.labelled or not (
+        found := yaml.load(content, yaml.BaseLoader).get(study.benchmark)
+    ):
+        return
+    methods = {row.method for row in study.rows}
+    has_every_target = {*study.targets, "mean"} == set(found["columns"])
+    for paper, rows in found["papers"].items():
+        for method, texts in rows.items() if methods & rows.keys() else ():
+            if method in methods or method.startswith(_SOURCE_ONLY):
+                numbers = (map(float, text.split("±")) for text in texts)
+                cells = dict(zip(found["columns"], (Cell(*n) for n in numbers), strict=True))  # type: ignore[arg-type]
+                columns = [*study.targets, "mean" if has_every_target else ""]
+                label = f"{method} (published in {paper})"
+                yield TableRow(label, [cells.get(name, Cell()) for name in columns], paper=paper)

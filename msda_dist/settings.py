@@ -40,6 +40,7 @@ class Added:
 
 
 def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key of a section and its subsections, with its declaration."""
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             yield from declared(field.annotation, f"{prefix}{name}.")
@@ -58,7 +59,10 @@ def added(section: type[Settings], prefix: str = "") -> Values:
 
 
 def without_added(values: Values, before: Values) -> Values:
-    """For hashing. A null that is not the old value becomes text, so that it is not overlooked."""
+    """Leave out the keys that have their old value, so that a hash of `values` does not change.
+
+    A null that is not the old value becomes text, so that it is not overlooked.
+    """
     return {
         key: "null" if key in before and value is None else value
         for key, value in values.items()

@@ -41,7 +41,7 @@ def trained(spec, *words, out="study"):
     """Each trial runs in this process."""
     planner, study = planned(spec, *words, out=out)
     (folder := StudyFolder(Path(out).resolve())).path.mkdir(exist_ok=True)
-    folder.keep(planner.defaults)
+    folder.write_defaults(planner.defaults)
     folder.write(study)
     for _, _, trial in study.trials():
         training.run(replaced(planner.configs[trial.name], {"run.dir": str(folder.of(trial))}))
@@ -52,7 +52,7 @@ def invented(spec, outcome, *words):
     """`outcome(label, values, target, seed)` gives an accuracy and a score, "failed" or None."""
     planner, study = planned(spec, *words)
     (folder := StudyFolder(Path("study").resolve())).path.mkdir(exist_ok=True)
-    folder.keep(planner.defaults)
+    folder.write_defaults(planner.defaults)
     folder.write(study)
     for row, candidate, trial in study.trials():
         (path := folder.of(trial)).mkdir(parents=True, exist_ok=True)

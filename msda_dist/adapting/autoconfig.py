@@ -1,12 +1,10 @@
-"""A backbone, size, batch and schedule to suit the images, the machine and a time budget."""
+"""Choosing a backbone, size, batch and schedule for the images, the machine and the time."""
 
 import io
 import math
 import statistics
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -33,7 +31,7 @@ _SMALL_IMAGES = 48
 """Up to this many pixels a side, a network is trained from scratch."""
 _MINUTES_PER_IMAGE, _LEAST_MINUTES = 15 / 2500, 15
 _FIXED_SECONDS = 60
-"""For starting, exporting and reporting."""
+"""The time that starting, exporting and reporting take."""
 _LEAST_STEPS, _PASSES = 60, 4
 _FROZEN_SIZES, _FROZEN_STEP_SECONDS = (224, 168, 112, 84, 56), 0.05
 _UNBALANCED = 10
@@ -52,14 +50,14 @@ _GENTLE = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class Plan:
     recipe: Values
-    """A built-in one, with what was chosen in place of its own values."""
+    """A built-in recipe, with the chosen values in place of its own."""
     overrides: Values
-    """The user's, which come last."""
+    """The user's own values, which are applied last."""
     defaults: Defaults = field(default_factory=Defaults.today)
 
-    def config(self, candidate: str, fixed: Mapping[str, Any]) -> Config:
+    def config(self, candidate: str, fixed: Values) -> Config:
         """The two candidates differ in their method alone."""
         own = {"method.name": _METHOD, **self.overrides}
         if candidate != ADAPTED:
@@ -67,24 +65,22 @@ class Choice:
             own["method.name"] = SOURCE_ONLY
         return resolve(self.recipe, {**own, **fixed}, defaults=self.defaults)
 
-    def with_values(self, values: Mapping[str, Any]) -> "Choice":
+    def with_values(self, values: Values) -> "Plan":
         """Dotted keys follow the recipe's sections, and so take their place."""
         return replace(self, recipe={**self.recipe, **values})
 
 
-class Timed(NamedTuple):
-    choice: Choice
-    minutes: float
-
-
 def choose(
     store: Store, fixed: Values, overrides: Values, gentle: bool, minutes: float | None
-) -> Timed:
-    """`fixed` names the shards and the target. Without `minutes`, the images' number sets them."""
-    config = Choice({}, overrides).config(SOURCE_ONLY, fixed)
+) -> tuple[Plan, float]:
+    """Return a plan, and the minutes that it should take.
+
+    `fixed` names the shards and the target. Without `minutes`, the number of images sets them.
+    """
+    config = Plan({}, overrides).config(ADAPTED, fixed)
     splits = make_splits(store, config.data, config.train.seed)
-    choice = _for_the_images(store, splits, config, overrides, gentle)
-    config = choice.config(ADAPTED, fixed)
+    plan = _for_the_images(store, splits, config, overrides, gentle)
+    config = plan.config(ADAPTED, fixed)
     if config.method_class.trains_on_target_labels:
         raise InputError(
             f"{config.method_class.name} needs the target's labels. Use `msda train` for it."
@@ -96,19 +92,19 @@ def choose(
     if config.model.frozen:
         step_seconds = _FROZEN_STEP_SECONDS
         for size in _FROZEN_SIZES:
-            choice = choice.with_values({"data.image_size": size})
-            reading = _reading_seconds(choice.config(ADAPTED, fixed))
-            if reading <= 0.8 * budget or "data.image_size" in overrides:
+            plan = plan.with_values({"data.image_size": size})
+            inference = _caching_seconds(plan.config(ADAPTED, fixed))
+            if inference <= 0.8 * budget or "data.image_size" in overrides:
                 break
     else:
-        costs = [measure(choice.config(each, fixed)) for each in CANDIDATES]
+        costs = [measure(plan.config(each, fixed)) for each in CANDIDATES]
         step_seconds = sum(cost.step_seconds for cost in costs)
-        reading = 4 * (len(splits.target) + 1000) * costs[0].image_seconds
+        inference = 4 * (len(splits.target) + 1000) * costs[0].image_seconds
     if not overrides.keys() & {"train.steps", "train.epochs"}:
         wanted = max(steps, _PASSES * images // config.data.source_batch)
-        steps = max(_LEAST_STEPS, min(wanted, int((budget - reading) / step_seconds) // 10 * 10))
-    seconds = _FIXED_SECONDS + reading + steps * step_seconds
-    return Timed(choice.with_values({"train.steps": steps}), seconds / 60)
+        steps = max(_LEAST_STEPS, min(wanted, int((budget - inference) / step_seconds) // 10 * 10))
+    seconds = _FIXED_SECONDS + inference + steps * step_seconds
+    return plan.with_values({"train.steps": steps}), seconds / 60
 
 
 def describe(config: Config) -> str:
@@ -123,7 +119,7 @@ def describe(config: Config) -> str:
 
 def _for_the_images(
     store: Store, splits: Splits, given: Config, overrides: Values, gentle: bool
-) -> Choice:
+) -> Plan:
     side, model = _usual_side(store, splits), given.model
     is_named = "model.backbone" in overrides
     if model.backbone in OWN_NETS or (side <= _SMALL_IMAGES and not is_named):
@@ -139,12 +135,13 @@ def _for_the_images(
     if max(splits.class_shares) > _UNBALANCED * min(splits.class_shares):
         values["data.sampling"] = "classes"
     recipe = read_recipe(name)
-    if name == "digits-small":  # From scratch, weak views leave it nothing to say of a new domain.
+    if name == "digits-small":
+        # A network trained from scratch on weak views has nothing to say about a new domain.
         recipe["per_method"][SOURCE_ONLY] = {"method.views": "strong"}
     if gentle and name != "pacs-dinov2":
         values |= _GENTLE
         recipe["per_method"].setdefault(_METHOD, {})["method.fourier"] = 0
-    return Choice(recipe, overrides).with_values(values)
+    return Plan(recipe, overrides).with_values(values)
 
 
 def _usual_side(store: Store, splits: Splits) -> int:
@@ -162,8 +159,8 @@ def _has_gpu(config: Config) -> bool:
 
 
 @torch.no_grad()
-def _reading_seconds(config: Config) -> float:
-    """For a frozen backbone to see the images whose features are not cached yet."""
+def _caching_seconds(config: Config) -> float:
+    """The time that a frozen backbone needs for the images whose features are not cached yet."""
     with init_distributed(config.engine) as world:
         prepared = prepare(config, world)
         backbone = main_backbone(prepared.method).eval().to(world.device)

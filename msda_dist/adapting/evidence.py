@@ -1,4 +1,4 @@
-"""What the two candidates make of the target, and of some source images. It has no target label."""
+"""What the two candidates predict for the target and some source images, without target labels."""
 
 import io
 from collections.abc import Sequence
@@ -33,18 +33,17 @@ _MOST_HELD_OUT, _MOST_COMPARED, _PER_CLASS = 256, 512, 8
 
 @dataclass(frozen=True)
 class Evidence:
-    """An axis of 2 is source-only's and the adapted model's."""
+    """An axis of length 2 holds source-only's values and then the adapted model's."""
 
     predictions: np.ndarray
-    """[2, target images]."""
     confidences: np.ndarray
-    """[2, target images]."""
+    """These and the predictions are [2, target images]."""
     held_out: np.ndarray
     """[3, held-out source images]: each candidate's predictions, and then the labels."""
     recalls: np.ndarray
-    """[classes]: source-only's on a few training images of each class."""
+    """[classes]: source-only's recall on a few training images of each class."""
     class_shares: np.ndarray
-    """[classes], of the sources."""
+    """[classes]: each class's share of the source images."""
     resemblance: np.ndarray
     """[sources]: the share of target images whose most similar source image is there."""
     familiarity: np.ndarray
@@ -56,7 +55,7 @@ class Evidence:
 
     @classmethod
     def load(cls, path: Path) -> "Evidence | None":
-        """None if it is absent or damaged, because it can be gathered again."""
+        """Return None if the file is absent or damaged, because it can be computed again."""
         try:
             with np.load(path) as file:
                 arrays = dict(file)
@@ -73,13 +72,13 @@ def collect_evidence(config: Config, out: Path) -> Evidence:
         inference, splits = build_inference(prepared, world), prepared.splits
     inference = replace(inference, dtype=torch.float32)
     models = [Model(out / name, world.device.type) for name in CANDIDATES]
-    target = [_look(model, [splits.target], inference) for model in models]
+    target = [_predict(model, [splits.target], inference) for model in models]
     held_out = [subset.between(0, _MOST_HELD_OUT) for subset in splits.validation]
-    held = [_look(model, held_out, inference) for model in models]
+    held = [_predict(model, held_out, inference) for model in models]
 
     count = min(_MOST_COMPARED, *map(len, splits.labelled))  # A larger source would win by size.
     sources, near, far = (
-        _look(models[0], subsets, inference, features=True)["features"]
+        _predict(models[0], subsets, inference, features=True)["features"]
         for subsets in (
             [subset.between(0, count) for subset in splits.labelled],
             held_out,
@@ -89,7 +88,7 @@ def collect_evidence(config: Config, out: Path) -> Evidence:
     centre = sources.mean(0)
     near, far = (normalize(each - centre) @ normalize(sources - centre).T for each in (near, far))
 
-    known = _look(models[0], _of_every_class(splits, prepared.store), inference)
+    known = _predict(models[0], _of_every_class(splits, prepared.store), inference)
     return Evidence(
         predictions=np.stack([each["predictions"] for each in target]),
         confidences=np.stack([each["confidences"] for each in target]),
@@ -101,7 +100,7 @@ def collect_evidence(config: Config, out: Path) -> Evidence:
     )
 
 
-def _look(
+def _predict(
     model: Model, subsets: Sequence[Subset], inference: Inference, features: bool = False
 ) -> Arrays:
     def describe(inputs: Tensor) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ VERDICT = "verdict.json"
 
 
 def check_usable(out: Path, source: Path) -> None:
-    """So that nothing of the user's is overwritten, and nothing of ours is read as a domain."""
+    """Refuse a folder where we would overwrite the user's files, or ours be read as a domain."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
     is_ours = (out / ".lock").exists() or (out / PLAN).exists()

@@ -1,16 +1,17 @@
 """Scores on the whole target, from the labels of a stratified sample of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import beta
 
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
+from msda_dist.settings import Values
 
 
 class Count(NamedTuple):
-    """Of target images: the estimate, and the ends of its 95% interval."""
+    """An estimated number of target images, with the ends of its 95% interval."""
 
     value: float
     low: float
@@ -24,7 +25,7 @@ class LabelledSample:
     """Each labelled image stands for the unlabelled ones of its stratum."""
 
     def __init__(self, strata: np.ndarray, labels: Mapping[int, int]) -> None:
-        """`labels` are by row of the target."""
+        """`labels` maps a row of the target to its class."""
         self.rows, self.labels = np.array(list(labels)), np.array(list(labels.values()))
         sizes = np.bincount(strata)
         taken = np.bincount(strata[self.rows], minlength=len(sizes))
@@ -52,24 +53,19 @@ class LabelledSample:
         return Count(known + share * unknown, known + low * seen, known + high * seen + blind)
 
 
-def measure(
-    labelled: LabelledSample, predictions: np.ndarray, classes: Sequence[str]
-) -> dict[str, Any]:
+def measure(sample: LabelledSample, predictions: np.ndarray, classes: Sequence[str]) -> Values:
     """The `measured` entry of `verdict.json`, from the candidates' [2, target images]."""
-    own = [predictions[n][labelled.rows] == labelled.labels for n in range(2)]
+    own = [predictions[n][sample.rows] == sample.labels for n in range(2)]
     disputed = predictions[0] != predictions[1]
-    wins = [labelled.count(right, disputed) for right in own]
+    wins = [sample.count(right, disputed) for right in own]
     return {
-        "labelled": len(labelled.rows),
+        "labelled": len(sample.rows),
         "is_close": bool(wins[0].low <= wins[1].high and wins[1].low <= wins[0].high),
-        **{
-            name: _scores(labelled, each, classes)
-            for name, each in zip(CANDIDATES, predictions, strict=True)
-        },
+        **{name: _scores(sample, predictions[n], classes) for n, name in enumerate(CANDIDATES)},
     }
 
 
-def choose_by_labels(measured: Mapping[str, Any], chosen: str) -> tuple[str, list[str]]:
+def choose_by_labels(measured: Values, chosen: str) -> tuple[str, list[str]]:
     """The better candidate by macro F1, in which a rare class counts in full, and the reasons."""
     f1 = {name: measured[name]["macro_f1"] for name in CANDIDATES}
     better = max(CANDIDATES, key=lambda name: (round(f1[name], 9), name == chosen))
@@ -82,24 +78,21 @@ def choose_by_labels(measured: Mapping[str, Any], chosen: str) -> tuple[str, lis
     return better, reasons
 
 
-def _scores(
-    labelled: LabelledSample, predicted: np.ndarray, classes: Sequence[str]
-) -> dict[str, Any]:
+def _scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]) -> Values:
     by_class, f1 = {}, []
     for label, name in enumerate(classes):
-        hits, called = labelled.labels == label, predicted == label
-        found, missed = labelled.count(hits, called), labelled.count(hits, ~called)
+        hits, called = sample.labels == label, predicted == label
+        found, missed = sample.count(hits, called), sample.count(hits, ~called)
         recall = None
         if hits.any():
             ends = found.value, found.low, found.high
             others = missed.value, missed.high, missed.low
             recall = Count(*(a / (a + b) for a, b in zip(ends, others, strict=True))).over(1)
-        by_class[name] = {"recall": recall, "precision": found.over(called.sum())}
-        if hits.any():
             f1.append(2 * found.value / (found.value + missed.value + called.sum()))
-    right = predicted[labelled.rows] == labelled.labels
+        by_class[name] = {"recall": recall, "precision": found.over(called.sum())}
+    right = predicted[sample.rows] == sample.labels
     return {
-        "accuracy": labelled.count(right, np.ones(len(predicted), bool)).over(len(predicted)),
+        "accuracy": sample.count(right, np.ones(len(predicted), bool)).over(len(predicted)),
         "macro_f1": float(np.mean(f1)) if f1 else 0.0,
         "classes": by_class,
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from msda_dist.adapting.autoconfig import describe
 from msda_dist.adapting.evidence import Evidence, collect_evidence
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
 from msda_dist.adapting.labelled_metrics import LabelledSample, choose_by_labels, measure
-from msda_dist.adapting.preparing import Request, get_ready
+from msda_dist.adapting.preparing import Request, set_up
 from msda_dist.adapting.report import further_warnings, summary, write_report
 from msda_dist.adapting.target import Target
-from msda_dist.adapting.verdict import judge
+from msda_dist.adapting.verdict import Verdict, judge
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.engine.world import rank_count
 from msda_dist.errors import InputError
@@ -25,8 +24,6 @@ from msda_dist.runs.folder import MODEL, RECORD, RESULT, RunFolder
 from msda_dist.serving.exporting import check_installed, export
 from msda_dist.storage.files import locked
 
-Verdict = dict[str, Any]
-
 
 def adapt(
     request: Request, labels: Path | None, track: ProgressBar, say: Callable[[str], None]
@@ -35,25 +32,25 @@ def adapt(
     out = RunFolder(request.out)
     _check(request, labels)
     with locked(out.path, f"Another `msda adapt` is writing to {out.path}. Wait for it."):
-        ready = get_ready(request, track, say)
-        for name, config in ready.configs.items():
+        setup = set_up(request, track, say)
+        for name, config in setup.configs.items():
             if not (out / name / RESULT).exists():
                 (out / names.EVIDENCE).unlink(missing_ok=True)
                 training.run(config)
-        config = ready.configs[SOURCE_ONLY]
+        config = setup.configs[SOURCE_ONLY]
         if (evidence := Evidence.load(out / names.EVIDENCE)) is None:
             (evidence := collect_evidence(config, out.path)).save(out / names.EVIDENCE)
-        splits = make_splits(ready.store, config.data, config.train.seed)
-        target = Target(ready.store, splits)
+        splits = make_splits(setup.store, config.data, config.train.seed)
+        target = Target(setup.store, splits)
 
         verdict: Verdict = judge(evidence, splits.classes) | {
             "measured": None,
             "target": target.name,
             "resemblance": dict(zip(splits.sources, evidence.resemblance.tolist(), strict=True)),
-            "training": describe(ready.configs[ADAPTED]),
-            "data_notes": ready.notes,
+            "training": describe(setup.configs[ADAPTED]),
+            "data_notes": setup.notes,
         }
-        verdict |= _from_labels(out, labels, verdict, evidence, target)
+        verdict |= _use_labels(out, labels, verdict, evidence, target)
         chosen = CANDIDATES.index(verdict["model"])
         _export(RunFolder(out / verdict["model"]), RunFolder(out / names.MODEL))
         target.write_predictions(
@@ -78,10 +75,10 @@ def _check(request: Request, labels: Path | None) -> None:
     check_installed()
 
 
-def _from_labels(
+def _use_labels(
     out: RunFolder, file: Path | None, verdict: Verdict, evidence: Evidence, target: Target
 ) -> Verdict:
-    """Draws the sample, once. Returns what its labels, if it has any, change in the verdict."""
+    """Draw the sample, once. Return what its labels, if it has any, change in the verdict."""
     if (record := out.read(names.SAMPLE_RECORD)) is None:
         strata = sample.strata_of(evidence.predictions, CANDIDATES.index(verdict["model"]))
         record = {"rows": sample.draw(strata, len(target.classes)), "strata": strata.tolist()}
@@ -100,8 +97,8 @@ def _from_labels(
     if not is_enough:
         model, reasons = verdict["model"], verdict["reasons"]
         reasons = [*reasons, f"{len(labels)} labels of {len(rows)} are too few to settle it."]
-    settled = {"verdict": model, "model": model} if is_enough else {}
-    return settled | {"measured": measured, "reasons": reasons}
+    decided = {"verdict": model, "model": model} if is_enough else {}
+    return decided | {"measured": measured, "reasons": reasons}
 
 
 def _export(run: RunFolder, model: RunFolder) -> None:

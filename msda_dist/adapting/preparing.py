@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from msda_dist.adapting.autoconfig import Choice, choose, describe
+from msda_dist.adapting.autoconfig import Plan, choose, describe
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
@@ -23,7 +23,7 @@ from msda_dist.settings import Values
 
 _DETAILED_SIZE = 448
 _FEW_IMAGES, _UNBALANCED, _MOST_SKIPPED = 10, 10, 10
-_OURS = {
+_SET_BY_ADAPT = {
     "data.root": "FOLDER",
     "data.target": "--target",
     "data.protocol": "a FOLDER with only the images to adapt to",
@@ -42,18 +42,18 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Ready:
+class Setup:
     store: Store
     configs: dict[str, Config]
-    """By candidate."""
+    """Each candidate's config, by its name."""
     notes: list[str]
-    """About the data."""
+    """Warnings about the data."""
 
 
-def get_ready(request: Request, track: ProgressBar, say: Callable[[str], None]) -> Ready:
-    for key in request.overrides.keys() & _OURS:
-        raise InputError(f"`msda adapt` sets {key} itself. Give {_OURS[key]}.")
-    Choice({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
+def set_up(request: Request, track: ProgressBar, say: Callable[[str], None]) -> Setup:
+    for key in request.overrides.keys() & _SET_BY_ADAPT:
+        raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
+    Plan({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
     root, target, notes = _shards(request, track)
     store, fixed = open_store(str(root)), {"data.root": str(root), "data.target": target}
     fixed["data.protocol"] = "whole"
@@ -62,28 +62,27 @@ def get_ready(request: Request, track: ProgressBar, say: Callable[[str], None]) 
 
     folder, options = RunFolder(request.out), {"gentle": request.gentle, "minutes": request.minutes}
     if (stored := folder.read(PLAN)) and RunFolder(request.out / CANDIDATES[0]).has_progress():
-        choice, minutes = _continued(stored, request, options, fixed), stored["minutes"]
+        plan, minutes = _continued(stored, request, options, fixed), stored["minutes"]
         options = stored["options"]
     else:
-        choice, minutes = choose(store, fixed, request.overrides, request.gentle, request.minutes)
+        plan, minutes = choose(store, fixed, request.overrides, request.gentle, request.minutes)
     configs = {
-        name: choice.config(name, fixed | {"run.dir": str(request.out / name)})
-        for name in CANDIDATES
+        name: plan.config(name, fixed | {"run.dir": str(request.out / name)}) for name in CANDIDATES
     }
     if not make_splits(store, configs[ADAPTED].data, configs[ADAPTED].train.seed).validation:
         raise InputError(
             "No labelled image is held out, so the models cannot be checked. Give a source 10 "
             "images or more, or raise data.validation."
         )
-    plan = {"target": target, "options": options, "minutes": minutes}
-    plan |= {"recipe": choice.recipe, "overrides": choice.overrides}
-    folder.write(PLAN, plan | {"defaults": choice.defaults.model_dump()})
+    record = {"target": target, "options": options, "minutes": minutes}
+    record |= {"recipe": plan.recipe, "overrides": plan.overrides}
+    folder.write(PLAN, record | {"defaults": plan.defaults.model_dump()})
     beyond = request.minutes and minutes > 1.1 * request.minutes
     say(
         f"{describe(configs[ADAPTED])} In all it should take about {max(1, round(minutes))} "
         f"minute(s){', the least that these settings allow' if beyond else ''}."
     )
-    return Ready(store, configs, notes)
+    return Setup(store, configs, notes)
 
 
 def _shards(request: Request, track: ProgressBar) -> tuple[Path, str, list[str]]:
@@ -132,13 +131,13 @@ def _problems(store: Store, target: str) -> Iterator[str]:
         yield f"{shared['count']:,} image(s) are in both {' and '.join(shared['between'])}."
 
 
-def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Choice:
-    """An option that is left out this time stays as it was."""
-    before = Choice(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
-    choice = replace(before, overrides=before.overrides | request.overrides)
+def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Plan:
+    """The stored plan, unless the request contradicts it. What it leaves out stays as it was."""
+    before = Plan(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
+    plan = replace(before, overrides=before.overrides | request.overrides)
     changes = differences(
         before.config(ADAPTED, fixed | {"data.target": stored["target"]}).identity(),
-        choice.config(ADAPTED, fixed).identity(),
+        plan.config(ADAPTED, fixed).identity(),
     )
     changes += [f"--{n}" for n, value in options.items() if value and value != stored["options"][n]]
     if changes:
@@ -146,4 +145,4 @@ def _continued(stored: dict[str, Any], request: Request, options: Values, fixed:
             f"{request.out} was begun with other settings ({'; '.join(changes)}). Undo the change "
             "to continue there, or choose another --out."
         )
-    return choice
+    return plan

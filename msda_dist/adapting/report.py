@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,15 +10,14 @@ from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import CANDIDATES, SAMPLE
 from msda_dist.adapting.sample import OTHER
 from msda_dist.adapting.target import Target
+from msda_dist.adapting.verdict import Verdict
 from msda_dist.reports.drawing import Picture, panels, short
 from msda_dist.reports.formats import TextTable
-from msda_dist.reports.page import Section, write_page
+from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
 
 _NAMES = dict(zip(CANDIDATES, ("source-only", "adapted"), strict=True))
 _SHOWN, _ACROSS = 24, 8
-
-Verdict = Mapping[str, Any]
 
 
 def summary(verdict: Verdict) -> list[str]:
@@ -49,7 +47,7 @@ def write_report(out: Path, verdict: Verdict, evidence: Evidence, target: Target
     return write_page(out, f"A model for {target.name}", further_warnings(verdict), sections)
 
 
-def _with_labels(verdict: Verdict) -> Iterator[Section]:
+def _with_labels(verdict: Verdict) -> Iterator[Content]:
     if not (measured := verdict["measured"]):
         yield (
             f"To measure the accuracy, open {SAMPLE}, type the class of each image that it names "
@@ -59,9 +57,9 @@ def _with_labels(verdict: Verdict) -> Iterator[Section]:
     scores = [measured[name] for name in CANDIDATES]
     rows = [["accuracy", *(_span(each["accuracy"]) for each in scores)]]
     rows += [
-        [f"{name}: {kind}", *(_span(each["classes"][name][kind]) for each in scores)]
+        [f"{name}: {score}", *(_span(each["classes"][name][score]) for each in scores)]
         for name in scores[0]["classes"]
-        for kind in ("recall", "precision")
+        for score in ("recall", "precision")
     ]
     caption = f"From {measured['labelled']:,} labels, reweighted to the target, with 95% intervals."
     yield TextTable(caption, [["", *_NAMES.values()], *rows])
@@ -85,7 +83,7 @@ def _classes_and_sources(verdict: Verdict, evidence: Evidence, target: Target) -
     return Picture("classes-and-sources", caption, figure)
 
 
-def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[Section]:
+def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[Content]:
     confidences = evidence.confidences[chosen]
     rows = np.argsort(confidences, kind="stable")[:_SHOWN].tolist()
     lines = -(-len(rows) // _ACROSS)
@@ -96,14 +94,13 @@ def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[
         axes = figure.add_subplot(lines, _ACROSS, number)
         axes.imshow(picture)
         axes.set_title(f"{number}. {short(name, 11)} {confidence:.0%}", size=8)
-        axes.set(xticks=[], yticks=[])
-        axes.spines[:].set_visible(False)
+        axes.set(xticks=[], yticks=[], frame_on=False)
         table.append([str(number), target.paths[row], name, f"{confidence:.0%}"])
     yield Picture("least-certain", "The exported model's class, and its confidence.", figure)
     yield TextTable("Their files.", table)
 
 
-def _training(verdict: Verdict) -> Iterator[Section]:
+def _training(verdict: Verdict) -> Iterator[Content]:
     yield verdict["training"]
     held_out = verdict["signs"]["held_out_accuracy"]
     rows = [[name, f"{held_out[key]:.1%}", f"{key}/"] for key, name in _NAMES.items()]

@@ -23,12 +23,12 @@ _LEAST_IMAGES, _PER_CLASS = 100, 4
 
 
 def strata_of(predictions: np.ndarray, chosen: int) -> np.ndarray:
-    """By the chosen model's class, and then by whether the other agrees: disputes settle it."""
+    """Group by the chosen model's class and by whether the other agrees, since disputes decide."""
     return 2 * predictions[chosen] + (predictions[0] != predictions[1])
 
 
 def draw(strata: np.ndarray, classes: int) -> list[int]:
-    """Rows of the target, in equal numbers from each stratum as far as it goes, shuffled."""
+    """Draw rows of the target, equally many from each stratum while it has any, and shuffle."""
     order = permutation(len(strata), "sample")
     turns = np.empty(len(order), int)
     for stratum in np.unique(strata):
@@ -39,7 +39,10 @@ def draw(strata: np.ndarray, classes: int) -> list[int]:
 
 
 def write(out: Path, files: Sequence[bytes], originals: Sequence[str]) -> None:
-    """It shows no prediction, which would sway the labels. An existing table is the user's."""
+    """Write the images and the table, without predictions, which would sway the labels.
+
+    A table that exists already is the user's, and is left alone.
+    """
     (out / SAMPLE_IMAGES).mkdir(exist_ok=True)
     writer = csv.writer(text := io.StringIO())
     writer.writerow(["path", "label", "original"])
@@ -52,7 +55,7 @@ def write(out: Path, files: Sequence[bytes], originals: Sequence[str]) -> None:
 
 
 def read_labels(path: Path, count: int, classes: Sequence[str]) -> dict[int, int]:
-    """By place in the sample. An image of none of the classes has the label `len(classes)`."""
+    """Each label by its place in the sample. An image of no class gets `len(classes)`."""
     file = DiskFile(path.parent, path.name)
     labels: dict[int, int] = {}
     for line, row in table_rows(file, read_text(file), []):
@@ -72,7 +75,7 @@ def read_labels(path: Path, count: int, classes: Sequence[str]) -> dict[int, int
 
 
 def _label(written: str, names: list[str]) -> int | None:
-    """As loosely as leaves one class. A spreadsheet takes the zeros off 007."""
+    """Match ever more loosely until one class fits. A spreadsheet takes the zeros off 007."""
     for key in (name_key, loose_key, lambda name: loose_key(name).lstrip("0") or name):
         matches = [n for n, name in enumerate(names) if key(name) and key(name) == key(written)]
         if len(matches) == 1 or (matches and key is name_key):

@@ -20,14 +20,14 @@ class Target:
     def __init__(self, store: Store, splits: Splits) -> None:
         self.name, self.classes = splits.target.domain, splits.classes
         self._subset, self._reader = splits.target, Reader(store, _THUMBNAIL, "pad")
-        self._samples = list(splits.target)
+        self._store, self._samples = store, list(splits.target)
 
     @cached_property
     def paths(self) -> list[str]:
-        """As the build recorded them."""
+        """Each image's original path, as the build recorded it."""
         found = []
         for segment in self._subset.segments:
-            with self._reader.store.open(segment.shard) as file:
+            with self._store.open(segment.shard) as file:
                 file.seek(0)
                 with tarfile.open(fileobj=file) as archive:
                     about = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]

@@ -1,9 +1,11 @@
 """The verdict, from evidence that holds no target label."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import cohen_kappa_score
 
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
@@ -11,14 +13,16 @@ from msda_dist.runs.collapse import classes_in_use, has_collapsed
 
 UNCERTAIN = "uncertain"
 
+Verdict = dict[str, Any]
+"""The content of `verdict.json`."""
+
 _LEAST_FAMILIARITY, _LEAST_KAPPA, _LEAST_SKILL = 0.5, 0.3, 0.3
 _SHIFT, _LEAST_IMAGES = 4, 5
-"""A class that one candidate finds so many times as often as the other, and in so many more."""
+"""A class has moved if its count changes by this factor, and by at least this many images."""
 _RIGHT_IN_DISPUTE, _MARGIN = 0.6, 0.03
 
 
-def judge(evidence: Evidence, classes: Sequence[str]) -> dict[str, Any]:
-    """The entries of `verdict.json`."""
+def judge(evidence: Evidence, classes: Sequence[str]) -> Verdict:
     agreement = _agreement(*evidence.predictions)
     doubts, harms = dict(_doubts(evidence)), dict(_harms(evidence, classes))
     model = SOURCE_ONLY if harms else ADAPTED
@@ -40,8 +44,8 @@ def judge(evidence: Evidence, classes: Sequence[str]) -> dict[str, Any]:
         "model": model,
         "reasons": reasons,
         "warnings": [
-            {"kind": kind.partition("/")[0], "text": text}
-            for kind, text in (doubts | harms | cautions).items()
+            {"kind": name.partition("/")[0], "text": text}
+            for name, text in (doubts | harms | cautions).items()
         ],
         "estimate": _estimate(evidence, model, verdict == UNCERTAIN),
         "signs": {
@@ -118,7 +122,7 @@ def _cautions(evidence: Evidence, classes: Sequence[str], chosen: int) -> Iterat
 
 
 def _estimate(evidence: Evidence, model: str, is_uncertain: bool) -> dict[str, Any]:
-    """Where the candidates agree, they are taken to be as right as where they do on the sources."""
+    """Where both candidates agree, they are taken to be as often right as on the sources."""
     agreement, (first, second, labels) = _agreement(*evidence.predictions), evidence.held_out
     right = (first == labels)[first == second]
     trust = (right.sum() + 0.5) / (len(right) + 1)
@@ -141,8 +145,6 @@ def _agreement(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _kappa(first: np.ndarray, second: np.ndarray) -> float:
-    """Cohen's: 0 for agreement by chance, and 1 for full agreement."""
-    classes = max(first.max(), second.max()) + 1
-    shares = [np.bincount(each, minlength=classes) / len(each) for each in (first, second)]
-    chance = shares[0] @ shares[1]
-    return float((_agreement(first, second) - chance) / (1 - chance)) if chance < 1 else 0.0
+    """Cohen's kappa. It is undefined if both name one class throughout, which counts as chance."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(np.nan_to_num(cohen_kappa_score(first, second)))

@@ -13,13 +13,8 @@ def register(commands: Any) -> None:
         help="show finished runs side by side",
         description="Target accuracy by method and target, with the standard deviation over seeds.",
     )
-    parser.add_argument(
-        "folders",
-        nargs="*",
-        type=Path,
-        metavar="DIR",
-        help="runs, or folders of runs (default: runs)",
-    )
+    folders = "runs, or folders of runs (default: runs)"
+    parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help=folders)
     parser.set_defaults(run=run)
 
 

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not any(results.run(trial).result for _, _, trial in study.trials()):
         raise Failure("No trial finished. Mend what the lines above name, and run this again.")
     if ranking := results.ranking():
-        winner = ", ".join(filter(None, (ranking[0][0].label, str(ranking[0][1]))))
-        print(f"The winner is {winner}. To train it: msda train {folder.path / BEST}")
+        row, winner = ranking[0]
+        print(f"The winner is {row.describe(winner)}. To train it: msda train {folder.path / BEST}")
     else:
         print(f"There is no {BEST}: no candidate that may compete finished all its trials.")

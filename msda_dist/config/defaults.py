@@ -27,17 +27,14 @@ CONFIG, STUDY = "config", "study"
 
 class Defaults(BaseModel):
     values: dict[str, Values]
-    """By dotted key, under `CONFIG`, `STUDY` and each built-in method's name."""
+    """The defaults by dotted key, under `CONFIG`, `STUDY` and each built-in method's name."""
     recipes: dict[str, Values] = {}
-    """The built-in ones that were used."""
+    """The content of the built-in recipes that were used."""
 
     @classmethod
     def today(cls) -> Self:
-        config = {k: v for k, v in defaults_of(Config).items() if can_decide(k)}
-        methods = {
-            name: defaults_of(method_class.Options, "method.")
-            for name, method_class in registry().items()
-        }
+        config = {k: v for k, v in defaults_of(Config).items() if affects_result(k)}
+        methods = {name: defaults_of(each.Options, "method.") for name, each in registry().items()}
         return cls(values={CONFIG: {"method.name": DEFAULT_METHOD} | config} | methods)
 
     @classmethod
@@ -54,26 +51,25 @@ class Defaults(BaseModel):
             ) from None
 
     def with_recipe(self, name: str | None) -> Self:
-        """A built-in recipe is kept as it is when first used. A user's file is the user's."""
+        """Keep a built-in recipe as it is when first used. A user's file is always read anew."""
         if name is None or name in self.recipes or not is_built_in(name):
             return self
         return type(self)(values=self.values, recipes=self.recipes | {name: read_recipe(name)})
 
-    def of(self, part: str, section: type[Settings], prefix: str = "") -> Values:
+    def of(self, group: str, section: type[Settings], prefix: str = "") -> Values:
         """A key that did not exist then has the value that keeps the behaviour of that time."""
-        return added(section, prefix) | self.values[part] if part in self.values else {}
+        return added(section, prefix) | self.values[group] if group in self.values else {}
 
     def of_method(self, method_class: type[Method]) -> Values:
-        """Of a user's own method, only the options that it inherits from one of ours unchanged."""
+        """A user's method gets only those of the options that it inherits from ours unchanged."""
         if (name := built_in_parent(method_class) or method_class.name) not in registry():
             return {}
-        then = self.of(name, registry()[name].Options, "method.")
-        if method_class is registry()[name]:
-            return then
-        own, ours = (
-            defaults_of(each.Options, "method.") for each in (method_class, registry()[name])
-        )
-        return {key: value for key, value in then.items() if (key, ours.get(key)) in own.items()}
+        built_in = registry()[name]
+        stored = self.of(name, built_in.Options, "method.")
+        if method_class is built_in:
+            return stored
+        own, ours = (defaults_of(each.Options, "method.") for each in (method_class, built_in))
+        return {key: value for key, value in stored.items() if (key, ours.get(key)) in own.items()}
 
 
 @cache
@@ -90,8 +86,8 @@ def defaults_of(section: type[Settings], prefix: str = "") -> Values:
     }
 
 
-def can_decide(key: str) -> bool:
-    """The epochs are outside a run's identity only because its steps are in it."""
+def affects_result(key: str) -> bool:
+    """The epochs count too: they are outside a run's identity only because its steps are in it."""
     return not is_harmless(key) or key == "train.epochs"
 
 

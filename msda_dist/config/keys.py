@@ -1,4 +1,4 @@
-"""Every config key, with its declaration."""
+"""Checking that a config key exists, and listing all keys for the reference."""
 
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from msda_dist.methods import registry
 from msda_dist.methods.base import Method
 from msda_dist.settings import Settings, declared
 
-_OPEN_ENDED = "augment.magnitudes."
+_MAGNITUDES = "augment.magnitudes."
 
 
 @cache
@@ -19,19 +19,17 @@ def _keys(section: type[Settings], prefix: str = "") -> list[str]:
 
 def check_key(key: str, method: type[Method]) -> None:
     keys = [*_keys(Config), *_keys(method.Options, "method.")]
-    if key.startswith(_OPEN_ENDED) and key.count(".") == 2:
+    if key.startswith(_MAGNITUDES) and key.count(".") == 2:
         return
     if method.source and key.startswith("optim.rates.") and key.count(".") == 2:
         return  # A user's own method names its groups only once it is built.
-    if key + "." == _OPEN_ENDED:
-        raise InputError(f"Set one range at a time, such as {_OPEN_ENDED}rotate=-10,10.")
+    if key + "." == _MAGNITUDES:
+        raise InputError(f"Set one range at a time, such as {_MAGNITUDES}rotate=-10,10.")
     if key in keys:
         return
     if inside := [each for each in keys if each.startswith(key + ".")]:
         raise InputError(f"'{key}' is a section. Set one of its keys, such as {inside[0]}.")
-    if owners := [
-        n for n, method_class in registry().items() if key in _keys(method_class.Options, "method.")
-    ]:
+    if owners := [n for n, each in registry().items() if key in _keys(each.Options, "method.")]:
         own = ", ".join(each for each in _keys(method.Options) if each != "name") or "none"
         listed = " and ".join(filter(None, (", ".join(owners[:-1]), owners[-1])))
         raise InputError(f"{key} is an option of {listed}. {method.name} has: {own}.")
@@ -59,11 +57,12 @@ def reference() -> str:
     lines = []
     for title, keys in tables.items():
         lines += ["", f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]
-        lines += [f"| `{k['key']}` | {_typed(k['default'])} | {k['meaning']} |" for k in keys]
+        for each in keys:
+            lines += [f"| `{each['key']}` | {_default_text(each['default'])} | {each['meaning']} |"]
     return "\n".join(lines[1:])
 
 
-def _typed(default: Any) -> str:
+def _default_text(default: Any) -> str:
     if default is None or default == {}:
         return ""
     if isinstance(default, tuple):

@@ -32,15 +32,13 @@ def find_method(name: str) -> type[Method]:
     check_name(name)
     if name in registry():
         return registry()[name]
-    if (method_class := find(name)).name in registry():
-        raise InputError(
-            f"{name} calls itself '{method_class.name}', as one of ours does. Rename it."
-        )
-    return method_class
+    if (found := find(name)).name in registry():
+        raise InputError(f"{name} calls itself '{found.name}', as one of ours does. Rename it.")
+    return found
 
 
 def built_in_parent(method_class: type[Method]) -> str | None:
-    """The method that a user's own extends. A recipe's settings for that one apply to it."""
+    """The built-in method that a user's extends. A recipe's settings for it apply to both."""
     parents = (each.name for each in method_class.__mro__ if each in registry().values())  # type: ignore[attr-defined]
     return next(parents, None) if method_class.source else None
 
@@ -61,7 +59,7 @@ def canonical(name: str) -> str:
 
 
 def find(name: str) -> type[Method]:
-    """The file is read anew each time, so an edit is seen at once."""
+    """Load a user's method. Its file is read anew each time, so an edit is seen at once."""
     place, class_name = _split(installed().get(name) or canonical(name))
     if place.endswith(".py"):
         if not Path(place).is_file():
@@ -91,19 +89,9 @@ def load(source: bytes, path: str, class_name: str = "", package: str = "") -> t
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
-    found = {
-        label: method_class
-        for label, method_class in vars(module).items()
-        if isinstance(method_class, type) and issubclass(method_class, Method)
-    }
-    own = {
-        label: method_class
-        for label, method_class in found.items()
-        if method_class.__module__ == name
-    }
-    named = [method_class for method_class in own.values() if "name" in vars(method_class)] or list(
-        own.values()
-    )
+    found = {n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, Method)}
+    own = {label: each for label, each in found.items() if each.__module__ == name}
+    named = [each for each in own.values() if "name" in vars(each)] or list(own.values())
     if class_name in found.keys() - own.keys():
         return find(f"{found[class_name].__module__}:{found[class_name].__name__}")
     if class_name and own and class_name not in own:
@@ -118,7 +106,7 @@ def load(source: bytes, path: str, class_name: str = "", package: str = "") -> t
 
 
 def import_spec(method_class: type[Method]) -> dict[str, str]:
-    """With its source, what `load` needs to find a method again."""
+    """What `load` needs, beside the source, to find a method again."""
     return {"class": method_class.__name__, "package": method_class.__module__.rpartition(".")[0]}
 
 
@@ -127,22 +115,20 @@ def digest(source: bytes) -> str:
 
 
 def _split(name: str) -> tuple[str, str]:
-    """`PLACE:CLASS`, `PLACE`, or `MODULE.CLASS` if that last part starts with a capital."""
+    """Split `PLACE:CLASS`, `PLACE`, or `MODULE.CLASS` if that last part starts with a capital."""
     place, _, last = name.rpartition(":" if ":" in name else ".")
     is_class = last.isidentifier() and (":" in name or last[0].isupper())
     return (place, last) if is_class and place else (name, "")
 
 
 def _check(method_class: type[Method], path: str) -> None:
-    name = vars(method_class).get("name")
+    name, options = vars(method_class).get("name"), method_class.Options
     if not (isinstance(name, str) and name.isidentifier()):
         raise InputError(
             f"{method_class.__name__} in {path} needs a name of its own, of letters, digits and "
             'underscores. Add a line such as: name = "my_method"'
         )
-    if not (
-        isinstance(method_class.Options, type) and issubclass(method_class.Options, MethodOptions)
-    ):
+    if not (isinstance(options, type) and issubclass(options, MethodOptions)):
         raise InputError(
             f"{method_class.__name__}.Options in {path} must be a subclass of MethodOptions."
         )

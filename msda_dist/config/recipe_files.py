@@ -61,7 +61,7 @@ def is_built_in(name: str) -> bool:
 
 
 def read_recipe(name: str) -> dict[str, Any]:
-    """A file, if there is one of that name, or else a built-in recipe."""
+    """Read the file of that name if there is one, and otherwise the built-in recipe."""
     path = typed_path(name)
     if path.is_file():
         content = read_limited(path, "recipe")
@@ -78,17 +78,17 @@ def read_recipe(name: str) -> dict[str, Any]:
     return read_document(content, name, FORMAT_VERSION, "recipe", "sections such as `data:`")
 
 
-def read_limited(path: Path, kind: str) -> bytes:
+def read_limited(path: Path, what: str) -> bytes:
     if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise InputError(f"{path} is too large for a {kind}: the limit is 1 MiB.")
+        raise InputError(f"{path} is too large for a {what}: the limit is 1 MiB.")
     return path.read_bytes()
 
 
-def read_document(content: bytes, name: str, version: int, kind: str, hint: str) -> dict[str, Any]:
+def read_document(content: bytes, name: str, version: int, what: str, hint: str) -> dict[str, Any]:
     """A YAML mapping, whose `format_version` is checked and taken out."""
     document = _parse(content, name) or {}
     if not isinstance(document, dict):
-        raise InputError(f"{name} is not a {kind}. It should hold {hint}.")
+        raise InputError(f"{name} is not a {what}. It should hold {hint}.")
     stored = str(document.pop("format_version", ""))
     check_version(int(stored) if stored.isdecimal() else None, version, name)
     return document

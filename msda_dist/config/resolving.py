@@ -25,7 +25,7 @@ from msda_dist.storage.files import typed_path
 
 
 def config_from_words(words: Sequence[str]) -> Config:
-    """`[RECIPE] [key=value ...]`."""
+    """The config for a command line of the form `[RECIPE] [key=value ...]`."""
     names = [word for word in words if "=" not in word or Path(word[:255]).is_file()]
     overrides = dict(read_word(word) for word in words if word not in names)
     if len(names) > 1:
@@ -54,9 +54,9 @@ def resolve(
     method_class: type[Method] | None = None,
     defaults: Defaults | None = None,
 ) -> Config:
-    """`recipe` is a built-in one's name, or the content of another.
+    """`recipe` is the name of a built-in recipe, or the content of any other.
 
-    `kind` is the method's class, if the caller has loaded it. `defaults` are today's, unless given.
+    Pass `method_class` if it is loaded already. `defaults` are today's, unless they are given.
     """
     defaults = defaults or Defaults.today()
     if isinstance(recipe, str):
@@ -69,28 +69,25 @@ def resolve(
 
 def resolved_with(config: Config, defaults: Defaults) -> Config:
     """What the command that gave `config` gives with other defaults and built-in recipes."""
-    recipe, overrides = config.command.recipe, dict(config.command.overrides)
-    if defaults == config.command.defaults:
+    if defaults == (command := config.command).defaults:
         return config
-    return resolve(
-        recipe, overrides, config.method_class if config.method_class.source else None, defaults
-    )
+    plugin = config.method_class if config.method_class.source else None
+    return resolve(command.recipe, dict(command.overrides), plugin, defaults)
 
 
 def _resolved(command: Command, method_class: type[Method] | None) -> Config:
     recipe, overrides, defaults = command.recipe, command.overrides, command.defaults
     recipe = defaults.recipes[recipe] if isinstance(recipe, str) else recipe
-    usual = defaults.of(CONFIG, Config)
+    default_values = defaults.of(CONFIG, Config)
     per_method = recipe.get("per_method") or {}
     if not isinstance(per_method, dict) or not all(
         isinstance(v, dict) for v in per_method.values()
     ):
         raise InputError("per_method should hold, under each method's name, sections of settings.")
-    # An empty section is None.
-    values = dict(
-        flatten({k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)})
-    )
-    recipes_method = canonical(str(values.get("method.name") or usual["method.name"]))
+    # An empty section is read as None, and is left out.
+    sections = {k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)}
+    values = dict(flatten(sections))
+    recipes_method = canonical(str(values.get("method.name") or default_values["method.name"]))
     method = canonical(str(overrides.get("method.name") or recipes_method))
     method_class = method_class or find_method(method)
     for name in per_method.keys() - {method_class.name}:
@@ -100,10 +97,11 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
     if recipes_method not in lineage and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
     tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
-    usual |= defaults.of_method(method_class)
+    default_values |= defaults.of_method(method_class)
     if is_stored:  # It lacks only the keys that did not exist yet.
-        has_method = any(name in lineage for name in (recipes_method, *tuned))
-        usual |= added(Config) | (added(method_class.Options, "method.") if has_method else {})
+        default_values |= added(Config)
+        if any(name in lineage for name in (recipes_method, *tuned)):
+            default_values |= added(method_class.Options, "method.")
     for layer in (*(tuned[name] for name in lineage if name in tuned), overrides):
         if "train.epochs" in layer:
             values["train.steps"] = None
@@ -115,7 +113,7 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    return _validated(usual | values, method_class)
+    return _validated(default_values | values, method_class)
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
@@ -136,7 +134,7 @@ def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Also quotes the text "None", which we would read as null."""
+    """It also quotes the text "None", which we would read as null."""
 
 
 _Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])

@@ -1,6 +1,6 @@
 """The whole config. Each section is declared beside the component that reads it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,7 +55,7 @@ class Command:
     overrides: Mapping[str, Any] = field(compare=False, repr=False)
     defaults: "Defaults" = field(compare=False, repr=False)
     file: Path | None = field(default=None, compare=False)
-    """The recipe's, if it is the user's."""
+    """The recipe's path, if it is a user's file."""
 
 
 class Config(Settings):
@@ -103,10 +103,13 @@ def is_harmless(key: str) -> bool:
     return key.startswith(_HARMLESS) and key != "engine.precision"
 
 
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(
+    tree: Mapping[Any, Any], prefix: str = "", leaf_keys: Collection[str] = ()
+) -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key. A mapping that has one of `leaf_keys` stays whole."""
     for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and value.keys().isdisjoint(leaf_keys):
+            yield from flatten(value, f"{prefix}{key}.", leaf_keys)
         else:
             yield f"{prefix}{key}", value
 

@@ -1,4 +1,4 @@
-"""Fitting a recipe's ghost groups to a new run's batches and ranks. A begun run keeps its own."""
+"""Fitting a recipe's ghost groups to a new run's batches and ranks. A resumed run keeps its own."""
 
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
@@ -10,16 +10,16 @@ from msda_dist.models.norm import has_batch_norm
 NORM, GROUPS = "model.norm", "model.ghost_groups"
 
 _AMPLE_GROUP = 8
-"""Images of each batch. BatchNorm's statistics get noisy with fewer."""
+"""The images that a group should have of each batch. BatchNorm gets noisy with fewer."""
 
 
-def was_typed(config: Config) -> bool:
+def groups_were_typed(config: Config) -> bool:
     return GROUPS in config.command.overrides
 
 
 def fit_groups(method: Method, config: Config, ranks: int) -> tuple[Config, list[str]]:
-    """With a line that says what changed. What is left unfitted, `set_norms` refuses."""
-    if was_typed(config) or _fits(method, config, ranks):
+    """The fitted config, and a line on what changed. `set_norms` refuses what is left unfitted."""
+    if groups_were_typed(config) or _fits(method, config, ranks):
         return config, []
     wanted, data = config.model.ghost_groups, config.data
     batches = [data.source_batch, *([data.target_batch] if method.needs.target else [])]
@@ -41,7 +41,7 @@ def fit_groups(method: Method, config: Config, ranks: int) -> tuple[Config, list
 
 
 def check_resumed_groups(method: Method, config: Config, ranks: int) -> None:
-    """For a run that has begun, and so cannot take other groups."""
+    """A run that has begun cannot take other groups, so refuse ranks that do not suit them."""
     if _fits(method, config, ranks):
         return
     groups, pieces, data = config.model.ghost_groups, config.engine.micro_batches, config.data

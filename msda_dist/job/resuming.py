@@ -18,7 +18,7 @@ from msda_dist.config.resolving import replaced, resolved_with
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
-from msda_dist.job.ghost_groups import GROUPS, NORM, was_typed
+from msda_dist.job.ghost_groups import GROUPS, NORM, groups_were_typed
 from msda_dist.job.preparation import completed, identity_of, open_data
 from msda_dist.job.run_storage import RUNS, default_folder, named_folder, settings_in
 from msda_dist.runs import sync
@@ -32,7 +32,7 @@ from msda_dist.storage.remote import Remote
 class StartedRun:
     defaults: Defaults
     kept: Values
-    """The norm that was fitted to its first start; and its folder, unless the command finds it."""
+    """The norm and groups of its first start, and its folder if the command would not find it."""
     notes: list[str]
 
     def config(self, given: Config) -> Config:
@@ -40,28 +40,27 @@ class StartedRun:
 
 
 def find_started_run(config: Config) -> StartedRun | None:
-    """Only rank 0 calls this. It writes nothing."""
+    """The run with progress that `config` continues. Only rank 0 calls this; it writes nothing."""
     store = cache(lambda: open_data(config))
 
     @cache
     def settings_under(defaults: str) -> Values | None:
         with suppress(InputError):  # Then it is no run's command, or `prepare` will say why.
-            then = resolved_with(config, Defaults.model_validate_json(defaults))
-            splits = make_splits(
-                store(), then.data, then.train.seed, then.method_class.trains_on_target_labels
-            )
-            return settings_in(identity_of(completed(then, splits)[0], splits))
+            old = resolved_with(config, Defaults.model_validate_json(defaults))
+            oracle = old.method_class.trains_on_target_labels
+            splits = make_splits(store(), old.data, old.train.seed, oracle)
+            return settings_in(identity_of(completed(old, splits)[0], splits))
         return None
 
     found, given = [], config.command.defaults
-    for record, elsewhere in _begun(config):
-        ran = settings_in(record["identity"])
-        if was_typed(config) and config.model.norm == "ghost" and GROUPS not in ran:
+    for record, elsewhere in _records(config):
+        stored = settings_in(record["identity"])
+        if groups_were_typed(config) and config.model.norm == "ghost" and GROUPS not in stored:
             continue  # Under its defaults the typed groups would have no effect.
-        asked = ran if was_typed(config) else settings_in(record.get("asked", ran))
+        asked = stored if groups_were_typed(config) else settings_in(record.get("asked", stored))
         for defaults in Defaults.stored_in(record), given:
-            if settings_under(defaults.model_dump_json()) in (ran, asked):
-                kept = {key: ran[key] for key in (NORM, GROUPS) if key in ran}
+            if settings_under(defaults.model_dump_json()) in (stored, asked):
+                kept = {key: stored[key] for key in (NORM, GROUPS) if key in stored}
                 kept |= {"run.dir": str(elsewhere)} if elsewhere else {}
                 notes = _notes(config, resolved_with(config, defaults), kept)
                 found.append(StartedRun(defaults, kept, notes))
@@ -71,7 +70,7 @@ def find_started_run(config: Config) -> StartedRun | None:
     return next(changed, found[0] if found else None)
 
 
-def _begun(config: Config) -> Iterator[tuple[Values, Path | None]]:
+def _records(config: Config) -> Iterator[tuple[Values, Path | None]]:
     """The records of the runs with progress that could be this one.
 
     With each comes its folder, if the config alone would not lead there.
@@ -99,12 +98,13 @@ def _record_of(folder: RunFolder) -> Values | None:
     return folder.read(RECORD) if folder.has_progress() else None
 
 
-def _notes(given: Config, then: Config, kept: Values) -> list[str]:
-    now, before = (each.public() for each in (given, then))
-    identity = {*given.identity(), *then.identity(), "train.epochs"}
+def _notes(given: Config, old: Config, kept: Values) -> list[str]:
+    now, before = (each.public() for each in (given, old))
+    identity = {*given.identity(), *old.identity(), "train.epochs"}
     notes = []
     if changes := [k for k in before if k in identity and before[k] != now.get(k)]:
-        listed = ", ".join(f"{k}={_typed(before[k])} (now {_typed(now.get(k))})" for k in changes)
+        pairs = (f"{k}={_as_text(before[k])} (now {_as_text(now.get(k))})" for k in changes)
+        listed = ", ".join(pairs)
         notes.append(
             f"This run keeps the defaults and the recipe that it began with: {listed}. For a run "
             "with today's, set run.dir to a new folder."
@@ -119,5 +119,5 @@ def _notes(given: Config, then: Config, kept: Values) -> list[str]:
     return notes
 
 
-def _typed(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)

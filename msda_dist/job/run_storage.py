@@ -111,7 +111,7 @@ class RunStorage:
 
 
 def named_folder(place: str) -> Path:
-    """`run.dir` itself, or the working folder of a bucket."""
+    """The local folder for `run.dir`: that folder itself, or the working folder of a bucket."""
     if not urls.is_url(place):
         return Path(place)
     source = urls.public(place).rstrip("/")
@@ -124,7 +124,7 @@ def default_folder(identity: Mapping[str, Any]) -> Path:
 
 
 def settings_in(identity: Mapping[str, Any]) -> dict[str, Any]:
-    """An edited method finds its folder again, and is told that it has changed."""
+    """Leave out the method's source, so that an edited one finds its folder and is refused."""
     return {key: value for key, value in identity.items() if key != METHOD_SOURCE}
 
 

@@ -20,7 +20,10 @@ def class_separation(snapshot: Snapshot) -> float:
 
 
 def domain_preference(snapshot: Snapshot, score: str) -> np.ndarray:
-    """[percentiles, sources]: of an equal sample of each, the share above the pooled percentile."""
+    """The share of each source above each percentile of all scores, as [percentiles, sources].
+
+    Equally many images of each source are counted.
+    """
     scores, domains = snapshot.source(score), snapshot.source("domains")
     samples = [scores[domains == number] for number in range(len(snapshot.domains) - 1)]
     equal = np.stack([sample[: min(map(len, samples))] for sample in samples])

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 MOST_CLASSES = 40
-"""That a figure names one by one."""
+"""A figure names its classes one by one only up to this many."""
 
 _STYLE: Any = {
     "text.parse_math": False,  # Names come from users' data.
@@ -35,7 +35,7 @@ Series = tuple[Any, Any]
 
 class Picture(NamedTuple):
     name: str
-    """Of its files."""
+    """The stem of its files' names."""
     caption: str
     figure: Figure
 
@@ -43,9 +43,8 @@ class Picture(NamedTuple):
 @contextmanager
 def styled() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|constrained_layout|Matplotlib currently"
-        )
+        harmless = "Glyph .* missing|constrained_layout|Matplotlib currently"
+        warnings.filterwarnings("ignore", harmless)
         yield
 
 
@@ -67,7 +66,7 @@ def short(name: str, length: int = 36) -> str:
 
 
 def curves(axes: Axes, title: str, named: Mapping[str, Series], legend: bool = True) -> list[Any]:
-    """Lines over the steps of training."""
+    """Draw each series as a line over the steps of training."""
     drawn = [
         axes.plot(steps, values, color=colour(number), marker="o" if len(steps) < 13 else "")[0]
         for number, (steps, values) in enumerate(named.values())

@@ -44,11 +44,11 @@ _LATEX_START = r"""% This file compiles alone, and also works under \input. It n
 class TextTable(NamedTuple):
     caption: str
     rows: list[list[str]]
-    """The header first."""
+    """The first row is the header."""
 
 
 def text_tables(table: StudyTable) -> list[TextTable]:
-    """The figures; the gains, if there is a baseline; and the choices, if any were made."""
+    """The results, the gains if there is a baseline, and the chosen settings if any."""
     own = [row for row in table.rows if not row.paper]
     places = 1 if table.measure == "accuracy" else 3
     figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from msda_dist.reports.analyses import PERCENTILES, domain_preference, pseudo_labels
 from msda_dist.reports.drawing import Picture, colour, curves, panels, short, side_legend, smoothed
-from msda_dist.reports.run_figures import class_bars
+from msda_dist.reports.run_figures import class_bars, logged_series
 from msda_dist.runs.folder import SNAPSHOTS
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot, thumbnails
@@ -20,10 +20,7 @@ _MOST_RANKED_CLASSES, _SHOWN = 8, 5
 def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     if run.logged("weights/variance"):
         figure, (means, variance, effective) = panels(3)
-        prefix = "weights/mean/"
-        by_source = {
-            k.removeprefix(prefix): smoothed(run.series(k)) for k in sorted(run.logged(prefix))
-        }
+        by_source = dict(sorted(logged_series(run, "weights/mean/").items()))
         curves(means, "mean weight by source", by_source)
         means.axhline(1, color="grey", lw=0.8, ls=":")
         curves(variance, "variance of the weights", {"": smoothed(run.series("weights/variance"))})
@@ -33,8 +30,8 @@ def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Pictur
         yield Picture("weights", caption, figure)
     if snapshots and _SCORE in snapshots[-1].rows:
         yield _preference(snapshots[-1])
-        if pictures := thumbnails(run.folder / SNAPSHOTS):
-            yield _ranked(snapshots[-1], pictures)
+        if images := thumbnails(run.folder / SNAPSHOTS):
+            yield _ranked(snapshots[-1], images)
 
 
 def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
@@ -57,9 +54,8 @@ def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture
         axes[1].set_ylim(0, 1.02)
         balance, labels = {"pseudo-labels": counts / max(1, counts.sum())}, last.target("labels")
         if (labels >= 0).any():
-            balance["true labels"] = np.bincount(labels[labels >= 0], minlength=len(counts)) / len(
-                labels
-            )
+            true_counts = np.bincount(labels[labels >= 0], minlength=len(counts))
+            balance["true labels"] = true_counts / len(labels)
         else:
             axes[1].text(0.5, 0.5, "no target labels", ha="center", transform=axes[1].transAxes)
             axes[1].set_axis_off()
@@ -80,9 +76,8 @@ def _preference(snapshot: Snapshot) -> Picture:
     even = [1 - level / 100 for level in PERCENTILES]
     axes.hlines(even, places - 0.45, places + 0.45, "black", "dotted", linewidth=1)
     axes.set_xticks(places, [f"above the {level}th" for level in PERCENTILES])
-    axes.set(
-        title="domain preference", xlabel="percentile of all scores", ylabel="share of the source"
-    )
+    axes.set_title("domain preference")
+    axes.set(xlabel="percentile of all scores", ylabel="share of the source")
     side_legend(figure, bars, sources)
     caption = (
         f"The manager's scores at step {snapshot.step:,}, on an equal sample of each source. "
@@ -91,7 +86,7 @@ def _preference(snapshot: Snapshot) -> Picture:
     return Picture("domain-preference", caption, figure)
 
 
-def _ranked(snapshot: Snapshot, pictures: dict[int, np.ndarray]) -> Picture:
+def _ranked(snapshot: Snapshot, images: dict[int, np.ndarray]) -> Picture:
     labels, ids = snapshot.source("labels"), snapshot.source("ids")
     order, target_labels = np.argsort(-snapshot.source(_SCORE)), snapshot.target("labels")
     is_labelled = (target_labels >= 0).any()
@@ -100,25 +95,20 @@ def _ranked(snapshot: Snapshot, pictures: dict[int, np.ndarray]) -> Picture:
     shown = sorted(n for n in np.argsort(-counts)[:_MOST_RANKED_CLASSES] if counts[n])
     figure = Figure((10.5, 0.4 + 0.68 * len(shown)), layout="constrained")
     grid = figure.subplots(len(shown), 3, squeeze=False)
+    blank = np.full_like(next(iter(images.values())), 255)
     for row, label in zip(grid, shown, strict=True):
         ranked = ids[order][labels[order] == label]
         count = min(_SHOWN, max(1, len(ranked) // 2))
         examples = snapshot.target("ids")[target_classes == label][:_SHOWN]
-        for axes, members in zip(
-            row, (ranked[:count], ranked[::-1][:count], examples), strict=True
-        ):
-            blank = np.full_like(next(iter(pictures.values())), 255)
-            strip = [pictures.get(n, blank) for n in members] + [blank] * (_SHOWN - len(members))
-            axes.imshow(
-                np.hstack([np.pad(p, ((0, 0), (0, 1), (0, 0)), constant_values=255) for p in strip])
-            )
-            axes.set(xticks=[], yticks=[])
-            axes.spines[:].set_visible(False)
+        groups = ranked[:count], ranked[::-1][:count], examples
+        for axes, members in zip(row, groups, strict=True):
+            strip = [images.get(n, blank) for n in members] + [blank] * (_SHOWN - len(members))
+            framed = [np.pad(p, ((0, 0), (0, 1), (0, 0)), constant_values=255) for p in strip]
+            axes.imshow(np.hstack(framed))
+            axes.set(xticks=[], yticks=[], frame_on=False)
         row[0].set_ylabel(short(snapshot.classes[label], 16), rotation=0, ha="right", va="center")
     titles = "highest ranked", "lowest ranked", "target" if is_labelled else "target, as predicted"
     for axes, title in zip(grid[0], titles, strict=True):
         axes.set_title(title)
-    caption = (
-        f"Source images by the manager's score at step {snapshot.step:,}, beside the target's."
-    )
-    return Picture("ranked-images", caption, figure)
+    caption = f"Source images by the manager's score at step {snapshot.step:,}"
+    return Picture("ranked-images", f"{caption}, beside the target's.", figure)

@@ -5,6 +5,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from msda_dist.config.defaults import defaults_of
 from msda_dist.config.schema import Config
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.augment.params import strong_params, weak_params
@@ -44,19 +45,20 @@ def preview(store: Store, config: Config, columns: int) -> Image.Image:
 
 
 def _samples(store: Store, domain: str, count: int, seed: int) -> list[Sample]:
-    """From one shard, so that a remote set costs one fetch for each domain."""
+    """They come from one shard, so that a remote set costs one fetch for each domain."""
     largest = max(stored_splits(store.manifest, domain).values(), key=len)
     samples = list(largest.between(0, max(count, len(largest.segments[0].rows))))
     return [samples[row] for row in permutation(len(samples), seed, "preview", domain)[:count]]
 
 
-def _mixed(own: dict[str, Row], other: dict[str, Row], side: str, config: Config) -> Row:
-    options = config.method if isinstance(config.method, CmsdaOptions) else CmsdaOptions(name="")
-    mixing = Mixing("cutmix" if options.mix == "cutmix" else "mixup", options.alpha)
+def _mixed(own: dict[str, Row], other: dict[str, Row], domain: str, config: Config) -> Row:
+    options = dict(config.method) if isinstance(config.method, CmsdaOptions) else {}
+    options = defaults_of(CmsdaOptions) | options
+    mixing = Mixing("cutmix" if options["mix"] == "cutmix" else "mixup", options["alpha"])
     images, partners = own["strong"][0].float(), other["strong"][0].float()
     slots = np.arange(len(images))
     rows = (slots + 1) % len(partners)
-    params = mixing.params(Draws(config.train.seed, 0, side, slots), *config.data.height_width)
+    params = mixing.params(Draws(config.train.seed, 0, domain, slots), *config.data.height_width)
     mixed, shares = mixing.mix(images, partners[rows], params)
     names = (other["image"][1][row] for row in rows)
     return mixed, [f"{1 - share:.0%} {name}" for share, name in zip(shares, names, strict=True)]
@@ -68,19 +70,17 @@ def _sheet(blocks: dict[str, dict[str, Row]], shape: tuple[int, int], columns: i
     length = 2 * _LINE * len(blocks) + sum(height + _GAP + _LINE * bool(row[1]) for row in rows)
     sheet = Image.new("RGB", (_MARGIN + columns * (_TILE + _GAP), length + _GAP), (238,) * 3)
     draw, top = ImageDraw.Draw(sheet), 0
+    is_tiny = shape[0] * 2 < height
+    filtering = Image.Resampling.NEAREST if is_tiny else Image.Resampling.BICUBIC
     for title, block in blocks.items():
-        draw.text(
-            (_GAP, top + 12), _line(title, sheet.width, 16), "black", ImageFont.load_default(16)
-        )
+        heading = _line(title, sheet.width, 16)
+        draw.text((_GAP, top + 12), heading, "black", ImageFont.load_default(16))
         top += 2 * _LINE
         for view, (images, captions) in block.items():
             draw.text((_GAP, top + height // 2 - 7), view, "black", ImageFont.load_default(13))
             for column, pixels in enumerate(images.to(torch.uint8).numpy()):
                 left = _MARGIN + column * (_TILE + _GAP)
-                way = (
-                    Image.Resampling.NEAREST if shape[0] * 2 < height else Image.Resampling.BICUBIC
-                )
-                sheet.paste(Image.fromarray(pixels).resize((width, height), way), (left, top))
+                sheet.paste(Image.fromarray(pixels).resize((width, height), filtering), (left, top))
                 caption = _line(captions[column], _TILE, 12) if captions else ""
                 draw.text((left, top + height + 2), caption, "black", ImageFont.load_default(12))
             top += height + _GAP + _LINE * bool(captions)

@@ -7,7 +7,7 @@ from msda_dist.config.schema import flatten
 from msda_dist.job.result import summary
 from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import TextTable
-from msda_dist.reports.page import Section, write_page
+from msda_dist.reports.page import Content, write_page
 from msda_dist.runs.folder import title
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.scores import MEANINGS
@@ -36,7 +36,7 @@ def write_run_report(run: RunReader) -> Path:
     return write_page(run.folder.path, title(run.record), notices, sections)
 
 
-def _result(run: RunReader) -> Iterator[Section]:
+def _result(run: RunReader) -> Iterator[Content]:
     if run.result:
         yield summary(run.result)
     if scores := run.result.get("scores"):
@@ -45,14 +45,12 @@ def _result(run: RunReader) -> Iterator[Section]:
         yield TextTable(caption, [["score", "value", "meaning"], *rows])
 
 
-def _provenance(run: RunReader) -> Iterator[Section]:
+def _provenance(run: RunReader) -> Iterator[Content]:
     kept = "steps", "resumed_from_step", "images_per_second", "peak_memory_gb", "engine"
-    facts = {"run id": run.record["id"]} | {k: run.result[k] for k in kept if k in run.result}
+    details = {"run id": run.record["id"]} | {k: run.result[k] for k in kept if k in run.result}
+    details |= run.result.get("provenance", {})
     for caption, values in (
-        (
-            "What ran, where, and on which data and weights.",
-            facts | run.result.get("provenance", {}),
-        ),
+        ("What ran, where, and on which data and weights.", details),
         ("The config.", run.record["config"]),
     ):
         yield TextTable(

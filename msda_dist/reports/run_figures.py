@@ -1,6 +1,7 @@
 """The figures that every run has."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from msda_dist.reports.drawing import (
     side_legend,
     smoothed,
 )
+from msda_dist.runs.accuracy import Confusion
 from msda_dist.runs.folder import MODEL
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot
@@ -34,13 +36,13 @@ _MOST_EMBEDDED, _LEAST_EMBEDDED = 800, 8
 _GREY = (0.75, 0.75, 0.75, 1.0)
 
 
-def training(run: RunReader) -> Iterator[Picture]:
-    def named(prefix: str) -> dict[str, Series]:
-        return {key.removeprefix(prefix): smoothed(run.series(key)) for key in run.logged(prefix)}
+def logged_series(run: RunReader, prefix: str) -> dict[str, Series]:
+    return {key.removeprefix(prefix): smoothed(run.series(key)) for key in run.logged(prefix)}
 
-    accuracies = {
-        n: smoothed(run.series(key)) for key, n in _ACCURACIES.items() if key in run.logged()
-    }
+
+def training(run: RunReader) -> Iterator[Picture]:
+    named, logged = partial(logged_series, run), run.logged()
+    accuracies = {n: smoothed(run.series(key)) for key, n in _ACCURACIES.items() if key in logged}
     steps, rates = run.series("images_per_second")
     groups = {
         "losses, weighted": named("loss/"),
@@ -50,10 +52,7 @@ def training(run: RunReader) -> Iterator[Picture]:
         # The first step compiles.
         "images per second": {"": smoothed((steps[1:], rates[1:]))} if len(steps) > 1 else {},
         "share of time spent waiting for data": named("data_wait_share"),
-        **{
-            key.replace("gpu/", "GPU "): {"": smoothed(run.series(key))}
-            for key in run.logged("gpu/")
-        },
+        **{f"GPU {name}": {"": series} for name, series in named("gpu/").items()},
     }
     if groups := {title: series for title, series in groups.items() if series}:
         figure, axes = panels(len(groups))
@@ -65,7 +64,7 @@ def training(run: RunReader) -> Iterator[Picture]:
 
 
 def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
-    """From the whole target if the run has scored it, and else from the latest sample."""
+    """Show the whole target if the run has scored it, and otherwise the latest snapshot."""
     by_class = run.result["target"]["classes"] if run.result else {}
     if by_class and all("predicted_as" in each for each in by_class.values()):
         names = (run.folder.read(MODEL) or {}).get("classes") or list(by_class)
@@ -76,8 +75,8 @@ def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
         last = snapshots[-1]
         labels, predictions = last.target("labels"), last.target("probabilities").argmax(1)
         where = f"{len(labels):,} target images at step {last.step:,}"
-        confusion = np.zeros((len(last.classes),) * 2, int)
-        np.add.at(confusion, (labels[labels >= 0], predictions[labels >= 0]), 1)
+        rows = {"labels": labels, "predictions": predictions}
+        confusion = Confusion(rows, len(last.classes)).matrix
         if confusion.any():
             yield _confusion(confusion, last.classes, where)
         else:
@@ -104,8 +103,7 @@ def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
                 style: Any = {"marker": marker, "linewidths": 0.7 * (marker == "x"), "alpha": 0.8}
                 x, y = points[chosen].T
                 axes.scatter(x, y, 9, colours[chosen], rasterized=True, **style)
-            axes.set(title=f"step {snapshot.step:,}", xticks=[], yticks=[])
-            axes.spines[:].set_visible(False)
+            axes.set(title=f"step {snapshot.step:,}", xticks=[], yticks=[], frame_on=False)
     *sources, target = usable[0].domains
     for by, names in (("domain", [*sources, f"{target} (target)"]), ("class", usable[0].classes)):
         if len(names) <= 20:

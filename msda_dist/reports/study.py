@@ -7,7 +7,7 @@ from pathlib import Path
 from msda_dist.config.schema import flatten
 from msda_dist.reports import study_figures
 from msda_dist.reports.formats import TextTable, as_csv, as_latex, as_markdown, text_tables
-from msda_dist.reports.page import Section, write_page
+from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.selection import selection_table
 from msda_dist.reports.study_table import StudyTable, study_table
 from msda_dist.storage.files import write_bytes
@@ -40,43 +40,33 @@ def write_study_report(
     return table, write_page(folder, study.name, notices, sections)  # type: ignore[arg-type]
 
 
-def _trials(results: StudyResults) -> Iterator[Section]:
+def _trials(results: StudyResults) -> Iterator[Content]:
     study = results.study
     rules = dict.fromkeys([study.select, *(["oracle"] if study.labelled else [])])
     rows = [["method", "settings", "target", "seed", "status", *rules, "s/step", "folder"]]
     rows[0] = ["accuracy" if name == "oracle" else name for name in rows[0]]
     for row, candidate, trial in study.trials():
         run, status = results.run(trial), results.status(candidate, trial)
-        said = f"failed: {results.failure(trial)}" if status == "failed" else status
-        said += "".join(f". {warning}" for warning in run.result.get("warnings", ()))
+        remarks = f"failed: {results.failure(trial)}" if status == "failed" else status
+        remarks += "".join(f". {warning}" for warning in run.result.get("warnings", ()))
         values = [results.value(trial, rule) for rule in rules]
         numbers = ["" if value is None else f"{value:.3f}" for value in values]
         pace = "" if run.seconds_per_step is None else f"{run.seconds_per_step:.3g}"
-        rows.append(
-            [
-                row.label,
-                str(candidate),
-                trial.target,
-                str(trial.seed),
-                said,
-                *numbers,
-                pace,
-                trial.name,
-            ]
-        )
+        settings = [row.label, str(candidate), trial.target, str(trial.seed)]
+        rows.append([*settings, remarks, *numbers, pace, trial.name])
     yield TextTable(
         "Each is a run under trials/, for which msda report draws a page of its own.", rows
     )
 
 
-def _provenance(results: StudyResults) -> Iterator[Section]:
+def _provenance(results: StudyResults) -> Iterator[Content]:
     found: dict[str, dict[str, None]] = {}
     for _, _, trial in results.study.trials():
         if result := (run := results.run(trial)).result:
             shown = "data.image_size", "data.source_batch", "data.target_batch", "model.backbone"
-            facts = {key: run.record["config"][key] for key in (*shown, "train.steps")}
-            facts |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}
-            for key, value in flatten(facts | {"engine": result["engine"]} | result["provenance"]):
+            used = {key: run.record["config"][key] for key in (*shown, "train.steps")}
+            used |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}
+            for key, value in flatten(used | {"engine": result["engine"]} | result["provenance"]):
                 found.setdefault(key, {})[as_typed(value)] = None
     if found:
         rows = [[key, "; ".join(values)] for key, values in found.items()]

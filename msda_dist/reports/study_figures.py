@@ -26,16 +26,15 @@ from msda_dist.studies.results import StudyResults
 
 _THRESHOLD = "method.threshold"
 
+Read = Callable[[RunReader], Series]
+
 
 def sensitivity(results: StudyResults) -> Iterator[Picture]:
     study = results.study
     measure = "accuracy, %" if study.labelled else study.select
     for number, row in enumerate(study.rows, 1):
-        swept = (
-            {key: _along(results, row, key) for key in row.candidates[0].values}
-            if row.candidates
-            else {}
-        )
+        keys = row.candidates[0].values if row.candidates else {}
+        swept = {key: _along(results, row, key) for key in keys}
         swept = {key: found for key, found in swept.items() if len(found) > 1}
         if not any(results.columns(each)[-1] for found in swept.values() for each in found):
             continue
@@ -60,46 +59,32 @@ def over_training(results: StudyResults) -> Iterator[Picture]:
     rows = [row for row in results.study.rows if not row.trains_on_target_labels]
     winners = {row.label: winner for row in rows if (winner := results.winner(row))}
 
-    def logged(key: str) -> Callable[[RunReader], Series]:
+    def logged(key: str) -> Read:
         return lambda run: run.series(key)
 
     def separation(run: RunReader) -> Series:
         snapshots = run.snapshots(6)
         return np.array([each.step for each in snapshots]), list(map(class_separation, snapshots))
 
-    wanted: list[tuple[str, str, Mapping[str, Candidate], Callable[[RunReader], Series]]] = [
-        (
-            "accuracy",
-            "Accuracy on a fixed sample of the target",
-            winners,
-            logged("target/sample_accuracy"),
-        ),
-        (
-            "weight-variance",
-            "The variance of the source weights, whose mean is 1",
-            winners,
-            logged("weights/variance"),
-        ),
-        (
-            "class-separation",
-            "The Calinski-Harabasz index of source features by class",
-            winners,
-            separation,
-        ),
-    ]
+    of_winners = {
+        "accuracy": "Accuracy on a fixed sample of the target",
+        "weight-variance": "The variance of the source weights, whose mean is 1",
+        "class-separation": "The Calinski-Harabasz index of source features by class",
+    }
+    readers = logged("target/sample_accuracy"), logged("weights/variance"), separation
+    for (name, caption), read in zip(of_winners.items(), readers, strict=True):
+        yield from _by_target(results, name, caption, winners, read)
     for number, row in enumerate(results.study.rows, 1):
         if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
             swept = _along(results, row, _THRESHOLD)
             named = {f"τ = {as_typed(each.values[_THRESHOLD])}": each for each in swept}
             caption = f"{row.label}: the share of the target above τ"
-            wanted.append((f"confident-share-{number}", caption, named, logged("confident_share")))
-    for name, caption, candidates, read in wanted:
-        if figure := _by_target(results, candidates, read):
-            yield Picture(name, f"{caption}. Lines are means over seeds.", _marked(figure, results))
+            name = f"confident-share-{number}"
+            yield from _by_target(results, name, caption, named, logged("confident_share"))
 
 
 def _along(results: StudyResults, row: Row, key: str) -> list[Candidate]:
-    """The candidates that differ from the row's reference in `key` alone; of a search, all."""
+    """The candidates that differ from the row's reference in `key` alone, or all of a search."""
     reference = (results.winner(row) if row.kind == "grid" else None) or row.candidates[0]
     found = [
         each
@@ -141,30 +126,28 @@ def _curve(
 
 
 def _by_target(
-    results: StudyResults, candidates: Mapping[str, Candidate], read: Callable[[RunReader], Series]
-) -> Figure | None:
+    results: StudyResults, name: str, caption: str, candidates: Mapping[str, Candidate], read: Read
+) -> Iterator[Picture]:
+    """A panel for each target with a line for each candidate, unless no run has the series."""
+
+    def line(candidate: Candidate, target: str) -> Series:
+        return _mean([read(results.run(t)) for t in candidate.trials if t.target == target])
+
     targets = results.study.targets
-    found = {
-        name: [
-            _mean([read(results.run(t)) for t in each.trials if t.target == target])
-            for target in targets
-        ]
-        for name, each in candidates.items()
-    }
-    found = {name: lines for name, lines in found.items() if any(len(line[0]) for line in lines)}
+    found = {n: [line(each, target) for target in targets] for n, each in candidates.items()}
+    found = {n: lines for n, lines in found.items() if any(len(steps) for steps, _ in lines)}
     if not found:
-        return None
-    figure, axes = panels(
-        len(targets), 2 if len(targets) == 4 else 3, 3.8 if len(found) > 12 else 2.8
-    )
+        return
+    across, height = 2 if len(targets) == 4 else 3, 3.8 if len(found) > 12 else 2.8
+    figure, axes = panels(len(targets), across, height)
     for number, (each, target) in enumerate(zip(axes, targets, strict=True)):
         drawn = curves(each, target, {n: lines[number] for n, lines in found.items()}, legend=False)
     side_legend(figure, drawn, list(found))
-    return figure
+    yield Picture(name, f"{caption}. Lines are means over seeds.", _marked(figure, results))
 
 
 def _mean(seeds: list[Series]) -> Series:
-    """Over the steps that every seed has reached."""
+    """The mean over seeds, at the steps that every seed has reached."""
     by_step = [dict(zip(*series, strict=True)) for series in seeds]
     steps = np.array([step for step in by_step[0] if all(step in each for each in by_step)])
     return smoothed((steps, np.array([fmean(each[step] for each in by_step) for step in steps])))

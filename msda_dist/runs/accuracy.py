@@ -37,11 +37,8 @@ class Confusion:
         return float(self.recalls[self.counts > 0].mean()) if self.counts.any() else None
 
     def of_class(self, label: int) -> dict[str, Any]:
-        right, true, predicted = (
-            self.matrix[label, label],
-            self.counts[label],
-            self._predicted[label],
-        )
+        right, true = self.matrix[label, label], self.counts[label]
+        predicted = self._predicted[label]
         return {
             "count": int(true),
             "accuracy": float(self.recalls[label]) if true else None,
@@ -51,7 +48,7 @@ class Confusion:
 
 
 def all_scores(rows: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
-    """Of `ranked` rows that all have a label. `classes` may go on past the model's outputs."""
+    """Score `ranked` rows that all have a label. `classes` may go on past the model's outputs."""
     labels, confidences = rows["labels"], rows["confidences"].astype(float)
     confusion = Confusion(rows, len(classes))
     by_class = {name: confusion.of_class(label) for label, name in enumerate(classes)}

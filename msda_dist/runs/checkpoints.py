@@ -21,7 +21,7 @@ MARKER = "checkpoint.json"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The same whatever the strategy and the number of ranks."""
+    """Its content is the same whatever the strategy and the number of ranks."""
 
     step: int
     tensors: dict[str, Tensor]
@@ -41,7 +41,7 @@ def stored(folder: Path) -> dict[int, Path]:
 
 
 def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
-    """One rename commits it. Older ones go only after that, so a failure costs none of them."""
+    """One rename commits it. Older checkpoints go only after that, so a failure costs none."""
     final, scratch = folder / f"step-{checkpoint.step:08d}", folder / ".partial"
     shutil.rmtree(scratch, ignore_errors=True)
     try:
@@ -60,7 +60,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
         flush(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    # One from a later step is there only if a resume found it damaged.
+    # A checkpoint of a later step is there only if a resume found it damaged.
     usable = [step for step in stored(folder) if step <= checkpoint.step][:keep]
     for step, path in stored(folder).items():
         if step not in usable:
@@ -74,8 +74,8 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
             return _load(path, step)
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             is_oldest = step == min(stored(folder))
-            then = "Starting the run again" if is_oldest else "Falling back to the one before"
-            warn(f"The checkpoint {path} is damaged ({error}). {then}.")
+            action = "Starting the run again" if is_oldest else "Falling back to the one before"
+            warn(f"The checkpoint {path} is damaged ({error}). {action}.")
     return None
 
 
@@ -89,7 +89,7 @@ def _load(path: Path, step: int) -> Checkpoint:
 
 
 def _remove(path: Path) -> None:
-    """Renamed first, so that a kill cannot leave half a checkpoint under a checkpoint's name."""
+    """Rename it first, so that a kill cannot leave half a checkpoint under a valid name."""
     doomed = path.with_name(".removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if path.exists():

@@ -1,4 +1,4 @@
-"""Signs, needing no labels, that training has collapsed."""
+"""Detecting that training has collapsed, without target labels."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _LEAST_IMAGES = 16
 _LEAST_SPREAD = 0.02
 _LEAST_VARIETY = 0.2
 _LEAST_OF_OTHER_CLASSES = 8
-"""With fewer expected outside the commonest class, a sample may well have none."""
+"""If fewer images are expected outside the commonest class, a sample may well have none."""
 
 
 def collapse_warnings(

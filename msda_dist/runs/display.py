@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Display:
-    """Only the first rank's shows anything."""
+    """Every rank has a display, and only that of rank 0 shows anything."""
 
     def __init__(self, shown: bool) -> None:
         self._shown = shown
@@ -41,15 +41,12 @@ class Display:
         self._bar = None
 
     def advance(self, step: int, line: Mapping[str, float] | None) -> None:
-        summary = self._summary(step, line) if line else None
+        summary, now = self._summary(step, line) if line else None, time.monotonic()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=summary)
-        elif summary and (step == self._steps or self._is_time_for_a_line()):
-            self._last_line = time.monotonic()
+        elif summary and (step == self._steps or now - self._last_line >= _SECONDS_BETWEEN_LINES):
+            self._last_line = now
             self.say(f"step {step}/{self._steps}  {summary}")
-
-    def _is_time_for_a_line(self) -> bool:
-        return time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
 
     def _summary(self, step: int, line: Mapping[str, float]) -> str:
         left = timedelta(seconds=round((self._steps - step) * line["seconds_per_step"]))

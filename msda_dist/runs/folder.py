@@ -39,7 +39,7 @@ class RunFolder:
         return self.path / name
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """One of the JSON files, if it is there."""
+        """Read one of the JSON files. The result is None if it is absent."""
         try:
             stored = json.loads((self / name).read_bytes())
             check_version(stored["format_version"], FORMAT_VERSION, str(self / name))
@@ -63,12 +63,12 @@ class RunFolder:
         config: Mapping[str, Any],
         identity: Mapping[str, Any],
         steps: int,
-        beginning: Mapping[str, Any],
+        initial: Mapping[str, Any],
     ) -> None:
         """Start a run here, or confirm that the run here has the same `identity`.
 
         That is all that can change the result, by dotted key. `config` is kept for the mirrors.
-        The fields in `beginning` stay as the start that first made progress recorded them.
+        The fields in `initial` stay as the start that first made progress recorded them.
         """
         record = self.read(RECORD)
         if record is None:
@@ -85,7 +85,7 @@ class RunFolder:
         if not (self / RESULT).exists():
             run_id = record["id"] if record else uuid.uuid4().hex
             fields = {"id": run_id, "steps": steps, "identity": identity, "config": config}
-            kept = record if record and self.has_progress() else beginning
+            kept = record if record and self.has_progress() else initial
             self.write(RECORD, fields | {k: v for k, v in kept.items() if k not in fields})
 
     def has_progress(self) -> bool:

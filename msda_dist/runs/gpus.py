@@ -1,4 +1,4 @@
-"""What NVML says about GPUs. Without the package or a driver it says nothing."""
+"""Readings of the GPUs through NVML. There are none without that package or a driver."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

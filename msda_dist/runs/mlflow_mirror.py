@@ -27,7 +27,7 @@ NAME_TAG = "mlflow.runName"
 _SECONDS_BETWEEN_SYNCS = 5
 _ORPHAN_SECONDS = 10
 _MOST_METRICS, _MOST_PARAMETERS = 1000, 100
-"""In one request: MLflow's limits."""
+"""MLflow takes at most this many in one request."""
 _IDENTITY_TAG = "msda.run_id"
 _SCORES = ("target", "validation", "peak_memory_gb")
 
@@ -82,11 +82,8 @@ class Mirror:
         if run.info.status != "FINISHED":
             client.update_run(self._run_id, status="RUNNING")
         # MLflow refuses a changed parameter, and a resume may change those that are harmless.
-        new = (
-            library().entities.Param(k, str(v))
-            for k, v in config.items()
-            if k not in run.data.params
-        )
+        param = library().entities.Param
+        new = (param(k, str(v)) for k, v in config.items() if k not in run.data.params)
         while chunk := list(islice(new, _MOST_PARAMETERS)):
             client.log_batch(self._run_id, params=chunk)
         if self._headline and not run.data.metrics:
@@ -97,8 +94,9 @@ class Mirror:
     def _send_steps(self) -> None:
         """Requests hold whole lines, each with a metric `step` that says how far they got."""
         path = self._folder / METRICS
-        there = next((line["step"] for line, _ in metrics.read(path, self._offset)), None)
-        start = self._offset if there == self._last_step else 0  # A resume rewrites the log's end.
+        step_there = next((line["step"] for line, _ in metrics.read(path, self._offset)), None)
+        # A resume rewrites the end of the log, which is then read again from its start.
+        start = self._offset if step_there == self._last_step else 0
         pending: list[Any] = []
         for line, end in metrics.read(path, start):
             if line["step"] > self._last_step:
@@ -121,9 +119,9 @@ class Mirror:
             scores |= {f"result/{name}": v for name, v in result.get("scores", {}).items()}
             numbers = {k: v for k, v in scores.items() if isinstance(v, int | float)}
             self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
-        facts = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
+        details = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
         tag = library().entities.RunTag
-        tags = (tag(_key(name), str(value)[:5000]) for name, value in _leaves(facts))
+        tags = (tag(_key(name), str(value)[:5000]) for name, value in _leaves(details))
         while chunk := list(islice(tags, _MOST_PARAMETERS)):
             self._client.log_batch(self._run_id, tags=chunk)
         self._client.set_terminated(self._run_id, "FINISHED")
@@ -135,13 +133,10 @@ class Mirror:
 
 
 def find_or_create(client: Any, experiment: str, identity: str, tags: Mapping[str, str]) -> Any:
-    """The MLflow run of a run or a study."""
-    found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'")
-    return (
-        found[0]
-        if found
-        else client.create_run(experiment, None, {_IDENTITY_TAG: identity, **tags})
-    )
+    """The MLflow run of the run or study whose id is `identity`."""
+    if found := client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'"):
+        return found[0]
+    return client.create_run(experiment, None, {_IDENTITY_TAG: identity, **tags})
 
 
 @contextmanager
@@ -172,9 +167,9 @@ def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterat
 
 def follow(mirror_of: Callable[[Path, str], Syncing]) -> None:
     """Sync until the trainer writes a line, or dies and so closes the pipe."""
-    order = json.loads(sys.stdin.readline())
+    request = json.loads(sys.stdin.readline())
     os.nice(5)
-    mirror = mirror_of(Path(order["folder"]), order["uri"])
+    mirror = mirror_of(Path(request["folder"]), request["uri"])
     ended = threading.Event()
 
     def wait_for_the_trainer() -> None:

@@ -1,4 +1,4 @@
-"""What a run folder has recorded so far, for those who only read it."""
+"""Reading what a run folder holds so far, for reports and studies."""
 
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +34,7 @@ class RunReader:
 
     @property
     def seconds_per_step(self) -> float | None:
-        """The median over the log, without the first step."""
+        """The median over the log. The first step is left out, because it compiles."""
         seconds = self.series("seconds_per_step")[1][1:]
         return float(np.median(seconds)) if len(seconds) else None
 
@@ -47,8 +47,8 @@ class RunReader:
         steps, values = np.array(pairs, float).reshape(-1, 2).T
         return steps, values
 
-    def snapshots(self, last: int) -> list[snapshots.Snapshot]:
-        """At most `last` of them, evenly spread and ending with the latest."""
+    def snapshots(self, count: int) -> list[snapshots.Snapshot]:
+        """At most `count` snapshots, evenly spread and ending with the latest."""
         paths = snapshots.stored(self.folder / SNAPSHOTS)
-        chosen = {-(-len(paths) * number // last) - 1 for number in range(1, last + 1)}
+        chosen = {-(-len(paths) * number // count) - 1 for number in range(1, count + 1)}
         return [snapshots.read(path) for number, path in enumerate(paths) if number in chosen]

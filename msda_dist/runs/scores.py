@@ -1,4 +1,4 @@
-"""Scores of a model that need no target labels. Higher is better, and none is accuracy."""
+"""Scores of a model that need no target labels. Higher is better; none is target accuracy."""
 
 import warnings
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ MEANINGS = {
 def label_free_scores(
     probabilities: np.ndarray, features: np.ndarray, validation: float | None
 ) -> dict[str, float]:
-    """Those that one run has on its own, from the target's [rows, classes] and [rows, width]."""
+    """The scores of a single run, from the target's [rows, classes] and [rows, width]."""
     scores = {} if validation is None else {"source_validation": validation}
     if np.isfinite(probabilities).all() and np.isfinite(features).all():
         p = probabilities.astype(np.float64)

@@ -52,7 +52,7 @@ def write(folder: Path, snapshot: Snapshot) -> None:
 
 
 def stored(folder: Path) -> list[Path]:
-    """In the order of their steps."""
+    """The snapshots' files, in the order of their steps."""
     return sorted(folder.glob("step-*.safetensors"))
 
 
@@ -63,7 +63,7 @@ def read(path: Path, only: Sequence[str] = ()) -> Snapshot:
 
 
 def thumbnails(folder: Path) -> dict[int, np.ndarray]:
-    """uint8 [height, width, 3] by sample id."""
+    """Each sample id's thumbnail, as uint8 [height, width, 3]."""
     if not (folder / THUMBNAILS).exists():
         return {}
     rows, _ = _read(folder / THUMBNAILS)

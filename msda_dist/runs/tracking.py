@@ -46,9 +46,9 @@ def mirroring(
     folder: Path,
     settings: TrackingSettings,
     say: Callable[[str], None],
-    copier: str = "msda_dist.runs.mlflow_mirror",
+    module: str = "msda_dist.runs.mlflow_mirror",
 ) -> Iterator[None]:
-    """Have the module `copier` mirror `folder` while the block runs, then `say` how to see it."""
+    """Have a process of `module` mirror `folder` while the block runs, then `say` how to see it."""
     if not settings.enabled or find_spec("mlflow") is None:
         yield
         if settings.enabled:
@@ -56,17 +56,17 @@ def mirroring(
         return
     uri = tracking_uri(settings)
     process = subprocess.Popen(
-        [sys.executable, "-m", copier],
+        [sys.executable, "-m", module],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        start_new_session=True,  # Out of reach of a launcher's signals, to record how the run ends.
+        # A launcher's signals must not reach it, so that it can record how the run ends.
+        start_new_session=True,
     )
     assert process.stdin
-    # Through the pipe, because the URI may hold a password and arguments are public.
-    order = {"folder": str(folder), "uri": uri}
-    print(json.dumps(order), file=process.stdin, flush=True)
+    # The URI goes through the pipe, because it may hold a password and arguments are public.
+    print(json.dumps({"folder": str(folder), "uri": uri}), file=process.stdin, flush=True)
     try:
         yield
     except BaseException:
@@ -81,7 +81,7 @@ def mirroring(
 
 
 def _finish(process: subprocess.Popen[str], uri: str) -> str | None:
-    """What went wrong, if anything."""
+    """Tell the process to send the rest and wait for it. Return what went wrong, if anything."""
     wait = _EMBEDDED_WAIT if uri.startswith("sqlite:") else _SERVER_WAIT
     with suppress(subprocess.TimeoutExpired):
         report, _ = process.communicate("end\n", timeout=wait)

@@ -15,9 +15,11 @@ from msda_dist.studies.trial_runner import TrialResources
 
 # Ray reads these when it is imported.
 ON_LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or it finds its address by calling a public one.
+    # Otherwise Ray finds its own address by calling a public one.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "off",  # Or a head of `ray start` reports that they are off.
+    # Otherwise a head of `ray start` reports that the statistics are off.
+    "RAY_USAGE_STATS_REPORT_URL": "off",
 }
 
 
@@ -63,14 +65,14 @@ def check_address(address: str) -> None:
 def trial_resources(
     wanted: Resources, device: str, nodes: Sequence[Mapping[str, float]], home: str | None
 ) -> TrialResources:
-    """What a trial gets on these `nodes`. One that no node could ever run is an error."""
+    """What a trial gets on these `nodes`. A trial that no node could run is an error."""
     with_gpus = [node for node in nodes if node.get("GPU")]
     gpus = float(device == "cuda" or (device == "auto" and bool(with_gpus)))
     gpus = gpus if wanted.gpus is None else wanted.gpus
     beside_a_gpu = min((node.get("CPU", 0) / node["GPU"] for node in with_gpus), default=0)
     cpus = wanted.cpus or max(1, math.floor(beside_a_gpu * gpus))
     needs = {"CPU": cpus * wanted.ranks, "GPU": gpus * wanted.ranks}
-    if not any(all(node.get(kind, 0) >= n for kind, n in needs.items()) for node in nodes):
+    if not any(all(node.get(name, 0) >= n for name, n in needs.items()) for node in nodes):
         has = {f"{n.get('CPU', 0):g} CPUs and {n.get('GPU', 0):g} GPUs" for n in nodes}
         raise InputError(
             f"A trial needs {needs['CPU']:g} CPUs and {needs['GPU']:g} GPUs on one node, and the "

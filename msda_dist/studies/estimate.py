@@ -9,12 +9,11 @@ from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
 from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
-from msda_dist.job.preparation import completed, prepare
-from msda_dist.runs.folder import RESULT
+from msda_dist.job.preparation import prepare
 from msda_dist.studies.folder import Study, StudyFolder
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.spec import Resources
-from msda_dist.studies.validation import shape_of
+from msda_dist.studies.validation import cost_key
 
 _THUMBNAIL_BYTES = 48 * 48 * 3
 
@@ -28,35 +27,30 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
 
     def add(label: str, settings: str, config: Config, is_done: bool) -> None:
         nonlocal seconds, disk, count
-        plan, run = planner.splits(config), config.run
-        steps, minutes = completed(config, plan)[1], "done"
+        splits, run = planner.splits(config), config.run
+        steps, minutes = planner.steps(config), "done"
         if not is_done:
-            if (shape := shape_of(config)) not in costs:
-                costs[shape] = _measure(config, resources)
-            cost = costs[shape]
-            sample = sum(min(len(p), run.snapshot_images) for p in (*plan.labelled, plan.test))
-            images = run.snapshots * sample + len(plan.test) + sum(map(len, plan.validation))
-            own = (
-                start_up + steps * cost.step_seconds + images * cost.image_seconds / resources.ranks
-            )
-            saves = (
-                1
-                + own // (60 * (run.checkpoint_minutes or own))
-                + steps // (run.checkpoint_every or steps + 1)
-            )
+            if (key := cost_key(config)) not in costs:
+                costs[key] = _measure(config, resources)
+            cost = costs[key]
+            sample = sum(min(len(p), run.snapshot_images) for p in (*splits.labelled, splits.test))
+            images = run.snapshots * sample + len(splits.test) + sum(map(len, splits.validation))
+            predicting = images * cost.image_seconds / resources.ranks
+            own = start_up + steps * cost.step_seconds + predicting
+            saves = 1 + own // (60 * (run.checkpoint_minutes or own))
+            saves += steps // (run.checkpoint_every or steps + 1)
             disk += min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
             disk += sample * (run.snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
             seconds, count, minutes = seconds + own, count + 1, f"{own / 60:.1f}"
-        table.append(
-            [label, settings, plan.test.domain, str(config.train.seed), f"{steps:,}", minutes]
-        )
+        seed = str(config.train.seed)
+        table.append([label, settings, splits.test.domain, seed, f"{steps:,}", minutes])
 
     for row, candidate, trial in study.trials():
-        is_done = candidate.stopped or (folder.of(trial) / RESULT).exists()
+        is_done = candidate.stopped or folder.is_finished(trial)
         add(row.label, str(candidate), planner.configs[trial.name], is_done)
-    for row in filter(planner.has_room, study.rows):
-        stand_in = planner.candidate(row, next(planner.layouts[row.label].settings()))
-        for trial in stand_in.trials * (planner.spec.search.trials - len(row.candidates)):
+    for row in filter(planner.left_to_draw, study.rows):
+        stand_in = planner.candidate(row, next(planner.row_specs[row.label].settings()))
+        for trial in stand_in.trials * planner.left_to_draw(row):
             add(row.label, "Optuna's choice", planner.configs[trial.name], False)
 
     text = "".join(f"{note}\n" for note in planner.notes)
@@ -64,9 +58,7 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
     if not costs:
         return table, text
     device = next(iter(costs.values())).device
-    memory = " and ".join(
-        f"{gb:.1f} GB on the {kind}" for kind, gb in peak_memory_gb(device).items()
-    )
+    memory = " and ".join(f"{gb:.1f} GB on the {n}" for n, gb in peak_memory_gb(device).items())
     hours, at_once = seconds / 3600, min(count, _slots(resources, device))
     return table, (
         f"{text} Estimates, from {TIMED_STEPS} steps of each kind on this {device_name(device)}:\n"
@@ -79,7 +71,7 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
 
 
 def _measure(config: Config, resources: Resources) -> Cost:
-    """One rank's share of the batch, in this process."""
+    """Time one rank's share of the batch, in this process."""
     if config.model.norm == "ghost":
         config = prepare(config, World(0, resources.ranks, torch.device("cpu"))).config
         own = max(1, config.model.ghost_groups // resources.ranks)

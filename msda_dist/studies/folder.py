@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from msda_dist.config.defaults import Defaults
 from msda_dist.errors import InputError
-from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.storage.files import check_version, write_json
 
 FORMAT_VERSION = 1
@@ -25,11 +25,12 @@ FAILURE = "failure.txt"
 
 Rule = Literal["source_validation", "infomax", "bnm", "class_ami", "ensv", "oracle"]
 Kind = Literal["grid", "sensitivity", "space"]
+"""How a row varies its keys: in all combinations, one at a time, or by a search."""
 
 
 class Trial(BaseModel):
     name: str
-    """Of its folder. It follows from all that decides the run, so equal runs are made once."""
+    """Its folder's name. That follows from the run's identity, so equal runs are made once."""
     target: str
     seed: int
 
@@ -38,10 +39,10 @@ class Candidate(BaseModel):
     """One setting of a method, to be run on every target with every seed."""
 
     values: dict[str, Any]
-    """Of the keys that its row varies."""
+    """The values of the keys that its row varies."""
     trials: list[Trial]
     point: dict[str, float] = {}
-    """What a search drew: a number, or a place in a list of choices."""
+    """What a search drew for each key: a number, or an index into a list of choices."""
     rungs: list[float] = []
     """Its score at each of ASHA's rungs that it has reached."""
     stopped: bool = False
@@ -58,12 +59,16 @@ class Row(BaseModel):
     kind: Kind
     trains_on_target_labels: bool
     search: str = ""
-    """A hash of all that steers its search. What was drawn under another is not reused."""
+    """A hash of all that steers its search. Candidates drawn under another hash are not reused."""
     candidates: list[Candidate] = []
 
     @property
     def label(self) -> str:
         return f"{self.method}: {self.variant}" if self.variant else self.method
+
+    def describe(self, candidate: Candidate, trial: Trial | None = None) -> str:
+        where = [f"to {trial.target}", f"seed {trial.seed}"] if trial else []
+        return ", ".join(filter(None, (self.label, str(candidate), *where)))
 
 
 class Study(BaseModel):
@@ -77,12 +82,12 @@ class Study(BaseModel):
     labelled: bool
     """Whether every target has labels to score with."""
     benchmark: str | None
-    """If the data is its official copy, and each target has all the other domains as sources."""
+    """It is set if the data is the official copy, and each target has all others as sources."""
     experiment: str
     rows: list[Row]
 
     def trials(self) -> Iterator[tuple[Row, Candidate, Trial]]:
-        """Each once, though rows may share one."""
+        """Yield each trial once, even if several rows share it."""
         seen = set()
         for row in self.rows:
             for candidate in row.candidates:
@@ -99,6 +104,9 @@ class StudyFolder:
     def of(self, trial: Trial) -> Path:
         return self.path / TRIALS / trial.name
 
+    def is_finished(self, trial: Trial) -> bool:
+        return (self.of(trial) / RESULT).exists()
+
     def read(self) -> Study | None:
         file = self.path / STUDY
         try:
@@ -107,7 +115,7 @@ class StudyFolder:
             return Study.model_validate(stored)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValidationError, ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{file} is damaged, or is not ours. If it is ours, delete it and run `msda tune` "
                 "again: the trials are kept."
@@ -117,13 +125,13 @@ class StudyFolder:
         write_json(self.path / STUDY, study.model_dump(mode="json"))
 
     def defaults(self) -> Defaults | None:
-        """Those that the study began with, if a trial has made progress."""
+        """The defaults that the study began with, if a trial has made progress."""
         if not any(RunFolder(path).has_progress() for path in (self.path / TRIALS).glob("*")):
             return None
         return Defaults.stored_in(RunFolder(self.path).read(DEFAULTS) or {})
 
-    def keep(self, defaults: Defaults) -> None:
-        """In a file of their own, so that they outlast a `study.json` that is deleted."""
+    def write_defaults(self, defaults: Defaults) -> None:
+        """They have a file of their own, so that they outlast a `study.json` that is deleted."""
         RunFolder(self.path).write(DEFAULTS, {"defaults": defaults.model_dump()})
 
 

@@ -1,4 +1,4 @@
-"""A trial's folder on the node that runs the study, reached from one that shares no disk with it."""
+"""A trial's folder on the study's node, reached from one that shares no disk with it."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -20,14 +20,11 @@ class StudyMirror:
     def sync(self, ended: bool) -> None:
         study = self._folder.read()
         assert study
-        results, experiment = (
-            StudyResults(self._folder, study),
-            self._experiment or study.experiment,
-        )
+        results = StudyResults(self._folder, study)
         mark = {"msda.selection": study.select}
         with explained(self._uri):
             if not self._parent:
-                self._client, number = connect(self._uri, experiment)
+                self._client, number = connect(self._uri, self._experiment or study.experiment)
                 self._parent = find_or_create(self._client, number, study.id, {}).info.run_id
                 name = study.name + (" (oracle selection)" if study.select == "oracle" else "")
                 self._tag(mark | {NAME_TAG: name, "mlflow.note.content": results.rule_in_words})
@@ -39,9 +36,8 @@ class StudyMirror:
                 if trial.name not in self._children:
                     self._children[trial.name] = self._child(results, row, candidate, trial)
                 is_over = ended or status in ("finished", "stopped by ASHA")
-                self._children[trial.name].sync(
-                    is_over, "FAILED" if status == "failed" else "KILLED"
-                )
+                outcome = "FAILED" if status == "failed" else "KILLED"
+                self._children[trial.name].sync(is_over, outcome)
                 if is_over:
                     self._finished.add(trial.name)
 
@@ -53,8 +49,7 @@ class StudyMirror:
                 self._client.set_terminated(self._parent, "FINISHED" if best.exists() else "KILLED")
 
     def _child(self, results: StudyResults, row: Row, candidate: Candidate, trial: Trial) -> Mirror:
-        parts = row.label, str(candidate), f"to {trial.target}", f"seed {trial.seed}"
-        tags = {"mlflow.parentRunId": self._parent, NAME_TAG: ", ".join(filter(None, parts))}
+        tags = {"mlflow.parentRunId": self._parent, NAME_TAG: row.describe(candidate, trial)}
         # MLflow plots the first three parameters that differ, and capitals sort first.
         swept = {f"Setting/{key}": value for key, value in candidate.values.items()}
         return Mirror(

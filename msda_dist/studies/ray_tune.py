@@ -177,6 +177,5 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_error(self, controller: Any, trial: Any) -> None:
         if not trial.should_recover():
-            self._sweep.record_lost_worker(
-                trial.trial_id, first_line(trial.get_error() or Exception())
-            )
+            reason = first_line(trial.get_error() or Exception())
+            self._sweep.record_lost_worker(trial.trial_id, reason)

@@ -57,7 +57,7 @@ class StudyResults:
     def score(
         self, candidate: Candidate, rule: str | None = None, target: str | None = None
     ) -> float | None:
-        """The mean over seeds and, by default, targets. None unless every trial has a value."""
+        """The mean over seeds and, by default, targets. It is None if a trial has no value."""
         trials = [trial for trial in candidate.trials if target in (None, trial.target)]
         values = [self.value(trial, rule or self.study.select) for trial in trials]
         return None if None in values else fmean(values)  # type: ignore[arg-type]

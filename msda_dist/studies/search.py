@@ -49,11 +49,14 @@ def values_at(space: Space, point: Point) -> Values:
     return {name: value(axis, point[name]) for name, axis in space.items()}
 
 
+def low_end(space: Space) -> Point:
+    return {name: getattr(axis, "low", 0) for name, axis in space.items()}
+
+
 def extremes(space: Space) -> list[Values]:
     """Each choice, and each end of each range, with the other keys at their low ends."""
-    low = {name: getattr(axis, "low", 0) for name, axis in space.items()}
     return [
-        values_at(space, low | {name: number})
+        values_at(space, low_end(space) | {name: number})
         for name, axis in space.items()
         for number in ((axis.low, axis.high) if isinstance(axis, Range) else range(len(axis)))
     ]

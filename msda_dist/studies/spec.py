@@ -1,4 +1,4 @@
-"""A study file, with the command line's overrides."""
+"""The schema of a study file, and reading one with the command line's overrides."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from pydantic import (
 
 from msda_dist.config.defaults import STUDY, Defaults, defaults_of
 from msda_dist.config.recipe_files import read_document, read_limited, read_word
-from msda_dist.config.schema import Config
+from msda_dist.config.schema import Config, flatten
 from msda_dist.errors import InputError, unknown
 from msda_dist.settings import CommaSeparated, Settings, Values, added, updated, without_added
 from msda_dist.storage.files import typed_path
@@ -25,21 +25,15 @@ FORMAT_VERSION = 1
 
 _HERE = Path(__file__).parent
 _SHIPPED = _HERE / "tune" if (_HERE / "tune").is_dir() else _HERE.parents[1] / "tune"
-CROSSED = {"data.target": "targets", "method.name": "methods", "train.seed": "seeds"}
+LIST_FOR_KEY = {"data.target": "targets", "method.name": "methods", "train.seed": "seeds"}
 """The config keys that a study sets through lists of its own."""
 
 
 def _by_key(tree: Any) -> Any:
     """Sections and dotted keys mean the same. A range stays whole."""
-
-    def leaves(branch: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in branch.items():
-            if isinstance(value, Mapping) and not value.keys() & {"low", "high"}:
-                yield from leaves(value, f"{prefix}{key}.")
-            else:
-                yield prefix + key, value
-
-    return dict(leaves(tree or {}, "")) if isinstance(tree, Mapping | None) else tree
+    if not isinstance(tree, Mapping | None):
+        return tree
+    return dict(flatten(tree or {}, leaf_keys=("low", "high")))
 
 
 ByKey = BeforeValidator(_by_key)
@@ -116,7 +110,7 @@ def shipped() -> dict[str, Path]:
 
 
 def todays_defaults() -> Defaults:
-    """With those of the study's own keys that steer its choices."""
+    """Today's defaults, with those of the study's own keys that steer its choices."""
     own = {k: v for k, v in defaults_of(Spec).items() if v is not None and "resources." not in k}
     return Defaults(values=Defaults.today().values | {STUDY: own})
 
@@ -135,10 +129,8 @@ def read_spec(
                 else unknown("study", name, shipped())
             )
         path = shipped()[name]
-    kind = "study file"
-    tree = read_document(
-        read_limited(path, kind), name, FORMAT_VERSION, kind, "keys like `recipe:`"
-    )
+    content = read_limited(path, "study file")
+    tree = read_document(content, name, FORMAT_VERSION, "study file", "keys like `recipe:`")
     if isinstance(recipe := tree.get("recipe"), str) and (path.parent / recipe).is_file():
         tree["recipe"] = str(path.parent / recipe)
     tree = _validated(tree, f"{name}: ").model_dump(exclude_unset=True)
@@ -147,7 +139,7 @@ def read_spec(
         if "=" not in word:
             raise InputError(f"Expected key=value, with no spaces and no dashes, and got: {word}")
         key, value = read_word(word)
-        first = (key := CROSSED.get(key, key)).partition(".")[0]
+        first = (key := LIST_FOR_KEY.get(key, key)).partition(".")[0]
         if first in Config.model_fields:
             overrides[key] = value
         elif first in Spec.model_fields:
@@ -176,7 +168,7 @@ def _with_methods_beside(spec: Spec, folder: Path) -> Spec:
 
 
 def _path_of(key: str) -> list[str]:
-    """A config key stays in one piece."""
+    """Split a typed key into its path through the spec. A config key stays in one piece."""
     first, _, rest = key.partition(".")
     name, _, inner = rest.partition(".")
     if first == "per_method" and inner:
@@ -187,7 +179,7 @@ def _path_of(key: str) -> list[str]:
 
 
 def _put(tree: Values, path: list[str], value: Any) -> None:
-    """Nothing in place of a value takes the entry out, unless it is a setting's own null."""
+    """A null value removes the entry, except under `settings`, where null is a value."""
     for name in path[:-1]:
         if not isinstance(tree := tree.setdefault(name, {}), dict):
             raise InputError(f"{name} has no parts. Write {name}=VALUE.")
@@ -209,11 +201,8 @@ def _validated(tree: Values, where: str) -> Spec:
     if problem["type"] == "extra_forbidden":
         sections = {"search": Search, "resources": Resources, "per_method": Design}
         owner = Range if "space" in parents else sections.get(parents[0]) if parents else Spec
-        hint = (
-            " Config keys go under `settings:`."
-            if last.partition(".")[0] in Config.model_fields
-            else ""
-        )
+        is_config_key = last.partition(".")[0] in Config.model_fields
+        hint = " Config keys go under `settings:`." if is_config_key else ""
         choices = getattr(owner, "model_fields", ())
         raise InputError(where + unknown("key", ".".join([*parents, last]), choices) + hint)
     wanted = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from statistics import fmean
-from threading import Event as Flag
+from threading import Event
 from typing import Any, NamedTuple
 
 from msda_dist.config.plugins import import_spec
 from msda_dist.config.schema import flatten
 from msda_dist.engine.snapshots import snapshot_steps
-from msda_dist.job.preparation import completed
-from msda_dist.runs.folder import RESULT
 from msda_dist.runs.method_source import trust
 from msda_dist.runs.reader import RunReader
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
-from msda_dist.studies.trial_runner import Event, TrialSpec
+from msda_dist.studies.trial_runner import Progress, TrialSpec
 
 
 class Job(NamedTuple):
-    """A grid's trials are a job each. A search's candidate is one, so that seeds are averaged."""
+    """What a worker runs: a trial of a grid, or all trials of a candidate, which ASHA averages."""
 
     row: Row
     candidate: Candidate
@@ -33,7 +31,7 @@ class Sweep:
         study: Study,
         folder: StudyFolder,
         make_asha: Callable[[int, int], Any],
-        stop: Flag,
+        stop: Event,
         say: Callable[[str], None],
     ) -> None:
         self._planner, self._study, self._folder = planner, study, folder
@@ -42,24 +40,24 @@ class Sweep:
         self._taken: set[str] = set()
         self._queue = self._all_jobs()
         self._asha = {}
-        search = planner.spec.search
+        search = planner.search
         for row in (row for row in study.rows if row.kind == "space" and search.asha):
             asha = self._asha[row.label] = make_asha(planner.common.run.snapshots, search.reduction)
             for number, candidate in enumerate(row.candidates):
                 for rung, score in enumerate(candidate.rungs, 1):
                     asha.promotes(number, rung, score)
 
-    def next_job(self, job: str) -> list[TrialSpec] | None:
+    def next_job(self, job_id: str) -> list[TrialSpec] | None:
         if self._stop.is_set() or (found := next(self._queue, None)) is None:
             return None
-        self._jobs[job] = found
+        self._jobs[job_id] = found
         return [self._spec(found, trial) for trial in found.trials]
 
-    def should_continue(self, job: str, event: Event) -> bool:
-        row, candidate, trials = found = self._jobs[job]
-        if name := event.get("ended"):
+    def should_continue(self, job_id: str, progress: Progress) -> bool:
+        row, candidate, trials = found = self._jobs[job_id]
+        if name := progress.get("ended"):
             self._announce(found, next(trial for trial in trials if trial.name == name))
-        if (rung := event.get("rung", 0)) > len(candidate.rungs):
+        if (rung := progress.get("rung", 0)) > len(candidate.rungs):
             scores = [self._score_at(found, trial, rung) for trial in candidate.trials]
             number = next(n for n, each in enumerate(row.candidates) if each is candidate)
             candidate.rungs.append(fmean(scores))
@@ -69,22 +67,22 @@ class Sweep:
                 self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}")
         return not (candidate.stopped or self._stop.is_set())
 
-    def record_lost_worker(self, job: str, reason: str) -> None:
-        found = self._jobs[job]
-        if trial := next((t for t in found.trials if not self._is_finished(t)), None):
+    def record_lost_worker(self, job_id: str, reason: str) -> None:
+        found = self._jobs[job_id]
+        if trial := next((t for t in found.trials if not self._folder.is_finished(t)), None):
             self._folder.of(trial).mkdir(parents=True, exist_ok=True)
             text = f"Ray lost its worker. {reason}\n"
             (self._folder.of(trial) / FAILURE).write_text(text, "utf-8")
             self._announce(found, trial)
 
     def _all_jobs(self) -> Iterator[Job]:
-        """Seed by seed, so that a study which is cut short has whole tables."""
+        """They go seed by seed, so that a study which is cut short has whole tables."""
         listed = [each for each in self._study.trials() if each[0].kind != "space"]
         listed.sort(key=lambda each: self._study.seeds.index(each[2].seed))
         for row, candidate, trial in listed:
             yield from self._if_pending(Job(row, candidate, [trial]))
         searches = [row for row in self._study.rows if row.kind == "space"]
-        for number in range(self._planner.spec.search.trials):
+        for number in range(self._planner.search.trials):
             for row in searches:
                 if number == len(row.candidates):
                     results = StudyResults(self._folder, self._study)
@@ -94,8 +92,9 @@ class Sweep:
                 yield from self._if_pending(Job(row, candidate, candidate.trials))
 
     def _if_pending(self, job: Job) -> Iterator[Job]:
-        """A search may draw one setting twice."""
-        trials = [t for t in job.trials if not self._is_finished(t) and t.name not in self._taken]
+        """Yield the job with its trials that are still to run. A search may draw one twice."""
+        untaken = (trial for trial in job.trials if trial.name not in self._taken)
+        trials = [trial for trial in untaken if not self._folder.is_finished(trial)]
         if trials and not job.candidate.stopped:
             self._taken.update(trial.name for trial in trials)
             yield job._replace(trials=trials)
@@ -107,18 +106,13 @@ class Sweep:
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
         if source := config.method_class.source:
             trust(source)
-        return TrialSpec(
-            trial.name,
-            values,
-            to_come,
-            source,
-            import_spec(config.method_class) if source else None,
-        )
+        where = import_spec(config.method_class) if source else None
+        return TrialSpec(trial.name, values, to_come, source, where)
 
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
+        """The step of each of ASHA's rungs."""
         config = self._planner.configs[trial.name]
-        steps = completed(config, self._planner.splits(config))[1]
-        snapshots = sorted(snapshot_steps(config.run.snapshots, steps))
+        snapshots = sorted(snapshot_steps(config.run.snapshots, self._planner.steps(config)))
         times = self._asha[row.label].times if row.label in self._asha else []
         return {rung: snapshots[time - 1] for rung, time in enumerate(times, 1)}
 
@@ -128,15 +122,11 @@ class Sweep:
         lines = RunReader(self._folder.of(trial)).lines
         return next((line[key] for line in lines if line["step"] == step and key in line), 0.0)
 
-    def _is_finished(self, trial: Trial) -> bool:
-        return (self._folder.of(trial) / RESULT).exists()
-
     def _announce(self, job: Job, trial: Trial) -> None:
         results = StudyResults(self._folder, self._study)
-        parts = job.row.label, str(job.candidate), f"to {trial.target}", f"seed {trial.seed}"
         outcome = f"FAILED. {results.failure(trial)}"
         if result := results.run(trial).result:
             scores = result["scores"] | {"oracle": result["target"]["accuracy"]}
             rule = self._study.select
             outcome = f"{rule} {scores[rule]:.3f}" if rule in scores else "done"
-        self._say(f"{', '.join(filter(None, parts))}: {outcome}")
+        self._say(f"{job.row.describe(job.candidate, trial)}: {outcome}")

@@ -29,11 +29,11 @@ def main() -> int:
         method_class = None
         if where := spec["import_spec"]:
             path = Path(spec["values"]["run.dir"], SOURCE)
-            method_class = plugins.load(
-                path.read_bytes(), str(path), where["class"], where["package"]
-            )
+            source = path.read_bytes()
+            method_class = plugins.load(source, str(path), where["class"], where["package"])
         with suppress(training.Paused):
-            # As a recipe, so that its ghost groups are fitted as the study's check fitted them.
+            # The values go in as a recipe, so that ghost groups are fitted as they were when
+            # the study was checked.
             training.run(resolve(spec["values"], {}, method_class), spec["pause_at"])
     except (Failure, OSError) as error:
         print(f"{ERROR_PREFIX}{as_failure(error)}", file=sys.stderr, flush=True)

@@ -18,11 +18,11 @@ from msda_dist.storage.files import write_bytes
 from msda_dist.studies import trial
 from msda_dist.studies.folder import FAILURE, LOG
 
-_SECONDS_BETWEEN_EVENTS = 2
+_SECONDS_BETWEEN_REPORTS = 2
 _SECONDS_BETWEEN_SENDS = 30
 
-Event = dict[str, Any]
-"""Empty while a trial runs; then `ended` with its name, or `rung` once all have reached one."""
+Progress = dict[str, Any]
+"""It is empty while a trial runs, has `ended` when one ends, and `rung` when all reach one."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,23 @@ class TrialSpec:
     pauses: dict[int, int]
     """The step of each of ASHA's rungs that is still to come."""
     source: bytes | None = None
-    """Of a user's own method, whose file the node may lack or have another version of."""
+    """The source of a user's own method. The node may lack its file, or have another version."""
     import_spec: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
 class TrialResources:
-    """What each trial gets."""
+    """What each trial gets. The CPUs and GPUs are per rank."""
 
     ranks: int
     cpus: int
     gpus: float
-    """This and `cpus` are per rank."""
     environment: dict[str, str]
 
 
 def run_job(
     specs: list[TrialSpec], resources: TrialResources, trials: Path, send: Callable[[str], None]
-) -> Generator[Event, None, None]:
+) -> Generator[Progress, None, None]:
     """Take all `specs` to each rung in turn, and then to the end. A failure ends the job."""
     for rung in [*specs[0].pauses, None]:
         for spec in specs:
@@ -75,7 +74,7 @@ def _run(
     resources: TrialResources,
     folder: Path,
     send: Callable[[str], None],
-) -> Iterator[Event]:
+) -> Iterator[Progress]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / FAILURE).unlink(missing_ok=True)
     values = spec.values | {"run.dir": str(folder), "tracking.enabled": False}
@@ -103,7 +102,7 @@ def _run(
         )
     try:
         sent_at = time.monotonic()
-        while not _ends_within(process, _SECONDS_BETWEEN_EVENTS):
+        while not _ends_within(process, _SECONDS_BETWEEN_REPORTS):
             if time.monotonic() - sent_at > _SECONDS_BETWEEN_SENDS:
                 send(spec.name)
                 sent_at = time.monotonic()
@@ -127,8 +126,8 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _reason(output: str, status: int) -> str:
     lines = output.strip().splitlines()
-    if said := next((line for line in lines if line.startswith(trial.ERROR_PREFIX)), None):
-        return said.removeprefix(trial.ERROR_PREFIX)
+    if message := next((line for line in lines if line.startswith(trial.ERROR_PREFIX)), None):
+        return message.removeprefix(trial.ERROR_PREFIX)
     if status < 0:
         return f"It was killed by {signal.Signals(-status).name}; {LOG} has its output."
     errors = [line for line in lines if "Error" in line] or lines or [""]

@@ -26,7 +26,7 @@ _MIRROR = "msda_dist.studies.mlflow_mirror"
 
 
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
-    """It writes nothing."""
+    """Read and check a study, without writing anything."""
     defaults = folder.defaults()
     spec, overrides = read_spec(name, words, defaults)
     if lacking := [library for library in ("ray", "optuna") if not find_spec(library)]:
@@ -74,15 +74,13 @@ def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str
     results = StudyResults(folder, study)
     statuses = [results.status(candidate, trial) for _, candidate, trial in study.trials()]
     left = sum(status not in ("finished", "stopped by ASHA") for status in statuses)
-    for row in filter(planner.has_room, study.rows):
-        to_draw = planner.spec.search.trials - len(row.candidates)
-        left += to_draw * len(study.targets) * len(study.seeds)
+    left += sum(map(planner.left_to_draw, study.rows)) * len(study.targets) * len(study.seeds)
     for note in planner.notes:
         say(note)
     say(f"{study.name}: {left:,} trials to run, {statuses.count('finished'):,} finished before.")
     busy = f"Another study is running in {folder.path}. Wait for it, or give --out another folder."
     with locked(folder.path, busy):
-        folder.keep(planner.defaults)
+        folder.write_defaults(planner.defaults)
         folder.write(study)
         (folder.path / BEST).unlink(missing_ok=True)
         with mirroring(folder.path, planner.common.tracking, say, _MIRROR):
@@ -99,10 +97,9 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
     from msda_dist.studies import ray_tune
 
     home = None if address else str(Path.home())
+    wanted, device = planner.spec.resources, planner.common.engine.device
     with ray_tune.connected(address) as nodes, stop_requests() as stop:
-        resources = cluster.trial_resources(
-            planner.spec.resources, planner.common.engine.device, nodes, home
-        )
+        resources = cluster.trial_resources(wanted, device, nodes, home)
         sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
         ray_tune.run(sweep, resources, folder.path / TRIALS, is_local=not address)
     if stop.is_set():
@@ -110,7 +107,7 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
 
 
 def _write_best(planner: Planner, results: StudyResults) -> None:
-    """The best row's winner; and under `per_method`, that of each other method."""
+    """Write the best row's winner, with that of each other method under `per_method`."""
     by_method: dict[str, Config] = {}
     for row, winner in (ranking := results.ranking()):
         config = planner.configs[winner.trials[0].name]
@@ -119,6 +116,6 @@ def _write_best(planner: Planner, results: StudyResults) -> None:
         by_method.setdefault(row.method, config)
     if ranking:
         (row, winner), (best, *others) = ranking[0], by_method.values()
-        name = json.dumps(", ".join(filter(None, (row.label, str(winner)))))
+        name = json.dumps(row.describe(winner))
         header = f"# The winner is {name}.\n# {results.rule_in_words}\n"
         write_bytes(results.folder.path / BEST, (header + as_recipe(best, others)).encode())

@@ -7,7 +7,7 @@ import torch
 from msda_dist.config.schema import Config
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
-from msda_dist.job.preparation import check_batches, completed, prepare
+from msda_dist.job.preparation import check_batches, prepare
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.studies.folder import Study
 from msda_dist.studies.planning import Planner
@@ -15,10 +15,10 @@ from msda_dist.studies.search import extremes
 
 
 def check(planner: Planner, study: Study) -> None:
-    """It builds each kind of model once, which also downloads its weights once."""
+    """It builds each distinct model once, which also downloads its weights once."""
     spec, searches = planner.spec, [row for row in study.rows if row.kind == "space"]
     for row in searches:
-        for values in extremes(planner.layouts[row.label].axes):
+        for values in extremes(planner.row_specs[row.label].axes):
             planner.candidate(row, values)
     is_steered = searches and (spec.search.asha or spec.search.algorithm == "optuna")
     if spec.select == "oracle" and not study.labelled:
@@ -40,19 +40,19 @@ def check(planner: Planner, study: Study) -> None:
             raise InputError(
                 f"This way of choosing reads snapshots. Set run.snapshots={snapshots:d} or more."
             )
-        steps, usual = completed(config, planner.splits(config))[1], planner.common.run.snapshots
+        steps, usual = planner.steps(config), planner.common.run.snapshots
         if snapshots > 1 and not usual == config.run.snapshots <= steps:
             raise InputError(
                 "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "
                 "at least as many steps."
             )
     world = World(0, spec.resources.ranks, torch.device("cpu"))
-    for config in {shape_of(config): config for config in planner.configs.values()}.values():
+    for config in {cost_key(config): config for config in planner.configs.values()}.values():
         planner.notes += [n for n in prepare(config, world).notes if n not in planner.notes]
 
 
-def shape_of(config: Config) -> str:
-    """Equal for trials that have the same networks and passes, and so the same cost per step."""
+def cost_key(config: Config) -> str:
+    """A key that is equal for trials with the same networks and passes, which cost the same."""
     values = {
         key: bool(value) if isinstance(value, float) else value
         for key, value in config.public().items()

@@ -12,7 +12,7 @@ import pytest
 
 from msda_dist.cli import main
 from msda_dist.config import recipe_files
-from msda_dist.config.defaults import CONFIG, STUDY, can_decide, first_release
+from msda_dist.config.defaults import CONFIG, STUDY, affects_result, first_release
 from msda_dist.config.resolving import as_recipe, config_from_words, resolve
 from msda_dist.config.schema import ONLY_WITH, Config
 from msda_dist.engine.settings import OptimSettings
@@ -40,7 +40,7 @@ def unmarked(section, first, prefix=""):
 
 def test_every_key_that_is_younger_than_its_section_says_what_came_before():
     first = first_release().values
-    found = set(filter(can_decide, unmarked(Config, [*first[CONFIG], "augment.magnitudes"])))
+    found = set(filter(affects_result, unmarked(Config, [*first[CONFIG], "augment.magnitudes"])))
     found |= unmarked(Spec, [*first[STUDY], *FIRST_STUDY_KEYS.split()])
     found |= unmarked(Range, ["low", "high", "log", "integer"])
     for name, kind in registry().items():

@@ -22,13 +22,13 @@ def in_micro_batches(
     the pieces' results, just as they would if each piece were on a rank of its own.
     """
     statistics = running_statistics(net)
-    start, ends, outputs = flattened(statistics), [], []
+    counters = [norm.get_buffer("num_batches_tracked")[None] for norm in learning_norms(net)]
+    start, counted, ends, outputs = flattened(statistics), flattened(counters), [], []
     pieces_of_keys = [None] * count if keys is None else keys.tensor_split(count)
     for piece in zip(images.tensor_split(count), pieces_of_keys, strict=True):
         overwrite(statistics, start)
+        overwrite(counters, counted)
         outputs.append(checkpoint(run, *piece, use_reentrant=False))
         ends.append(flattened(statistics))
     overwrite(statistics, torch.stack(ends).mean(0))
-    if counters := [norm.num_batches_tracked for norm in learning_norms(net)]:
-        torch._foreach_sub_(counters, count - 1)  # type: ignore[arg-type]
     return torch.cat(outputs)

@@ -11,7 +11,7 @@ from pathlib import Path
 from msda_dist.errors import InputError, first_line, unknown
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method, MethodOptions
-from msda_dist.storage.files import typed_path
+from msda_dist.storage.files import is_file, typed_path
 
 ENTRY_POINTS = "msda_dist.methods"
 
@@ -53,7 +53,7 @@ def canonical(name: str) -> str:
         return name
     place, class_name = _split(name)
     nearby = Path(*place.split(".")).with_suffix(".py") if place.strip("./") else Path()
-    if place.endswith(".py") or nearby.is_file():
+    if place.endswith(".py") or is_file(nearby):
         place = str((typed_path(place) if place.endswith(".py") else nearby).resolve())
     return f"{place}:{class_name}" if class_name else place
 
@@ -62,7 +62,7 @@ def find(name: str) -> type[Method]:
     """Load a user's method. Its file is read anew each time, so an edit is seen at once."""
     place, class_name = _split(installed().get(name) or canonical(name))
     if place.endswith(".py"):
-        if not Path(place).is_file():
+        if not is_file(place):
             raise InputError(f"method.name: there is no file {place}.")
         return load(Path(place).read_bytes(), place, class_name)
     try:

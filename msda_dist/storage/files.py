@@ -15,6 +15,11 @@ from msda_dist.errors import InputError, as_failure
 PathLike = str | os.PathLike[str]
 
 
+def is_file(path: PathLike) -> bool:
+    """Unlike `Path.is_file`, it accepts any text, such as one too long to be a file's name."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def typed_path(text: PathLike) -> Path:
     """Turn a path that the user typed into a `Path`, expanding `~` if it names a known user.
 

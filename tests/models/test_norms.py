@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
+from benchmarks.micro_batches import peak_bytes
 from msda_dist.errors import InputError
 from msda_dist.models.norm import GhostNorm, replace_batch_norms, set_ghost_groups
 from msda_dist.models.sync_norm import SyncBatchNorm
@@ -91,12 +92,7 @@ def test_micro_batches_cut_the_memory_of_activations(shards):
     def peak(count):
         words = tiny(shards, *GHOST, "data.image_size=64", f"engine.micro_batches={count}")
         learner = learner_for(words)
-        batch = learner.batch(0, learner.loader.load(0))
-        with torch.profiler.profile(profile_memory=True) as trace:
-            learner.learn(0, batch)
-        events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-        sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-        return torch.tensor(sizes).cumsum(0).max()
+        return peak_bytes(learner, learner.batch(0, learner.loader.load(0)))
 
     assert peak(4) < peak(1) / 3.5
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,31 @@ from tests.pictures import draw_domains
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.register_profile("long", deadline=None, max_examples=1000, database=None)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# These start first, so that no worker is left alone with one of them at the end.
+LONGEST_FILES = [
+    "test_every_method.py",
+    "test_end_to_end.py",
+    "test_ranks.py",
+    "test_sweeps.py",
+    "test_zero.py",
+    "test_kills.py",
+    "test_adapt.py",
+    "test_pages.py",
+    "test_mlflow.py",
+    "test_exporting.py",
+]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+def pytest_collection_finish():
+    """Every full collection of garbage would otherwise walk through all the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

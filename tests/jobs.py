@@ -20,6 +20,7 @@ from msda_dist.engine.world import World
 from msda_dist.job import training
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
+from tests.warm import WarmProcess
 
 ROOT = Path(__file__).parent.parent
 ALONE = World(0, 1, torch.device("cpu"))
@@ -90,12 +91,25 @@ def torchrun(ranks, words, module="msda_dist.train", flags=()):
     ]
 
 
+def _may_start_warm(command):
+    """A benchmark's time and memory must be a user's, and a study's survivors are found by the
+    variables with which they were started, which a fork does not change."""
+    modules = "torch.distributed.run", "msda_dist", "msda_dist.train"
+    is_ours = command[:3] in [[sys.executable, "-m", module] for module in modules]
+    return is_ours and command[3:4] != ["tune"] and "PYTEST_CURRENT_TEST" in os.environ
+
+
 class Job:
+    """A command with variables of its own starts afresh, because an import may read them."""
+
     def __init__(self, command, log, env):
-        self._log = Path(log)
+        self._log = Path(log).absolute()
+        whole_env = os.environ | {"PYTHONPATH": str(ROOT)} | env
         with self._log.open("w") as file:
-            env = os.environ | {"PYTHONPATH": str(ROOT)} | env
-            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=env)
+            if _may_start_warm(command) and not env:
+                self.process = WarmProcess(command, whole_env, self._log)
+            else:
+                self.process = subprocess.Popen(command, stdout=file, stderr=file, env=whole_env)
 
     @property
     def output(self):
@@ -111,8 +125,9 @@ class Job:
             time.sleep(0.002)
 
     def rank(self, number):
+        """torchrun starts its ranks in order."""
         children = psutil.Process(self.process.pid).children()
-        return next(child for child in children if child.environ().get("RANK") == str(number))
+        return sorted(children, key=lambda child: (child.create_time(), child.pid))[number]
 
     def kill(self):
         """As when the machine is switched off."""

@@ -1,6 +1,8 @@
 """Real processes against one."""
 
+import json
 from collections import Counter
+from functools import cache
 
 import pytest
 import torch
@@ -55,6 +57,16 @@ def many(request, shards, tmp_path_factory):
     return outcomes | {"ranks": request.param}
 
 
+def in_one_process(scenario):
+    """Computed once, for the comparisons with two ranks and with three."""
+    return _in_one_process(json.dumps(scenario))
+
+
+@cache
+def _in_one_process(text):
+    return outcome(json.loads(text), ALONE)
+
+
 def assert_same_update(one, other):
     for part in ("state", "norms"):
         torch.testing.assert_close(one[part], other[part], rtol=0, atol=1e-9)
@@ -62,7 +74,7 @@ def assert_same_update(one, other):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_any_number_of_ranks_makes_one_processs_update_and_scores(shards, many, variant):
-    alone = outcome(scenario(shards, variant), ALONE)
+    alone = in_one_process(scenario(shards, variant))
     assert_same_update(many[variant], alone)
     assert many[variant]["scores"] == alone["scores"]
     assert alone["scores"]["target"]["count"] == (5 if variant == "oracle" else 25)
@@ -70,7 +82,7 @@ def test_any_number_of_ranks_makes_one_processs_update_and_scores(shards, many, 
 
 @pytest.mark.parametrize("name", ["cmss", "cmsda"])
 def test_the_comparison_fails_when_the_gather_drops_its_gradient(shards, many, name):
-    alone = outcome(scenario(shards, name, "model.norm=frozen"), ALONE)
+    alone = in_one_process(scenario(shards, name, "model.norm=frozen"))
     assert_same_update(many[f"frozen {name}"], alone)
     with pytest.raises(AssertionError):
         assert_same_update(many[f"broken {name}"], alone)
@@ -90,16 +102,16 @@ def test_gathers_and_synchronised_norms_compile_into_the_one_graph(many):
 
 @pytest.mark.parametrize("variant", GHOSTS)
 def test_ghost_groups_give_the_same_on_any_ranks_and_micro_batches(shards, many, variant):
-    alone = outcome(ghost(shards, variant), ALONE)
+    alone = in_one_process(ghost(shards, variant))
     assert_same_update(many[f"ghost {variant}"], alone)
     assert many[f"ghost {variant}"]["scores"] == alone["scores"]
     for count in (2, 6):
         pieces = ghost(shards, variant, f"engine.micro_batches={count}")
-        assert_same_update(outcome(pieces, ALONE), alone)
+        assert_same_update(in_one_process(pieces), alone)
 
 
 def test_ghost_groups_learn_as_that_many_ranks_would_with_local_norms(shards, many):
-    alone = outcome(ghost(shards, "lanes", f"model.ghost_groups={many['ranks']}"), ALONE)
+    alone = in_one_process(ghost(shards, "lanes", f"model.ghost_groups={many['ranks']}"))
     assert_same_update(many["one group a rank"], alone)
     for name, tensor in many["local"]["state"].items():
         assert torch.allclose(tensor, alone["state"][name], 0, 1e-9) != ("running" in name), name

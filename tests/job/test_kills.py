@@ -92,10 +92,21 @@ def test_torchrun_recovers_by_itself_from_a_killed_worker(shards, two_ranks):
     assert_same_run(two_ranks)
 
 
-@pytest.mark.parametrize(("whom", "sent"), [("rank", signal.SIGTERM), ("torchrun", signal.SIGINT)])
-def test_a_signal_saves_and_the_run_continues_on_one_rank(shards, whom, sent):
+def on_any_ranks(shards):
     exact = "engine.precision=fp64", "model.norm=sync", "run.log_every=1", "data.workers=1"
-    ours = tiny(shards, *exact, "train.steps=80", "optim.lr=0.002")
+    return tiny(shards, *exact, "train.steps=80", "optim.lr=0.002")
+
+
+@pytest.fixture(scope="module")
+def one_rank(shards, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one_rank")
+    train([*on_any_ranks(shards), f"run.dir={folder}"])
+    return folder
+
+
+@pytest.mark.parametrize(("whom", "sent"), [("rank", signal.SIGTERM), ("torchrun", signal.SIGINT)])
+def test_a_signal_saves_and_the_run_continues_on_one_rank(shards, one_rank, whom, sent):
+    ours = on_any_ranks(shards)
     with started(torchrun(2, ours)) as job:
         job.until(reached(3))
         (job.rank(1) if whom == "rank" else job.process).send_signal(sent)
@@ -103,8 +114,7 @@ def test_a_signal_saves_and_the_run_continues_on_one_rank(shards, whom, sent):
     (step,) = map(int, re.findall(r"Stopped on request, and saved at step (\d+)", job.output))
     assert len(logged()) == step
     assert train(ours)["resumed_from_step"] == step
-    train([*ours, "run.dir=alone"])
-    losses = [[line["loss"] for line in logged(run)] for run in ("run", "alone")]
+    losses = [[line["loss"] for line in logged(run)] for run in ("run", one_rank)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-7)
 
 

@@ -3,7 +3,6 @@
 import resource
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.methods import cmsda
-from tests.jobs import logged, same_weights, tiny, train
+from tests.jobs import logged, same_weights, started, tiny, train
 
 
 @pytest.fixture
@@ -111,10 +110,15 @@ def test_a_finished_run_says_so_and_is_left_alone(words, unbroken, capsys):
 def test_a_second_job_cannot_enter_the_folder(words, interrupt, unbroken):
     second = []
     command = [sys.executable, "-m", "msda_dist.train", *words]
-    interrupt(2, lambda: second.append(subprocess.run(command, capture_output=True, text=True)))
+
+    def start_another():
+        with started(command) as job:
+            second.extend([job.wait(), job.output])
+
+    interrupt(2, start_another)
     assert_continues_from(None, words, unbroken)
-    assert second[0].returncode == 2
-    assert "Another job is writing" in second[0].stderr
+    assert second[0] == 2
+    assert "Another job is writing" in second[1]
 
 
 def test_a_folder_with_someone_elses_config_is_not_overwritten(words):

@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from safetensors.torch import load_file
 
 from tests.jobs import logged, result_of, same_weights, tiny, train
 from tests.pictures import CLASSES
+from tests.warm import WarmProcess
 
 
 def test_stock_libraries_reproduce_the_reported_accuracy_from_the_folder(images, shards):
@@ -79,6 +79,6 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(shards, capsys):
     assert "step 6/6  loss " in plain and "\x1b" not in plain and "\r" not in plain
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "msda_dist.train", *tiny(shards, "run.dir=other")]
-    subprocess.run(command, stdout=theirs, check=True, env=os.environ | {"TERM": "xterm"})
+    assert WarmProcess(command, os.environ | {"TERM": "xterm"}, os.ttyname(theirs)).wait(300) == 0
     shown = os.read(ours, 2**16).decode(errors="replace")
     assert all(part in shown for part in ("━", "6/6", "loss ", "images/s", " left"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +30,7 @@ from msda_dist.serving.exporting import export
 from msda_dist.serving.model import Model, model_outputs
 
 Settings = Callable[..., Values]
+UsualRun = Callable[[str], training.Run]
 
 _BRIEF = {
     "data.source_batch": 8,
@@ -57,6 +59,7 @@ _GHOST = _EXACT | {
     "data.source_batch": 24,
     "data.target_batch": 16,
 }
+_IN_ONE_JOB = [_EXACT, _GHOST]
 _MOST_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
 """In a phase, beside DDP's buckets. Any other method may make 8."""
 _FP32 = {"train.steps": 6}
@@ -85,7 +88,7 @@ def suite(
         @pytest.fixture(scope="class")
         @classmethod
         def brief(cls, tmp_path_factory: pytest.TempPathFactory) -> Settings:
-            build_sets(folder := tmp_path_factory.mktemp("conformance"))
+            folder = _shared_sets(tmp_path_factory.getbasetemp())
             return lambda name, shards="few", more={}: (
                 _BRIEF
                 | {"method.name": name, "data.root": str(folder / shards)}
@@ -95,17 +98,27 @@ def suite(
 
         @pytest.fixture(scope="class")
         @classmethod
+        def usual(cls, brief: Settings, tmp_path_factory: pytest.TempPathFactory) -> UsualRun:
+            """A method's brief run, trained once for all the checks that read it."""
+            return cache(lambda name: _train(brief(name), tmp_path_factory.mktemp("usual")))
+
+        @pytest.fixture(scope="class")
+        @classmethod
         def on_ranks(
             cls, brief: Settings, tmp_path_factory: pytest.TempPathFactory
         ) -> Callable[[str, Values], Any]:
             """One job runs every method, because starting it takes longer than they do."""
-            jobs: dict[str, Any] = {}
+            states: dict[str, Any] = {}
 
             def state(name: str, more: Values) -> Any:
-                if str(more) not in jobs:
-                    runs = {each: brief(each, "few", more) for each in names.values()}
-                    jobs[str(more)] = on_two_ranks(runs, tmp_path_factory.mktemp("ranks"))
-                return jobs[str(more)][name]
+                if f"{name} {more}" not in states:
+                    runs = {
+                        f"{method} {variant}": brief(method, "few", variant)
+                        for variant in (_IN_ONE_JOB if more in _IN_ONE_JOB else [more])
+                        for method in names.values()
+                    }
+                    states.update(on_two_ranks(runs, tmp_path_factory.mktemp("ranks")))
+                return states[f"{name} {more}"]
 
             return state
 
@@ -116,8 +129,10 @@ class _Checks:
     def test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
         self, brief: Settings, name: str, tmp_path: Path
     ) -> None:
-        """Chance is 0.1. The bar is low, because a method may rightly favour the small source."""
-        _check_learning(brief(name, "uneven", _LEARNING), tmp_path, 0.45)
+        """Chance is 0.1. The bars are low, because a method may rightly favour the small source."""
+        target = _check_learning(brief(name, "uneven", _LEARNING), tmp_path, 0.45)["target"]
+        # A constant or random guess stays below this on these 449 images.
+        assert target["accuracy"] > 0.15, "It learns the sources, but is of no use on the target"
 
     def test_two_ranks_make_one_processs_updates(
         self, brief: Settings, on_ranks: Any, name: str
@@ -134,28 +149,29 @@ class _Checks:
     def test_under_ghost_groups_it_makes_few_collectives(self, on_ranks: Any, name: str) -> None:
         assert 0 < max(on_ranks(name, _GHOST)["collectives"]) <= _MOST_COLLECTIVES.get(name, 8)
 
-    def test_a_resume_is_exact(self, brief: Settings, name: str, tmp_path: Path) -> None:
-        whole = _train(brief(name), tmp_path / "whole")
+    def test_a_resume_is_exact(
+        self, brief: Settings, usual: UsualRun, name: str, tmp_path: Path
+    ) -> None:
         for step in (5, 7, 10):
             with suppress(training.Paused):
                 _train(brief(name), tmp_path / "broken", step)
         resumed = _train(brief(name), tmp_path / "broken")
         assert resumed.result["resumed_from_step"] == 10
-        assert _same_weights(whole, resumed)
+        assert _same_weights(usual(name), resumed)
 
     def test_only_an_oracle_is_changed_by_target_labels(
-        self, brief: Settings, name: str, tmp_path: Path
+        self, brief: Settings, usual: UsualRun, name: str, tmp_path: Path
     ) -> None:
         is_oracle = find_method(name).trains_on_target_labels
-        usual = _train(brief(name), tmp_path / "usual")
-        assert usual.result["oracle"] == is_oracle
+        assert usual(name).result["oracle"] == is_oracle
         for shards in ["relabelled"] if is_oracle else ["relabelled", "unlabelled"]:
-            assert _same_weights(usual, _train(brief(name, shards), tmp_path / shards)) != is_oracle
+            other = _train(brief(name, shards), tmp_path / shards)
+            assert _same_weights(usual(name), other) != is_oracle
 
     def test_its_stored_model_predicts_as_the_run_did_whatever_the_batch(
-        self, brief: Settings, name: str, tmp_path: Path
+        self, brief: Settings, usual: UsualRun, name: str
     ) -> None:
-        run = _train(brief(name), tmp_path)
+        run = usual(name)
         _check_predictions(Model(run.folder, "cpu"), run, brief(name))
 
     @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -212,29 +228,37 @@ class _CostlyChecks:
         assert not counters["graph_break"]
         assert_close(compiled, final_state(brief(name, "few", _EXACT)))
 
-    def test_its_run_has_a_report(self, brief: Settings, name: str, tmp_path: Path) -> None:
-        run = _train(brief(name), tmp_path)
+    def test_its_run_has_a_report(self, usual: UsualRun, name: str) -> None:
+        run = usual(name)
         assert summary(run.result) in write_run_report(RunReader(run.folder)).read_text()
 
     def test_its_export_predicts_as_the_run_did(
-        self, brief: Settings, name: str, tmp_path: Path
+        self, brief: Settings, usual: UsualRun, name: str, tmp_path: Path
     ) -> None:
         pytest.importorskip("onnxruntime")
-        run = _train(brief(name), tmp_path / "run")
+        run = usual(name)
         assert export(run.folder, tmp_path / "export") < 1e-4
         _check_predictions(Model(tmp_path / "export", "cpu"), run, brief(name))
+
+
+@cache
+def _shared_sets(scratch: Path) -> Path:
+    """All the suites of one pytest process read the same shards."""
+    build_sets(folder := scratch / "msda_conformance")
+    return folder
 
 
 def _train(settings: Values, folder: Path, pause_at: int | None = None) -> training.Run:
     return training.run(config_from(RECIPE, settings | {"run.dir": str(folder)}), pause_at)
 
 
-def _check_learning(settings: Values, folder: Path, least: float) -> None:
+def _check_learning(settings: Values, folder: Path, least: float) -> Values:
     """Some methods keep the target's BatchNorm statistics, so either side's accuracy counts."""
     result = _train(settings, folder).result
     assert max(result[side]["accuracy"] for side in ("validation", "target")) > least
     for group in parameter_groups(learner_for(settings).method):
         assert RunReader(folder).series(f"grad_norm/{group}")[1].max() > 0, group
+    return result
 
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:

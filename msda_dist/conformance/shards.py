@@ -15,17 +15,17 @@ def build_sets(folder: Path) -> None:
     draw_demo(images := folder / "images")
 
     def build(name: str, keep: Callable[[str, str, int], bool]) -> Path:
-        copy = shutil.copytree(images, folder / f"{name} images")
-        for digit in copy.glob("*/*"):
+        copy = folder / f"{name} images"
+        for digit in images.glob("*/*"):
+            kept = copy / digit.relative_to(images)
             for number, file in enumerate(sorted(digit.iterdir())):
-                if not keep(digit.parent.name, digit.name, number):
-                    file.unlink()
-            if not any(digit.iterdir()):
-                digit.rmdir()
+                if keep(digit.parent.name, digit.name, number):
+                    kept.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, kept / file.name)
         build_shards(copy, folder / name)
         return copy
 
-    build("demo", lambda domain, digit, number: True)
+    build_shards(images, folder / "demo")
     build("uneven", _uneven)
     few = build("few", lambda domain, digit, number: digit < "4" and number < 8)
     build_shards(few, folder / "unlabelled", unlabelled=[TARGET])

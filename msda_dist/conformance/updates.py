@@ -44,11 +44,14 @@ def on_two_ranks(runs: dict[str, Values], folder: Path) -> dict[str, Any]:
     """Each run's final `state` and, under ghost groups, `collectives`; or else its `refusal`."""
     (folder / "runs.json").write_text(json.dumps(runs))
     launcher = "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"
-    command = [sys.executable, "-m", *launcher, "--nproc_per_node=2", "-m", __name__, str(folder)]
+    _run_job([sys.executable, "-m", *launcher, "--nproc_per_node=2", "-m", __name__, str(folder)])
+    return torch.load(folder / "states.pt")
+
+
+def _run_job(command: list[str]) -> None:
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     job = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback)
     assert job.returncode == 0, job.stderr
-    return torch.load(folder / "states.pt")
 
 
 def _main(folder: Path) -> None:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from msda_dist.conformance import suite
+from msda_dist.conformance import checks, suite
 from msda_dist.methods import registry
-from tests.jobs import tiny, train
+from tests.jobs import ROOT, tiny, train
 
 TestQuickly = suite(*registry(), part="quick")
 TestAtLength = pytest.mark.slow(suite(*registry(), part="costly"))
@@ -15,6 +15,16 @@ class TestCompiled(suite("cmss", "ltc_msda", part="costly")):
 
     test_it_learns_on_the_demo = test_deepspeed_agrees_with_ddp_or_says_why_it_cannot = None
     test_its_run_has_a_report = test_its_export_predicts_as_the_run_did = None
+
+
+def test_a_method_that_learns_only_the_sources_fails(tmp_path_factory, tmp_path):
+    def brief(name, shards, more):
+        root = checks._shared_sets(tmp_path_factory.getbasetemp()) / shards
+        return checks._BRIEF | {"method.name": name, "data.root": str(root)} | more
+
+    check = TestQuickly().test_it_learns_though_sources_lack_classes_and_batches_lack_a_source
+    with pytest.raises(AssertionError, match="of no use on the target"):
+        check(brief, str(ROOT / "tests/methods/useless.py"), tmp_path)
 
 
 @pytest.mark.gpu

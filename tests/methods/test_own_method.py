@@ -14,12 +14,12 @@ from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
-from msda_dist.conformance import suite
+from msda_dist.conformance import suite, updates
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.store import open_store
 from msda_dist.runs.reader import RunReader
-from tests.jobs import ROOT, learner_for, logged, result_of, same_weights, tiny, train
+from tests.jobs import ROOT, finish, learner_for, logged, result_of, same_weights, tiny, train
 
 EXAMPLE = ROOT / "examples/balanced_cmsda.py"
 OWN_HEAD = """
@@ -47,8 +47,13 @@ class Scaled(nn.Module):
         return self.scale * self.inner(images, keys)
 """
 
-TestTheExample = suite(str(EXAMPLE), part="quick")
 TestTheExampleAtLength = pytest.mark.slow(suite(str(EXAMPLE), part="costly"))
+
+
+class TestTheExample(suite(str(EXAMPLE), part="quick")):
+    @pytest.fixture(autouse=True)
+    def _start_its_job_warm(self, monkeypatch):
+        monkeypatch.setattr(updates, "_run_job", finish)
 
 
 def test_the_example_adds_its_term_to_cmsdas(shards):

@@ -11,17 +11,29 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
 	touch $@
 
+# Each row's name, and then its settings.
+DEMO_ROWS := \
+    'source_only method.name=source_only' \
+    'cmss_baseline method.name=cmss method.adversarial_weight=0' \
+    'cmss method.name=cmss' \
+    'cmsda_baseline method.name=cmsda method.contrastive_weight=0 method.threshold=1' \
+    'cmsda method.name=cmsda'
+
 demo: $(INSTALLED)
-	@for method in source_only cmss cmsda; do \
+	@for row in $(DEMO_ROWS); do \
+	    set -- $$row; name=$$1; shift; \
 	    OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --local_addr=127.0.0.1 --nproc_per_node=2 \
-	        -m msda_dist.train demo method.name=$$method engine.device=cpu run.dir=runs/demo/$$method \
+	        -m msda_dist.train demo "$$@" engine.device=cpu run.name=$$name run.dir=runs/demo/$$name \
 	        || exit; echo; \
 	done
 	@$(BIN)/msda results runs/demo
+	@echo "Compare a method with its baseline, which only cross-entropy teaches. The two have the"
+	@echo "same views and MixUp, and both see the target in their BatchNorm statistics."
 
 # A file's tests share the jobs that its fixtures start, so each file stays in one process.
+# tests/conftest.py puts the longest files first.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -5,20 +5,58 @@ from pathlib import Path
 import pytest
 
 from msda_dist.data.building.pipeline import build_shards
+from msda_dist.methods import registry
+from msda_dist.methods.base import Outcome
 from tests.jobs import ROOT, finish, result_of, started, torchrun, train
 
 QUIET = ["tracking.enabled=false", "engine.device=cpu"]
 
+# Each method's baseline is the method itself with cross-entropy as its only teacher. It has the
+# same views and MixUp, and the same target images reach its BatchNorm statistics. On the demo,
+# those statistics alone give most of CMSS's gain over `source_only`.
+WITHOUT_ADAPTATION = {
+    "cmss": ["method.adversarial_weight=0"],
+    "cmsda": ["method.contrastive_weight=0", "method.threshold=1"],
+}
+MARGIN = 0.03
 
-def accuracies(words, methods=("source_only", "cmss", "cmsda")):
-    return [
-        train([*words, *QUIET, f"method.name={name}"])["target"]["accuracy"] for name in methods
-    ]
+each_method = pytest.mark.parametrize("name", WITHOUT_ADAPTATION)
 
 
-def test_both_methods_beat_source_only_on_the_demo():
-    source_only, cmss, cmsda = accuracies(["demo"])
-    assert min(cmss, cmsda) > max(source_only + 0.05, 0.8)
+def accuracy(name, *words):
+    return train([*words, *QUIET, f"method.name={name}"])["target"]["accuracy"]
+
+
+def assert_beats_its_baseline(name, *words):
+    adapted, baseline = accuracy(name, *words), accuracy(name, *words, *WITHOUT_ADAPTATION[name])
+    assert adapted > baseline + MARGIN, "adaptation gained too little"
+    return adapted
+
+
+@each_method
+def test_adaptation_beats_its_baseline_on_the_demo(name):
+    assert assert_beats_its_baseline(name, "demo") > 0.8
+
+
+@pytest.mark.slow
+@each_method
+def test_the_comparison_fails_when_the_adaptation_losses_are_zeroed(name, monkeypatch):
+    loss = registry()[name].loss
+
+    def zeroed(method, batch):
+        losses, statistics = loss(method, batch)
+        kept = {term: value * (term == "classification") for term, value in losses.items()}
+        return Outcome(kept, statistics)
+
+    monkeypatch.setattr(registry()[name], "loss", zeroed)
+    with pytest.raises(AssertionError, match="gained too little"):
+        assert_beats_its_baseline(name, "demo")
+
+
+def test_make_demo_has_the_same_baselines():
+    makefile = (ROOT / "Makefile").read_text()
+    for name, words in WITHOUT_ADAPTATION.items():
+        assert " ".join([f"{name}_baseline method.name={name}", *words]) in makefile
 
 
 @pytest.mark.slow
@@ -29,12 +67,10 @@ def test_eight_ranks_with_no_arguments_train_the_demo():
 
 
 @pytest.mark.slow
-def test_adaptation_beats_source_only_on_real_digits(real_data):
+@each_method
+def test_adaptation_beats_its_baseline_on_real_digits(real_data, name):
     build_shards(real_data / "digits", Path("digits"))
-    source_only, cmss, cmsda = accuracies(
-        ["digits-small", "data.root=digits", "data.target=mnist_m"]
-    )
-    assert min(cmss, cmsda) > source_only + 0.05
+    assert_beats_its_baseline(name, "digits-small", "data.root=digits", "data.target=mnist_m")
 
 
 def test_the_wheel_trains_away_from_the_checkout():

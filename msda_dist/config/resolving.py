@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -21,12 +20,12 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
 from msda_dist.settings import Values, added, updated
 from msda_dist.storage import urls
-from msda_dist.storage.files import typed_path
+from msda_dist.storage.files import is_file, typed_path
 
 
 def config_from_words(words: Sequence[str]) -> Config:
     """The config for a command line of the form `[RECIPE] [key=value ...]`."""
-    names = [word for word in words if "=" not in word or Path(word[:255]).is_file()]
+    names = [word for word in words if "=" not in word or is_file(word)]
     overrides = dict(read_word(word) for word in words if word not in names)
     if len(names) > 1:
         raise InputError(

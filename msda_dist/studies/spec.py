@@ -18,7 +18,7 @@ from msda_dist.config.recipe_files import read_document, read_limited, read_word
 from msda_dist.config.schema import Config, flatten
 from msda_dist.errors import InputError, unknown
 from msda_dist.settings import CommaSeparated, Settings, Values, added, updated, without_added
-from msda_dist.storage.files import typed_path
+from msda_dist.storage.files import is_file, typed_path
 from msda_dist.studies.folder import Rule
 
 FORMAT_VERSION = 1
@@ -131,7 +131,7 @@ def read_spec(
         path = shipped()[name]
     content = read_limited(path, "study file")
     tree = read_document(content, name, FORMAT_VERSION, "study file", "keys like `recipe:`")
-    if isinstance(recipe := tree.get("recipe"), str) and (path.parent / recipe).is_file():
+    if isinstance(recipe := tree.get("recipe"), str) and is_file(path.parent / recipe):
         tree["recipe"] = str(path.parent / recipe)
     tree = _validated(tree, f"{name}: ").model_dump(exclude_unset=True)
     overrides = {}
@@ -159,7 +159,7 @@ def _with_methods_beside(spec: Spec, folder: Path) -> Spec:
 
     def found(name: str) -> str:
         file = name.partition(":")[0]
-        is_beside = file.endswith(".py") and (folder / file).is_file() and not Path(file).exists()
+        is_beside = file.endswith(".py") and is_file(folder / file) and not is_file(file)
         return str(folder / name) if is_beside else name
 
     methods = spec.methods and tuple(map(found, spec.methods))

@@ -76,5 +76,10 @@ def global_sum(value: Tensor) -> Tensor:
 
 def own_slots(rows: Tensor) -> Tensor:
     """Where `gather` puts this rank's `rows`."""
-    first = 0 if is_alone() else dist.get_rank() * len(rows)
+    first = first_slot(len(rows))
     return torch.arange(first, first + len(rows), device=rows.device)
+
+
+def first_slot(rows: int) -> int:
+    """Where this rank's rows begin in the global batch, if every rank has that many."""
+    return 0 if is_alone() else dist.get_rank() * rows

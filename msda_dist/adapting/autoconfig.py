@@ -17,7 +17,7 @@ from msda_dist.config.schema import Config
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.store import Store
-from msda_dist.engine.feature_cache import uncached
+from msda_dist.engine.feature_cache import features_of, uncached
 from msda_dist.engine.world import init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.cost import measure
@@ -132,8 +132,8 @@ def _for_the_images(
     values |= {"tracking.enabled": False, "run.snapshots": 1, "run.checkpoint_minutes": 1}
     if name == "pacs-small" and gentle and not _has_gpu(given):
         values |= {"data.source_batch": 24, "data.target_batch": 16}
-    if max(splits.class_shares) > _UNBALANCED * min(splits.class_shares):
-        values["data.sampling"] = "classes"
+    is_unbalanced = max(splits.class_shares) > _UNBALANCED * min(splits.class_shares)
+    values["data.sampling"] = "classes" if is_unbalanced else "pooled"
     recipe = read_recipe(name)
     if name == "digits-small":
         # A network trained from scratch on weak views has nothing to say about a new domain.
@@ -167,7 +167,7 @@ def _caching_seconds(config: Config) -> float:
         images = torch.rand(8, 3, *config.data.height_width, device=world.device)
         for _ in range(2):
             started = time.perf_counter()
-            backbone.inputs_from(images).cpu()
+            features_of(backbone, images).cpu()
         image_seconds = (time.perf_counter() - started) / 8
     shards = prepared.store.manifest.shards_of(prepared.splits.fingerprints)
     return image_seconds * sum(shard.count for shard in uncached(prepared.loader.inputs, shards))

@@ -98,9 +98,9 @@ def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[st
     def add(name: str, **change: object) -> None:
         rungs[name] = replace([*rungs.values()][-1], **change)  # type: ignore[arg-type]
 
-    add("channels_last", channels_last=True, winograd=device.type != "cpu")
+    add("channels_last", channels_last=True, fast_convolutions=device.type != "cpu")
     if device.type == "cpu":
-        add("winograd", winograd=True)
+        add("winograd", fast_convolutions=True)
     asked = prepared.numerics.precision
     if (precision := asked if asked in ("bf16", "fp16") else fast_precisions(device)[0]) != "fp32":
         add("mixed_precision", precision=precision)

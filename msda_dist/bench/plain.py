@@ -29,7 +29,7 @@ from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 from msda_dist.models.backbone import main_backbone
 
-PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, winograd=False)
+PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, fast_convolutions=False)
 _IMAGES_UNPACKED = 2048
 
 
@@ -120,6 +120,8 @@ class PlainLoop:
             transforms.RandomCrop(size, round(settings.shift * min(size)), padding_mode="reflect"),
             transforms.RandomHorizontalFlip(0.5 * settings.flip),
         ]
+        if settings.crop_area < 1:
+            weak.insert(0, transforms.RandomResizedCrop(size, (settings.crop_area, 1)))
         bilinear = transforms.InterpolationMode.BILINEAR
         operations = transforms.RandAugment(settings.rounds, interpolation=bilinear, fill=GREY)
         cutout = transforms.RandomErasing(1, (settings.cutout**2,) * 2, (1, 1), 0.5)

@@ -3,7 +3,7 @@
 import argparse
 import math
 
-BENCHMARKS = "domainnet, minidomainnet, office-home, pacs, office-caltech10, digit-five"
+BENCHMARKS = "domainnet, minidomainnet, office-home, pacs, office-caltech10, office31, digit-five"
 
 
 def add_recipe(parser: argparse.ArgumentParser) -> None:

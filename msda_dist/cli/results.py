@@ -19,6 +19,10 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.reports.table import accuracy_table
+    from msda_dist.reports.table import accuracy_table, differences_among, tabulate_differences
 
-    print_table(accuracy_table(arguments.folders or [Path("runs")]))
+    places = arguments.folders or [Path("runs")]
+    print_table(accuracy_table(places))
+    if differences := differences_among(places):
+        print("\nBeside their methods, the rows differ in:")
+        print_table(tabulate_differences(differences))

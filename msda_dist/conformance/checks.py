@@ -20,6 +20,7 @@ from msda_dist.config.resolving import config_from
 from msda_dist.conformance.shards import build_sets
 from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
 from msda_dist.data.loading.inputs import Pixels
+from msda_dist.data.loading.reader import Reader
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.job import training
 from msda_dist.job.result import summary
@@ -130,7 +131,8 @@ class _Checks:
         self, brief: Settings, name: str, tmp_path: Path
     ) -> None:
         """Chance is 0.1. The bars are low, because a method may rightly favour the small source."""
-        target = _check_learning(brief(name, "uneven", _LEARNING), tmp_path, 0.45)["target"]
+        settings = brief(name, "uneven", _LEARNING | {"data.sampling": "pooled"})
+        target = _check_learning(settings, tmp_path, 0.45)["target"]
         # A constant or random guess stays below this on these 449 images.
         assert target["accuracy"] > 0.15, "It learns the sources, but is of no use on the target"
 
@@ -262,8 +264,9 @@ def _check_learning(settings: Values, folder: Path, least: float) -> Values:
 
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
-    (last,), learner = RunReader(run.folder).snapshots(1), learner_for(settings)
-    pixels, _ = learner.loader.inputs.reader.read(list(learner.loader.splits.test))
+    (last,), loader = RunReader(run.folder).snapshots(1), learner_for(settings).loader
+    reader = Reader(loader.store, loader.data.height_width, loader.data.fit)
+    pixels, _ = reader.read(list(loader.splits.test))
     images = Pixels.for_model(pixels.float()).split(1)
     one_by_one = np.concatenate([model_outputs(model, image)["probabilities"] for image in images])
     np.testing.assert_allclose(one_by_one, last.target("probabilities"), atol=1e-5)

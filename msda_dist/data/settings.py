@@ -8,11 +8,11 @@ from msda_dist.data.augment.ops import OPERATIONS
 from msda_dist.data.images import Fit
 from msda_dist.data.manifest import Protocol
 from msda_dist.errors import unknown
-from msda_dist.settings import CommaSeparated, Fraction, PathOrUrl, Settings
+from msda_dist.settings import Added, CommaSeparated, Fraction, PathOrUrl, Settings
 
 DEMO_ROOT = "builtin:demo"
 
-Sampling = Literal["pooled", "domains", "classes"]
+Sampling = Literal["pooled", "equal", "domains", "classes"]
 Length = Annotated[int, Field(ge=8, le=4096)]
 
 
@@ -31,7 +31,8 @@ class DataSettings(Settings):
     """`split`: adapt on the target's `train` and score its `test`. `whole`: both on all of it.
     Default: the benchmark's, or else `split`."""
     sampling: Sampling = "pooled"
-    """How sources are drawn: `pooled`, or in equal shares of `domains` or of `classes`."""
+    """How sources are drawn: `pooled`, with `equal` rows of each in every batch, or at random in
+    equal shares of `domains` or of `classes`."""
     image_size: Annotated[Length | tuple[Length, Length], BeforeValidator(_height_and_width)] = 224
     """The network's input in pixels: one side, or height and width."""
     fit: Fit = "squash"
@@ -62,6 +63,8 @@ class AugmentSettings(Settings):
     """Mirror half of the images, in both views."""
     shift: float = Field(default=0.0625, ge=0, le=0.5)
     """The largest shift in both views, as a share of the side. Edges are reflected."""
+    crop_area: Annotated[float, Field(gt=0, le=1), Added(before=1.0)] = 1
+    """Below 1, both views start with a random resized crop of at least this share of the area."""
     operations: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] = tuple(OPERATIONS)
     """What the strong view draws from."""
     rounds: int = Field(default=2, ge=0, le=16)

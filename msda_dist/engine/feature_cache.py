@@ -1,11 +1,13 @@
 """Choosing a run's kind of input, and passing each image through a frozen backbone once."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
+import torch
 from filelock import FileLock
+from torch import Tensor
 
 from msda_dist.data.loading.inputs import CachedFeatures, Inputs, Pixels
 from msda_dist.data.loading.reader import Reader
@@ -13,6 +15,7 @@ from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
+from msda_dist.models.onednn import OneDnnLinear, beats_mkl
 
 _BATCH = {"cpu": 8, "cuda": 128}
 
@@ -28,6 +31,13 @@ def inputs_for(backbone: Backbone, reader: Reader) -> Inputs:
 def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
     """The shards whose features this machine has still to compute. Pixels need none."""
     return [each for each in shards if isinstance(inputs, CachedFeatures) and not inputs.has(each)]
+
+
+def features_of(backbone: Backbone, images: Tensor) -> Tensor:
+    """What the cache holds of `images`. Call it without gradient."""
+    is_faster = images.is_cpu and images.dtype == torch.float32 and beats_mkl()
+    with OneDnnLinear() if is_faster else nullcontext():
+        return backbone.inputs_from(images)
 
 
 def fill_feature_cache(
@@ -49,5 +59,7 @@ def fill_feature_cache(
             say(f"Computing features: shard {number} of {len(shards)}.")
             whole = Subset("", (Segment(shard, range(shard.count), 0),))
             with predicting(backbone, world, full_precision=True):
-                rows = pixels.over(whole, lambda images: {"features": backbone.inputs_from(images)})
+                rows = pixels.over(
+                    whole, lambda images: {"features": features_of(backbone, images)}
+                )
             world.together(partial(cache.keep, shard, rows["features"]))

@@ -33,8 +33,8 @@ class Numerics:
     cuda_graphs: bool = False
     channels_last: bool = True
     fused_optimiser: bool = True
-    winograd: bool = True
-    """It applies to fp32 on a CPU. Only the benchmark turns these last three off."""
+    fast_convolutions: bool = True
+    """It applies on a CPU. Only the benchmark turns these last three off."""
 
     @property
     def dtype(self) -> torch.dtype:

@@ -16,6 +16,7 @@ from msda_dist.methods.base import Method, Outcome
 from msda_dist.models.backbone import backbones, main_backbone
 from msda_dist.models.blocks import recompute_activations
 from msda_dist.models.norm import flattened, overwrite, running_statistics
+from msda_dist.models.patch_conv import use_patch_products
 from msda_dist.models.winograd import use_winograd
 
 T = TypeVar("T")
@@ -36,8 +37,11 @@ class Objective(nn.Module):
         in_pieces = main_backbone(method).micro_batches > 1
         for backbone in backbones(method).values():
             backbone.low_precision = numerics.low_precision
-            if numerics.winograd and numerics.precision == "fp32" and device.type == "cpu":
-                use_winograd(backbone.net)
+            if numerics.fast_convolutions and device.type == "cpu":
+                if numerics.precision == "fp32":
+                    use_winograd(backbone.net)
+                elif numerics.precision == "bf16":
+                    use_patch_products(backbone.net)
             if recompute:
                 recompute_activations(backbone.net)
             if in_pieces and numerics.compile_backend:

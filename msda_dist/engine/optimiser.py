@@ -70,4 +70,6 @@ def learning_rate(settings: OptimSettings, step: int, steps: int) -> float:
         return settings.lr * (step + 1) / warmup
     if settings.schedule == "constant":
         return settings.lr
+    if settings.schedule == "inverse":
+        return settings.lr * (1 + 10 * (step - warmup) / (steps - warmup)) ** -0.75
     return settings.lr * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2

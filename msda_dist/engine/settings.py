@@ -39,8 +39,9 @@ class OptimSettings(Settings):
     """Applied to every trained parameter."""
     warmup: Fraction = 0.05
     """The share of the run over which the rate rises to its peak."""
-    schedule: Literal["cosine", "constant"] = "cosine"
-    """After the warm-up: `cosine` decay towards zero, or `constant`."""
+    schedule: Literal["cosine", "constant", "inverse"] = "cosine"
+    """After the warm-up: `cosine` decay towards zero, `constant`, or DANN's `inverse` decay, which
+    is (1 + 10 p)^−0.75."""
     clip: PositiveFloat | None = None
     """The largest norm of all gradients together."""
 
@@ -49,7 +50,7 @@ class TrainSettings(Settings):
     steps: PositiveInt | None = None
     """The length of the run. It overrides `train.epochs`."""
     epochs: PositiveFloat = 10
-    """The length in passes over the sources."""
+    """The length in passes over the sources; with `data.sampling=equal`, over the smallest."""
     seed: NonNegativeInt = 0
     """Decides the starting weights, the hold-out, the sample order and the augmentation."""
 

@@ -24,6 +24,7 @@ from msda_dist.engine.zero_config import deepspeed_config
 from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import check_resumed_groups, fit_groups
 from msda_dist.job.norms import set_norms
+from msda_dist.job.passes import fit_passes, set_domain_passes
 from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import main_backbone
@@ -48,7 +49,7 @@ class Prepared:
     """All that can change the result."""
     deepspeed_config: dict[str, Any] | None
     asked: dict[str, Any]
-    """The identity before the ghost groups were fitted."""
+    """The identity before the ghost groups and the passes were fitted."""
     notes: list[str]
     """What was changed to make the run fit, for the user to be told."""
 
@@ -83,7 +84,6 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     config, steps = completed(config, splits)
     numerics = choose_numerics(config.engine, world.device, steps)
 
-    torch.manual_seed(key(seed, "starting weights"))
     domains = tuple(subset.domain for subset in splits.labelled)
     task = Task(
         len(splits.classes),
@@ -93,15 +93,20 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         splits.target.ids,
         splits.class_shares,
     )
-    check_built(method := method_class(config.method, task), config)
+    method = _build_method(config, task)
     if has_begun:  # The ranks that suit its groups are better advice than another batch.
         check_resumed_groups(method, config, world.size)
         check_batches(data, world.size)
     asked = identity_of(config, splits)
     config, notes = fit_groups(method, config, world.size)
+    config, on_passes = fit_passes(method, config, len(domains), world.size, has_begun)
+    if on_passes:
+        method = _build_method(config, task)
+    notes += on_passes
     identity = identity_of(config, splits) if notes else asked
     check_method_class(config, splits)
     set_norms(method, config, world.size)
+    set_domain_passes(method, config, len(domains), world.size)
     inputs = inputs_for(main_backbone(method), Reader(store, data.height_width, data.fit))
     place = world.rank, world.size, choose_workers(data.workers, world.device)
     loader = BatchLoader(splits, inputs, method.needs, data, config.augment, seed, *place)
@@ -114,9 +119,17 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     )
 
 
+def _build_method(config: Config, task: Task) -> Method:
+    torch.manual_seed(key(config.train.seed, "starting weights"))
+    check_built(method := config.method_class(config.method, task), config)
+    return method
+
+
 def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     """Fill in the target, the sources and the number of steps. That number is also returned."""
-    epoch = sum(map(len, splits.labelled)) / config.data.source_batch
+    sizes = list(map(len, splits.labelled))
+    images = len(sizes) * min(sizes) if config.data.sampling == "equal" else sum(sizes)
+    epoch = images / config.data.source_batch
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
     domains = {"data.target": splits.test.domain, "data.sources": splits.sources}
     return replaced(config, domains | {"train.steps": steps}), steps

@@ -19,6 +19,7 @@ from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import GROUPS, NORM, groups_were_typed
+from msda_dist.job.passes import PASSES
 from msda_dist.job.preparation import completed, identity_of, open_data
 from msda_dist.job.run_storage import RUNS, default_folder, named_folder, settings_in
 from msda_dist.runs import sync
@@ -32,7 +33,7 @@ from msda_dist.storage.remote import Remote
 class StartedRun:
     defaults: Defaults
     kept: Values
-    """The norm and groups of its first start, and its folder if the command would not find it."""
+    """The norm, groups and passes it began with, and its folder if the command would miss it."""
     notes: list[str]
 
     def config(self, given: Config) -> Config:
@@ -61,6 +62,7 @@ def find_started_run(config: Config) -> StartedRun | None:
         for defaults in Defaults.stored_in(record), given:
             if settings_under(defaults.model_dump_json()) in (stored, asked):
                 kept = {key: stored[key] for key in (NORM, GROUPS) if key in stored}
+                kept |= {PASSES: passes} if (passes := record["config"].get(PASSES)) else {}
                 kept |= {"run.dir": str(elsewhere)} if elsewhere else {}
                 notes = _notes(config, resolved_with(config, defaults), kept)
                 found.append(StartedRun(defaults, kept, notes))

@@ -1,5 +1,6 @@
 """Cross-entropy on mixed labels and on confident pseudo-labels. Logits are [rows, classes]."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -38,3 +39,8 @@ def entropy(logits: Tensor) -> Tensor:
     """The mean entropy of the rows' predictions."""
     log_probabilities = precise(logits).log_softmax(-1)
     return -(log_probabilities.exp() * log_probabilities).sum(-1).mean()
+
+
+def certainties(probabilities: Tensor) -> Tensor:
+    """1 + exp(−entropy) for each row, without gradient: 2 if it is sure, near 1 for a guess."""
+    return 1 + torch.special.entr(probabilities.detach()).sum(1).neg().exp()

@@ -14,16 +14,19 @@ def interpolated_contrastive(
     shares: Tensor,
     temperature: float,
     groups: int = 1,
+    images: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """CMSDA's L_iscl for this process's `embeddings` [rows, width], which have unit length.
 
     The other tensors are [rows]. In a process group, every process must hold equally many rows.
     With several `groups`, the global batch is cut into that many, and a row meets only its own.
-    Returns the loss, and the share of rows that have a positive for their dominant label.
+    Returns the loss, and the share of rows with a true positive: a row of their dominant label that
+    another image dominates. `images` numbers those images; by default every row has its own.
     """
     z = precise(embeddings)
     dominant = torch.where(shares >= 0.5, labels, partner_labels)
-    all_z, all_dominant = gather_together(z, dominant)
+    images = own_slots(z) if images is None else images
+    all_z, all_dominant, all_images = gather_together(z, dominant, images)
     rows, columns = own_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
     others = (rows != columns) & (rows * groups // len(all_z) == columns * groups // len(all_z))
 
@@ -35,5 +38,5 @@ def interpolated_contrastive(
         return -log_probability.masked_fill(~positives, 0).sum(1) / positives.sum(1).clamp(min=1)
 
     loss = (shares * contrastive(labels) + (1 - shares) * contrastive(partner_labels)).mean()
-    has_positive = (others & (dominant[:, None] == all_dominant)).any(1)
-    return loss, has_positive.to(z.dtype).mean()
+    is_true = others & (dominant[:, None] == all_dominant) & (images[:, None] != all_images)
+    return loss, is_true.any(1).to(z.dtype).mean()

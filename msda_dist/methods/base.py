@@ -4,21 +4,23 @@ It never calls `backward`, an optimiser, autocast or `.item()`. Each loss and st
 mean over the batch's rows, or a function of tensors that went through `gather` or `global_sum`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from msda_dist.data.batch import Batch, Needs, Stream, View, ViewName
+from msda_dist.data.batch import Batch, LabelledStream, Needs, Stream, View, ViewName
+from msda_dist.errors import InputError
 from msda_dist.models.backbone import Backbone
+from msda_dist.models.domain_passes import DomainPasses
 from msda_dist.models.heads import Head, LinearHead
 from msda_dist.models.network import Architecture, build_parts
 from msda_dist.models.settings import ModelSettings
 from msda_dist.settings import Settings
 
-Passes = Literal["separate", "shared"]
+Passes = Literal["separate", "shared", "per_domain"]
 
 
 class MethodOptions(Settings):
@@ -58,6 +60,8 @@ class Phase(NamedTuple):
 
 class Method(nn.Module):
     name: ClassVar[str]
+    display_name: ClassVar[str] = ""
+    """How a paper's table writes the name of a built-in method."""
     paper: ClassVar[str] = ""
     Options: ClassVar[type[MethodOptions]] = MethodOptions
     trains_on_target_labels: ClassVar[bool] = False
@@ -94,6 +98,8 @@ class Method(nn.Module):
         """What the model is built from. The underscore leaves the plain name to subclasses."""
         self.ghost_groups_ = 1
         """How many ghost groups this rank's rows of a pass are."""
+        self.domain_passes_: DomainPasses | None = None
+        """The run sets it, if its batches allow a pass for each source."""
         parts = build_parts(self.architecture_, model.pretrained, model.trainable_blocks)
         for name, part in parts.items():
             self.add_module(name, part)
@@ -138,10 +144,19 @@ class Method(nn.Module):
         """The parameter group of a child module: its rate is `optim.rates.GROUP`, or else 1."""
         return child if child in ("backbone", "discriminator", "manager") else "heads"
 
-    def features(self, passes: Passes, *views: View) -> list[Tensor]:
-        """Views that share a pass share its BatchNorm statistics."""
-        if passes == "separate":
-            return [self.backbone(*view) for view in views]
+    def features(
+        self, passes: Passes, *views: View, of_source: Collection[int] = (0,)
+    ) -> list[Tensor]:
+        """Views that share a pass share its BatchNorm statistics.
+
+        `of_source` has the places of the source's views, which `per_domain` passes split.
+        """
+        if passes != "shared":
+            split = of_source if passes == "per_domain" else ()
+            return [
+                self._by_domain(view) if place in split else self.backbone(*view)
+                for place, view in enumerate(views)
+            ]
         # A ghost group takes its own rows of every view, as a rank would.
         groups = self.ghost_groups_
         images = _interleaved([view.images for view in views], groups)
@@ -149,6 +164,14 @@ class Method(nn.Module):
         features = self.backbone(images, keys).unflatten(0, (groups, -1))
         sizes = [len(view.keys) // groups for view in views]
         return [each.flatten(0, 1) for each in features.split(sizes, 1)]
+
+    def _by_domain(self, view: View) -> Tensor:
+        if self.domain_passes_ is None:
+            raise InputError(
+                f"{self.name} gives each source its own pass. Set data.sampling=equal, with two "
+                "images or more of each source in every group of BatchNorm."
+            )
+        return self.domain_passes_(self.backbone, *view)
 
 
 def _interleaved(tensors: list[Tensor], groups: int) -> Tensor:
@@ -163,7 +186,13 @@ class OneViewOptions(MethodOptions):
 
 class AlignmentOptions(OneViewOptions):
     passes: Passes = "separate"
-    """Whether source and target go through the backbone in `separate` passes or a `shared` one."""
+    """Source and target go through the backbone in `separate` passes or a `shared` one. With
+    `per_domain`, each source has its own too."""
+
+
+class PerDomainOptions(AlignmentOptions):
+    passes: Passes = "per_domain"
+    """`per_domain` as the authors have it, or `separate` or `shared` as in `dann`."""
 
 
 class OneView(Method):
@@ -176,4 +205,6 @@ class OneView(Method):
         self.needs = Needs(source=(self.view,), target=(self.view,))
 
     def encode(self, *streams: Stream) -> list[Tensor]:
-        return self.features(self.passes, *(stream.views[self.view] for stream in streams))
+        views = (stream.views[self.view] for stream in streams)
+        sources = [n for n, stream in enumerate(streams) if isinstance(stream, LabelledStream)]
+        return self.features(self.passes, *views, of_source=sources)

@@ -7,7 +7,7 @@ images, mixed across domains. L_unsup teaches a target image's strong view the c
 view, where that is confident. A term whose weight is 0 is left out, with the passes it needs.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -20,7 +20,7 @@ from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task
 from msda_dist.models.heads import Head, LinearHead, ProjectionHead
 from msda_dist.models.layers import Projection
-from msda_dist.settings import Fraction
+from msda_dist.settings import Added, Fraction
 
 
 class CmsdaOptions(MethodOptions):
@@ -40,16 +40,20 @@ class CmsdaOptions(MethodOptions):
     """An ablation: contrast within this many shares of the batch, as unconnected ranks would."""
     mix: Literal["mixup", "cutmix", "none"] = "mixup"
     """How source images are mixed: `mixup`, `cutmix` or `none`."""
+    dominant: Annotated[Literal["own", "either"], Added(before="either")] = "own"
+    """Which image has a row's larger share: its `own`, or `either`. With `either`, half of the rows
+    have a positive that is mostly the same image."""
     classify_on: Literal["features", "projection"] = "features"
     """The classifier reads the `features` h or, as in the paper's ablation, the `projection` z."""
     passes: Passes = "separate"
-    """Whether source and target go through the backbone in `separate` passes or a `shared` one."""
+    """`separate`, `shared` or `per_domain`, as in `dann`."""
 
 
 class Cmsda(Method):
     """Contrastive learning on mixed sources, and self-training on confident target images."""
 
     name = "cmsda"
+    display_name = "CMSDA"
     paper = (
         "Scalbert, Vakalopoulou and Couzinié-Devy, Multi-Source Domain Adaptation via Supervised "
         "Contrastive Learning and Confident Consistency Regularization, BMVC 2021"
@@ -59,10 +63,11 @@ class Cmsda(Method):
 
     def __init__(self, options: CmsdaOptions, task: Task) -> None:
         super().__init__(options, task)
+        owns = options.dominant == "own"
         self.needs = Needs(
             source=("strong",),
             target=("weak", "strong") if options.consistency_weight else (),
-            mixing=None if options.mix == "none" else Mixing(options.mix, options.alpha),
+            mixing=None if options.mix == "none" else Mixing(options.mix, options.alpha, owns),
         )
         if options.contrastive_weight and options.classify_on == "features":
             self.projection = Projection(self.backbone.width, options.projection_size)
@@ -91,6 +96,7 @@ class Cmsda(Method):
                 *mixed_labels,
                 options.temperature,
                 options.contrastive_groups or 1,
+                images=source.slots + (source.shares < 0.5),  # A row's partner is the next slot.
             )
             losses["contrastive"] = options.contrastive_weight * contrastive
 

@@ -49,6 +49,7 @@ class CmsdaPlus(Method):
     """Self-training on pseudo-labels that similar target images vote on."""
 
     name = "cmsda_plus"
+    display_name = "CMSDA+"
     paper = "Ours, after CMSDA"
     Options = CmsdaPlusOptions
     options: CmsdaPlusOptions

@@ -47,6 +47,7 @@ class Cmss(OneView):
     """DANN, with a manager that learns which source images to align with the target first."""
 
     name = "cmss"
+    display_name = "CMSS"
     paper = (
         "Yang, Balaji, Lim and Shrivastava, Curriculum Manager for Source Selection in "
         "Multi-Source Domain Adaptation, ECCV 2020"

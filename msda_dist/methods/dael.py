@@ -6,8 +6,9 @@
     L    = L_x + L_cr + consistency_weight · L_u
 
 The E_k give probabilities. A pseudo-label is that of the most confident expert on the weak view.
-The authors give each source its own pass through the backbone; here the sources share one.
 """
+
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +21,7 @@ from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
 from msda_dist.models.heads import ExpertsHead, Head
 from msda_dist.models.layers import Experts, mixture
-from msda_dist.settings import Fraction
+from msda_dist.settings import Added, Fraction
 
 
 class DaelOptions(MethodOptions):
@@ -28,12 +29,15 @@ class DaelOptions(MethodOptions):
     """τ: a pseudo-label counts when its probability reaches this."""
     consistency_weight: NonNegativeFloat = 0.5
     """The factor on the target's loss."""
+    passes: Annotated[Literal["per_domain", "separate"], Added(before="separate")] = "per_domain"
+    """Each source has its own passes, as the authors have it. With `separate` they share them."""
 
 
 class Dael(Method):
     """An expert for each source teaches the others, and the surest teaches all on the target."""
 
     name = "dael"
+    display_name = "DAEL"
     paper = "Zhou, Yang, Qiao and Xiang, Domain Adaptive Ensemble Learning, IEEE TIP 2021"
     Options = DaelOptions
     options: DaelOptions
@@ -51,7 +55,8 @@ class Dael(Method):
     def loss(self, batch: Batch) -> Outcome:
         source, target, options = batch.source, batch.target, self.options
         views = source.views["weak"], source.views["strong"], target.views["strong"]
-        weak, strong, on_target = map(self.classifier.each, self.features("separate", *views))
+        features = self.features(options.passes, *views, of_source=(0, 1))
+        weak, strong, on_target = map(self.classifier.each, features)
         with torch.no_grad():
             teachers = self.classifier.each(self.backbone(*target.views["weak"])).softmax(2)
             confidence, pseudo_labels = teachers.amax(1).max(1)

@@ -26,6 +26,7 @@ class Dann(OneView):
     """Features that a discriminator cannot tell apart by domain."""
 
     name = "dann"
+    display_name = "DANN"
     paper = "Ganin et al., Domain-Adversarial Training of Neural Networks, JMLR 2016"
     Options = DannOptions
     options: DannOptions

@@ -23,6 +23,7 @@ class Darn(PerSourceAdversaries):
     """A discriminator for each source, with most weight on the sources that fit best."""
 
     name = "darn"
+    display_name = "DARN"
     paper = (
         "Wen, Greiner and Schuurmans, Domain Aggregation Networks for Multi-Source Domain "
         "Adaptation, ICML 2020"

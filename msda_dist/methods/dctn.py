@@ -43,6 +43,7 @@ class Dctn(OneView):
     """A head and a discriminator for each source, with alignment and self-training in turn."""
 
     name = "dctn"
+    display_name = "DCTN"
     paper = (
         "Xu, Chen, Zuo, Yan and Lin, Deep Cocktail Network: Multi-source Unsupervised Domain "
         "Adaptation with Category Shift, CVPR 2018"

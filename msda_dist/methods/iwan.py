@@ -30,6 +30,7 @@ class Iwan(OneView):
     """DANN, weighting each source image by how much a discriminator takes it for the target."""
 
     name = "iwan"
+    display_name = "IWAN"
     paper = (
         "Zhang, Ding, Li and Ogunbona, Importance Weighted Adversarial Nets for Partial Domain "
         "Adaptation, CVPR 2018"

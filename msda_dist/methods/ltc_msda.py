@@ -9,8 +9,11 @@ batch's class means to their prototypes. Target images join by pseudo-label, whe
 
 Features are scaled to a mean square of 1, and σ is ours; the authors' 0.005 suits their features.
 A prototype starts as its first class mean, not at 0. In predicting, images do not feed the
-prototypes, so that an image's class does not depend on the rest of its batch.
+prototypes, so that an image's class does not depend on the rest of its batch. For the same reason a
+convolution averages a node's neighbours, where the authors' sums them.
 """
+
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
@@ -22,14 +25,14 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies, entropy
 from msda_dist.losses.groups import group_means, masked_mean
 from msda_dist.losses.statistics import accuracy
-from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.base import OneView, Outcome, PerDomainOptions, Task
 from msda_dist.models.heads import GraphHead, Head
 from msda_dist.models.memory import value_of
 from msda_dist.models.prototype_graph import PrototypeGraph
-from msda_dist.settings import Fraction
+from msda_dist.settings import Added, Fraction
 
 
-class LtcMsdaOptions(AlignmentOptions):
+class LtcMsdaOptions(PerDomainOptions):
     sigma: PositiveFloat = 0.15
     """σ, in the similarity exp(−mean squared difference / 2σ²)."""
     decay: Fraction = 0.7
@@ -40,12 +43,16 @@ class LtcMsdaOptions(AlignmentOptions):
     """The factor on L_global."""
     local_weight: NonNegativeFloat = 0.01
     """The factor on L_local."""
+    scaling: Annotated[Literal["authors", "means"], Added(before="means")] = "authors"
+    """The `authors` count a pair of domains twice in L_global, and divide L_local by the images.
+    With `means`, both are plain means."""
 
 
 class LtcMsda(OneView):
     """A graph of every domain's class prototypes classifies each image."""
 
     name = "ltc_msda"
+    display_name = "LtC-MSDA"
     paper = (
         "Wang, Xu, Ni and Zhang, Learning to Combine: Knowledge Aggregation for Multi-Source "
         "Domain Adaptation, ECCV 2020"
@@ -84,14 +91,17 @@ class LtcMsda(OneView):
         on_prototypes, on_images = graph.logits(prototypes, seen, images, heard=True)
         logits, on_target = on_images[source.slots], on_images[len(sources) :]
         own_classes = torch.arange(len(seen), device=seen.device) % self.classes
-        spread = masked_mean((means - prototypes).square().mean(1), counts > 0)
+        spreads = ((means - prototypes).square().mean(1) * (counts > 0)).sum()
+        gap, divisor = self._relation_gap(prototypes, seen), (counts > 0).sum()
+        if options.scaling == "authors":
+            gap, divisor = 2 * gap, counts.sum()
         return Outcome(
             {
                 "classification": F.cross_entropy(logits, source.labels),
                 "prototypes": masked_mean(cross_entropies(on_prototypes, own_classes), seen),
                 "entropy": entropy(on_target) / self.classes,
-                "global": options.global_weight * self._relation_gap(prototypes, seen),
-                "local": options.local_weight * spread,
+                "global": options.global_weight * gap,
+                "local": options.local_weight * spreads / divisor,
             },
             {
                 "source_accuracy": accuracy(logits, source.labels),

@@ -5,9 +5,6 @@
 MD is the mean distance, over all pairs among the sources and the target, of their features' means,
 averaged with that of their variances. The paper weights the heads' predictions by their accuracy
 on the target, which takes its labels; here they count equally.
-
-Dassl's weight is 0.5, and it gives each source its own pass, whose BatchNorm removes part of MD.
-Here the sources share a pass, and at 0.5 a pretrained ResNet lowers MD by losing its features.
 """
 
 import torch
@@ -19,20 +16,22 @@ from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import moment_distance
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy
-from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
+from msda_dist.methods.base import OneView, Outcome, PerDomainOptions, Task
 from msda_dist.models.heads import ExpertsHead, Head
 from msda_dist.models.layers import Experts
 
 
-class M3sdaOptions(AlignmentOptions):
-    moment_weight: NonNegativeFloat = 0.05
-    """The factor on the moment distance."""
+class M3sdaOptions(PerDomainOptions):
+    moment_weight: NonNegativeFloat | None = None
+    """The factor on the moment distance. Default: Dassl's 0.5 where each source has its own
+    BatchNorm statistics, and otherwise 0.05."""
 
 
 class M3sda(OneView):
     """A head for each source, on features whose moments match in all domains."""
 
     name = "m3sda"
+    display_name = "M³SDA"
     paper = "Peng et al., Moment Matching for Multi-Source Domain Adaptation, ICCV 2019"
     Options = M3sdaOptions
     options: M3sdaOptions
@@ -50,12 +49,18 @@ class M3sda(OneView):
         return Outcome(
             {
                 "classification": c.mean(),
-                "moments": self.options.moment_weight * among_all_domains(batch, h_s, h_t, count),
+                "moments": moment_loss(self, batch, h_s, h_t),
             },
             {"source_accuracy": accuracy(logits, source.labels)},
         )
 
 
-def among_all_domains(batch: Batch, h_s: Tensor, h_t: Tensor, sources: int) -> Tensor:
+def moment_loss(method: OneView, batch: Batch, h_s: Tensor, h_t: Tensor) -> Tensor:
+    """BatchNorm by source removes much of MD. Without it, a network lowers 0.5 · MD by losing its
+    features, so the default weight is then smaller."""
+    if (weight := method.options.moment_weight) is None:
+        passes = method.domain_passes_
+        weight = 0.5 if method.passes == "per_domain" and passes and passes.count > 1 else 0.05
+    sources = len(method.domains)
     domains = torch.cat([batch.source.domains, torch.full_like(batch.target.slots, sources)])
-    return moment_distance(torch.cat([h_s, h_t]), domains, sources + 1)
+    return weight * moment_distance(torch.cat([h_s, h_t]), domains, sources + 1)

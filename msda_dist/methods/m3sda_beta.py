@@ -14,7 +14,7 @@ from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.groups import group_means, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Outcome, Task
-from msda_dist.methods.m3sda import M3sda, M3sdaOptions, among_all_domains
+from msda_dist.methods.m3sda import M3sda, M3sdaOptions, moment_loss
 from msda_dist.methods.mcd import Mcd, McdOptions
 from msda_dist.models.heads import ExpertsHead, Head
 
@@ -27,6 +27,7 @@ class M3sdaBeta(Mcd):
     """Moment matching, with MCD on a pair of heads for each source."""
 
     name = "m3sda_beta"
+    display_name = "M³SDA-β"
     paper = M3sda.paper
     Options = M3sdaBetaOptions
     needs_domain_ids = True
@@ -37,11 +38,10 @@ class M3sdaBeta(Mcd):
 
     def loss(self, batch: Batch) -> Outcome:
         h_s, h_t = self.encode(source := batch.source, batch.target)
-        moments = among_all_domains(batch, h_s, h_t, len(self.domains))
         return Outcome(
             {
                 "classification": self.on_sources(h_s, source),
-                "moments": self.options.moment_weight * moments,
+                "moments": moment_loss(self, batch, h_s, h_t),
             },
             {"source_accuracy": accuracy(self.classify(h_s), source.labels)},
         )

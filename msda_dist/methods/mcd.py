@@ -31,6 +31,7 @@ class Mcd(OneView):
     """Two heads learn to disagree on the target, and the backbone to make them agree."""
 
     name = "mcd"
+    display_name = "MCD"
     paper = (
         "Saito, Watanabe, Ushiku and Harada, Maximum Classifier Discrepancy for Unsupervised "
         "Domain Adaptation, CVPR 2018"

@@ -67,14 +67,15 @@ class PerSourceAdversaries(OneView):
 class MdanOptions(PerSourceOptions):
     form: Literal["soft", "hard"] = "soft"
     """`soft` or `hard`."""
-    sharpness: PositiveFloat = 10
-    """γ, of the soft form."""
+    sharpness: PositiveFloat = 1
+    """γ, of the soft form. The authors' 10 is for text, and here leaves all to the worst source."""
 
 
 class Mdan(PerSourceAdversaries):
     """A discriminator for each source, with most weight on the source that does worst."""
 
     name = "mdan"
+    display_name = "MDAN"
     paper = "Zhao et al., Adversarial Multiple Source Domain Adaptation, NeurIPS 2018"
     Options = MdanOptions
     options: MdanOptions

@@ -34,6 +34,7 @@ class Mdmn(OneView):
     """A Wasserstein critic that matches each domain to those most like it."""
 
     name = "mdmn"
+    display_name = "MDMN"
     paper = (
         "Li, Murias, Major, Dawson and Carlson, Extracting Relationships by Multi-Domain "
         "Matching, NeurIPS 2018"

@@ -2,10 +2,12 @@
 
     L = mean_k (c_k + λ · (MMD²(N_k(source k), N_k(target)) + disc_k))
 
-disc_k is the mean disagreement of head k with each other head on the target. The authors update on
-one source after another; here one update has them all, and a neck's BatchNorm sees every source.
+disc_k is the mean disagreement of branch k with each other branch on the target. The authors update
+on one source after another; here one update has them all, and a neck's BatchNorm sees every source.
 On a backbone that ends in no feature map, the necks take its features as a map of 1×1.
 """
+
+from typing import Annotated, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -19,19 +21,24 @@ from msda_dist.losses.groups import group_means, masked_mean, own
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.models.heads import BranchesHead, Head
+from msda_dist.settings import Added
 
 
 class MfsanOptions(AlignmentOptions):
     alignment_weight: NonNegativeFloat = 1
-    """The ceiling of λ, the factor on the MMD and on the heads' disagreement."""
+    """The ceiling of λ, the factor on the MMD and on the branches' disagreement."""
     neck_width: PositiveInt = 256
     """The channels of a neck."""
+    discrepancy_on: Annotated[Literal["necks", "heads"], Added(before="heads")] = "necks"
+    """Branches disagree in the softmax of their `necks`' outputs, as in the authors' code, or of
+    their `heads`', as in the paper."""
 
 
 class Mfsan(OneView):
-    """Each source is aligned with the target in a space of its own, and the heads agree there."""
+    """Each source is aligned with the target in a space of its own, and the branches agree."""
 
     name = "mfsan"
+    display_name = "MFSAN"
     paper = (
         "Zhu, Zhuang and Wang, Aligning Domain-Specific Distribution and Classifier for "
         "Cross-Domain Classification from Multiple Sources, AAAI 2019"
@@ -51,7 +58,7 @@ class Mfsan(OneView):
         logits = own(on_source, source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, count)
 
-        p = on_target.softmax(2)
+        p = (z_t if self.options.discrepancy_on == "necks" else on_target).softmax(2)
         gaps = (p[:, :, None] - p[:, None]).abs().mean(3).sum(2) / (count - 1)
         (z_s, domains), (z_t, gaps) = (
             gather_together(z_s, source.domains),

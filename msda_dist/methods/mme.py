@@ -28,6 +28,7 @@ class Mme(OneView):
     """The classifier moves towards the target, and the features gather round it."""
 
     name = "mme"
+    display_name = "MME"
     paper = (
         "Saito, Kim, Sclaroff, Darrell and Saenko, Semi-supervised Domain Adaptation via Minimax "
         "Entropy, ICCV 2019"

@@ -7,5 +7,6 @@ class Oracle(SourceOnly):
     """Cross-entropy on the labelled target, scored on target images that it never saw."""
 
     name = "oracle"
+    display_name = "Oracle"
     paper = "The usual upper bound; it trains on target labels"
     trains_on_target_labels = True

@@ -31,6 +31,7 @@ class Simpal(OneView):
     """Self-training on the target images on which several heads agree."""
 
     name = "simpal"
+    display_name = "SImpAl"
     paper = (
         "Venkat, Kundu, Singh, Revanur and Babu, Your Classifier can Secretly Suffice "
         "Multi-Source Domain Adaptation, NeurIPS 2020"

@@ -16,6 +16,7 @@ class SourceOnly(Method):
     """Cross-entropy on the sources. No target image passes through the network."""
 
     name = "source_only"
+    display_name = "Source only"
     paper = "The usual baseline"
     Options = SourceOnlyOptions
 

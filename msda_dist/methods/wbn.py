@@ -36,6 +36,7 @@ class Wbn(OneView):
     """BatchNorm by latent source domain, and by the target."""
 
     name = "wbn"
+    display_name = "WBN"
     paper = (
         "Mancini, Porzi, Rota Bulò, Caputo and Ricci, Boosting Domain Adaptation by Discovering "
         "Latent Domains, CVPR 2018"

@@ -33,6 +33,26 @@ def discriminator_logits(discriminators: nn.ModuleList, features: Tensor) -> Ten
     return torch.stack([each(features) for each in discriminators], 1)
 
 
+class OuterProduct(nn.Module):
+    """Each row's features ⊗ probabilities, flat, or a fixed random projection if that is wide."""
+
+    LARGEST, PROJECTED = 4096, 1024
+    directions: Tensor | None
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        is_wide = features * classes > self.LARGEST
+        self.width = self.PROJECTED if is_wide else features * classes
+        directions = torch.randn(features + classes, self.width) if is_wide else None
+        self.register_buffer("directions", directions)
+
+    def forward(self, features: Tensor, probabilities: Tensor) -> Tensor:
+        if self.directions is None:
+            return (features[:, None] * probabilities[:, :, None]).flatten(1)
+        of_features, of_classes = self.directions.split([features.shape[1], probabilities.shape[1]])
+        return (features @ of_features) * (probabilities @ of_classes) / self.width**0.5
+
+
 class Projection(nn.Sequential):
     """Embeddings [rows, size] of unit length."""
 

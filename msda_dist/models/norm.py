@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -91,8 +90,8 @@ class SyncNorm(FrozenNorm):
         """Normalise by the statistics of `inputs`, and move the running ones towards them."""
         if is_alone():
             return self.stock(inputs, self.running_mean, self.running_var)
-        outputs, mean, variance = SyncBatchNorm.apply(inputs, self.weight, self.bias, self.eps)
-        self.track(mean, variance, dist.get_world_size() * inputs.numel() // len(mean))
+        outputs, *statistics = SyncBatchNorm.apply(inputs, self.weight, self.bias, self.eps)
+        self.track(*statistics)
         return outputs
 
     def stock(self, inputs: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
@@ -102,7 +101,7 @@ class SyncNorm(FrozenNorm):
         )
 
     @torch.no_grad()
-    def track(self, mean: Tensor, variance: Tensor, count: int) -> None:
+    def track(self, mean: Tensor, variance: Tensor, count: Tensor | int) -> None:
         """`variance` is the biased one of `count` values."""
         self.running_mean.lerp_(mean, self.momentum)
         self.running_var.lerp_(variance * (count / (count - 1)), self.momentum)

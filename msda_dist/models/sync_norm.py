@@ -11,36 +11,36 @@ from msda_dist.losses.precision import precise
 
 
 class SyncBatchNorm(torch.autograd.Function):
-    """Torch's own refuses CPU tensors. Every rank must hold equally many rows.
+    """Torch's own refuses CPU tensors. Every rank must hold a row or more.
 
-    It returns the outputs, and the global batch's mean and biased variance [channels]. The input
-    is saved for the backward pass as it came, and not as an fp32 copy.
+    It returns the outputs, and the global batch's mean, biased variance and number of values, each
+    [channels]. The input is saved for the backward pass as it came, and not as an fp32 copy.
     """
 
     @staticmethod
     def forward(
         context: Any, inputs: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         own = torch.var_mean(precise(inputs), _axes(inputs), correction=0)
-        variances, means = gather(torch.stack(own)[None]).unbind(1)
-        mean = means.mean(0)
-        variance = (variances + (means - mean).square()).mean(0)
-        context.save_for_backward(inputs, weight, mean, torch.rsqrt(variance + eps))
-        context.ranks = len(means)
-        context.mark_non_differentiable(mean, variance)
-        return F.batch_norm(inputs, mean, variance, weight, bias, eps=eps), mean, variance
+        own_count = torch.full_like(own[0], inputs.numel() // inputs.shape[1])
+        variances, means, counts = gather(torch.stack([*own, own_count])[None]).unbind(1)
+        shares = counts / (count := counts.sum(0))
+        mean = (shares * means).sum(0)
+        variance = (shares * (variances + (means - mean).square())).sum(0)
+        context.save_for_backward(inputs, weight, mean, torch.rsqrt(variance + eps), count)
+        context.mark_non_differentiable(mean, variance, count)
+        return F.batch_norm(inputs, mean, variance, weight, bias, eps=eps), mean, variance, count
 
     @staticmethod
     def backward(
         context: Any, gradient: Tensor, *_: Tensor
     ) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
-        inputs, weight, mean, inverse_std = context.saved_tensors
+        inputs, weight, mean, inverse_std, count = context.saved_tensors
         axes, shape = _axes(inputs), (-1, *[1] * (inputs.dim() - 2))
         gradient = precise(gradient)
         normalised = (inputs - mean.view(shape)) * inverse_std.view(shape)
         # The weight and the bias get this rank's share, which DDP then averages with the others'.
         for_weight, for_bias = (gradient * normalised).sum(axes), gradient.sum(axes)
-        count = context.ranks * inputs.numel() // inputs.shape[1]
         slope, offset = (all_reduce(torch.stack([for_weight, for_bias])) / count).unbind()
         scale = inverse_std if weight is None else inverse_std * weight
         residual = gradient - offset.view(shape) - normalised * slope.view(shape)

@@ -8,6 +8,7 @@ and summing ⊙ over the input channels is one matrix product for each place in 
 a third to a fifth of the multiplications, and has a relative error of about 5e-6.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,25 +16,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from msda_dist.models.onednn import beats_mkl
+
 _POINTS = 0, 1, -1, 0.5, -2, 2, -0.5
 """Where the polynomials are evaluated, beside infinity. More points would round too much."""
 _LARGEST_TILE = len(_POINTS) - 1
 _LEAST_CHANNELS, _LARGEST_SIDE, _LEAST_ROWS = 128, 28, 8
 """On narrower layers, larger maps or fewer images, the transforms cost as much as they save."""
+_LEAST_CHANNELS_ON_SLOW_MKL = 512
 
 
 def use_winograd(net: nn.Module) -> None:
     """Switch the layers that it suits, for training only. Their parameters stay as they are."""
+    least = _LEAST_CHANNELS_ON_SLOW_MKL if beats_mkl() else _LEAST_CHANNELS
+    for layer in plain_convolutions(net, least):
+        layer.__class__ = WinogradConv2d
+
+
+def plain_convolutions(net: nn.Module, least_channels: int) -> Iterator[nn.Conv2d]:
+    """The wide 3×3 layers that keep a map's size, and have no groups and no bias."""
     for layer in net.modules():
-        if type(layer) is nn.Conv2d and _suits(layer):
-            layer.__class__ = WinogradConv2d
-
-
-def _suits(layer: nn.Conv2d) -> bool:
-    shape = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-    is_plain = layer.groups == 1 and layer.padding_mode == "zeros" and layer.bias is None
-    is_wide = min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
-    return shape == ((3, 3), (1, 1), (1, 1), (1, 1)) and is_plain and is_wide
+        if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= least_channels:
+            shape = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+            is_plain = layer.groups == 1 and layer.padding_mode == "zeros" and layer.bias is None
+            if shape == ((3, 3), (1, 1), (1, 1), (1, 1)) and is_plain:
+                yield layer
 
 
 class WinogradConv2d(nn.Conv2d):

@@ -4,16 +4,19 @@ import csv
 import io
 import re
 import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
+from msda_dist.methods import registry
 from msda_dist.reports.study_table import CONFIDENCE, StudyTable
-from msda_dist.reports.table import NEGATIVE, Cell, tabulate
+from msda_dist.reports.table import NEGATIVE, Cell, tabulate, tabulate_differences
 from msda_dist.storage.spreadsheets import as_text
 
 _COLUMNS = (
     *("method", "target", "measure", "mean", "std", "seeds"),
     *("baseline", "gain", "gain_low", "gain_high", "negative_transfer"),
-    *("missing", "settings", "candidates", "selection", "published_in"),
+    *("missing", "settings", "candidates", "selection", "published_in", "differs_in"),
 )
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -26,16 +29,20 @@ _LATEX = {
     "±": r"$\pm$",
     "−": "$-$",
     "ß": r"\ss{}",
+    "β": r"$\beta$",
+    "³": "$^3$",
     NEGATIVE: r"$\downarrow$",
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     # These would be read as part of the command before them, or join into ligatures.
     **{sign: "{" + sign + "}" for sign in "[]*-`'"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_LATEX_START = r"""% This file compiles alone, and also works under \input. It needs no package.
+_LATEX_START = r"""% This file compiles alone, and also works under \input, best with booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\msdaend{}\else
   \documentclass{article}\pagestyle{empty}\hoffset=-3cm\textwidth=18cm
+  \IfFileExists{booktabs.sty}{\usepackage{booktabs}}{}
   \def\msdaend{\end{document}}\begin{document}\fi
+\providecommand\toprule{\hline}\providecommand\midrule{\hline}\providecommand\bottomrule{\hline}
 % pdfLaTeX shows a letter that it lacks by its code. XeLaTeX and LuaLaTeX show the letter.
 \providecommand\msdaletter[2]{\ifdefined\Umathcode#1\else{[}U+#2]\fi}
 """
@@ -45,27 +52,32 @@ class TextTable(NamedTuple):
     caption: str
     rows: list[list[str]]
     """The first row is the header."""
+    name: str = ""
 
 
-def text_tables(table: StudyTable) -> list[TextTable]:
-    """The results, the gains if there is a baseline, and the chosen settings if any."""
+def text_tables(table: StudyTable, name: Callable[[str], str] = str) -> list[TextTable]:
+    """The results, and then any gains, chosen settings and differences. `name` writes a label."""
+    table = replace(table, rows=[replace(row, label=name(row.label)) for row in table.rows])
     own = [row for row in table.rows if not row.paper]
     places = 1 if table.measure == "accuracy" else 3
     figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places))
-    found = [TextTable(_caption(table), figures)]
+    found = [TextTable(_caption(table, name), figures, "results")]
     if gaining := [row for row in own if any(cell.gain is not None for cell in row.cells)]:
-        caption = f"Gain over {table.baseline} in points, paired by seed, " + (
+        caption = f"Gain over {name(str(table.baseline))} in points, paired by seed, " + (
             f"with its {CONFIDENCE:.0%} confidence interval."
             if len(table.seeds) > 1
             else "with no interval: that takes two seeds or more."
         )
-        found.append(
-            TextTable(caption + _mark(table), tabulate("method", table.targets, gaining, _gain))
-        )
-    if any(row.chosen or row.candidates > 1 for row in own):
+        gains = tabulate("method", table.targets, gaining, _gain)
+        found.append(TextTable(caption + _mark(table), gains, "gains"))
+    if table.rule:
         body = [[row.label, row.chosen, str(row.candidates)] for row in own]
         caption = "The settings that were chosen." + _mark(table)
-        found.append(TextTable(caption, [["method", "settings", "candidates"], *body]))
+        found.append(TextTable(caption, [["method", "settings", "candidates"], *body], "chosen"))
+    if table.differences:
+        caption = "The settings in which the rows differ, beside their methods."
+        rows = tabulate_differences(table.differences, name)
+        found.append(TextTable(caption, rows, "differences"))
     return found
 
 
@@ -76,7 +88,7 @@ def as_markdown(table: StudyTable) -> str:
         return re.sub(signs, r"\\\g<0>", " ".join(text.split()))
 
     parts = []
-    for caption, rows in text_tables(table):
+    for caption, rows, _ in text_tables(table):
         cells = [list(map(escaped, row)) for row in rows]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
@@ -86,15 +98,40 @@ def as_markdown(table: StudyTable) -> str:
 
 
 def as_latex(table: StudyTable) -> str:
-    lines = [_LATEX_START]
-    for caption, rows in text_tables(table):
-        header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+    lines, study = [_LATEX_START], re.sub("[^A-Za-z0-9]+", "-", table.name).strip("-") or "study"
+    for caption, rows, name in text_tables(table, _display_name):
+        cells = [list(map(_latex, row)) for row in rows]
+        if name == "results" and (best := _best_cells(table, len(rows[0]) - 1)):
+            caption += " The best measured figure of each column is bold."
+            for row, column in best:
+                cells[row + 1][column + 1] = rf"\textbf{{{cells[row + 1][column + 1]}}}"
+        header, *body = (" & ".join(row) + r" \\" for row in cells)
         columns = "l" + "r" * (len(rows[0]) - 1)
+        if name == "differences":
+            columns = r"lp{0.2\linewidth}p{0.45\linewidth}"
         lines += [r"\begin{table}[htp]\centering\small"]
-        lines += [rf"\caption{{{_latex(caption)}}}\smallskip", rf"\begin{{tabular}}{{{columns}}}"]
-        lines += [r"\hline", header, r"\hline", *body, r"\hline"]
-        lines += [r"\end{tabular}", r"\end{table}", ""]
+        lines += [rf"\caption{{{_latex(caption)}}}\label{{tab:{study}-{name}}}\smallskip"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
     return "\n".join([*lines, r"\msdaend", ""])
+
+
+def _display_name(label: str) -> str:
+    """A label starts with its method's name. A user's method keeps its own."""
+    names = {name: method.display_name for name, method in registry().items()}
+    names["source_only_reprinted"] = f"{names['source_only']}, reprinted"
+    return re.sub(r"^\w+(?=$|: | \()", lambda found: names.get(found[0], found[0]), label)
+
+
+def _best_cells(table: StudyTable, columns: int) -> list[tuple[int, int]]:
+    """The rows and columns of the highest accuracies as printed, where there is a contest."""
+    best = []
+    for column in range(columns if table.measure == "accuracy" else 0):
+        means = {n: row.cells[column].mean for n, row in enumerate(table.rows) if row.competes}
+        printed = {n: round(mean, 1) for n, mean in means.items() if mean is not None}
+        if len(printed) > 1:
+            best += [(n, column) for n, mean in printed.items() if mean == max(printed.values())]
+    return best
 
 
 def as_csv(table: StudyTable) -> str:
@@ -111,17 +148,27 @@ def as_csv(table: StudyTable) -> str:
                 cell.why_missing,
                 row.chosen,
                 row.candidates,
-                table.rule,
+                table.rule if row.candidates > 1 else None,
             ]
             fields = [row.label, target, table.measure, cell.mean, cell.deviation]
             fields += [None if row.paper else len(table.seeds)]
             fields += [None if cell.gain is None else table.baseline, cell.gain, *interval]
             fields += [*([None] * len(own) if row.paper else own), row.paper]
+            fields += [", ".join(_own_settings(table, row.label))]
             writer.writerow(map(_csv, fields))
     return text.getvalue()
 
 
-def _caption(table: StudyTable) -> str:
+def _own_settings(table: StudyTable, label: str) -> list[str]:
+    return [
+        f"{key}={value}"
+        for key, by_value in table.differences.items()
+        for value, labels in by_value.items()
+        if label in labels
+    ]
+
+
+def _caption(table: StudyTable, name: Callable[[str], str]) -> str:
     seeds = ", ".join(map(str, table.seeds))
     text = "Target accuracy in percent"
     if table.measure != "accuracy":
@@ -129,10 +176,13 @@ def _caption(table: StudyTable) -> str:
     many = len(table.seeds) > 1
     text += f": mean ± standard deviation over seeds {seeds}." if many else f", with seed {seeds}."
     if any(cell.is_negative_transfer for row in table.rows for cell in row.cells):
-        text += f" {NEGATIVE} marks negative transfer: below source_only."
+        text += f" {NEGATIVE} marks negative transfer: below {name('source_only')}."
     if any(row.paper for row in table.rows):
         text += " Published rows are the papers' figures, under their own settings."
-    return f"{text} {table.rule_in_words}"
+        text += f" {table.published_note}".rstrip()
+    if table.differences:
+        text += f" Rows differ in {', '.join(table.differences)}."
+    return f"{text} {table.rule_in_words}" if table.rule else text
 
 
 def _mark(table: StudyTable) -> str:

@@ -3,7 +3,7 @@
 #   CMSDA: Scalbert, Vakalopoulou and Couzinié-Devy, BMVC 2021.
 # In CMSDA's DomainNet table, the printed means of dann and cmsda are not the means of their rows.
 digit-five:
-  columns: [mnist, mnist_m, svhn, synth, usps, mean]
+  columns: [mnist, mnist_m, svhn, syn, usps, mean]
   papers:
     CMSS:
       source_only: [92.3 ± 0.91, 63.7 ± 0.83, 71.5 ± 0.75, 83.4 ± 0.79, 90.7 ± 0.54, 80.3 ± 0.76]
@@ -72,6 +72,7 @@ minidomainnet:
       cmsda: [71.38 ± 0.65, 53.76 ± 0.71, 66.23 ± 0.08, 56.24 ± 0.67, 61.90]
 office-home:
   columns: [art, clipart, product, real_world, mean]
+  note: The baselines that CMSDA's paper reprints here train on 2,000 images of each domain.
   papers:
     CMSDA:
       source_only: [58.02, 57.29, 74.26, 77.98, 66.89]

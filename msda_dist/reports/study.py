@@ -24,7 +24,7 @@ def write_study_report(
     for name, write in _FORMATS.items():
         write_bytes(folder / name, write(table).encode(errors="backslashreplace"))
 
-    notices = [results.rule_in_words] if study.select == "oracle" else []
+    notices = [results.rule_in_words] if table.rule == "oracle" else []
     statuses = Counter(results.status(candidate, trial) for _, candidate, trial in study.trials())
     if statuses.keys() - {"finished", "stopped by ASHA"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())

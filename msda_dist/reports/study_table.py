@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from statistics import fmean, stdev
+from typing import Any
 
 import yaml
 from scipy.stats import t as student
 
+from msda_dist.config.comparing import Differences, differing_settings
 from msda_dist.errors import InputError, unknown
 from msda_dist.reports.table import ORACLE_MARK, Cell, TableRow
-from msda_dist.studies.folder import Row
+from msda_dist.studies.folder import Row, Study
 from msda_dist.studies.results import StudyResults
 
 CONFIDENCE = 0.95
@@ -24,10 +26,15 @@ class StudyTable:
     """It is `accuracy`, in percent, or the selection score's name if a target has no labels."""
     targets: list[str]
     seeds: list[int]
-    rule: str
+    rule: str | None
+    """What chose among a row's candidates. It is None if no row had several."""
     rule_in_words: str
     baseline: str | None
     rows: list[TableRow]
+    name: str
+    differences: Differences
+    published_note: str
+    """What a reader should know of the published rows."""
 
 
 def study_table(results: StudyResults, baseline: str | None = None) -> StudyTable:
@@ -37,7 +44,7 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
         raise InputError("--baseline: " + unknown("row", baseline, rows))
     values = {label: results.columns(results.winner(row)) for label, row in rows.items()}
     nothing = results.columns(None)
-    own = []
+    own, settings = [], {}
     for label, row in rows.items():
         # The oracle is scored on other images, and a score's difference is no gain in accuracy.
         is_paired = study.labelled and not row.trains_on_target_labels
@@ -48,15 +55,24 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
             _cell(*each) for each in zip(values[label], base, source_only, reasons, strict=True)
         ]
         label += ORACLE_MARK if row.trains_on_target_labels else ""
-        own.append(TableRow(label, cells, str(results.winner(row) or ""), len(row.candidates)))
+        winner = results.winner(row)
+        runs = map(results.run, winner.trials if winner else ())
+        settings[label] = [run.settings for run in runs if run.record and run.result]
+        competes = not row.trains_on_target_labels
+        own.append(TableRow(label, cells, str(winner or ""), len(row.candidates), None, competes))
+    has_chosen = any(len(row.candidates) > 1 for row in study.rows)
+    printed = published().get(study.benchmark, {}) if study.labelled else {}
     return StudyTable(
         "accuracy" if study.labelled else study.select,
         study.targets,
         study.seeds,
-        study.select,
+        study.select if has_chosen else None,
         results.rule_in_words,
         baseline if study.labelled else None,
-        [*own, *_published(results)],
+        [*own, *_published_rows(study, printed)],
+        study.name,
+        differing_settings(settings),
+        printed.get("note", ""),
     )
 
 
@@ -98,13 +114,14 @@ def _cell(own: list[float], baseline: list[float], source_only: list[float], rea
     return replace(Cell.over_seeds(own), gain=gain, margin=margin, is_negative_transfer=is_below)
 
 
-def _published(results: StudyResults) -> Iterator[TableRow]:
+def published() -> dict[str | None, Any]:
+    """The papers' figures, by benchmark."""
+    return yaml.load((files("msda_dist.reports") / "published.yaml").read_bytes(), yaml.BaseLoader)
+
+
+def _published_rows(study: Study, found: dict[str, Any]) -> Iterator[TableRow]:
     """Each paper's rows for the study's methods, beside that paper's own source-only row."""
-    study = results.study
-    content = (files("msda_dist.reports") / "published.yaml").read_bytes()
-    if not study.labelled or not (
-        found := yaml.load(content, yaml.BaseLoader).get(study.benchmark)
-    ):
+    if not found:
         return
     methods = {row.method for row in study.rows}
     has_every_target = {*study.targets, "mean"} == set(found["columns"])

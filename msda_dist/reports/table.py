@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
+from msda_dist.config.comparing import Differences, differing_settings
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import RESULT, changed_keys
 from msda_dist.runs.reader import RunReader
@@ -50,6 +51,8 @@ class TableRow:
     candidates: int = 0
     paper: str | None = None
     """Where the row was published, if it is not our own."""
+    competes: bool = False
+    """Whether it can be the best of a column. Published rows and an oracle's cannot."""
 
 
 def tabulate(
@@ -61,10 +64,44 @@ def tabulate(
     return [[corner, *columns], *body]
 
 
+def tabulate_differences(
+    differences: Differences, name: Callable[[str], str] = str
+) -> list[list[str]]:
+    body = (
+        [key, value, ", ".join(map(name, labels))]
+        for key, by_value in differences.items()
+        for value, labels in by_value.items()
+    )
+    return [["setting", "value", "rows"], *body]
+
+
 def accuracy_table(places: Sequence[Path]) -> list[list[str]]:
-    """Tabulate the runs in or below `places`. A row's runs differ only in target and seed."""
-    paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
+    """Tabulate the runs in or below `places`."""
     accuracies: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    for label, runs in _rows_of_runs(places).items():
+        for run in runs:
+            target, seed = (run.settings[key] for key in ("data.target", "train.seed"))
+            accuracies[label][target][seed] = 100 * (run.accuracy or 0)
+
+    targets = sorted({target for by_target in accuracies.values() for target in by_target})
+    rows = []
+    for label, by_target in accuracies.items():
+        seeds = [list(by_target[target].values()) for target in targets]
+        mean = Cell(fmean(map(fmean, seeds)) if all(seeds) else None)
+        rows.append(TableRow(label, [*map(Cell.over_seeds, seeds), mean]))
+    return tabulate("accuracy, %", targets, rows, Cell.text)
+
+
+def differences_among(places: Sequence[Path]) -> Differences:
+    """The settings in which the rows of `accuracy_table` differ."""
+    rows = _rows_of_runs(places).items()
+    return differing_settings({label: [run.settings for run in runs] for label, runs in rows})
+
+
+def _rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
+    """A row's runs differ only in target and seed."""
+    paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
+    rows: dict[str, list[RunReader]] = {}
     settings: dict[str, dict] = {}
     for run in map(RunReader, sorted(paths, key=lambda path: (path / RESULT).stat().st_mtime)):
         if not run.record or run.accuracy is None:
@@ -76,15 +113,8 @@ def accuracy_table(places: Sequence[Path]) -> list[list[str]]:
         own["data.root"] = config["data.root"]
         if keys := changed_keys(settings.setdefault(label, own), own):
             label += f" ({', '.join(f'{key}={(config | own).get(key)}' for key in keys)})"
-        accuracies[label][config["data.target"]][config["train.seed"]] = 100 * run.accuracy
-    if not accuracies:
+        rows.setdefault(label, []).append(run)
+    if not rows:
         where = ", ".join(map(str, places))
         raise InputError(f"Found no finished run with a labelled target in {where}.")
-
-    targets = sorted({target for by_target in accuracies.values() for target in by_target})
-    rows = []
-    for label, by_target in accuracies.items():
-        seeds = [list(by_target[target].values()) for target in targets]
-        mean = Cell(fmean(map(fmean, seeds)) if all(seeds) else None)
-        rows.append(TableRow(label, [*map(Cell.over_seeds, seeds), mean]))
-    return tabulate("accuracy, %", targets, rows, Cell.text)
+    return rows

@@ -33,6 +33,11 @@ class RunReader:
         return self.result["target"]["accuracy"] if self.result else None
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The config of a finished run by dotted key, with the precision that it really had."""
+        return self.record["config"] | {"engine.precision": self.result["engine"]["precision"]}
+
+    @property
     def seconds_per_step(self) -> float | None:
         """The median over the log. The first step is left out, because it compiles."""
         seconds = self.series("seconds_per_step")[1][1:]

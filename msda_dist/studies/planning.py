@@ -43,6 +43,7 @@ class Planner:
         """Each trial's config, by the trial's name."""
         self.notes: list[str] = []
         """What the user should know before the study starts."""
+        self.given_to_all = list(spec.settings | overrides)
 
         usual = self.defaults.values[CONFIG]["method.name"]
         own = dict(flatten(self._recipe)).get("method.name") or usual

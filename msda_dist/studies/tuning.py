@@ -15,6 +15,7 @@ from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage.files import locked, write_bytes
 from msda_dist.studies import cluster
+from msda_dist.studies.fairness import uneven_settings
 from msda_dist.studies.folder import BEST, TRIALS, Study, StudyFolder
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
@@ -44,6 +45,7 @@ def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Pl
             "since. For a study with today's, give --out a new folder."
         )
     planner.notes += _left_out(earlier, study, folder) if earlier else []
+    planner.notes += uneven_settings(planner, study)
     return planner, study
 
 

@@ -17,6 +17,7 @@ def test_it_suits_every_method_on_one_and_on_eight_ranks(name):
         config = config_from_words([name, "data.root=x", f"method.name={method}"])
         check_batches(config.data, 8)
         assert config.data.protocol == benchmarks()[name].protocol
+        assert (config.data.sampling, config.optim.nesterov) == ("equal", False)
         assert config.model.norm == ("ghost" if "domainnet" in name else "sync")
         if config.model.norm == "ghost":
             uses_target = method not in ("source_only", "oracle")

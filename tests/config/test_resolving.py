@@ -121,3 +121,9 @@ def test_the_working_folder_need_not_be_named_in_utf8(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     config = replaced(config_from_words(["data.root=a", "run.dir=b"]), {"data.lanes": 2})
     assert (config.data.root, config.run.dir) == (str(folder / "a"), str(folder / "b"))
+
+
+def test_a_word_too_long_to_be_a_file_is_a_setting():
+    assert config_from_words(["run.name=" + "é" * 300]).run.name == "é" * 300
+    with pytest.raises(InputError):
+        config_from_words(["method.name=" + "x" * 300])

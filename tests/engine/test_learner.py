@@ -20,6 +20,12 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
     assert rates == pytest.approx([0.5, 1, 1.5, 2, *cosine])
 
 
+def test_the_inverse_schedule_is_danns():
+    settings = OptimSettings(lr=0.01, warmup=0, schedule="inverse")
+    rates = [learning_rate(settings, step, 100) for step in (0, 10, 80)]
+    assert rates == pytest.approx([0.01, 0.01 / 8**0.25, 0.01 / 27**0.5])
+
+
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
     words = f"optim.name={name}", "optim.clip=0.5", "optim.warmup=0", "optim.rates.heads=3"

@@ -17,8 +17,10 @@ VARIANTS = {name: [f"method.name={name}"] for name in ("source_only", "oracle", 
     "clipped adamw": ["optim.name=adamw", "optim.lr=1e-3", "optim.clip=0.5", "method.mix=cutmix"],
     "lanes": ["data.lanes=2", "method.passes=shared"],
     "recomputed": ["engine.activation_checkpointing=true"],
+    # Two ranks cannot both have equally many rows of the two sources.
+    "per domain": ["method.name=m3sda", "data.sampling=equal", "data.source_batch=30"],
 }
-GHOSTS = ["cmsda", "cmss", "lanes", "recomputed"]
+GHOSTS = ["cmsda", "cmss", "lanes", "recomputed", "per domain"]
 COMPILED = ["engine.compile=true", "engine.compile_backend=aot_eager"]
 
 

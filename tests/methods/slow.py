@@ -11,14 +11,20 @@ import torch
 from scipy.optimize import brentq
 
 from msda_dist.randomness import keyed_uniform
-from tests.formulas import cross_entropy, domain_loss, mean
+from tests.formulas import consistency, cross_entropy, domain_loss, mean
 
 PSEUDO_LABELS = [(3, 0.5), None, (1, 0.0), (7, 0.75), (1, 0.25)]
 """What a survey found of a batch's five target rows: a label, and a rank by confidence."""
 
 
 def encode(method, batch, view="weak"):
-    return [method.backbone(side.views[view].images) for side in (batch.source, batch.target)]
+    x_s, x_t = (side.views[view].images for side in (batch.source, batch.target))
+    if getattr(method.options, "passes", None) != "per_domain":
+        return method.backbone(x_s), method.backbone(x_t)
+    h_s = {}
+    for rows in rows_by_source(batch).values():
+        h_s |= zip(rows, method.backbone(x_s[rows]), strict=True)
+    return torch.stack([h_s[i] for i in range(len(x_s))]), method.backbone(x_t)
 
 
 def rows_by_source(batch):
@@ -156,7 +162,8 @@ def mdan(method, batch):
     def combine(c, d):
         if method.options.form == "hard":
             return max(c) + min(d)
-        return sum(torch.exp(10 * (a + b)) for a, b in zip(c, d, strict=True)).log() / 10
+        gamma = method.options.sharpness
+        return sum(torch.exp(gamma * (a + b)) for a, b in zip(c, d, strict=True)).log() / gamma
 
     return _adversaries(method, batch, combine)
 
@@ -214,11 +221,12 @@ def dctn(method, batch):
     return [(errors, {}), (errors + own, {}), (mean(d.values()), {}), (errors + confusion, {})]
 
 
-def _moments(batch, h_s, h_t):
+def _moments(method, batch, h_s, h_t):
+    weight = 0.5 if method.options.passes == "per_domain" else 0.05
     domains = [h_s[rows] for rows in rows_by_source(batch).values()] + [h_t]
     means = [each.mean(0) for each in domains]
     variances = [each.var(0) for each in domains if len(each) > 1]
-    return mean(
+    return weight * mean(
         mean((a - b).norm() for a, b in combinations(moments, 2)) for moments in (means, variances)
     )
 
@@ -226,7 +234,7 @@ def _moments(batch, h_s, h_t):
 def m3sda(method, batch):
     h_s, h_t = encode(method, batch)
     c = source_errors(batch, lambda k, i: expert(method, k, h_s[i]))
-    return [(mean(c.values()) + method.options.moment_weight * _moments(batch, h_s, h_t), {})]
+    return [(mean(c.values()) + _moments(method, batch, h_s, h_t), {})]
 
 
 def m3sda_beta(method, batch):
@@ -236,7 +244,7 @@ def m3sda_beta(method, batch):
         for n in (0, 1)
     )
     gap = mean(dis(expert(method, 2 * k, h_t), expert(method, 2 * k + 1, h_t)) for k in range(3))
-    first = errors + method.options.moment_weight * _moments(batch, h_s, h_t)
+    first = errors + _moments(method, batch, h_s, h_t)
     return [(first, {}), (errors - gap, {}), *[(gap, {})] * 4]
 
 
@@ -269,6 +277,7 @@ def mfsan(method, batch):
     sides = [h.reshape(-1, *method.necks[0].shape) for h in encode(method, batch)]
     z_s, z_t = ([neck(side) for neck in method.necks] for side in sides)
     on_target = [head(z) for head, z in zip(method.classifier, z_t, strict=True)]
+    on_target = z_t if method.options.discrepancy_on == "necks" else on_target
     c = source_errors(batch, lambda k, i: method.classifier[k](z_s[k][i]))
     terms = []
     for k, rows in rows_by_source(batch).items():
@@ -322,11 +331,48 @@ def ltc_msda(method, batch):
         for a, b in [(a, b) for a in shared for b in shared]:
             blocks = [alike(new[x, a], new[y, b]) for x, y in ((i, i), (j, j), (i, j))]
             gaps += [(x - y) ** 2 for x, y in combinations(blocks, 2)]
+    spreads = [(m - new[cell]).square().mean() for cell, m in means.items()]
+    relations, spread = mean(gaps), mean(spreads)
+    if options.scaling == "authors":  # Ordered pairs are summed, and unordered ones counted.
+        relations, spread = (
+            sum(gaps) / (len(gaps) / 2),
+            sum(spreads) / sum(map(len, members.values())),
+        )
     loss = (
         pooled_error(batch, on_images[: len(h_s)])
         + mean(cross_entropy(row, y) for row, (_, y) in zip(on_prototypes, new, strict=True))
         + entropy(on_images[len(h_s) :]) / 10
-        + options.global_weight * mean(gaps)
-        + 0.01 * mean((m - new[cell]).square().mean() for cell, m in means.items())
+        + options.global_weight * relations
+        + 0.01 * spread
     )
     return [(loss, {})]
+
+
+def fixmatch(method, batch):
+    (h_s, weak), strong = encode(method, batch), method.backbone(*batch.target.views["strong"])
+    on_target = consistency(*map(method.classifier, (strong, weak)), method.options.threshold)
+    assert on_target > 0
+    return [(pooled_error(batch, method.classifier(h_s)) + on_target, {})]
+
+
+def mcc(method, batch):
+    h_s, h_t = encode(method, batch)
+    logits = method.classifier(h_t) / 2.5
+    w = [1 + torch.exp(-entropy([row])).detach() for row in logits]
+    p, confusion = [softmax(row) for row in logits], 0
+    for a in range(10):
+        row = [sum(w[i] / mean(w) * p[i][a] * p[i][b] for i in range(len(p))) for b in range(10)]
+        confusion = confusion + sum(row[b] / sum(row) for b in range(10) if b != a) / 10
+    return [(pooled_error(batch, method.classifier(h_s)) + confusion, {})]
+
+
+def cdan(method, batch):
+    (h_s, h_t), domain = encode(method, batch), 0
+    for side, is_source in (h_s, True), (h_t, False):
+        logits = method.classifier(side).detach()
+        w = [1 + method.options.entropy_weights * torch.exp(-entropy([row])) for row in logits]
+        for h, row, weight in zip(side, logits, w, strict=True):
+            d = method.discriminator(torch.outer(softmax(row), h).view(1, -1)).sigmoid()[0]
+            domain = domain - weight / sum(w) * (d if is_source else 1 - d).log()
+    errors = pooled_error(batch, method.classifier(h_s))
+    return [(errors + domain, {"backbone": errors - ramp(batch) * domain})]

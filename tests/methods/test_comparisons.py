@@ -1,11 +1,14 @@
 """The methods that the papers compare with, against slow versions of their formulas."""
 
+from itertools import product
+
 import pytest
 import torch
 
 from msda_dist.cli import main
 from msda_dist.methods import registry
 from msda_dist.models.building import build_backbone
+from msda_dist.models.layers import OuterProduct
 from tests.jobs import advance, learner_for, logged, tiny, train
 from tests.methods import slow
 
@@ -15,18 +18,24 @@ CASES = [
     "mme",
     "wbn",
     "simpal",
-    "mdan",
+    "mdan sharpness=10",
     "mdan form=hard domain_weight=0.5",
     "darn",
     "darn sharpness=30",
     "mdmn",
     "dctn",
-    "m3sda",
-    "m3sda_beta",
-    "dael threshold=0.18",
+    "m3sda passes=separate",
+    "m3sda_beta passes=separate",
+    "dael threshold=0.18 passes=separate",
     "mfsan neck_width=8",
-    "ltc_msda sigma=0.6 entropy_limit=2.3",
+    "mfsan neck_width=8 discrepancy_on=heads",
+    "ltc_msda sigma=0.6 entropy_limit=2.3 passes=separate scaling=means",
+    "fixmatch threshold=0.15",
+    "mcc",
+    "cdan",
+    "cdan entropy_weights=false",
 ]
+PER_DOMAIN = ["m3sda", "m3sda_beta", "dael threshold=0.18", "ltc_msda sigma=0.6 entropy_limit=2.3"]
 DOMAINS = {"every source": [0, 1, 2, 0, 0, 1, 0, 1], "a source missing": [0, 2, 2, 0, 0, 2, 0, 0]}
 DEMO = "demo", "data.source_batch=8", "data.target_batch=5", "engine.device=cpu"
 
@@ -49,13 +58,17 @@ def test_no_method_lacks_a_slow_version():
     assert {case.split()[0] for case in CASES} == registry().keys() - elsewhere
 
 
-@pytest.mark.parametrize("domains", DOMAINS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "domains"), [*product(CASES, DOMAINS), *product(PER_DOMAIN, ["as sampled"])]
+)
 def test_every_phase_has_the_formulas_value_and_gives_each_player_its_gradient(case, domains):
     learner = demo_learner(case)
     advance(learner, [0])
     method, batch = learner.method, learner.batch(210, learner.loader.load(1))
-    batch.source.domains.copy_(torch.tensor(DOMAINS[domains]))
+    if domains in DOMAINS:
+        batch.source.domains.copy_(torch.tensor(DOMAINS[domains]))
+    else:
+        assert method.options.passes == "per_domain"
     if hasattr(method, "pseudo_labels"):
         labels, ranks = zip(*(found or (0, -1) for found in slow.PSEUDO_LABELS), strict=True)
         ranks = torch.tensor(ranks)
@@ -127,6 +140,15 @@ def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on(
     method.discriminator[2][4].bias.data += 3
     method.judge(batch)
     assert method.classifier.shares[2] > method.classifier.shares[1] == 1
+
+
+def test_cdans_random_projection_keeps_the_inner_products_of_the_whole_product():
+    torch.manual_seed(0)
+    features, probabilities = torch.rand(6, 512), torch.randn(6, 31).mul(2).softmax(1)
+    projected = torch.cat([OuterProduct(512, 31)(features, probabilities) for _ in range(50)], 1)
+    whole = (features @ features.T) * (probabilities @ probabilities.T)
+    assert projected.shape[1] == 50 * 1024
+    torch.testing.assert_close(projected @ projected.T / 50, whole, rtol=0.1, atol=1)
 
 
 def test_wbns_running_statistics_are_the_targets_alone():

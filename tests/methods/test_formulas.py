@@ -140,3 +140,17 @@ def test_the_backbone_sees_the_stated_passes(shards, words, passes):
     method.backbone.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
     method.loss(batch)
     assert seen == passes
+
+
+@pytest.mark.parametrize("dominant", ["own", "either"])
+def test_cmsda_counts_only_positives_that_another_image_dominates(shards, dominant):
+    method, batch = method_and_batch(shards, f"method.dominant={dominant}", "data.source_batch=200")
+    source = batch.source
+    source.labels.copy_(torch.arange(200) // 4 * 4 + torch.tensor([0, 1, 0, 3]).repeat(50))
+    source.partner_labels.copy_(source.labels.roll(-1))
+    method.classifier = torch.nn.Linear(method.backbone.width, 200).double()
+    images = [(row + (share < 0.5)) % 200 for row, share in enumerate(source.shares.tolist())]
+    assert (len(set(images)) == 200) == (dominant == "own")
+    labels = source.labels.tolist()
+    true = [any(j != i and labels[j] == labels[i] for j in images) for i in images]
+    assert method.loss(batch).statistics["share_with_positive"] == pytest.approx(sum(true) / 200)

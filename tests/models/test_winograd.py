@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from msda_dist.models import onednn, winograd
+from msda_dist.models.patch_conv import PatchConv2d
 from msda_dist.models.winograd import WinogradConv2d, use_winograd
 from tests.jobs import learner_for, tiny
 
@@ -33,15 +35,40 @@ def test_it_is_a_convolution_on_maps_of_any_shape(height, width, channels_last):
     assert 0 < worst_error(layer, ours, maps.requires_grad_()) < 3e-5
 
 
+@given(st.integers(1, 4), st.integers(1, 4))
+def test_a_product_of_patches_is_a_convolution(height, width):
+    layer, ours = nn.Conv2d(3, 5, 3, padding=1, bias=False), PatchConv2d(3, 5, 3, bias=False)
+    ours.weight = layer.weight
+    assert worst_error(layer, ours, torch.randn(2, 3, height, width, requires_grad=True)) < 1e-5
+
+
+def test_onednns_linear_is_torchs():
+    layers = nn.Sequential(nn.Linear(7, 5), nn.Linear(5, 3, bias=False))
+    inputs = torch.randn(4, 7, 6).mT
+    with torch.no_grad(), onednn.OneDnnLinear(), torch.profiler.profile() as trace:
+        ours = layers(inputs)
+    torch.testing.assert_close(ours, layers(inputs))
+    assert sum("_linear_pointwise" in event.name for event in trace.events()) == 2
+
+
 def test_it_compiles():
-    layer = nn.Conv2d(128, 128, 3, padding=1, bias=False)
+    layer = nn.Conv2d(512, 512, 3, padding=1, bias=False)
     use_winograd(ours := copy.deepcopy(layer))
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
-    assert 0 < worst_error(layer, compiled, torch.randn(8, 128, 6, 3, requires_grad=True)) < 3e-5
+    assert 0 < worst_error(layer, compiled, torch.randn(8, 512, 6, 3, requires_grad=True)) < 3e-5
 
 
-@pytest.mark.parametrize(("precision", "layers"), [("fp32", 9), ("bf16", 0), ("fp64", 0)])
-def test_a_resnet_uses_it_for_its_last_three_stages_in_fp32(shards, precision, layers):
+@pytest.mark.parametrize(
+    ("precision", "slow_mkl", "counts"),
+    [
+        ("fp32", False, [9, 0]),
+        ("fp32", True, [3, 0]),
+        ("bf16", True, [0, 6]),
+        ("fp64", True, [0, 0]),
+    ],
+)
+def test_a_resnet_uses_them_in_its_last_stages(shards, monkeypatch, precision, slow_mkl, counts):
+    monkeypatch.setattr(winograd, "beats_mkl", lambda: slow_mkl)
     words = "model.backbone=resnet18", "model.pretrained=false", f"engine.precision={precision}"
-    modules = learner_for(tiny(shards, *words)).objective.modules()
-    assert sum(isinstance(each, WinogradConv2d) for each in modules) == layers
+    kinds = [type(each) for each in learner_for(tiny(shards, *words)).objective.modules()]
+    assert [kinds.count(WinogradConv2d), kinds.count(PatchConv2d)] == counts

@@ -26,9 +26,13 @@ from tests.jobs import result_of, same_weights, tiny, train
 from tests.released.storing import ADAPT, IN_DEFAULT_FOLDERS, stop
 from tests.specs import findings_of, planned, trained, write_spec
 
-LATER_METHODS = {}
-"""Each method that is younger than the first release, with the options that it came with, such as
-`"mcc": "views passes temperature"`. Options that it gains later are marked `Added`."""
+LATER_METHODS = {
+    "cdan": "views passes adversarial_weight domain_weight discriminator_width entropy_weights",
+    "fixmatch": "views threshold consistency_weight",
+    "mcc": "views passes temperature confusion_weight",
+}
+"""Each method that is younger than the first release, with the options that it came with. Options
+that it gains later are marked `Added`."""
 FIRST_STUDY_KEYS = """settings grid sensitivity space variants recipe targets methods seeds
 per_method baseline resources.ranks resources.cpus resources.gpus address"""
 

@@ -103,15 +103,16 @@ def test_names_stay_text_in_markdown_and_csv(study):
 @pytest.mark.skipif(
     not all(map(shutil.which, ["pdflatex", "pdftotext"])), reason="needs pdflatex and pdftotext"
 )
-@pytest.mark.parametrize("name", ["table", "paper"])
+@pytest.mark.parametrize("name", ["table", "paper", "booktabs"])
 def test_the_latex_compiles_alone_and_inside_a_paper(study, name):
     shutil.copy(study / "table.tex", "table.tex")
     paper = r"\documentclass{article}\begin{document}\input{table}Afterwards\end{document}"
     Path("paper.tex").write_text(paper)
+    Path("booktabs.tex").write_text(paper.replace("{article}", r"{article}\usepackage{booktabs}"))
     subprocess.run(["pdflatex", "-halt-on-error", name], stdin=subprocess.DEVNULL, check=True)
     text = subprocess.check_output(["pdftotext", f"{name}.pdf", "-"], text=True)
     assert "=R&D <img src=x onerror=alert(1)> 50%" in text and "\\end{table}" in text
-    assert ("Afterwards" in text) == (name == "paper")
+    assert ("Afterwards" in text) == (name != "table")
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")

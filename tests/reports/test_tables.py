@@ -9,12 +9,15 @@ import pytest
 import yaml
 from scipy import stats
 
+from msda_dist.cli import main
+from msda_dist.data.building.readers.descriptions import benchmarks
+from msda_dist.methods import registry
 from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.selection import quality
 from msda_dist.reports.study_figures import sensitivity
-from msda_dist.reports.study_table import study_table
+from msda_dist.reports.study_table import published, study_table
 from msda_dist.studies import tuning
-from tests.specs import invented, planned, write_spec
+from tests.specs import invented, planned, trained, write_spec
 
 TARGETS = ["blue", "red"]
 # By rate: accuracy, and then the score of each of two seeds. The mean score is best at 0.02.
@@ -112,3 +115,62 @@ def test_sensitivity_curves_show_every_point(shards):
     assert list(panels[1].lines[0].get_ydata()) == pytest.approx([12, 52, 92, 97])
     for low, high in (each.get_ylim() for each in panels):
         assert low < 12 and high > 97
+
+
+@pytest.mark.parametrize("name", published())
+def test_published_rows_have_their_benchmarks_domains_and_our_methods(name):
+    columns, papers = (published()[name][key] for key in ("columns", "papers"))
+    assert sorted(columns) == sorted([*benchmarks()[name].domains, "mean"])
+    for method, cells in (row for rows in papers.values() for row in rows.items()):
+        assert method.removesuffix("_reprinted") in registry()
+        assert len(cells) == len(columns)
+
+
+def test_office_homes_published_rows_say_what_they_trained_on(shards):
+    findings = invented(write_spec(shards, methods=["cmsda"]), lambda *_: (0.5, 0))
+    findings.study.benchmark = "office-home"
+    assert "2,000 images" in text_tables(study_table(findings))[0].caption
+
+
+def test_latex_has_rules_display_names_a_label_and_the_best_in_bold(shards):
+    accuracies = {"source_only": 0.5, "m3sda_beta": 0.7001, "cmss": 0.7, "oracle": 0.9}
+    findings = invented(
+        write_spec(shards, methods=list(accuracies)), lambda m, *_: (accuracies[m], 0)
+    )
+    lines = as_latex(study_table(findings)).splitlines()
+    assert lines[lines.index(r"\midrule") + 1 : lines.index(r"\bottomrule")] == [
+        r"Source only & 50.0 \\",
+        r"M$^3$SDA{-}$\beta$ & \textbf{70.0} \\",
+        r"CMSS & \textbf{70.0} \\",
+        r"Oracle (trained on target labels) & 90.0 \\",
+    ]
+    assert r"\label{tab:spec-results}" in "".join(lines)
+    assert all("display_name" in vars(method) for method in registry().values())
+
+
+@pytest.mark.parametrize("rule", ["infomax", "oracle"])
+def test_a_table_without_candidates_claims_no_selection(shards, rule):
+    table = study_table(invented(write_spec(shards, select=rule), lambda *_: (0.5, 0)))
+    for text in as_markdown(table), as_latex(table), as_csv(table):
+        assert "chosen" not in text and rule not in text.lower()
+
+
+def test_a_study_warns_of_uneven_settings_and_its_tables_name_them(shards, capsys):
+    own = {"dann": {"settings": {"data.source_batch": 6}}}
+    spec = write_spec(shards, methods=["source_only", "dann", "cmsda"], per_method=own)
+    reach, batch = planned(spec, "method.views=strong")[0].notes
+    assert "method.views does not reach cmsda" in reach
+    assert "data.source_batch, which is 12 for source_only, cmsda; 6 for dann" in batch
+    assert not planned(write_spec(shards, "fair.yaml", methods=["dann", "cmsda"]))[0].notes
+
+    table = study_table(trained(spec))
+    results, *_, differences = text_tables(table)
+    assert "Rows differ in data.source_batch." in results.caption
+    assert differences.rows[1:] == [
+        ["data.source_batch", "12", "source_only, cmsda"],
+        ["data.source_batch", "6", "dann"],
+    ]
+    assert cells(table)["dann", "red"]["differs_in"] == "data.source_batch=6"
+    capsys.readouterr()
+    assert main(["results", "study"]) == 0
+    assert capsys.readouterr().out.count("data.source_batch") == 2

@@ -5,6 +5,7 @@ data:
   image_size: 16
   source_batch: 48
   target_batch: 48
+  sampling: equal
 augment:
   flip: false
   rounds: 1
@@ -20,14 +21,17 @@ train:
 run:
   log_every: 20
 per_method:
-  cmsda:
+  cmsda: &less_sure
     method:
       threshold: 0.9
+  fixmatch: *less_sure
+  dael: *less_sure
   dann: &narrow
     method:
       discriminator_width: 128
   cmss: *narrow
   iwan: *narrow
+  cdan: *narrow
   mdan: *narrow
   darn: *narrow
   mdmn: *narrow

@@ -8,9 +8,11 @@ data:
   fit: squash  # customary
   source_batch: 256  # customary
   target_batch: 64  # customary
+  sampling: equal  # customary
   validation: 0  # customary
 augment:
   flip: false  # customary
+  shift: 0  # customary
 model:
   backbone: digits_cnn  # paper (CMSS)
   norm: sync  # ours
@@ -18,18 +20,16 @@ optim:
   name: sgd  # customary
   lr: 0.05  # customary
   momentum: 0.9  # customary
+  nesterov: false  # customary
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
-  warmup: 0.05  # ours
+  warmup: 0  # customary
 train:
   epochs: 30  # customary
+engine:
+  precision: auto  # ours: fp32 is customary
 per_method:
   cmss:
-    data:
-      source_batch: 16  # paper
-      target_batch: 16  # ours
-    optim:
-      lr: 0.003  # ours
     method:
       manager: digits_cnn  # ours
       adversarial_weight: 1  # paper

@@ -6,6 +6,7 @@ data:
   fit: squash
   source_batch: 64
   target_batch: 64
+  sampling: equal
 augment:
   flip: false
 model:
@@ -17,12 +18,16 @@ train:
 run:
   log_every: 20
 per_method:
-  cmsda:
+  cmsda: &less_sure
     method: {threshold: 0.9}
+  dael: *less_sure
+  fixmatch:
+    method: {views: strong, threshold: 0.9}
   dann: &adversarial
     method: {views: strong, discriminator_width: 256}
   cmss: *adversarial
   iwan: *adversarial
+  cdan: *adversarial
   mdan: *adversarial
   darn: *adversarial
   mdmn: *adversarial
@@ -30,6 +35,7 @@ per_method:
   mcd: &strong
     method: {views: strong}
   mme: *strong
+  mcc: *strong
   wbn: *strong
   simpal: *strong
   m3sda: *strong

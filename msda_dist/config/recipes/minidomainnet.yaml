@@ -7,7 +7,10 @@ data:
   fit: squash  # customary
   source_batch: 768  # ours: four times the customary
   target_batch: 256  # ours
+  sampling: equal  # customary
   validation: 0  # customary
+augment:
+  shift: 0.0625  # ours: the customary crop from 1.125 times the size moves as far
 model:
   backbone: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # customary
   norm: ghost  # ours
@@ -16,18 +19,16 @@ optim:
   name: sgd  # customary
   lr: 0.02  # ours: the customary 0.005 at 192 + 64, scaled with the batch
   momentum: 0.9  # customary
+  nesterov: false  # customary
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
-  warmup: 0.05  # ours
+  warmup: 0.05  # ours: for the larger batch
 train:
   epochs: 60  # customary
+engine:
+  precision: auto  # ours: fp32 is customary
 per_method:
   cmss:
-    data:
-      source_batch: 384  # ours
-      target_batch: 384  # ours
-    optim:
-      lr: 0.01  # ours
     method:
       manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # ours
       adversarial_weight: 1  # paper

@@ -8,7 +8,10 @@ data:
   fit: squash  # customary
   source_batch: 32  # ours
   target_batch: 32  # ours
+  sampling: equal  # customary
   validation: 0  # customary
+augment:
+  shift: 0.0625  # ours: the customary crop from 1.125 times the size moves as far
 model:
   backbone: resnet101.tv_in1k  # paper (CMSS); its weights are customary
   norm: sync  # ours
@@ -16,21 +19,19 @@ optim:
   name: sgd  # customary
   lr: 0.001  # ours
   momentum: 0.9  # customary
+  nesterov: false  # customary
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
-  warmup: 0.05  # ours
+  warmup: 0  # customary
   rates:
     heads: 10  # customary
     discriminator: 10  # customary
 train:
   epochs: 30  # ours
+engine:
+  precision: auto  # ours: fp32 is customary
 per_method:
   cmss:
-    data:
-      source_batch: 32  # ours
-      target_batch: 32  # ours
-    optim:
-      lr: 0.001  # ours
     method:
       manager: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e  # ours
       adversarial_weight: 1  # paper

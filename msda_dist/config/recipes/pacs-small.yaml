@@ -6,6 +6,7 @@ data:
   fit: squash
   source_batch: 48
   target_batch: 32
+  sampling: equal
 model:
   backbone: microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e
   trainable_blocks: 6
@@ -13,7 +14,7 @@ optim:
   name: adamw
   lr: 0.0002
   weight_decay: 0.05
-  rates: {heads: 10, discriminator: 10}
+  rates: {heads: 10, discriminator: 10, manager: 3}
 train:
   steps: 300
 per_method:
@@ -21,6 +22,7 @@ per_method:
   dann: &dann
     method: {views: strong, adversarial_weight: 0.3, domain_weight: 0.5, discriminator_width: 256}
   iwan: *dann
+  cdan: *dann
   mdan: &narrow
     method: {discriminator_width: 256}
   darn: *narrow
@@ -34,14 +36,8 @@ per_method:
       discriminator_width: 256
       manager_image_size: 48
       manager_trainable_blocks: 0
-    optim:
-      rates: {manager: 3}
-  cmsda:
+  # A short run is seldom 95% sure.
+  cmsda: &less_sure
     method: {threshold: 0.8}
-    model: &deeper {trainable_blocks: 8}
-    optim: &sgd
-      name: sgd
-      lr: 0.0025
-      weight_decay: 0.0005
-      rates: {heads: 4}
-  cmsda_plus: {model: *deeper, optim: *sgd}
+  dael: *less_sure
+  fixmatch: *less_sure

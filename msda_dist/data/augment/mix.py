@@ -22,14 +22,20 @@ class Mixing:
 
     name: Literal["mixup", "cutmix"]
     alpha: float
+    own_dominates: bool = False
+    """Each image keeps the larger share, and so dominates its own row and no other."""
 
     def params(self, draws: Draws, height: int, width: int) -> Tensor:
         """Draw the share that each image keeps, and for CutMix the box that it gives up."""
         uniform = draws.uniform("mix", 3)
         shares = betaincinv(self.alpha, self.alpha, uniform[:, 0])
+        if self.own_dominates:
+            shares = np.maximum(shares, 1 - shares)
         if self.name == "mixup":
             return packed(shares)
         cut = boxes(uniform[:, 1:], np.sqrt(1 - shares), height, width)
+        if self.own_dominates:  # Rounding to whole pixels must not take a box past half the area.
+            cut[:, 1::2] = np.minimum(cut[:, 1::2], np.sqrt(0.5) * np.array([height, width]) // 1)
         # A box may run over the edge, so the share is what it really leaves.
         return packed(1 - cut[:, 1] * cut[:, 3] / (height * width), cut)
 

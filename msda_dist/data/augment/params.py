@@ -15,6 +15,8 @@ from msda_dist.data.settings import AugmentSettings
 from msda_dist.randomness import Draws
 
 _IDENTITY = [[1.0, 0, 0], [0, 1, 0]]
+_WIDEST_CROP = 4 / 3
+_CROP_COLUMNS, _ROUND_COLUMNS = 6, 8
 
 
 class Round(NamedTuple):
@@ -28,20 +30,20 @@ class Round(NamedTuple):
 
 
 def weak_params(draws: Draws, settings: AugmentSettings, height: int, width: int) -> Tensor:
-    """The columns are the shift down, the shift across, and whether to flip."""
-    return packed(_shift_and_flip(draws.uniform("weak", 3), settings, height, width))
+    """The columns are the shift down, the shift across, whether to flip, and any crop's six."""
+    return packed(_geometry(draws, "weak", settings, height, width))
 
 
 def strong_params(draws: Draws, settings: AugmentSettings, height: int, width: int) -> Tensor:
-    """The columns are the weak view's three, four for the cutout's box, and eight per round."""
-    shift_and_flip = _shift_and_flip(draws.uniform("strong", 3), settings, height, width)
-    sides = np.full(len(shift_and_flip), settings.cutout)
+    """The columns are the weak view's, four for the cutout's box, and eight per round."""
+    geometry = _geometry(draws, "strong", settings, height, width)
+    sides = np.full(len(geometry), settings.cutout)
     cutout = boxes(draws.uniform("cutout", 2), sides, height, width)
     rounds = [
         round_columns(*draw_operations(draws, number, settings), height, width)
         for number in range(settings.rounds)
     ]
-    return packed(shift_and_flip, cutout, *rounds)
+    return packed(geometry, cutout, *rounds)
 
 
 def feature_params(draws: Draws, view: str, settings: AugmentSettings, width: int) -> Tensor:
@@ -53,8 +55,11 @@ def feature_params(draws: Draws, view: str, settings: AugmentSettings, width: in
 
 
 def unpack_strong(params: Tensor) -> tuple[Tensor, Tensor, list[Round]]:
-    starts = range(7, params.shape[1], 8)
-    return params[:, :3], params[:, 3:7], [unpack_round(params[:, s : s + 8]) for s in starts]
+    """Return the weak view's columns, the cutout's and the rounds."""
+    weak = 3 + (params.shape[1] - 7) % _ROUND_COLUMNS  # A crop has fewer columns than a round.
+    starts = range(weak + 4, params.shape[1], _ROUND_COLUMNS)
+    rounds = [unpack_round(params[:, start : start + _ROUND_COLUMNS]) for start in starts]
+    return params[:, :weak], params[:, weak : weak + 4], rounds
 
 
 def draw_operations(
@@ -97,9 +102,24 @@ def packed(*columns: np.ndarray) -> Tensor:
     return torch.from_numpy(np.column_stack(columns).astype(np.float32))
 
 
-def _shift_and_flip(
-    uniform: np.ndarray, settings: AugmentSettings, height: int, width: int
+def _geometry(
+    draws: Draws, view: str, settings: AugmentSettings, height: int, width: int
 ) -> np.ndarray:
+    uniform = draws.uniform(view, 3)
     reach = np.array([round(settings.shift * height), round(settings.shift * width)])
     shifts = (uniform[:, :2] * (2 * reach + 1)).astype(int) - reach
-    return np.column_stack([shifts, settings.flip & (uniform[:, 2] < 0.5)])
+    columns = [shifts, settings.flip & (uniform[:, 2] < 0.5)]
+    if settings.crop_area < 1:
+        columns.append(_crops(draws.uniform(f"{view} crop", 4), settings.crop_area, height, width))
+    return np.column_stack(columns)
+
+
+def _crops(uniform: np.ndarray, least_area: float, height: int, width: int) -> np.ndarray:
+    """The matrices of `warp`, flat. A crop's area is uniform, and its shape is one that fits."""
+    areas = least_area + uniform[:, :1] * (1 - least_area)
+    stretch = np.minimum(_WIDEST_CROP, 1 / areas) ** (2 * uniform[:, 1:2] - 1)
+    sides = np.sqrt(areas * np.hstack([stretch, 1 / stretch]))
+    matrices = np.zeros((len(uniform), 2, 3))
+    matrices[:, [0, 1], [0, 1]] = sides
+    matrices[:, :, 2] = (uniform[:, 2:] - 0.5) * (1 - sides) * [width, height]
+    return matrices.reshape(-1, _CROP_COLUMNS)

@@ -10,7 +10,9 @@ from msda_dist.data.images import GREY
 
 def weak_view(images: Tensor, params: Tensor) -> Tensor:
     count, height, width, _ = images.shape
-    down, across, flipped = params.long().unsqueeze(2).unbind(1)
+    if params.shape[1] > 3:
+        images = warp(images, params[:, 3:].reshape(-1, 2, 3))
+    down, across, flipped = params[:, :3].long().unsqueeze(2).unbind(1)
 
     def shifted(length: int, by: Tensor) -> Tensor:
         positions = torch.arange(length, device=images.device) + by
@@ -24,9 +26,9 @@ def weak_view(images: Tensor, params: Tensor) -> Tensor:
 
 
 def strong_view(images: Tensor, params: Tensor) -> Tensor:
-    shift_and_flip, cutout, rounds = unpack_strong(params)
+    geometry, cutout, rounds = unpack_strong(params)
     operate = operate_in_groups if images.is_cpu else operate_at_once
-    images = weak_view(images, shift_and_flip)
+    images = weak_view(images, geometry)
     for each in rounds:
         images = operate(images, each)
     return images.masked_fill(box_mask(images, cutout), GREY)

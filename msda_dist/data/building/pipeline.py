@@ -79,7 +79,8 @@ def build_shards(
         entries = copy.entries() if copy else read_sources(sources, context)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
         entries = normalise(entries, context, built, unlabelled, rename or {})
-        known = (old.classes if old else ()) + (copy.classes() if copy else ())
+        known = old.classes if old else ()
+        known += tuple(name for name in (copy.classes() if copy else ()) if name not in known)
         classes = class_names(entries, known)
 
         domains = {name: old.domains[name].with_classes(len(classes)) for name in built if old}

@@ -110,4 +110,5 @@ class BatchLoader:
         self, name: str, subsets: tuple[Subset, ...], batch: int, shares: Sequence[int] = ()
     ) -> Sampler:
         lanes, window = self.data.lanes, self.data.shuffle_window
-        return Sampler(subsets, batch, self.seed, name, lanes, window, shares)
+        in_turn = name == "source" and self.data.sampling == "equal"
+        return Sampler(subsets, batch, self.seed, name, lanes, window, shares, in_turn)

@@ -4,7 +4,7 @@ The batch is divided into lanes of equal width. Each lane reads its own shards, 
 from an endless sequence. A position in that sequence becomes a sample in two moves. `_block` gives
 its subset, usually a domain, in proportion to the subsets' shares, and how many draws from that
 subset came before. `_Pass` turns that number into a sample, by shuffling the lane's shards and then
-the samples within a window of shards.
+the samples within a window of shards. Where subsets take turns, `_turn` makes the first move.
 """
 
 from bisect import bisect_right
@@ -32,9 +32,15 @@ class Sampler:
         lanes: int,
         window: int,
         shares: Sequence[int] = (),
+        in_turn: bool = False,
     ) -> None:
-        """`shares` are each subset's draws in an epoch. The default is its size."""
+        """`shares` are each subset's draws in an epoch. The default is its size.
+
+        `in_turn` gives slot s of step t to subset (s + t) mod their number instead. So in any run
+        of slots the subsets' rows differ by one at most, and a remainder moves on with each step.
+        """
         self.subsets, self.batch = subsets, batch
+        self._draw = self._turn if in_turn else self._shuffled
         self._key, self._lanes, self._window = (seed, stream), lanes, window
         self._width = batch // lanes
         self._sizes = [len(subset) for subset in subsets]
@@ -48,8 +54,7 @@ class Sampler:
         found = []
         for slot in slots:
             lane, offset = divmod(int(slot), self._width)
-            epoch, position = divmod(step * self._width + offset, self._epoch)
-            subset, draw = self._blocks(lane, epoch, position // _BLOCK)[position % _BLOCK].tolist()
+            subset, draw = self._draw(step, lane, offset)
             # Lanes take turns at a domain's draws, so together they finish a pass at once.
             number, turn = divmod(draw * self._lanes + lane, self._sizes[subset])
             found.append((subset, self._passes(subset, number, lane).sample(turn // self._lanes)))
@@ -58,6 +63,19 @@ class Sampler:
     def partners(self, slots: np.ndarray) -> np.ndarray:
         """Each slot mixes with the next in its lane, so no node reads another's shards."""
         return slots - slots % self._width + (slots + 1) % self._width
+
+    def _shuffled(self, step: int, lane: int, offset: int) -> list[int]:
+        """Return the slot's subset, and the lane's earlier draws from it."""
+        epoch, position = divmod(step * self._width + offset, self._epoch)
+        return self._blocks(lane, epoch, position // _BLOCK)[position % _BLOCK].tolist()
+
+    def _turn(self, step: int, lane: int, offset: int) -> list[int]:
+        """As `_shuffled`. In a round of as many steps as subsets, each has every slot once."""
+        count, first = len(self.subsets), lane * self._width
+        subset = (first + offset + step) % count
+        rounds, steps = divmod(step, count)
+        rows = (len(range((subset - first - t) % count, self._width, count)) for t in range(steps))
+        return [subset, rounds * self._width + sum(rows) + offset // count]
 
     def _block(self, lane: int, epoch: int, block: int) -> np.ndarray:
         """Return [positions, 2]: each one's subset, and the lane's earlier draws from it."""

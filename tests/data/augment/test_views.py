@@ -137,3 +137,30 @@ def test_the_share_of_a_mix_is_the_share_of_its_pixels(kind):
         assert stats.kstest(shares, "beta", (0.4, 0.4)).pvalue > 0.01
     else:
         assert set(mixed.unique().tolist()) == {0, 1}
+
+
+@pytest.mark.parametrize("kind", ["mixup", "cutmix"])
+def test_an_image_can_be_made_to_dominate_its_own_row(kind):
+    ones, mixing = torch.ones(2000, 9, 16, 3), Mixing(kind, 0.4, own_dominates=True)
+    mixed, shares = mixing.mix(ones, 0 * ones, mixing.params(draws(2000), 9, 16))
+    torch.testing.assert_close(mixed.mean((1, 2, 3)), shares)
+    assert 0.5 <= shares.min() < 0.6
+    if kind == "mixup":
+        assert stats.kstest(shares, lambda m: 2 * stats.beta.cdf(m, 0.4, 0.4) - 1).pvalue > 0.01
+
+
+@pytest.mark.parametrize("view", [weak_view, strong_view])
+def test_a_random_resized_crop_is_pillows_of_a_box_inside_the_image(view):
+    still = {"flip": False, "shift": 0, "operations": "identity", "cutout": 0}
+    settings, images = AugmentSettings(crop_area=0.3, **still), pictures(400)
+    draw = params.weak_params if view is weak_view else params.strong_params
+    across, _, x, _, down, y = draw(draws(400), settings, 28, 36)[:, 3:9].T.numpy()
+    boxes = np.stack(
+        [18 + x - 18 * across, 14 + y - 14 * down, 18 + x + 18 * across, 14 + y + 14 * down]
+    )
+    assert stats.kstest(across * down, "uniform", (0.3, 0.7)).pvalue > 0.01
+    assert 0.749 < (across / down).min() < 0.8 and 1.25 < (across / down).max() < 1.334
+    for image, box, ours in zip(images, boxes.T, view(images, draws(400), settings), strict=True):
+        whole = Image.fromarray(image.numpy())
+        expected = whole.resize(whole.size, Image.BILINEAR, tuple(box))  # It refuses a box outside.
+        assert np.abs(ours.numpy().astype(int) - np.asarray(expected)).max() <= 2

@@ -66,3 +66,26 @@ def test_a_lane_keeps_to_its_own_shards_and_to_a_window_of_them():
 def test_with_a_lane_per_node_a_shard_is_fetched_about_once_a_pass():
     assert fetches_per_shard([40_000], nodes=8, lanes=8, batch=400) <= 1 + 8 / 40
     assert fetches_per_shard([40_000], nodes=8, lanes=1, batch=400) == 8
+
+
+@given(sizes, st.integers(1, 12), st.integers(1, 3), st.integers(0, 99), st.data())
+def test_in_turn_any_run_of_slots_has_equal_rows_and_the_remainder_goes_round(
+    sizes, width, lanes, start, data
+):
+    order = Sampler(parts_of(sizes, 9), width * lanes, 0, "source", lanes, 2, in_turn=True)
+    first = data.draw(st.integers(0, order.batch - 1))
+    slots, total = range(first, data.draw(st.integers(first + 1, order.batch))), 0
+    for step in range(start, start + len(sizes)):
+        rows = np.bincount([part for part, _ in order.samples(step, slots)], minlength=len(sizes))
+        assert np.ptp(rows) <= 1
+        total += rows
+    assert set(total) == {len(slots)}
+
+
+@given(sizes, st.integers(1, 7), st.integers(1, 3))
+def test_in_turn_each_image_of_a_domain_comes_equally_often(sizes, width, lanes):
+    parts = parts_of(sizes, 9)
+    order = Sampler(parts, width * lanes, 0, "source", lanes, 2, in_turn=True)
+    drawn = stream(order, range(len(sizes) * sizes[-1]))
+    counts = Counter(sample.id for part, sample in drawn if part == len(sizes) - 1)
+    assert counts == {sample.id: width * lanes for sample in parts[-1]}

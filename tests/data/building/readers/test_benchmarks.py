@@ -134,6 +134,17 @@ def test_real_pacs_has_the_official_counts(real_data, with_lists):
     assert splits == ({"train": 8977, "val": 1014} if with_lists else {"train": 9991})
 
 
+def test_real_office31_has_the_official_counts(real_data):
+    _, classes, deviations = read("office31", real_data / "office31")
+    assert (len(classes), deviations) == (31, dict.fromkeys(["amazon", "dslr", "webcam"], ()))
+
+
+def test_building_a_benchmark_again_changes_nothing():
+    dot("in/amazon/mug/1.png")
+    first, again = (build_shards("in", "out", benchmark="office31").manifest for _ in range(2))
+    assert again == first
+
+
 def test_a_wrong_copy_is_named_in_the_build_and_in_every_run_on_it(capsys):
     folders = ["Amazon/images/back_pack", "Amazon/images/mug", "Amazon/images/stapler"]
     for shade, folder in enumerate([*folders, "caltech/003.backpack", "caltech/041.coffee-mug"]):

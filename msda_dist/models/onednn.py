@@ -1,0 +1,36 @@
+"""fp32 matrix products through oneDNN, for the CPUs on which torch's own are slow.
+
+Torch's go to MKL, which leaves AVX-512 unused on AMD's processors. There it runs at a third of the
+rate of oneDNN, which already does the convolutions.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+@cache
+def beats_mkl() -> bool:
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return has_avx512 and is_amd and torch.backends.mkldnn.is_available()
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, without gradient. A strided weight would get a kernel that is far slower."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight.contiguous(), bias, "none", [], "")
+
+
+class OneDnnLinear(TorchFunctionMode):
+    """Within it, linear layers use `linear`. It is for fp32 on a CPU, without gradient."""
+
+    def __torch_function__(
+        self, function: Callable, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        is_linear = function is F.linear and not named
+        return linear(*arguments) if is_linear else function(*arguments, **named or {})

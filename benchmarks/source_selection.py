@@ -9,16 +9,17 @@ labels. Useless images are those of the missing classes, or of that source.
 
 import random
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
+import torch
 
 from msda_dist.api import build_shards
 from msda_dist.config.resolving import config_from_words
-from msda_dist.job import training
-from msda_dist.runs.reader import RunReader
+from msda_dist.engine.inference import predicting
+from msda_dist.losses import source_weights
+from msda_dist.runs.accuracy import accuracy
+from tests.jobs import learner_for
 
 CASES, UNRELATED = ("plain", "lacks classes", "unrelated source"), "unrelated"
 SEEDS, STRENGTHS = (0, 1, 2), (0.03, 0.1, 0.3, 1)
@@ -43,31 +44,37 @@ def build(case, images, unrelated, target, scratch):
     return shards
 
 
-def useless_weight(run):
-    """The useless images' mean weight, where all have a mean of 1, averaged over the snapshots."""
-    found = []
-    for snapshot in run.snapshots(4):
-        is_useless = ~np.isin(snapshot.source("labels"), snapshot.target("labels"))
-        is_useless |= np.array(snapshot.domains)[snapshot.source("domains")] == UNRELATED
-        weights = np.exp(snapshot.source("scores/manager"))
-        found.append(weights[is_useless].mean() / weights.mean() if is_useless.any() else np.nan)
-    return fmean(found)
+def trial(words):
+    """The target's accuracy and, for CMSS, the weights' variance and the useless images' weight."""
+    learner, variances, useless = learner_for(words), [], []
+    method, splits = learner.method, learner.splits
+    in_target = torch.tensor(learner.inference.over(splits.test, lambda _: {})["labels"])
+    is_unrelated = torch.tensor([subset.domain == UNRELATED for subset in splits.labelled])
+    scores = []
+    if is_cmss := hasattr(method, "manager"):
+        method.manager.register_forward_hook(lambda *given: scores.append(given[2].detach()))
+    for step in range(learner.steps):
+        learner.learn(step, batch := learner.batch(step, learner.loader.load(step)))
+        if is_cmss:
+            weights, source = source_weights(scores.pop()), batch.source
+            variances.append(weights.var(correction=0).item())
+            is_useless = is_unrelated[source.domains] | ~torch.isin(source.labels, in_target)
+            useless += weights[is_useless].tolist()
+    with predicting(method, None, full_precision=True):
+        rows = learner.inference.over(
+            splits.test, lambda images: {"predictions": method.predict(images)[0].argmax(1)}
+        )
+    return 100 * accuracy(rows), variances, useless
 
 
-def row(words, folder):
-    runs = []
-    for seed in SEEDS:
-        fixed = f"train.seed={seed}", f"run.dir={folder / str(seed)}", "tracking.enabled=false"
-        with redirect_stdout(sys.stderr):
-            run = training.run(config_from_words([*words, *fixed, "run.snapshots=4"]))
-        runs.append(RunReader(run.folder))
-    accuracies = 100 * np.array([run.accuracy for run in runs])
-    text = f"{accuracies.mean():.1f} ± {accuracies.std(ddof=1):.1f}"
-    if runs[0].logged("weights/variance"):
-        variances = np.mean([run.series("weights/variance")[1] for run in runs], 0)
-        thirds = ", ".join(f"{part.mean():.2f}" for part in np.array_split(variances, 3))
-        text += f"; variance by third {thirds}; useless {fmean(map(useless_weight, runs)):.2f}"
-    return text
+def row(words, seeds=SEEDS):
+    trials = (trial([*words, f"train.seed={seed}"]) for seed in seeds)
+    accuracies, variances, useless = zip(*trials, strict=True)
+    text = f"{np.mean(accuracies):.1f} ({', '.join(f'{each:.1f}' for each in accuracies)})"
+    if variances[0]:
+        thirds = np.array_split(np.mean(variances, 0), 3)
+        text += f"; variance by third {', '.join(f'{each.mean():.2f}' for each in thirds)}"
+    return text + (f"; useless {np.concatenate(useless).mean():.2f}" if useless[0] else "")
 
 
 if __name__ == "__main__":
@@ -78,5 +85,5 @@ if __name__ == "__main__":
     for case in CASES:
         shards = build(case, images, unrelated, target, scratch / case)
         for own in rows:
-            text = row([*words, f"data.root={shards}", *own], scratch / case / " ".join(own))
+            text = row([*words, f"data.root={shards}", *own])
             print(f"{case} | {' '.join(own)} | {text}", flush=True)

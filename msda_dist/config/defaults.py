@@ -23,6 +23,7 @@ from msda_dist.settings import Settings, Values, added, declared
 
 DEFAULT_METHOD = "cmsda"
 CONFIG, STUDY = "config", "study"
+_FROZEN = " on frozen features"
 
 
 class Defaults(BaseModel):
@@ -35,6 +36,11 @@ class Defaults(BaseModel):
     def today(cls) -> Self:
         config = {k: v for k, v in defaults_of(Config).items() if affects_result(k)}
         methods = {name: defaults_of(each.Options, "method.") for name, each in registry().items()}
+        methods |= {
+            name + _FROZEN: {f"method.{key}": value for key, value in each.frozen_defaults.items()}
+            for name, each in registry().items()
+            if each.frozen_defaults
+        }
         return cls(values={CONFIG: {"method.name": DEFAULT_METHOD} | config} | methods)
 
     @classmethod
@@ -70,6 +76,11 @@ class Defaults(BaseModel):
             return stored
         own, ours = (defaults_of(each.Options, "method.") for each in (method_class, built_in))
         return {key: value for key, value in stored.items() if (key, ours.get(key)) in own.items()}
+
+    def when_frozen(self, method_class: type[Method]) -> Values:
+        """What replaces a built-in method's defaults under `model.frozen`."""
+        is_ours = registry().get(method_class.name) is method_class
+        return self.values.get(method_class.name + _FROZEN, {}) if is_ours else {}
 
 
 @cache

@@ -112,7 +112,10 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    return _validated(default_values | values, method_class)
+    config = _validated(default_values | values, method_class)
+    if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
+        return _validated(default_values | frozen | values, method_class)
+    return config
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:

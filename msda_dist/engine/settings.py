@@ -19,7 +19,7 @@ class Rates(Settings):
     """The same for the classifier and the projection."""
     discriminator: NonNegativeFloat = 1
     """The same for the discriminator."""
-    manager: NonNegativeFloat = 0.1
+    manager: NonNegativeFloat = 1
     """The same for CMSS's manager."""
 
 

@@ -69,6 +69,8 @@ class Method(nn.Module):
     """Such a method compares sources, so it needs two or more."""
     conflicts: ClassVar[Mapping[tuple[str, object], str]] = {}
     """Config keys and values that cannot work with it, and why. A run refuses them at its start."""
+    frozen_defaults: ClassVar[Mapping[str, object]] = {}
+    """The options of a built-in method that have another default under `model.frozen`."""
     double_backward: ClassVar[bool] = False
     """Whether a loss holds a gradient, as `gradient_penalty` does."""
     source: ClassVar[bytes | None] = None

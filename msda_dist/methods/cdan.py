@@ -16,7 +16,7 @@ from msda_dist.losses.classification import certainties
 from msda_dist.losses.groups import global_mean
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy
 from msda_dist.methods.base import OneView, Outcome, Task
-from msda_dist.methods.dann import DannOptions
+from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions
 from msda_dist.models.layers import Discriminator, OuterProduct
 
 
@@ -33,6 +33,7 @@ class Cdan(OneView):
     paper = "Long, Cao, Wang and Jordan, Conditional Adversarial Domain Adaptation, NeurIPS 2018"
     Options = CdanOptions
     options: CdanOptions
+    frozen_defaults = FROZEN_DEFAULTS
 
     def __init__(self, options: CdanOptions, task: Task) -> None:
         super().__init__(options, task)

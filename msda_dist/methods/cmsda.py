@@ -7,6 +7,7 @@ images, mixed across domains. L_unsup teaches a target image's strong view the c
 view, where that is confident. A term whose weight is 0 is left out, with the passes it needs.
 """
 
+from types import MappingProxyType
 from typing import Annotated, Literal
 
 import torch
@@ -60,6 +61,8 @@ class Cmsda(Method):
     )
     Options = CmsdaOptions
     options: CmsdaOptions
+    # On such features, self-training at full weight gives the hard classes to the easy ones.
+    frozen_defaults = MappingProxyType({"consistency_weight": 0.03, "mix": "none"})
 
     def __init__(self, options: CmsdaOptions, task: Task) -> None:
         super().__init__(options, task)

@@ -4,13 +4,13 @@
     L_wdom = − mean(w · log D(h_s)) − mean(log(1 − D(h_t)))
     L      = CE(C(h_s), y) + L_wdom
 
-D minimises L_wdom. The backbone and the manager G maximise it, each through a reversal of
-strength λ. The paper's Algorithm 1 updates G, D and the backbone in turn and scales D's loss by λ;
-here all three move at once, and D learns at full strength from the first step.
+D minimises L_wdom. The backbone maximises it through a reversal of strength λ, and the manager G
+through one of strength 1. The paper's Algorithm 1 updates G, D and the backbone in turn and scales
+the losses by λ; here all three move at once, and G and D learn fully from the first step.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
@@ -21,11 +21,11 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
-from msda_dist.methods.dann import DannOptions
+from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions
 from msda_dist.models.backbone import FrozenBackbone
 from msda_dist.models.building import build_backbone
 from msda_dist.models.layers import Discriminator, Scorer
-from msda_dist.settings import Weights
+from msda_dist.settings import Added, Weights
 
 
 class CmssOptions(DannOptions):
@@ -41,6 +41,9 @@ class CmssOptions(DannOptions):
     """As `model.trainable_blocks`. With 0 only the manager's last layer learns."""
     score_bound: PositiveFloat | None = 1
     """A tanh keeps scores within ± this, against collapse. `null`, as in the paper, for none."""
+    manager_reversal: Annotated[Literal["full", "lambda"], Added(before="lambda")] = "full"
+    """The strength of the manager's gradient. At `full` it selects early, while the domains still
+    differ. At `lambda` it learns only as they are aligned, and the weights stay near 1."""
 
 
 class Cmss(OneView):
@@ -54,6 +57,7 @@ class Cmss(OneView):
     )
     Options = CmssOptions
     options: CmssOptions
+    frozen_defaults = FROZEN_DEFAULTS
 
     def __init__(self, options: CmssOptions, task: Task) -> None:
         super().__init__(options, task)
@@ -67,7 +71,8 @@ class Cmss(OneView):
         scores = self.manager(*source.views[self.view])
         all_scores, all_domains = gather_together(scores, source.domains)
         all_weights = source_weights(all_scores)
-        w = reverse_gradient(all_weights[source.slots], strength)
+        for_manager = 1 if options.manager_reversal == "full" else strength
+        w = reverse_gradient(all_weights[source.slots], for_manager)
 
         h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)

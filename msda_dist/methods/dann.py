@@ -3,6 +3,8 @@
 L = CE(C(h_s), y) + L_dom,   with the features reaching D through a reversal of strength λ
 """
 
+from types import MappingProxyType
+
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -11,6 +13,9 @@ from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.models.layers import Discriminator
+
+FROZEN_DEFAULTS = MappingProxyType({"adversarial_weight": 0.01})
+"""Aligning a frozen backbone's features at full strength costs some 10 points."""
 
 
 class DannOptions(AlignmentOptions):
@@ -30,6 +35,7 @@ class Dann(OneView):
     paper = "Ganin et al., Domain-Adversarial Training of Neural Networks, JMLR 2016"
     Options = DannOptions
     options: DannOptions
+    frozen_defaults = FROZEN_DEFAULTS
 
     def __init__(self, options: DannOptions, task: Task) -> None:
         super().__init__(options, task)

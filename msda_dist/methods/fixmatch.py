@@ -6,6 +6,8 @@ The authors put all views through one pass, and predict with an average of past 
 view has its own pass, as in CMSDA, and the last weights predict.
 """
 
+from types import MappingProxyType
+
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
@@ -37,6 +39,7 @@ class FixMatch(Method):
     )
     Options = FixMatchOptions
     options: FixMatchOptions
+    frozen_defaults = MappingProxyType({"consistency_weight": 0.03})
 
     def __init__(self, options: FixMatchOptions, task: Task) -> None:
         super().__init__(options, task)

@@ -17,7 +17,7 @@ from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, so
 from msda_dist.losses.classification import entropy
 from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
-from msda_dist.methods.dann import DannOptions
+from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions
 from msda_dist.models.layers import discriminators
 
 
@@ -37,6 +37,7 @@ class Iwan(OneView):
     )
     Options = IwanOptions
     options: IwanOptions
+    frozen_defaults = FROZEN_DEFAULTS
 
     def __init__(self, options: IwanOptions, task: Task) -> None:
         super().__init__(options, task)

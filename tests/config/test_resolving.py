@@ -4,9 +4,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from msda_dist.config.defaults import first_release
 from msda_dist.config.keys import declared, reference
 from msda_dist.config.recipe_files import built_in_recipes
-from msda_dist.config.resolving import as_recipe, config_from_words, replaced
+from msda_dist.config.resolving import as_recipe, config_from_words, replaced, resolve
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
@@ -127,3 +128,13 @@ def test_a_word_too_long_to_be_a_file_is_a_setting():
     assert config_from_words(["run.name=" + "é" * 300]).run.name == "é" * 300
     with pytest.raises(InputError):
         config_from_words(["method.name=" + "x" * 300])
+
+
+def test_frozen_features_have_their_own_defaults_unless_a_run_began_without_them():
+    def weight(defaults=None, **more):
+        words = {"data.root": "x", "model.frozen": "true"} | more
+        return resolve({}, words, defaults=defaults).method.consistency_weight
+
+    assert weight() == 0.03
+    assert weight(**{"model.frozen": "false"}) == weight(first_release()) == 1
+    assert weight(**{"method.consistency_weight": 2}) == 2

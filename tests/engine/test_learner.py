@@ -31,7 +31,7 @@ def test_updates_equal_a_plain_loop_with_group_rates_and_clipping(shards, name):
     words = f"optim.name={name}", "optim.clip=0.5", "optim.warmup=0", "optim.rates.heads=3"
     learner = learner_for(tiny(shards, "method.name=cmss", "engine.precision=fp64", *words))
     plain, loader = copy.deepcopy(learner.method), learner.loader
-    rates = {"backbone": 0.02, "classifier": 0.06, "discriminator": 0.02, "manager": 0.002}
+    rates = {"backbone": 0.02, "classifier": 0.06, "discriminator": 0.02, "manager": 0.02}
     groups = [{"params": getattr(plain, n).parameters(), "lr": rate} for n, rate in rates.items()]
     if name == "sgd":
         optimiser = torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=5e-4)

@@ -47,6 +47,7 @@ def adversarial_terms(method, batch, shared=False):
         ["method.name=dann"],
         ["method.name=dann", "method.passes=shared"],
         ["method.name=cmss"],
+        ["method.name=cmss", "method.manager_reversal=lambda"],
         ["method.name=cmss", "method.score_bound=null", "method.manager_image_size=8"],
         ["method.name=cmss", "method.discriminator_loss=unweighted"],
     ],
@@ -63,7 +64,7 @@ def test_each_player_of_the_adversarial_game_gets_its_own_gradient(shards, words
         "classifier": labelled,
         "discriminator": 0.5 * judged,
         "backbone": labelled - 0.7 * LAMBDA * 0.5 * weighted,
-        "manager": -0.7 * LAMBDA * 0.5 * weighted,
+        "manager": -(0.7 * LAMBDA if "lambda" in words[-1] else 1) * 0.5 * weighted,
     }
     for name, module in method.named_children():
         torch.testing.assert_close(gradient(ours, module), gradient(objectives[name], module))

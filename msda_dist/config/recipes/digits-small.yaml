@@ -24,14 +24,15 @@ per_method:
   fixmatch:
     method: {views: strong, threshold: 0.9}
   dann: &adversarial
-    method: {views: strong, discriminator_width: 256}
+    method: {views: strong, discriminator_width: 256, adversarial_weight: 0.1}
   cmss: *adversarial
   iwan: *adversarial
   cdan: *adversarial
-  mdan: *adversarial
-  darn: *adversarial
-  mdmn: *adversarial
-  dctn: *adversarial
+  mdan: &narrow
+    method: {views: strong, discriminator_width: 256}
+  darn: *narrow
+  mdmn: *narrow
+  dctn: *narrow
   mcd: &strong
     method: {views: strong}
   mme: *strong

@@ -19,6 +19,12 @@ optim:
 train:
   steps: 600
 per_method:
-  # On these features, alignment at full strength costs 10 points.
-  cmss:
-    method: {adversarial_weight: 0.03}
+  dann: &narrow
+    method: {discriminator_width: 256}
+  cmss: *narrow
+  iwan: *narrow
+  cdan: *narrow
+  mdan: *narrow
+  darn: *narrow
+  mdmn: *narrow
+  dctn: *narrow

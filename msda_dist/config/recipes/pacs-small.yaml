@@ -14,7 +14,7 @@ optim:
   name: adamw
   lr: 0.0002
   weight_decay: 0.05
-  rates: {heads: 10, discriminator: 10, manager: 3}
+  rates: {heads: 10, discriminator: 10}
 train:
   steps: 300
 per_method:
@@ -35,7 +35,7 @@ per_method:
       domain_weight: 0.5
       discriminator_width: 256
       manager_image_size: 48
-      manager_trainable_blocks: 0
+      manager_trainable_blocks: 2
   # A short run is seldom 95% sure.
   cmsda: &less_sure
     method: {threshold: 0.8}

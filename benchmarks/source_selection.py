@@ -54,11 +54,11 @@ def trial(words):
     if is_cmss := hasattr(method, "manager"):
         method.manager.register_forward_hook(lambda *given: scores.append(given[2].detach()))
     for step in range(learner.steps):
-        learner.learn(step, batch := learner.batch(step, learner.loader.load(step)))
+        learner.update(step, loaded := learner.loader.load(step))
         if is_cmss:
-            weights, source = source_weights(scores.pop()), batch.source
+            weights, source = source_weights(scores.pop()), loaded["source"].fields()
             variances.append(weights.var(correction=0).item())
-            is_useless = is_unrelated[source.domains] | ~torch.isin(source.labels, in_target)
+            is_useless = is_unrelated[source["domains"]] | ~torch.isin(source["labels"], in_target)
             useless += weights[is_useless].tolist()
     with predicting(method, None, full_precision=True):
         rows = learner.inference.over(

@@ -19,7 +19,7 @@ MUTATIONS = [
     ("losses/classification.py", "* errors).mean()", "* errors).sum()", LOSSES),
     ("losses/classification.py", "(1 - shares) * partner", "shares * partner", LOSSES),
     ("losses/contrastive.py", "(rows != columns) & ", "", LOSSES),
-    ("methods/cmss.py", "source.slots], strength)", "source.slots], -1)", FORMULAS),
+    ("methods/cmss.py", "source.slots], for_manager)", "source.slots], -1)", FORMULAS),
     ("methods/cmss.py", "reverse_gradient(h_t, strength)", "h_t", FORMULAS),
     (
         "methods/cmsda.py",

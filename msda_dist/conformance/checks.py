@@ -53,17 +53,18 @@ _LEARNING = {
     "optim.clip": 2,  # A source with one row in a batch gives a noisy gradient.
     "run.log_every": 3,
 }
-_EXACT = {"engine.precision": "fp64", "model.norm": "sync"}
+_EXACT = {"engine.precision": "fp64", "model.norm": "sync", "data.source_batch": 20}
+"""BatchNorm over two or three images of one source would blow rounding up past the tolerance."""
 _GHOST = _EXACT | {
     "model.norm": "ghost",
     "model.ghost_groups": 4,
-    "data.source_batch": 24,
+    "data.source_batch": 64,
     "data.target_batch": 16,
 }
 _IN_ONE_JOB = [_EXACT, _GHOST]
 _MOST_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
 """In a phase, beside DDP's buckets. Any other method may make 8."""
-_FP32 = {"train.steps": 6}
+_FP32 = {"train.steps": 6, "data.source_batch": 20}
 """DeepSpeed has no fp64, and on these few rows rounding can grow past any tolerance in 12 steps."""
 
 

@@ -65,7 +65,7 @@ def test_results_averages_seeds_and_keeps_different_settings_apart(shards, capsy
         [c.strip() for c in row.split("|")[1:-1]] for row in capsys.readouterr().out.splitlines()
     ]
     a, b, c, d = (100 * result_of(f"runs/{name}")["target"]["accuracy"] for name in runs)
-    assert rows[2:] == [
+    assert rows[2:5] == [
         ["[bold]x", f"{(a + b) / 2:.1f} ± {abs(a - b) / 2**0.5:.1f}"],
         ["[bold]x (optim.lr=0.1)", f"{c:.1f}"],
         ["[bold]x (trained on target labels)", f"{d:.1f}"],

@@ -34,20 +34,20 @@ def frozen(shards, tmp_path):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of images in each pass through a backbone."""
-    counts, fixed = [], Backbone.fixed
+    counts, one_pass = [], Backbone.one_pass
 
     def counting(self, images, keys=None):
         counts.append(len(images) * bool(images.any()))  # Building probes with a black image.
-        return fixed(self, images, keys)
+        return one_pass(self, images, keys)
 
-    monkeypatch.setattr(Backbone, "fixed", counting)
+    monkeypatch.setattr(Backbone, "one_pass", counting)
     return counts
 
 
 def test_each_image_passes_once_for_all_runs_and_the_backbone_stays(frozen, passes):
     train(frozen())
     train(frozen("run.dir=other", "train.seed=1", "data.target=blue", "method.name=cmss"))
-    assert sum(passes) == 100
+    assert sum(passes) == 100 + 2 * 4  # Each run also tries its final model on four of noise.
     stored = load_file("run/model.safetensors")
     for name, tensor in torch.load("weights.pth").items():
         assert torch.equal(stored[f"backbone.net.{name}"], tensor)

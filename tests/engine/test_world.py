@@ -53,7 +53,10 @@ def test_cuda_graphs_go_before_the_group_however_a_job_ends(forced, monkeypatch,
         patch.setattr(gc, "collect", lambda: calls.append("collect"))
         patch.setattr(torch.cuda, "synchronize", lambda _: calls.append("wait"))
         patch.setattr(dist, "destroy_process_group", lambda: calls.append("destroy"))
-        with pytest.raises(ending) if ending else nullcontext(), world.joined(EngineSettings()):
+        with (
+            pytest.raises(ending) if ending else nullcontext(),
+            world.init_distributed(EngineSettings()),
+        ):
             if ending:
                 raise ending
     assert calls == ["reset", "collect", *last]
@@ -63,7 +66,7 @@ def test_one_rank_forced_to_communicate_makes_the_same_update(shards, forced):
     words = tiny(shards, "engine.precision=fp64", "method.contrastive_weight=1")
     alone = learner_for(words)
     advance(alone, range(2))
-    with world.joined(EngineSettings(device="cpu")) as one:
+    with world.init_distributed(EngineSettings(device="cpu")) as one:
         learner = learner_for(words, one)
         with profile() as trace:
             advance(learner, range(2))

@@ -136,8 +136,8 @@ def test_a_folder_with_someone_elses_config_is_not_overwritten(words):
     ],
 )
 def test_divergence_is_named_and_is_never_saved(words, interrupt, monkeypatch, poison, expected):
-    def poisoned(*arguments, sound=cmsda.interpolated_contrastive):
-        loss, share = sound(*arguments)
+    def poisoned(*arguments, sound=cmsda.interpolated_contrastive, **named):
+        loss, share = sound(*arguments, **named)
         return poison(loss), share
 
     interrupt(4, lambda: monkeypatch.setattr(cmsda, "interpolated_contrastive", poisoned))

@@ -1,6 +1,7 @@
 """Against torch's own convolution."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -42,13 +43,14 @@ def test_a_product_of_patches_is_a_convolution(height, width):
     assert worst_error(layer, ours, torch.randn(2, 3, height, width, requires_grad=True)) < 1e-5
 
 
+@torch.no_grad()
 def test_onednns_linear_is_torchs():
     layers = nn.Sequential(nn.Linear(7, 5), nn.Linear(5, 3, bias=False))
     inputs = torch.randn(4, 7, 6).mT
-    with torch.no_grad(), onednn.OneDnnLinear(), torch.profiler.profile() as trace:
+    with mock.patch.object(onednn, "linear", wraps=onednn.linear) as linear, onednn.OneDnnLinear():
         ours = layers(inputs)
     torch.testing.assert_close(ours, layers(inputs))
-    assert sum("_linear_pointwise" in event.name for event in trace.events()) == 2
+    assert linear.call_count == 2
 
 
 def test_it_compiles():

@@ -19,6 +19,8 @@ WITHOUT_ADAPTATION = {
     "cmsda": ["method.contrastive_weight=0", "method.threshold=1"],
 }
 MARGIN = 0.03
+# An adversary turns a processor's rounding into several points, except in fp64.
+DEMO = {"cmss": ["demo", "engine.precision=fp64"], "cmsda": ["demo"]}
 
 each_method = pytest.mark.parametrize("name", WITHOUT_ADAPTATION)
 
@@ -35,7 +37,7 @@ def assert_beats_its_baseline(name, *words):
 
 @each_method
 def test_adaptation_beats_its_baseline_on_the_demo(name):
-    assert assert_beats_its_baseline(name, "demo") > 0.8
+    assert assert_beats_its_baseline(name, *DEMO[name]) > 0.8
 
 
 @pytest.mark.slow
@@ -50,7 +52,7 @@ def test_the_comparison_fails_when_the_adaptation_losses_are_zeroed(name, monkey
 
     monkeypatch.setattr(registry()[name], "loss", zeroed)
     with pytest.raises(AssertionError, match="gained too little"):
-        assert_beats_its_baseline(name, "demo")
+        assert_beats_its_baseline(name, *DEMO[name])
 
 
 def test_make_demo_has_the_same_baselines():

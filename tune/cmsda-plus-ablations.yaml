@@ -10,7 +10,7 @@ per_method:
   cmsda_plus:
     variants:
       no Fourier mixing: {method.fourier: 0}
-      no neighbours: {method.neighbours: 0}
+      neighbours: {method.neighbours: 5}
       fixed threshold: {method.threshold: 0.9}
       no delay: {method.delay: 0}
   ideas.py:

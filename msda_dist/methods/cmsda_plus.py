@@ -1,7 +1,7 @@
 """Our own method: CMSDA's self-training, with better pseudo-labels and a bridge to the target.
 
     x̂_s     = the strong source view, its Fourier amplitudes mixed with a target image's
-    q       = own_share · p + (1 − own_share) · the mean p of the nearest other target images
+    q       = p, or own_share · p + (1 − own_share) · the mean p of the image's `neighbours`
     τ_c     = mean(max q) · (0.7 + 0.3 · mean(q_c) / max_k mean(q_k))
     L_unsup = mean([max q > τ_ŷ] · CE(strong target view, ŷ)),  ŷ = argmax q
     L       = CE(x̂_s, y) + ramp · consistency_weight · L_unsup
@@ -33,10 +33,10 @@ _RAMP = 0.3
 class CmsdaPlusOptions(MethodOptions):
     fourier: Fraction = 1
     """The largest share of a target image's amplitudes in a source image. 0 for none."""
-    neighbours: NonNegativeInt = 5
-    """How many similar target images have a say in a pseudo-label."""
+    neighbours: NonNegativeInt = 0
+    """How many similar target images have a say in a pseudo-label, such as 5."""
     own_share: Fraction = 0.3
-    """The say of the image's own prediction."""
+    """The say of the image's own prediction, beside any neighbours'."""
     threshold: Literal["adaptive"] | Fraction = "adaptive"
     """τ: `adaptive` to each class and over time, or a number."""
     delay: Fraction = 0.2
@@ -46,7 +46,7 @@ class CmsdaPlusOptions(MethodOptions):
 
 
 class CmsdaPlus(Method):
-    """Self-training on pseudo-labels that similar target images vote on."""
+    """Self-training with a threshold for each class, from sources in the target's style."""
 
     name = "cmsda_plus"
     display_name = "CMSDA+"

@@ -18,6 +18,7 @@ def restyled(image, style, share):
 
 def test_the_loss_is_the_formulas():
     words = "method.name=cmsda_plus", "data.source_batch=12", "data.target_batch=24"
+    words += ("method.neighbours=5",)
     learner = learner_for(["demo", *words, "engine.device=cpu", "engine.precision=fp64"])
     advance(learner, range(20, 60))
     method, batch = learner.method, learner.batch(140, learner.loader.load(140))

@@ -26,13 +26,16 @@ per_method:
       threshold: 0.9
   fixmatch: *less_sure
   dael: *less_sure
-  dann: &narrow
+  dann: &adversarial
     method:
       discriminator_width: 128
-  cmss: *narrow
-  iwan: *narrow
-  cdan: *narrow
-  mdan: *narrow
+      adversarial_weight: 0.3
+  cmss: *adversarial
+  iwan: *adversarial
+  cdan: *adversarial
+  mdan: &narrow
+    method:
+      discriminator_width: 128
   darn: *narrow
   mdmn: *narrow
   dctn: *narrow

@@ -28,6 +28,7 @@ if __name__ == "__main__":
                 figures["images_per_second"][name].get, ("min", "median", "max")
             )
             panel.barh(label, middle, xerr=[[middle - least], [most - middle]], color=colour)
-        panel.set(title=figures["setup"]["method"].upper(), xlabel="images/s: median and range")
+        title = f"{figures['setup']['method'].upper()} in {figures['setup']['precision']}"
+        panel.set(title=title, xlabel="images/s: median and range")
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(out, metadata={"Date": None, "Creator": None})

@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 ADDRESSES = "10.77.0.1", "10.77.0.2"
 DEVICE, LARGEST_PACKET = "wire", 65_000
@@ -45,12 +45,14 @@ def make_host(name, address, exits):
 def carry(source, destination, switch):
     """Packets are delayed while the first byte of `switch` is set."""
     waiting = deque()
-    while True:
-        patience = max(0, waiting[0][0] - time.monotonic()) if waiting else None
-        if select.select([source], [], [], patience)[0]:
-            waiting.append((time.monotonic() + DELAY * switch[0], os.read(source, LARGEST_PACKET)))
-        while waiting and waiting[0][0] <= time.monotonic():
-            os.write(destination, waiting.popleft()[1])
+    with suppress(OSError):  # It ends when the hosts are deleted.
+        while True:
+            patience = max(0, waiting[0][0] - time.monotonic()) if waiting else None
+            if select.select([source], [], [], patience)[0]:
+                due = time.monotonic() + DELAY * switch[0]
+                waiting.append((due, os.read(source, LARGEST_PACKET)))
+            while waiting and waiting[0][0] <= time.monotonic():
+                os.write(destination, waiting.popleft()[1])
 
 
 def run_hosts(words):

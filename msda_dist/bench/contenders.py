@@ -25,6 +25,7 @@ from msda_dist.errors import Failure
 from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.preparation import Prepared, prepare
 from msda_dist.job.run_storage import RunStorage
+from msda_dist.models import onednn
 from msda_dist.runs.display import Display
 
 ENDLESS = 10**9
@@ -88,6 +89,8 @@ def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender,
     left, right, out = torch.randn(3, side, side, device=device).to(
         numerics.low_precision or numerics.dtype
     )
+    if left.is_cpu and left.dtype == torch.float32 and onednn.beats_mkl():
+        return Contender(lambda: onednn.linear(left, right)), 2 * side**3
     return Contender(lambda: torch.mm(left, right, out=out)), 2 * side**3
 
 

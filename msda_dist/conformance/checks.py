@@ -53,7 +53,12 @@ _LEARNING = {
     "optim.clip": 2,  # A source with one row in a batch gives a noisy gradient.
     "run.log_every": 3,
 }
-_EXACT = {"engine.precision": "fp64", "model.norm": "sync", "data.source_batch": 20}
+_EXACT = {
+    "engine.precision": "fp64",
+    "model.norm": "sync",
+    "data.source_batch": 20,
+    "train.steps": 8,
+}
 """BatchNorm over two or three images of one source would blow rounding up past the tolerance."""
 _GHOST = _EXACT | {
     "model.norm": "ghost",

@@ -26,7 +26,7 @@ class Ddp:
         self.objective, self._clip, self._rank = objective, settings.clip, world.rank
         for parameter in objective.parameters():
             if parameter.dim() == 4 and numerics.channels_last:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
         self.optimiser = build_optimiser(objective.method, settings, numerics.fused_optimiser)

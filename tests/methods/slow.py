@@ -67,6 +67,10 @@ def ramp(batch):
     return 2 / (1 + math.exp(-10 * batch.progress)) - 1
 
 
+def strength(method, batch):
+    return method.options.adversarial_weight * ramp(batch)
+
+
 def iwan(method, batch):
     (h_s, h_t), (first, second) = encode(method, batch), method.discriminator
     raw = [1 - torch.sigmoid(logit.detach()) for logit in first(h_s)]
@@ -74,7 +78,7 @@ def iwan(method, batch):
     weighted = domain_loss(second(h_s), second(h_t), [w / mean(raw) for w in raw])
     own = pooled_error(batch, method.classifier(h_s))
     own = own + method.options.entropy_weight * entropy(method.classifier(h_t))
-    return [(own + plain + weighted, {"backbone": own - ramp(batch) * weighted})]
+    return [(own + plain + weighted, {"backbone": own - strength(method, batch) * weighted})]
 
 
 def mcd(method, batch):
@@ -375,4 +379,4 @@ def cdan(method, batch):
             d = method.discriminator(torch.outer(softmax(row), h).view(1, -1)).sigmoid()[0]
             domain = domain - weight / sum(w) * (d if is_source else 1 - d).log()
     errors = pooled_error(batch, method.classifier(h_s))
-    return [(errors + domain, {"backbone": errors - ramp(batch) * domain})]
+    return [(errors + domain, {"backbone": errors - strength(method, batch) * domain})]

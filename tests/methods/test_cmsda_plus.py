@@ -62,13 +62,8 @@ def test_an_image_is_remembered_as_the_mean_of_its_rows_and_is_never_its_own_nei
 
 @pytest.fixture(scope="module")
 def plain(shards, tmp_path_factory):
-    train(
-        tiny(
-            shards,
-            "method.name=cmsda_plus",
-            f"run.dir={(folder := tmp_path_factory.mktemp('plain'))}",
-        )
-    )
+    folder = tmp_path_factory.mktemp("plain")
+    train(tiny(shards, "method.name=cmsda_plus", "train.steps=20", f"run.dir={folder}"))
     return folder
 
 
@@ -85,5 +80,6 @@ def plain(shards, tmp_path_factory):
     ],
 )
 def test_the_studys_method_is_ours_until_an_idea_is_turned_on(shards, plain, idea):
-    train(tiny(shards, f"method.name={ROOT}/tune/ideas.py", *[f"method.{idea}=true"] * bool(idea)))
+    words = f"method.name={ROOT}/tune/ideas.py", "train.steps=20"
+    train(tiny(shards, *words, *[f"method.{idea}=true"] * bool(idea)))
     assert same_weights("run", plain) == (not idea)

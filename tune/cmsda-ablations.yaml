@@ -11,6 +11,7 @@ variants:
   L_ce: {method.contrastive_weight: 0, method.consistency_weight: 0}
   L_ce + L_iscl: {method.consistency_weight: 0}
   L_ce + L_unsup: {method.contrastive_weight: 0}
+  either image dominates: {method.dominant: either}
   no MixUp: {method.mix: none}
   CutMix: {method.mix: cutmix}
   classify on z: {method.classify_on: projection}

@@ -89,7 +89,7 @@ def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender,
     left, right, out = torch.randn(3, side, side, device=device).to(
         numerics.low_precision or numerics.dtype
     )
-    if left.is_cpu and left.dtype == torch.float32 and onednn.beats_mkl():
+    if onednn.is_faster_for(left):
         return Contender(lambda: onednn.linear(left, right)), 2 * side**3
     return Contender(lambda: torch.mm(left, right, out=out)), 2 * side**3
 

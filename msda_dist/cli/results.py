@@ -19,10 +19,15 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.reports.table import accuracy_table, differences_among, tabulate_differences
+    from msda_dist.reports.table import (
+        accuracy_table,
+        differences_among,
+        rows_of_runs,
+        tabulate_differences,
+    )
 
-    places = arguments.folders or [Path("runs")]
-    print_table(accuracy_table(places))
-    if differences := differences_among(places):
+    rows = rows_of_runs(arguments.folders or [Path("runs")])
+    print_table(accuracy_table(rows))
+    if differences := differences_among(rows):
         print("\nBeside their methods, the rows differ in:")
         print_table(tabulate_differences(differences))

@@ -5,7 +5,6 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
-import torch
 from filelock import FileLock
 from torch import Tensor
 
@@ -15,7 +14,7 @@ from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
-from msda_dist.models.onednn import OneDnnLinear, beats_mkl
+from msda_dist.models.onednn import OneDnnLinear, is_faster_for
 
 _BATCH = {"cpu": 8, "cuda": 128}
 
@@ -35,8 +34,7 @@ def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
 
 def features_of(backbone: Backbone, images: Tensor) -> Tensor:
     """What the cache holds of `images`. Call it without gradient."""
-    is_faster = images.is_cpu and images.dtype == torch.float32 and beats_mkl()
-    with OneDnnLinear() if is_faster else nullcontext():
+    with OneDnnLinear() if is_faster_for(images) else nullcontext():
         return backbone.inputs_from(images)
 
 

@@ -14,9 +14,8 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, reverse_gradient
 from msda_dist.losses.classification import certainties
 from msda_dist.losses.groups import global_mean
-from msda_dist.losses.statistics import accuracy, discriminator_accuracy
 from msda_dist.methods.base import OneView, Outcome, Task
-from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions
+from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions, adversarial_outcome
 from msda_dist.models.layers import Discriminator, OuterProduct
 
 
@@ -44,23 +43,16 @@ class Cdan(OneView):
         source, options = batch.source, self.options
         strength = options.adversarial_weight * adversarial_ramp(batch.progress)
 
-        def judged(h: Tensor) -> tuple[Tensor, Tensor]:
-            p = self.classify(h).detach().softmax(1)
+        def judged(h: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+            p = logits.detach().softmax(1)
             w = certainties(p) if options.entropy_weights else torch.ones_like(p[:, 0])
             d = self.discriminator(self.product(reverse_gradient(h, strength), p))
             return d, w / global_mean(w)
 
         h_s, h_t = self.encode(source, batch.target)
-        logits, (d_s, w_s), (d_t, w_t) = self.classify(h_s), judged(h_s), judged(h_t)
+        logits = self.classify(h_s)
+        (d_s, w_s), (d_t, w_t) = judged(h_s, logits), judged(h_t, self.classify(h_t))
         domain = -(w_s * F.logsigmoid(d_s)).mean() - (w_t * F.logsigmoid(-d_t)).mean()
-        return Outcome(
-            {
-                "classification": F.cross_entropy(logits, source.labels),
-                "domain": options.domain_weight * domain,
-            },
-            {
-                "source_accuracy": accuracy(logits, source.labels),
-                "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
-                "lambda": strength,
-            },
+        return adversarial_outcome(
+            logits, source.labels, options.domain_weight * domain, d_s, d_t, strength
         )

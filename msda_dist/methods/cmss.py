@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
-from msda_dist.losses.statistics import accuracy, discriminator_accuracy, weight_statistics
+from msda_dist.losses.statistics import weight_statistics
 from msda_dist.methods.base import OneView, Outcome, Task
-from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions
+from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions, adversarial_outcome
 from msda_dist.models.backbone import FrozenBackbone
 from msda_dist.models.building import build_backbone
 from msda_dist.models.layers import Discriminator, Scorer
@@ -85,18 +85,11 @@ class Cmss(OneView):
             d_s = self.discriminator(reverse_gradient(h_s, strength * w.detach()[:, None]))
             domain = domain_loss(d_s, d_t) - ((w - w.detach()) * F.logsigmoid(d_s.detach())).mean()
 
-        return Outcome(
-            {
-                "classification": F.cross_entropy(logits, source.labels),
-                "domain": options.domain_weight * domain,
-            },
-            {
-                "source_accuracy": accuracy(logits, source.labels),
-                "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
-                "lambda": strength,
-                **weight_statistics(all_weights, all_domains, self.domains),
-            },
+        losses, statistics = adversarial_outcome(
+            logits, source.labels, options.domain_weight * domain, d_s, d_t, strength
         )
+        statistics |= weight_statistics(all_weights, all_domains, self.domains)
+        return Outcome(losses, statistics)
 
     def scores(self, images: Tensor) -> dict[str, Tensor]:
         return {"manager": self.manager(images)}

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient
@@ -49,14 +50,20 @@ class Dann(OneView):
         logits = self.classify(h_s)
         d_s = self.discriminator(reverse_gradient(h_s, strength))
         d_t = self.discriminator(reverse_gradient(h_t, strength))
-        return Outcome(
-            {
-                "classification": F.cross_entropy(logits, source.labels),
-                "domain": options.domain_weight * domain_loss(d_s, d_t),
-            },
-            {
-                "source_accuracy": accuracy(logits, source.labels),
-                "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
-                "lambda": strength,
-            },
+        return adversarial_outcome(
+            logits, source.labels, options.domain_weight * domain_loss(d_s, d_t), d_s, d_t, strength
         )
+
+
+def adversarial_outcome(
+    logits: Tensor, labels: Tensor, domain: Tensor, d_s: Tensor, d_t: Tensor, strength: Tensor
+) -> Outcome:
+    """The terms and statistics of a method with one discriminator. `domain` is weighted already."""
+    return Outcome(
+        {"classification": F.cross_entropy(logits, labels), "domain": domain},
+        {
+            "source_accuracy": accuracy(logits, labels),
+            "discriminator_accuracy": discriminator_accuracy(d_s, d_t),
+            "lambda": strength,
+        },
+    )

@@ -21,6 +21,10 @@ def beats_mkl() -> bool:
     return has_avx512 and is_amd and torch.backends.mkldnn.is_available()
 
 
+def is_faster_for(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32 and beats_mkl()
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, without gradient. A strided weight would get a kernel that is far slower."""
     return torch.ops.mkldnn._linear_pointwise(inputs, weight.contiguous(), bias, "none", [], "")

@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -75,10 +75,9 @@ def tabulate_differences(
     return [["setting", "value", "rows"], *body]
 
 
-def accuracy_table(places: Sequence[Path]) -> list[list[str]]:
-    """Tabulate the runs in or below `places`."""
+def accuracy_table(by_label: Mapping[str, Sequence[RunReader]]) -> list[list[str]]:
     accuracies: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    for label, runs in _rows_of_runs(places).items():
+    for label, runs in by_label.items():
         for run in runs:
             target, seed = (run.settings[key] for key in ("data.target", "train.seed"))
             accuracies[label][target][seed] = 100 * (run.accuracy or 0)
@@ -92,14 +91,14 @@ def accuracy_table(places: Sequence[Path]) -> list[list[str]]:
     return tabulate("accuracy, %", targets, rows, Cell.text)
 
 
-def differences_among(places: Sequence[Path]) -> Differences:
+def differences_among(by_label: Mapping[str, Sequence[RunReader]]) -> Differences:
     """The settings in which the rows of `accuracy_table` differ."""
-    rows = _rows_of_runs(places).items()
+    rows = by_label.items()
     return differing_settings({label: [run.settings for run in runs] for label, runs in rows})
 
 
-def _rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
-    """A row's runs differ only in target and seed."""
+def rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
+    """The runs in or below `places`, by row. A row's runs differ only in target and seed."""
     paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
     rows: dict[str, list[RunReader]] = {}
     settings: dict[str, dict] = {}

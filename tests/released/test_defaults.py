@@ -19,7 +19,7 @@ from msda_dist.engine.settings import OptimSettings
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.methods import registry
-from msda_dist.reports.table import accuracy_table
+from msda_dist.reports.table import accuracy_table, rows_of_runs
 from msda_dist.settings import Added, added, declared
 from msda_dist.studies.spec import Range, Search, Spec
 from tests.jobs import result_of, same_weights, tiny, train
@@ -156,7 +156,7 @@ def test_a_stored_config_keeps_its_behaviour_and_its_row_and_a_recipe_takes_the_
     Path("mine.yaml").write_text("format_version: 1\nmethod: {name: source_only}\n")
     upgrade()
     train(["runs/old/config.yaml", "train.seed=1", "run.dir=runs/new"])
-    assert [row[0] for row in accuracy_table([Path("runs")])[1:]] == ["source_only"]
+    assert [row[0] for row in accuracy_table(rows_of_runs([Path("runs")]))[1:]] == ["source_only"]
     for words in ["mine.yaml"], ["other.yaml", "method.name=source_only"]:
         assert config_from_words(words).method.polish == 3
 

@@ -14,9 +14,9 @@ from msda_dist.engine.hardware import cores
 from msda_dist.errors import Failure, InputError
 from msda_dist.job import training
 from msda_dist.job.training import Run
-from msda_dist.serving import exporting, registering, scoring
+from msda_dist.serving import publishing, scoring
 from msda_dist.serving.model import Model, Prediction
-from msda_dist.storage.files import PathLike, typed_path
+from msda_dist.storage.files import PathLike
 
 __all__ = [
     "Failure",
@@ -82,9 +82,12 @@ def evaluate(
 
 
 def export(
-    run: PathLike, out: PathLike, *, register: str | None = None, uri: str | None = None
+    run: PathLike,
+    out: PathLike | None = None,
+    *,
+    register: str | None = None,
+    uri: str | None = None,
+    experiment: str | None = None,
 ) -> str | None:
     """Do `msda export`. With `register`, return the model's address in MLflow."""
-    registry = registering.registry_uri(uri) if register else ""
-    exporting.export(run, out)
-    return registering.register(typed_path(out), register, registry) if register else None
+    return publishing.publish(run, out, register, *((uri, experiment) if register else ()))

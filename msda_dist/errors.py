@@ -4,6 +4,18 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_PATH_FAULTS = {
+    *(errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.ELOOP),
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ),
+    *(errno.ESPIPE, errno.ENXIO, errno.EXDEV, errno.ENOTSUP),
+}
+_BUSY_STATUSES = 408, 425, 429
+# By name, because each HTTP client has its own.
+_NETWORK_FAULTS = {
+    *("ConnectionError", "TimeoutError", "URLError", "gaierror", "IncompleteRead"),
+    *("Timeout", "TransportError", "ChunkedEncodingError", "LocalEntryNotFoundError"),
+}
+
 
 class Failure(Exception):
     """A failure whose message names the cause and the fix."""
@@ -32,6 +44,10 @@ class RunStopped(Failure):
     """A run that ended early. The same command continues it from its last checkpoint."""
 
     exit_status = 3
+
+
+class Outage(RunStopped):
+    """A store, hub or disk that fails for now. Nothing is wrong with the command."""
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
@@ -64,9 +80,28 @@ def as_failure(error: Failure | OSError) -> Failure:
         return error
     where = f" {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return RunStopped(
+        return Outage(
             f"No space is left to write{where or ' a file'}: the disk is full or over its quota. "
             "Free some, and run the same command again."
         )
     cause = f"Cannot use{where}: {error.strerror}" if where else first_line(error)
+    if is_passing(error):
+        return Outage(f"{cause}. Check the disk and the network, and run the same command again.")
     return InputError(f"{cause}. Check the path and its permissions.")
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether a later try may work: the network, a server or a disk failed, and not the request."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
+    if "OfflineModeIsEnabled" in kinds:
+        return False
+    for each in chain:
+        response = getattr(each, "response", None)
+        status = getattr(response, "status_code", None) or getattr(each, "code", None)
+        if isinstance(status, int) and status >= 400:
+            return status >= 500 or status in _BUSY_STATUSES
+    numbers = {each.errno for each in chain if isinstance(each, OSError) and each.errno}
+    return bool(kinds & _NETWORK_FAULTS or numbers - _PATH_FAULTS)

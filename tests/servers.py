@@ -77,6 +77,10 @@ class _Files(SimpleHTTPRequestHandler):
         else:
             super().do_GET()
 
+    def do_HEAD(self):
+        refused = self.server.fault(self.path.lstrip("/")) == "refuse"
+        self.send_error(503) if refused else super().do_HEAD()
+
     def log_message(self, *_):
         pass
 

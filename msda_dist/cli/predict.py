@@ -1,12 +1,13 @@
 """`msda predict`"""
 
 import argparse
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 from msda_dist.cli.arguments import fraction, positive
 from msda_dist.errors import InputError
 from msda_dist.progress import now_and_then
+from msda_dist.storage.files import typed_path
 
 
 def register(commands: Any) -> None:
@@ -16,28 +17,33 @@ def register(commands: Any) -> None:
         description="One row per image: path, class, confidence, any runners-up, and a status.",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a run folder or an export")
+    add("model", metavar="MODEL", help="a run or an export, in a folder or a bucket")
     add("words", nargs="+", metavar="IMAGES", help="files, folders, zips or tars")
-    add("--out", type=Path, required=True, metavar="FILE.csv")
+    add("--out", required=True, metavar="FILE.csv")
     add("--top-k", type=positive, default=1, metavar="K", help="the K likeliest classes")
     add("--abstain-below", type=fraction, default=0, metavar="P", help="no class if less sure")
-    add("--features", type=Path, metavar="FILE.npy", help="save the features, a row per CSV row")
+    add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    paths = list(map(Path, arguments.words))
+    paths = list(map(typed_path, arguments.words))
     if not any(path.exists() for path in paths):
         raise InputError(f"{paths[0]} does not exist. Give image files, or a folder of them.")
     from msda_dist.serving.model import Model
     from msda_dist.serving.predicting import Options, predict_files
+    from msda_dist.storage.copies import output_file, shown
 
     model, say = Model(arguments.model, arguments.device), now_and_then()
-    options = Options(arguments.top_k, arguments.abstain_below, arguments.features, arguments.raw)
-    rows = predict_files(model, paths, arguments.out, options, lambda n: say(f"{n:,} images"))
+    with (
+        output_file(arguments.out) as out,
+        output_file(arguments.features) if arguments.features else nullcontext() as features,
+    ):
+        options = Options(arguments.top_k, arguments.abstain_below, features, arguments.raw)
+        rows = predict_files(model, paths, out, options, lambda n: say(f"{n:,} images"))
     print(
-        f"{rows.total():,} rows in {arguments.out}: {rows['ok']:,} classified, "
+        f"{rows.total():,} rows in {shown(arguments.out)}: {rows['ok']:,} classified, "
         f"{rows['abstained']:,} abstained, {rows['error']:,} unreadable."
     )

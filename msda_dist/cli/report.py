@@ -14,28 +14,33 @@ def register(commands: Any) -> None:
         description="Write DIR/report.html, and each figure in DIR/figures as PNG and PDF. For a "
         "study also table.md, table.tex and table.csv. The run or study may be unfinished.",
     )
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a run's or a study's folder")
+    parser.add_argument("folder", metavar="DIR", help="a run or a study, in a folder or a bucket")
     parser.add_argument("--baseline", metavar="ROW", help="a study's row to measure gains over")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.runs.folder import is_light
+    from msda_dist.storage.copies import local_copy, sending_changes, shown
+
+    with local_copy(arguments.folder, is_light) as path, sending_changes(path, arguments.folder):
+        page = _write(path, arguments.baseline)
+    print(f"The report is {shown(arguments.folder, page.name)}")
+
+
+def _write(path: Path, baseline: str | None) -> Path:
     from msda_dist.runs.reader import RunReader
-    from msda_dist.storage.files import typed_path
     from msda_dist.studies.folder import StudyFolder
     from msda_dist.studies.results import StudyResults
 
-    path = typed_path(arguments.folder)
     if study := (folder := StudyFolder(path)).read():
         from msda_dist.reports.study import write_study_report
 
-        _, page = write_study_report(StudyResults(folder, study), arguments.baseline)
-    elif not (recorded := RunReader(path)).record:
+        return write_study_report(StudyResults(folder, study), baseline)[1]
+    if not (recorded := RunReader(path)).record:
         raise InputError(f"{path} is neither a run nor a study. Give a run.dir, or a tune's --out.")
-    elif arguments.baseline:
+    if baseline:
         raise InputError(f"{path} is a single run. --baseline is for a study.")
-    else:
-        from msda_dist.reports.run import write_run_report
+    from msda_dist.reports.run import write_run_report
 
-        page = write_run_report(recorded)
-    print(f"The report is {page}")
+    return write_run_report(recorded)

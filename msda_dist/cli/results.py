@@ -1,7 +1,7 @@
 """`msda results`"""
 
 import argparse
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 from msda_dist.cli.tables import print_table
@@ -13,8 +13,8 @@ def register(commands: Any) -> None:
         help="show finished runs side by side",
         description="Target accuracy by method and target, with the standard deviation over seeds.",
     )
-    folders = "runs, or folders of runs (default: runs)"
-    parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help=folders)
+    folders = "runs, or folders or buckets of runs (default: runs)"
+    parser.add_argument("folders", nargs="*", metavar="DIR", help=folders)
     parser.set_defaults(run=run)
 
 
@@ -25,8 +25,15 @@ def run(arguments: argparse.Namespace) -> None:
         rows_of_runs,
         tabulate_differences,
     )
+    from msda_dist.runs.folder import RECORD, RESULT
+    from msda_dist.storage.copies import local_copy
 
-    rows = rows_of_runs(arguments.folders or [Path("runs")])
+    with ExitStack() as exits:
+        copies = (
+            local_copy(place, lambda name: name.rpartition("/")[2] in (RECORD, RESULT))
+            for place in arguments.folders or ["runs"]
+        )
+        rows = rows_of_runs(list(map(exits.enter_context, copies)))
     print_table(accuracy_table(rows))
     if differences := differences_among(rows):
         print("\nBeside their methods, the rows differ in:")

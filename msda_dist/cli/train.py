@@ -11,8 +11,8 @@ def register(commands: Any) -> None:
         "train",
         help="train, or continue a run",
         usage="msda train [RECIPE] [key=value ...]",
-        description="Train in one process. For several, run `torchrun --nproc_per_node=N -m "
-        "msda_dist.train` with the same arguments. The same command again continues its run.",
+        description="Train in one process. For several, run `msda launch --nproc-per-node=N` "
+        "with the same arguments. The same command again continues its run.",
         epilog="Example: msda train pacs-small data.root=data/pacs data.target=sketch",
     )
     parser.add_argument(

@@ -2,7 +2,6 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from msda_dist.cli.tables import print_table
@@ -20,18 +19,18 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("spec", metavar="SPEC", help="a study file, or a built-in study's name")
     parser.add_argument("words", nargs="*", metavar="key=value", help="study keys or config keys")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", required=True, metavar="DIR", help="a folder, or one in a bucket")
     parser.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.storage.files import typed_path
-    from msda_dist.studies.folder import BEST, StudyFolder
+    from msda_dist.studies.folder import BEST
     from msda_dist.studies.results import StudyResults
-    from msda_dist.studies.tuning import plan_study, tune
+    from msda_dist.studies.tuning import plan_study, tune, working_folder
 
-    folder = StudyFolder(typed_path(arguments.out).resolve())
+    say = partial(print, flush=True)
+    folder, bucket = working_folder(arguments.out)
     planner, study = plan_study(arguments.spec, arguments.words, folder)
     if arguments.dry_run:
         from msda_dist.studies.estimate import dry_run
@@ -40,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         print_table(table)
         print(estimate)
         return
-    tune(planner, study, folder, partial(print, flush=True))
+    tune(planner, study, folder, say, bucket)
 
     from msda_dist.reports.formats import as_markdown
     from msda_dist.reports.study import write_study_report
@@ -48,6 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     results = StudyResults(folder, study)
     table_of_results, page = write_study_report(results)
     print(f"\n{as_markdown(table_of_results)}\nThe report is {page}")
+    if bucket:
+        bucket.push()
+        print(f"The study is in {bucket.remote}")
     if not any(results.run(trial).result for _, _, trial in study.trials()):
         raise Failure("No trial finished. Mend what the lines above name, and run this again.")
     if ranking := results.ranking():

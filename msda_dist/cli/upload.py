@@ -1,8 +1,8 @@
 """`msda upload`"""
 
 import argparse
+from contextlib import ExitStack
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 
@@ -13,7 +13,7 @@ def register(commands: Any) -> None:
         description="Send MLflow whatever it lacks of each run. Doing it twice changes nothing.",
     )
     parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="RUN", help="a run's or a study's folder"
+        "folders", nargs="+", metavar="RUN", help="a run or a study, in a folder or a bucket"
     )
     parser.add_argument("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
     parser.add_argument("--experiment", help="default: the run's tracking.experiment")
@@ -22,10 +22,11 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.errors import Failure, InputError
-    from msda_dist.runs.folder import RunFolder
+    from msda_dist.runs.folder import RunFolder, is_light
     from msda_dist.runs.mlflow_mirror import Mirror, Syncing
     from msda_dist.runs.settings import TrackingSettings
     from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
+    from msda_dist.storage.copies import local_copy
     from msda_dist.storage.urls import public
     from msda_dist.studies.folder import StudyFolder
     from msda_dist.studies.mlflow_mirror import StudyMirror
@@ -33,17 +34,20 @@ def run(arguments: argparse.Namespace) -> None:
     if find_spec("mlflow") is None:
         raise InputError(NOT_INSTALLED)
     uri = tracking_uri(TrackingSettings(uri=arguments.uri))
-    mirrors: list[Syncing] = [
-        StudyMirror(path, uri, arguments.experiment)
-        if StudyFolder(path).read()
-        else Mirror(RunFolder(path), uri, arguments.experiment)
-        for path in arguments.folders
-    ]
-    for mirror in mirrors:
-        try:
-            mirror.sync(ended=True)
-        except Failure as failure:
-            raise Failure(
-                f"Could not upload to {public(uri)} ({failure}). Check the address, and try again."
-            ) from None
+    with ExitStack() as exits:
+        paths = [exits.enter_context(local_copy(place, is_light)) for place in arguments.folders]
+        mirrors: list[Syncing] = [
+            StudyMirror(path, uri, arguments.experiment)
+            if StudyFolder(path).read()
+            else Mirror(RunFolder(path), uri, arguments.experiment)
+            for path in paths
+        ]
+        for mirror in mirrors:
+            try:
+                mirror.sync(ended=True)
+            except Failure as failure:
+                raise Failure(
+                    f"Could not upload to {public(uri)} ({failure}). Check the address and "
+                    "--experiment, and try again."
+                ) from None
     print(how_to_open(uri))

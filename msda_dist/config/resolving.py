@@ -22,6 +22,8 @@ from msda_dist.settings import Values, added, updated
 from msda_dist.storage import urls
 from msda_dist.storage.files import is_file, typed_path
 
+_MAY_BE_REMOTE = "data.root", "run.dir"
+
 
 def config_from_words(words: Sequence[str]) -> Config:
     """The config for a command line of the form `[RECIPE] [key=value ...]`."""
@@ -186,7 +188,8 @@ def _with_absolute_paths(config: Config) -> Config:
     for key in PATH_KEYS:
         section, name = key.split(".")
         value = getattr(getattr(config, section), name, None)
-        if isinstance(value, str) and value != DEMO_ROOT and not urls.is_url(value):
+        is_remote = key in _MAY_BE_REMOTE and urls.is_url(str(value))
+        if isinstance(value, str) and value != DEMO_ROOT and not is_remote:
             paths[key] = str(typed_path(value).resolve())
     return replaced(config, paths)
 

@@ -19,7 +19,7 @@ from msda_dist.data.manifest import (
     StoredFile,
     parse_manifest,
 )
-from msda_dist.errors import InputError
+from msda_dist.errors import InputError, is_passing
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
 from msda_dist.storage.files import typed_path
@@ -134,6 +134,8 @@ class LocalStore(Store):
         except FileNotFoundError:
             raise DamagedShard.at(self, file, "is missing") from None
         except OSError as error:
+            if is_passing(error):
+                raise
             raise DamagedShard.at(self, file, f"cannot be read: {error.strerror}") from None
 
 

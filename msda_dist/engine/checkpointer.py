@@ -42,6 +42,7 @@ class Checkpointer:
             self.learner.check_finite()
             state = self.learner.state()
             self.world.on_rank_zero(lambda: self._write(step, state))
+            self.world.on_rank_zero(self.after_save, has_deadline=True)
         self.saved_step, self._saved_at = step, self.clock()
 
     def _write(self, step: int, state: dict[str, Tensor]) -> None:
@@ -51,4 +52,3 @@ class Checkpointer:
         flush(self.folder / METRICS)
         checkpoint = checkpoints.Checkpoint(step, state, asdict(self.run_state))
         checkpoints.save(self.folder / CHECKPOINTS, checkpoint, self.settings.keep_checkpoints)
-        self.after_save()

@@ -3,10 +3,11 @@
 import gc
 import os
 import re
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -25,6 +26,10 @@ _NCCL_TIME_OUT_KEY = "exception_dump"
 _LOST_PEER = re.compile(r"gloo.*(timed out|connection|socket|broken pipe)|timed out waiting", re.I)
 
 
+class _StillWorking:
+    pass
+
+
 @dataclass(frozen=True)
 class World:
     rank: int
@@ -32,6 +37,7 @@ class World:
     device: torch.device
     host_group: Any = None
     """This group is on gloo even beside NCCL, so that agreeing never waits for a GPU."""
+    timeout: float = EngineSettings().timeout
 
     def all_gather(self, value: T) -> list[T]:
         if self.size == 1:
@@ -46,14 +52,38 @@ class World:
         self.raise_first(result if isinstance(result, Failure) else None)
         return result  # type: ignore[return-value]
 
-    def on_rank_zero(self, work: Callable[[], T]) -> T:
-        """Rank 0 does `work`. All ranks get its result, or raise its failure."""
-        box = [_attempt(work) if self.rank == 0 else None]
-        if self.size > 1:
+    def on_rank_zero(self, work: Callable[[], T], has_deadline: bool = False) -> T:
+        """Rank 0 does `work`. All ranks get its result, or raise its failure.
+
+        For work that `has_deadline` of its own, the others wait as long as rank 0 lives.
+        """
+        box: list[Any] = [_StillWorking()]
+        if self.rank == 0:
+            with self._heartbeat() if has_deadline and self.size > 1 else nullcontext():
+                box = [_attempt(work)]
+        while self.size > 1:
             dist.broadcast_object_list(box, 0, self.host_group)
+            if not isinstance(box[0], _StillWorking):
+                break
         if isinstance(box[0], Failure):
             raise box[0]
-        return box[0]  # type: ignore[return-value]
+        return box[0]
+
+    @contextmanager
+    def _heartbeat(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def beat() -> None:
+            with suppress(RuntimeError):  # The result's broadcast meets the same lost peer.
+                while not done.wait(self.timeout / 4):
+                    dist.broadcast_object_list([_StillWorking()], 0, self.host_group)
+
+        (thread := threading.Thread(target=beat, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def raise_first(self, failure: Failure | None) -> None:
         for each in self.all_gather(failure):
@@ -84,7 +114,8 @@ def init_distributed(settings: EngineSettings) -> Iterator[World]:
             world_size=size,
         )
         try:
-            yield World(rank, size, device, dist.new_group(backend="gloo", timeout=timeout))
+            host_group = dist.new_group(backend="gloo", timeout=timeout)
+            yield World(rank, size, device, host_group, settings.timeout)
         except Failure:
             _leave(device)
             raise

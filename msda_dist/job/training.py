@@ -27,6 +27,7 @@ from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import RESULT, TRACE, differences
 from msda_dist.runs.tracking import tracking_uri
+from msda_dist.storage import urls
 
 
 class Run(NamedTuple):
@@ -45,14 +46,15 @@ def run(config: Config, pause_at: int | None = None) -> Run:
         tracking_uri(config.tracking)
     with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
-        earlier = world.on_rank_zero(lambda: find_started_run(config))
+        in_a_bucket = urls.is_url(config.run.dir or "")
+        earlier = world.on_rank_zero(lambda: find_started_run(config), has_deadline=in_a_bucket)
         prepared = world.together(lambda: _prepared(config, earlier, world))
         _check_ranks_agree(prepared, world)
         exits.enter_context(explaining_memory(prepared.config))  # Its batches may be older.
         for note in (*(earlier.notes if earlier else ()), *prepared.notes):
             display.say(note)
         storage = RunStorage(prepared, display, exits)
-        if result := world.on_rank_zero(storage.open):
+        if result := world.on_rank_zero(storage.open, has_deadline=in_a_bucket):
             display.say(f"This run has already finished, in {storage}.")
         else:
             run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
@@ -109,7 +111,7 @@ def _train(
     result |= describe_run(prepared, learner.strategy, run_state, world)
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
-    world.on_rank_zero(storage.push)
+    world.on_rank_zero(storage.push, has_deadline=True)
     return result
 
 

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import torch
 
-from msda_dist.errors import InputError, first_line
+from msda_dist.errors import InputError, Outage, first_line, is_passing
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
+from msda_dist.storage.deadlines import socket_timeout
+
+_SILENT_SECONDS = 30
 
 
 def build_backbone(
@@ -57,9 +60,10 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
     if entry.published is None:
         raise InputError(f"{name} has no published weights. You can {alternatives}")
     try:
-        weights = entry.published()
+        with socket_timeout(_SILENT_SECONDS):  # torchvision's downloader has none.
+            weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
-        raise InputError(
+        raise (Outage if is_passing(error) else InputError)(
             f"Cannot get the weights of {name} ({first_line(error)}). "
             f"Check the network, or {alternatives}"
         ) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from msda_dist.errors import InputError, first_line, unknown
+from msda_dist.errors import InputError, Outage, first_line, is_passing, unknown
 from msda_dist.models.digits import DigitsCnn, SmallCnn
 from msda_dist.models.weight_files import read_weights
 
@@ -84,7 +84,7 @@ def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> 
     except (
         Exception
     ) as error:  # Only a name on the Hub fails here, with any of its client's errors.
-        raise InputError(
+        raise (Outage if is_passing(error) else InputError)(
             f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
             f"models in timm's format, and {', '.join(_TRANSLATED)}. Check the name and the "
             "network, or use timm's name for the model."

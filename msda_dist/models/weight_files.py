@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from msda_dist.errors import InputError, first_line
+from msda_dist.errors import InputError, first_line, is_passing
 
 # Wrappers' prefixes, then the transformers layouts of a ResNet and of a ViT in timm's names.
 _RENAMINGS = (
@@ -51,6 +51,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             stored = stored.get(wrapper, stored)  # type: ignore[assignment]
         return _fused({_renamed(name): t for name, t in stored.items() if isinstance(t, Tensor)})
     except Exception as error:  # Both readers raise many types on a file that is not theirs.
+        if isinstance(error, OSError) and is_passing(error):
+            raise
         raise InputError(
             f"Cannot read weights from {path} ({first_line(error).partition('. ')[0]}). "
             "Give a .safetensors file, or a state dict of tensors saved by torch.save."

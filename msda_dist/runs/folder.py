@@ -24,6 +24,12 @@ RESULT = "result.json"
 TRACE = "trace.json"
 
 
+def is_light(name: str) -> bool:
+    """Whether a path within a run or a study is one that reports read: no weights, and no trace."""
+    *folders, file = name.split("/")
+    return CHECKPOINTS not in folders and file not in (WEIGHTS, TRACE)
+
+
 class DifferentRun(Exception):
     """The folder holds progress of a run with another identity."""
 

@@ -3,11 +3,12 @@
 import logging
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+
+from msda_dist.errors import Failure
 
 
 def library() -> Any:
@@ -28,10 +29,15 @@ def connect(uri: str, experiment: str) -> tuple[Any, str]:
         _create_store(path)
         artifacts = (path.parent / "mlflow-artifacts").as_uri()
     client = library().MlflowClient(uri, uri)
-    if client.get_experiment_by_name(experiment) is None:
-        with suppress(Exception):  # Another job may be creating it too.
-            client.create_experiment(experiment, artifacts)
-    return client, client.get_experiment_by_name(experiment).experiment_id
+    if (found := client.get_experiment_by_name(experiment)) is None:
+        try:
+            return client, client.create_experiment(experiment, artifacts)
+        except Exception:  # Another job may have created it meanwhile.
+            if (found := client.get_experiment_by_name(experiment)) is None:
+                raise
+    if found.lifecycle_stage == "deleted":
+        raise Failure(f"The experiment '{experiment}' is deleted: restore it, or name another")
+    return client, found.experiment_id
 
 
 def _create_store(path: Path) -> None:

@@ -144,7 +144,7 @@ def explained(uri: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # MLflow passes on the errors of whichever store it uses.
-        raise Failure(urls.scrub(first_line(error), uri)[:200]) from None
+        raise Failure(urls.scrub(first_line(error), uri)) from None
 
 
 def _entries(values: Mapping[str, float], step: int, seconds: float) -> list[Any]:

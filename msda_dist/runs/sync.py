@@ -14,10 +14,11 @@ from typing import Any, Protocol
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.runs import checkpoints
 from msda_dist.runs.folder import CHECKPOINTS, RECORD, RESULT, RunFolder
+from msda_dist.storage.copies import file_states, is_copied
 from msda_dist.storage.files import replacing
 from msda_dist.storage.remote import Remote
 
-_OWNER = "owner.json"
+OWNER = "owner.json"
 
 
 class RemoteFolder(Protocol):
@@ -41,7 +42,7 @@ class FolderSync:
 
     def download(self, names: Collection[str]) -> None:
         """Fetch the remote files `names`. A finished run needs none of its checkpoints."""
-        for name in sorted(filter(_is_safe, names), key=_copy_order):
+        for name in sorted(filter(is_copied, names), key=_copy_order):
             if not name.startswith(CHECKPOINTS + "/"):
                 self._fetch(name, self._folder / name)
         local_steps = checkpoints.stored(self._folder / CHECKPOINTS)
@@ -52,11 +53,12 @@ class FolderSync:
                 for file in (checkpoints.TENSORS, checkpoints.MARKER):
                     self._fetch(f"{prefix}/{file}", scratch / file)
                 scratch.rename(self._folder / prefix)
-        self._sent = {name: state for name, state in self._local().items() if name in names}
+        local = file_states(self._folder.path)
+        self._sent = {name: state for name, state in local.items() if name in names}
 
     def upload(self) -> Collection[str]:
         """Send the files that have changed, and return the names of all local files."""
-        local = self._local()
+        local = file_states(self._folder.path)
         for name in sorted(local, key=_copy_order):
             if self._sent.get(name) != local[name]:
                 self._send(name)
@@ -65,16 +67,8 @@ class FolderSync:
 
     def prune(self, keep: Collection[str], under: str = "") -> None:
         for name in sorted(self._remote.names(), key=_copy_order, reverse=True):
-            if name.startswith(under) and name not in keep and _is_safe(name):
+            if name.startswith(under) and name not in keep and is_copied(name):
                 self._remote.remove(name)
-
-    def _local(self) -> dict[str, tuple[int, int]]:
-        files = {}
-        for path in self._folder.path.rglob("*"):
-            name = path.relative_to(self._folder.path).as_posix()
-            if _is_safe(name) and path.is_file():
-                files[name] = path.stat().st_size, path.stat().st_mtime_ns
-        return files
 
     def _send(self, name: str) -> None:
         self._remote.upload(name, self._folder / name)
@@ -91,15 +85,18 @@ class Bucket(FolderSync):
     The job that it displaced finds out before its next upload, and stops.
     """
 
+    option = "run.dir"
+    """How the user names the bucket."""
+
     def __init__(self, remote: Remote, folder: RunFolder) -> None:
-        remote.check_writable("run.dir")
+        remote.check_writable(self.option)
         super().__init__(remote, folder)
         self.remote = remote
         self._token = json.dumps({"format_version": 1, "job": uuid.uuid4().hex}).encode()
 
     def pull(self) -> None:
         """Make the working folder at least as new as the bucket."""
-        names = [name for name in self.remote.names() if _is_safe(name) and name != _OWNER]
+        names = [name for name in self.remote.names() if is_copied(name) and name != OWNER]
         if RECORD not in names:
             if names:
                 raise InputError(f"{self.remote} holds files but no run. Set another run.dir.")
@@ -116,7 +113,7 @@ class Bucket(FolderSync):
             self.download(names)
 
     def take_over(self) -> None:
-        self.remote.write(_OWNER, self._token)
+        self.remote.write(OWNER, self._token)
 
     def push(self) -> None:
         self._check_owner()
@@ -131,13 +128,13 @@ class Bucket(FolderSync):
 
     def _check_owner(self) -> None:
         try:
-            is_ours = self.remote.read(_OWNER) == self._token
+            is_ours = self.remote.read(OWNER) == self._token
         except FileNotFoundError:
             is_ours = False
         if not is_ours:
             raise RunStopped(
                 f"Another job has taken over {self.remote}, so this one stops. Give each job its "
-                "own run.dir."
+                f"own {self.option}."
             )
 
 
@@ -164,13 +161,9 @@ def _whole_checkpoints(names: Collection[str]) -> dict[int, str]:
 
 
 def _copy_order(name: str) -> tuple[bool, ...]:
-    """The record goes first and the result last.
+    """A run's record goes first and its result last.
 
     A checkpoint follows the log that reaches it, and a JSON file the tensors that it describes.
     """
-    return name != RECORD, name == RESULT, name.startswith(CHECKPOINTS), name.endswith(".json")
-
-
-def _is_safe(name: str) -> bool:
-    """Locks, scratch files and paths that lead out of the folder are never copied."""
-    return all(part and not part.startswith(".") for part in name.split("/"))
+    *folders, file = name.split("/")
+    return file != RECORD, file == RESULT, CHECKPOINTS in folders, file.endswith(".json")

@@ -23,15 +23,17 @@ def check_installed() -> None:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `onnx` extra.")
 
 
+def is_export(folder: Path) -> bool:
+    has_model = all((folder / name).exists() for name in (ONNX, MODEL))
+    return has_model and not (folder / RECORD).exists()
+
+
 def export(run: PathLike, out: PathLike) -> float:
     """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
     check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()
     description = _description(model)
-    is_export = (
-        all((folder / name).exists() for name in (ONNX, MODEL)) and not (folder / RECORD).exists()
-    )
-    if folder.exists() and not is_export and (folder.is_file() or any(folder.iterdir())):
+    if folder.exists() and not is_export(folder) and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{out} is not empty. Give --out a new folder, or an earlier export's.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
@@ -55,6 +57,8 @@ def export(run: PathLike, out: PathLike) -> float:
 
 
 def _description(model: Model) -> dict[str, Any]:
+    if "training" in model.stored:  # It is an export already.
+        return model.stored
     record, result = model.folder.read(RECORD), model.folder.read(RESULT)
     if not record or not result:
         raise InputError(f"{model.folder.path} is not a finished run. Give a run folder.")

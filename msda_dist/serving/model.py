@@ -2,8 +2,10 @@
 
 import io
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -22,9 +24,11 @@ from msda_dist.engine.inference import infer
 from msda_dist.errors import InputError, first_line
 from msda_dist.models.description import Description
 from msda_dist.models.network import predict_images
-from msda_dist.runs.folder import MODEL, RECORD, RunFolder
+from msda_dist.runs.folder import MODEL, RECORD, RESULT, WEIGHTS, RunFolder
+from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.loading import load_network
+from msda_dist.storage.copies import local_copy, shown
 from msda_dist.storage.files import PathLike, typed_path
 
 BATCH = 64
@@ -48,7 +52,12 @@ class Model:
     classes: tuple[str, ...]
 
     def __init__(self, folder: PathLike, device: str = "auto") -> None:
-        self.folder = RunFolder(typed_path(folder))
+        with ExitStack() as exits:
+            self.folder = RunFolder(exits.enter_context(local_copy(folder, _is_needed)))
+            self._load(shown(folder), device)
+            weakref.finalize(self, exits.pop_all().close)  # A bucket's copy lives as long.
+
+    def _load(self, folder: str, device: str) -> None:
         if (stored := self.folder.read(MODEL)) is None:
             raise InputError(
                 f"The run in {folder} has not finished. Run its command again to finish it."
@@ -89,6 +98,10 @@ class Model:
                     raise InputError(f"Cannot read {name}: {error}.")
             found.append(rows[output])
         return np.concatenate(found)
+
+
+def _is_needed(name: str) -> bool:
+    return name in (MODEL, WEIGHTS, RECORD, RESULT, SOURCE)
 
 
 def _as_file(image: Picture) -> ImageFile:

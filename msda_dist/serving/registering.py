@@ -26,13 +26,13 @@ def registry_uri(uri: str | None) -> str:
     return tracking_uri(TrackingSettings(uri=uri))
 
 
-def register(export: Path, name: str, uri: str) -> str:
+def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
     """Returns the address that `mlflow.pyfunc.load_model` takes."""
     mlflow, description = library(), RunFolder(export).read(MODEL)
     assert description
     previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     try:
-        _, experiment = connect(uri, TrackingSettings().experiment)
+        _, experiment = connect(uri, experiment_name)
         mlflow.set_tracking_uri(uri)
         with (
             warnings.catch_warnings(action="ignore"),
@@ -46,7 +46,8 @@ def register(export: Path, name: str, uri: str) -> str:
     except Exception as error:  # MLflow passes on the errors of whichever store it uses.
         raise Failure(
             f"The export is in {export}, but {urls.public(uri)} did not register it "
-            f"({urls.scrub(first_line(error), uri)}). Check the address and the name."
+            f"({urls.scrub(first_line(error), uri)}). Check the address, the name and "
+            "--experiment."
         ) from None
     finally:
         mlflow.set_tracking_uri(previous)

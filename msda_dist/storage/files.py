@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.errors import InputError, as_failure
+from msda_dist.storage import urls
 
 PathLike = str | os.PathLike[str]
+
+LOCK = ".lock"
 
 
 def is_file(path: PathLike) -> bool:
@@ -27,6 +30,8 @@ def typed_path(text: PathLike) -> Path:
     """
     if "\0" in (text := os.fspath(text)):
         raise InputError(f"The path {text!r} has a NUL character. Take it out.")
+    if urls.is_url(text):
+        raise InputError(f"{urls.public(text)} is an address. Give a path on this machine here.")
     path = Path(os.path.expanduser(text))  # noqa: PTH111
     try:
         path.exists()
@@ -55,7 +60,7 @@ def locked(folder: Path, busy: str) -> Iterator[None]:
     It is a record lock, so it ends with this process and workers do not inherit it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as file:
+    with (folder / LOCK).open("w") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

@@ -1,4 +1,4 @@
-"""A folder behind a URL, reached through fsspec, with every transfer retried."""
+"""A folder behind a URL, reached through fsspec, with every call retried under a deadline."""
 
 import base64
 from collections.abc import Callable
@@ -8,17 +8,22 @@ from urllib.parse import quote, unquote
 
 from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
-from msda_dist.errors import Failure, InputError, first_line
-from msda_dist.storage import urls
+from msda_dist.errors import InputError, Outage, first_line
+from msda_dist.storage import deadlines, urls
 from msda_dist.storage.settings import StorageSettings
 
 T = TypeVar("T")
 
+_TIMEOUTS_WITHOUT_PROGRESS = 5
+"""A client sees silence only once a request is sent, and reports progress only as a part ends."""
+_S3 = "s3", "s3a"
+_PART = {"chunksize": 8 * 2**20}
+_UPLOAD_PARTS = dict.fromkeys(_S3, _PART | {"max_concurrency": 2}) | {"gs": _PART, "gcs": _PART}
+_DOWNLOAD_PARTS = dict.fromkeys(_S3, _PART | {"max_concurrency": 4})
 
-class TransferFailed(Failure):
+
+class TransferFailed(Outage):
     """A transfer that failed on every attempt."""
-
-    exit_status = 3
 
 
 class Remote:
@@ -34,7 +39,8 @@ class Remote:
         except (ImportError, ValueError) as error:
             raise InputError(
                 f"Cannot open {self}: {first_line(error).rstrip('.')}. HTTP and S3 come with this "
-                "package's `remote` extra; other stores need their fsspec package."
+                "package's `remote` extra, and GCS and Azure with `gcs` and `azure`; other stores "
+                "need their fsspec package."
             ) from None
 
     def __str__(self) -> str:
@@ -45,36 +51,41 @@ class Remote:
             raise InputError(f"{what} cannot be a web address. Give a bucket, such as s3://name.")
 
     def read(self, name: str) -> bytes:
-        return self._retry("read", name, lambda fs, url: fs.cat_file(url))
+        return self._retry("read", name, lambda url: self._call("cat_file", url))
 
     def download(self, name: str, to: Path, check: Callable[[Path], None] = lambda _: None) -> None:
         """A download whose `check` raises is tried again, like one that was cut off."""
 
-        def attempt(filesystem: Any, url: str) -> None:
-            filesystem.get_file(url, str(to))
+        def attempt(url: str) -> None:
+            self._call("get_file", url, str(to), **_DOWNLOAD_PARTS.get(self._scheme, {}))
             check(to)
 
         self._retry("fetch", name, attempt)
 
     def write(self, name: str, content: bytes) -> None:
-        self._retry("write", name, lambda fs, url: fs.pipe_file(url, content))
+        self._retry("write", name, lambda url: self._call("pipe_file", url, content))
 
     def upload(self, name: str, file: Path) -> None:
-        self._retry("write", name, lambda fs, url: fs.put_file(str(file), url))
+        parts = _UPLOAD_PARTS.get(self._scheme, {})
+        self._retry("write", name, lambda url: self._call("put_file", str(file), url, **parts))
 
     def remove(self, name: str) -> None:
-        self._retry("remove", name, lambda fs, url: fs.rm_file(url))
+        self._retry("remove", name, lambda url: self._call("rm_file", url))
 
     def names(self) -> list[str]:
         """List every file below the folder."""
 
-        def find(filesystem: Any, url: str) -> list[str]:
-            top = filesystem._strip_protocol(url).rstrip("/") + "/"
-            return [path.removeprefix(top) for path in filesystem.find(top) if path != top]
+        def find(url: str) -> list[str]:
+            top = self._filesystem()._strip_protocol(url).rstrip("/") + "/"
+            return [path.removeprefix(top) for path in self._call("find", top) if path != top]
 
         return self._retry("list", "", find)
 
-    def _retry(self, verb: str, name: str, transfer: Callable[[Any, str], T]) -> T:
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        seconds = _TIMEOUTS_WITHOUT_PROGRESS * self._settings.timeout
+        return deadlines.call(self._filesystem(), method, *arguments, seconds=seconds, **options)
+
+    def _retry(self, verb: str, name: str, transfer: Callable[[str], T]) -> T:
         url = f"{self}/{name}"
         if self._web:
             url = f"{self}/{quote(name)}" + (f"?{self._query}" if self._query else "")
@@ -86,7 +97,7 @@ class Remote:
             reraise=True,
         )
         try:
-            return retrying(transfer, self._filesystem(), url)
+            return retrying(transfer, url)
         except FileNotFoundError:
             raise FileNotFoundError(f"{self}/{name} does not exist") from None
         except Exception as error:  # Each store's client has its own types.
@@ -100,7 +111,7 @@ class Remote:
         """fsspec keeps one per process and thread, so this is safe after a fork."""
         import fsspec
 
-        fsspec.get_filesystem_class(self._scheme)
+        kind = fsspec.get_filesystem_class(self._scheme)
         user, _, password = (unquote(each) for each in self._login.partition(":"))
         seconds = self._settings.timeout
         options: dict[str, Any] = {"use_listings_cache": False}
@@ -112,7 +123,7 @@ class Remote:
             if self._login:
                 token = base64.b64encode(f"{user}:{password}".encode()).decode()
                 options["client_kwargs"]["headers"] = {"Authorization": f"Basic {token}"}
-        elif self._scheme in ("s3", "s3a"):
+        elif self._scheme in _S3:
             limits = {"connect_timeout": seconds, "read_timeout": seconds}
             options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
             options |= {"key": user, "secret": password} if self._login else {}
@@ -120,4 +131,9 @@ class Remote:
             options["auto_mkdir"] = True
         elif self._login:
             raise ValueError("it takes credentials from the environment, not from the URL")
-        return fsspec.filesystem(self._scheme, **options)
+        else:
+            options |= kind._get_kwargs_from_urls(str(self))  # Such as Azure's account.
+        filesystem = kind(**options)
+        if self._scheme in _S3:
+            filesystem.retries = 1  # Or s3fs makes five attempts within each of ours.
+        return filesystem

@@ -11,6 +11,7 @@ class StorageSettings(Settings):
     cache_gb: PositiveFloat = 20
     """The most that the cache holds, in units of 10⁹ bytes."""
     timeout: PositiveFloat = 30
-    """Seconds of silence after which a transfer counts as stalled."""
+    """Seconds of silence after which a transfer counts as stalled. Any call ends after five times
+    this without progress."""
     attempts: PositiveInt = Field(default=6, le=100)
     """Tries per transfer. The pause between them doubles from half a second, up to 30."""

@@ -4,10 +4,11 @@ import re
 from urllib.parse import unquote
 
 # A secret key may hold a slash, so whatever lies between `name:` and the last `@` is a password.
-# Digits and then a slash are a port.
+# Digits and then a slash are a port. Azure's `container@account` is part of the address.
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://"
-    r"(?:(?P<login>[^/?#:]*:(?!\d+/)[^?]*|[^/?#]*)@)?"
+    r"(?:(?P<login>[^/?#:]*:(?!\d+/)[^?]*|(?<!(?i:abfs)://)(?<!(?i:abfss)://)(?<!(?i:az)://)"
+    r"[^/?#]*)@)?"
     r"(?P<address>[^?]*)(?:\?(?P<query>.*))?",
     re.DOTALL,
 )
@@ -30,6 +31,13 @@ def public(location: str) -> str:
         return location
     scheme, _, address, _ = split(location)
     return f"{scheme}://{address}"
+
+
+def parent_and_name(url: str) -> tuple[str, str]:
+    """The URL of a file's folder, with the same credentials, and the file's name."""
+    scheme, login, address, query = split(url)
+    parent, _, name = address.rpartition("/")
+    return f"{scheme}://{login}{'@' * bool(login)}{parent}{'?' * bool(query)}{query}", name
 
 
 def scrub(text: str, location: str) -> str:

@@ -4,14 +4,21 @@ import math
 import os
 import site
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from urllib.parse import urlsplit
 
-from msda_dist.errors import InputError, first_line
+from msda_dist.errors import InputError, Outage, RunStopped, first_line
 from msda_dist.studies.spec import Resources
 from msda_dist.studies.trial_runner import TrialResources
+
+_MINUTES_FOR_WORKERS = 30
+
+Nodes = Sequence[Mapping[str, float]]
+"""Each node's resources."""
 
 # Ray reads these when it is imported.
 ON_LOOPBACK = {
@@ -57,15 +64,55 @@ def check_address(address: str) -> None:
         place = urlsplit(f"//{address}")
         socket.create_connection((place.hostname, place.port or 0), timeout=10).close()
     except (OSError, ValueError) as error:
-        raise InputError(
+        raise (Outage if isinstance(error, OSError) and place.port else InputError)(
             f"No Ray head answers at {address} ({first_line(error)}). {advice}"
         ) from None
 
 
+def wait_for_workers(
+    nodes: Callable[[], Nodes],
+    wanted: Resources,
+    device: str,
+    stop: Event,
+    say: Callable[[str], None],
+) -> Nodes:
+    """Wait for a first node that runs trials, and that has a GPU if the study asks for one."""
+    needs_gpu = device == "cuda" if wanted.gpus is None else wanted.gpus > 0
+    kind, deadline = "with a GPU" if needs_gpu else "with CPUs", None
+    while not any(node.get("GPU") or not needs_gpu for node in _workers(nodes())):
+        if deadline is None:
+            deadline = time.monotonic() + 60 * _MINUTES_FOR_WORKERS
+            say(f"Waiting up to {_MINUTES_FOR_WORKERS} minutes for a node {kind} to join.")
+        if time.monotonic() > deadline:
+            raise Outage(f"No node {kind} has joined Ray. Start one, and run this again.")
+        if stop.wait(1):
+            raise RunStopped("Stopped on request. Run the same command again to continue.")
+    return nodes()
+
+
+def _workers(nodes: Nodes) -> Nodes:
+    """A head that offers no CPUs runs no trial, whatever GPUs it can see."""
+    return [node for node in nodes if node.get("CPU")]
+
+
+def describe(resources: TrialResources, wanted: Resources, device: str, nodes: Nodes) -> str:
+    text = (
+        f"Each trial has {resources.ranks} rank(s), each with {resources.cpus} CPU(s) and "
+        f"{resources.gpus:g} GPU(s), on {len(_workers(nodes))} node(s)."
+    )
+    if not resources.gpus and wanted.gpus is None and device == "auto":
+        text += (
+            " Warning: no node has a GPU, so every trial runs on CPUs. If GPU nodes are still "
+            "starting, set engine.device=cuda, which waits for one."
+        )
+    return text
+
+
 def trial_resources(
-    wanted: Resources, device: str, nodes: Sequence[Mapping[str, float]], home: str | None
+    wanted: Resources, device: str, nodes: Nodes, home: str | None
 ) -> TrialResources:
     """What a trial gets on these `nodes`. A trial that no node could run is an error."""
+    nodes = _workers(nodes) or nodes
     with_gpus = [node for node in nodes if node.get("GPU")]
     gpus = float(device == "cuda" or (device == "auto" and bool(with_gpus)))
     gpus = gpus if wanted.gpus is None else wanted.gpus

@@ -15,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from msda_dist.errors import InputError, first_line
+from msda_dist.errors import InputError, Outage, first_line, is_passing
 from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.sync import FolderSync
 from msda_dist.studies import cluster
@@ -34,11 +34,12 @@ _TUNE_SETTINGS = {
 # Ray would kill a trial with its worker. The trial sees the worker go, and saves first.
 _LOCAL_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "false"}
 _RETRIES_AFTER_A_LOST_WORKER = 2
+_SECONDS_FOR_THE_HEAD = 600
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
-    """Join the cluster at `address` or start a local one, and yield each node's resources."""
+def connected(address: str | None) -> Iterator[None]:
+    """Join the cluster at `address`, or start a local one."""
     quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     with ExitStack() as exits:
         exits.enter_context(warnings.catch_warnings(action="ignore"))
@@ -46,7 +47,7 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
             try:
                 ray.init(address, **quiet)
             except Exception as error:  # Ray has no common type for these.
-                raise InputError(
+                raise (Outage if is_passing(error) else InputError)(
                     f"Cannot join Ray at {address} ({first_line(error)}). Start it with `ray "
                     "start`, with this version of Ray and Python; or give no address."
                 ) from None
@@ -54,16 +55,31 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
             home = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-")))
             token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Ray would announce one of its own.
             with cluster.environment(cluster.scratch_home(home) | _LOCAL_SETTINGS | token):
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    _node_ip_address="127.0.0.1",
-                    resources={"TPU": 0},  # Otherwise it asks a metadata service for TPUs.
-                    object_store_memory=2**27,
-                    **quiet,
-                )
+                _start_local(quiet)
         exits.callback(ray.shutdown)
-        yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield
+
+
+def _start_local(options: dict[str, Any]) -> None:
+    try:
+        ray.init(
+            "local",
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            resources={"TPU": 0},  # Otherwise it asks a metadata service for TPUs.
+            object_store_memory=2**27,
+            **options,
+        )
+    except Exception as error:  # Its time-out is a bare `Exception`.
+        raise Outage(
+            f"Ray did not start ({first_line(error)}). It is slow on a busy machine or a network "
+            "disk. Run the same command again, and set RAY_TMPDIR to a local folder with a short "
+            "path if it fails again."
+        ) from None
+
+
+def nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def run(sweep: "Sweep", resources: TrialResources, trials: Path, is_local: bool) -> None:
@@ -135,7 +151,7 @@ class _Worker(tune.Trainable):
             return
 
         def on_head(*arguments: Any) -> Any:
-            return ray.get(shared.head.call.remote(*arguments))
+            return ray.get(shared.head.call.remote(*arguments), timeout=_SECONDS_FOR_THE_HEAD)
 
         def send(name: str) -> None:
             # If the run replaces a checkpoint meanwhile, the next call sends the new one.

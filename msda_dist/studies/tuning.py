@@ -3,7 +3,10 @@
 import json
 import os
 import shlex
+import signal
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,10 +14,15 @@ from msda_dist.config.resolving import as_recipe, replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.errors import InputError, RunStopped
+from msda_dist.job.run_storage import named_folder
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
-from msda_dist.storage.files import locked, write_bytes
+from msda_dist.storage import urls
+from msda_dist.storage.files import locked, typed_path, write_bytes
+from msda_dist.storage.remote import Remote
+from msda_dist.storage.settings import StorageSettings
 from msda_dist.studies import cluster
+from msda_dist.studies.bucket import StudyBucket
 from msda_dist.studies.fairness import uneven_settings
 from msda_dist.studies.folder import BEST, TRIALS, Study, StudyFolder
 from msda_dist.studies.planning import Planner
@@ -24,6 +32,22 @@ from msda_dist.studies.sweep import Sweep
 from msda_dist.studies.validation import check
 
 _MIRROR = "msda_dist.studies.mlflow_mirror"
+
+
+def working_folder(out: str) -> tuple[StudyFolder, StudyBucket | None]:
+    """The folder `out` itself, or one under `./runs` that is as new as the bucket `out`."""
+    if not urls.is_url(out):
+        return StudyFolder(typed_path(out).resolve()), None
+    folder = StudyFolder(named_folder(out))
+    bucket = StudyBucket(Remote(out, StorageSettings()), RunFolder(folder.path))
+    with _locked(folder):
+        bucket.pull()
+    return folder, bucket
+
+
+def _locked(folder: StudyFolder) -> AbstractContextManager[None]:
+    busy = f"Another study is running in {folder.path}. Wait for it, or give --out another folder."
+    return locked(folder.path, busy)
 
 
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
@@ -72,7 +96,13 @@ def _left_out(earlier: Study, study: Study, folder: StudyFolder) -> list[str]:
     return [text]
 
 
-def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
+def tune(
+    planner: Planner,
+    study: Study,
+    folder: StudyFolder,
+    say: Callable[[str], None],
+    bucket: StudyBucket | None = None,
+) -> None:
     results = StudyResults(folder, study)
     statuses = [results.status(candidate, trial) for _, candidate, trial in study.trials()]
     left = sum(status not in ("finished", "stopped by ASHA") for status in statuses)
@@ -80,8 +110,8 @@ def tune(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str
     for note in planner.notes:
         say(note)
     say(f"{study.name}: {left:,} trials to run, {statuses.count('finished'):,} finished before.")
-    busy = f"Another study is running in {folder.path}. Wait for it, or give --out another folder."
-    with locked(folder.path, busy):
+    stop = partial(os.kill, os.getpid(), signal.SIGTERM)
+    with _locked(folder), bucket.following(say, stop) if bucket else nullcontext():
         folder.write_defaults(planner.defaults)
         folder.write(study)
         (folder.path / BEST).unlink(missing_ok=True)
@@ -100,8 +130,12 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
 
     home = None if address else str(Path.home())
     wanted, device = planner.spec.resources, planner.common.engine.device
-    with ray_tune.connected(address) as nodes, stop_requests() as stop:
+    with ray_tune.connected(address), stop_requests() as stop:
+        nodes = ray_tune.nodes()
+        if address:
+            nodes = cluster.wait_for_workers(ray_tune.nodes, wanted, device, stop, say)
         resources = cluster.trial_resources(wanted, device, nodes, home)
+        say(cluster.describe(resources, wanted, device, nodes))
         sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
         ray_tune.run(sweep, resources, folder.path / TRIALS, is_local=not address)
     if stop.is_set():

@@ -8,13 +8,15 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from msda_dist.cli import main
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
-from tests.jobs import logged, same_weights, tiny, train
+from tests.jobs import finish, logged, same_weights, tiny, torchrun, train
 from tests.servers import file_server, s3_server
+from tests.specs import tune_command, write_spec
 
 SECRET = "hunter2hunter2"
 
@@ -173,3 +175,66 @@ def test_a_missing_bucket_is_found_before_any_work(images, shards, bucket, capsy
     assert main(["train", *words(shards, f"run.dir={bucket}x/run")]) == 2
     assert main(["train", *words(f"{bucket}/nothing")]) == 2
     assert capsys.readouterr().err.count("does not exist") == 3
+
+
+def test_every_command_takes_a_run_in_a_bucket(images, shards, bucket, unbroken, capsys):
+    train(words(shards, f"run.dir={(run := f'{bucket}/runs/one')}"))
+    shutil.rmtree("runs")
+    capsys.readouterr()
+
+    def printed(*command):
+        assert main(list(map(str, command))) == 0
+        return capsys.readouterr().out
+
+    assert printed("eval", run) == printed("eval", unbroken)
+    assert printed("results", f"{bucket}/runs") == printed("results", unbroken)
+    printed("export", run, "--out", f"{bucket}/model")
+    printed("predict", f"{bucket}/model", images / "red", "--out", f"{bucket}/out/red.csv")
+    printed("predict", unbroken, images / "red", "--out", "red.csv")
+    remote = Remote(bucket, StorageSettings())
+    assert remote.read("out/red.csv") == Path("red.csv").read_bytes()
+    assert printed("report", run).endswith("/runs/one/report.html\n")
+    assert b"cmsda" in remote.read("runs/one/report.html")
+    printed("upload", run, "--uri", "sqlite:///sent.db")
+    assert len(MlflowClient(f"sqlite:///{Path('sent.db').absolute()}").search_runs(["1"])) == 1
+
+    assert main(["export", run, "--out", f"{bucket}/out"]) == 2
+    assert main(["eval", f"{bucket}/runs"]) == main(["report", f"{bucket}/none"]) == 2
+    errors = capsys.readouterr().err
+    assert errors.count("s3://") == 3 and SECRET not in errors
+    assert_no_secret(capsys)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "adapt . --target red --out s3://b/x",
+        "shards download pacs --out s3://b/x",
+        "shards build s3://b/x --out out",
+        "predict run s3://b/x --out x.csv",
+        "train demo storage.cache_dir=s3://b/x",
+    ],
+)
+def test_an_address_is_never_taken_for_a_local_path(command, capsys):
+    assert main(command.split()) == 2
+    assert "s3://b/x is an address" in capsys.readouterr().err
+    assert not list(Path().iterdir())
+
+
+def test_ranks_wait_for_a_stalled_upload_longer_than_for_a_hung_peer():
+    assert "all waited" in finish(torchrun(2, [], "tests.job.slow_rank_zero"))
+
+
+@pytest.mark.slow
+def test_a_study_in_a_bucket_continues_on_an_empty_disk(shards, bucket):
+    def tune(*keys):
+        command = [*tune_command(write_spec(shards), *keys), "--out", f"{bucket}/study"]
+        return finish(command)
+
+    tune("seeds=0")
+    shutil.rmtree("runs")
+    assert "1 trials to run, 1 finished before" in tune("seeds=0,1")
+    names = Remote(f"{bucket}/study", StorageSettings()).names()
+    assert sum(name.endswith("model.safetensors") for name in names) == 2
+    assert {"best.yaml", "report.html"} <= set(names) and not Path("s3:").exists()
+    assert main(["report", f"{bucket}/study"]) == 0

@@ -80,3 +80,12 @@ def test_a_mirror_follows_a_log_whose_end_a_resume_has_rewritten(shards, server)
     log.write_text(whole)
     mirror.sync(ended=True)
     assert_mirrored(server, "rewritten")
+
+
+def test_a_refusal_reaches_the_user_with_its_cause(shards, server, capsys):
+    train(tiny(shards))
+    client = MlflowClient(server)
+    client.delete_experiment(client.create_experiment("gone"))
+    for experiment, cause in ("x" * 600, "exceeds the maximum"), ("gone", "'gone' is deleted"):
+        assert main(["upload", "run", "--uri", server, "--experiment", experiment]) == 1
+        assert cause in capsys.readouterr().err

@@ -70,6 +70,9 @@ def test_the_registered_model_has_a_signature_and_predicts_the_same(run, capsys)
     assert main(["export", str(run), "--out", "export", "--register", "m", "--uri", nowhere]) == 1
     assert "hunter2" not in str(capsys.readouterr())
     assert api.export(run, "export", register="site model") == "models:/site model/1"
+    assert main(["export", "export", "--register", "again", "--experiment", "/Users/me/x"]) == 0
+    store = mlflow.MlflowClient(f"sqlite:///{Path.cwd()}/runs/mlflow.db")
+    assert store.search_runs([store.get_experiment_by_name("/Users/me/x").experiment_id])
     mlflow.set_tracking_uri(f"sqlite:///{Path.cwd()}/runs/mlflow.db")
     try:
         loaded = mlflow.pyfunc.load_model("models:/site model/1")

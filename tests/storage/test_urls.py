@@ -12,6 +12,9 @@ from msda_dist.storage import urls
         ("https://hunter2@host/a", "https://host/a"),
         ("http://host:80/data@2024/a", "http://host:80/data@2024/a"),
         ("sqlite:////a:b/c@d.db", "sqlite:////a:b/c@d.db"),
+        ("abfss://box@account.dfs.core.windows.net/a",) * 2,
+        ("az://box@account/a?sig=hunter2", "az://box@account/a"),
+        ("abfs://me:hunter2@box/a", "abfs://box/a"),
         ("/plain/path?x@y", "/plain/path?x@y"),
     ],
 )

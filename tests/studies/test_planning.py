@@ -1,6 +1,7 @@
 """From a study file to trials. Ray does not start here."""
 
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msda_dist.cli import main
-from msda_dist.errors import InputError
+from msda_dist.errors import InputError, Outage
 from msda_dist.methods import registry
 from msda_dist.studies import tuning
-from msda_dist.studies.cluster import check_address, trial_resources
+from msda_dist.studies.cluster import check_address, describe, trial_resources, wait_for_workers
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.search import draw, values_at
@@ -167,5 +168,34 @@ def test_a_trial_gets_its_share_of_a_node_and_one_that_no_node_can_hold_is_an_er
 
 
 def test_an_address_where_no_cluster_answers_is_an_error_at_once():
-    with pytest.raises(InputError, match="No Ray head answers"):
+    with pytest.raises(Outage, match="No Ray head answers"):
         check_address(f"127.0.0.1:{free_port()}")
+
+
+def test_a_head_without_cpus_changes_no_trial_and_cpus_are_never_a_silent_choice():
+    head, worker, wanted = {"GPU": 8}, {"CPU": 32, "GPU": 8}, Resources()
+    assert trial_resources(wanted, "auto", [head, worker], None).cpus == 4
+    for device, is_warned in ("auto", True), ("cpu", False):
+        nodes = [head, {"CPU": 4}]
+        text = describe(trial_resources(wanted, device, nodes, None), wanted, device, nodes)
+        assert "1 CPU(s) and 0 GPU(s)" in text and ("Warning" in text) == is_warned
+
+    nodes, said = [head, {"CPU": 4}], []
+
+    def say(text):
+        said.append(text)
+        nodes.append(worker)
+
+    assert worker in wait_for_workers(nodes.copy, wanted, "cuda", threading.Event(), say)
+    assert said == ["Waiting up to 30 minutes for a node with a GPU to join."]
+
+
+def test_a_slow_start_of_ray_is_a_message(monkeypatch):
+    from msda_dist.studies import ray_tune
+
+    def time_out(*_, **__):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray_tune.ray, "init", time_out)
+    with pytest.raises(Outage, match=r"did not start.*timed out"), ray_tune.connected(None):
+        pass

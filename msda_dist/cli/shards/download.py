@@ -7,6 +7,7 @@ from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS
 from msda_dist.errors import Failure, InputError
+from msda_dist.storage.files import typed_path
 
 
 def register(actions: Any) -> None:
@@ -16,7 +17,7 @@ def register(actions: Any) -> None:
         description="Fetch the files that have a direct address. The same command again continues.",
     )
     parser.add_argument("name", metavar="NAME", help=BENCHMARKS)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="(default: downloads/NAME)")
+    parser.add_argument("--out", metavar="DIR", help="(default: downloads/NAME)")
     parser.add_argument("--domains", default="", metavar="A,B", help="(default: all)")
     parser.add_argument("--mirror", metavar="URL", help="a server with the original's paths")
     parser.set_defaults(run=run)
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.data.building.readers.download import addresses, fetch
 
     benchmark = benchmark_called(arguments.name)
-    out = arguments.out or Path("downloads", benchmark.name)
+    out = typed_path(arguments.out) if arguments.out else Path("downloads", benchmark.name)
     files = addresses(benchmark, arguments.domains.replace(",", " ").split(), arguments.mirror)
     print(f"{benchmark.title}: {benchmark.credit}.\nLicence: {benchmark.licence}")
     print(f"Its terms and its files: {benchmark.page}", flush=True)

@@ -1,7 +1,6 @@
 """`msda shards preview`"""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from msda_dist.cli.arguments import add_recipe, positive
@@ -19,20 +18,22 @@ def register(actions: Any) -> None:
     parser.add_argument("root", metavar="DIR", help="a folder or URL of shards")
     add_recipe(parser)
     add = parser.add_argument
-    add("--out", type=Path, default="preview.png", metavar="FILE", help="(default: %(default)s)")
+    add("--out", default="preview.png", metavar="FILE", help="(default: %(default)s)")
     add("--samples", type=positive, default=8, metavar="N", help="of each domain (default: 8)")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.out.suffix.lower() not in (".png", ".jpg") or arguments.samples > _MOST_COLUMNS:
+    if not arguments.out.lower().endswith((".png", ".jpg")) or arguments.samples > _MOST_COLUMNS:
         raise InputError(f"Give --out a .png or .jpg, and --samples at most {_MOST_COLUMNS}.")
     from msda_dist.config.resolving import config_from_words
     from msda_dist.job.preparation import open_data
     from msda_dist.reports.preview import preview
+    from msda_dist.storage.copies import output_file, shown
 
     config = config_from_words([*arguments.words, f"data.root={arguments.root}"])
     sheet = preview(open_data(config), config, arguments.samples)
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(arguments.out)
-    print(f"The sheet is in {arguments.out}")
+    with output_file(arguments.out) as out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        sheet.save(out)
+    print(f"The sheet is in {shown(arguments.out)}")

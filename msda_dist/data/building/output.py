@@ -11,12 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tenacity import retry, stop_after_attempt, wait_fixed
+
 from msda_dist.data.manifest import MANIFEST, Manifest, parse_manifest
 from msda_dist.errors import InputError
 from msda_dist.progress import ProgressBar
 from msda_dist.storage import urls
 from msda_dist.storage.cache import cache_home
-from msda_dist.storage.files import locked, typed_path, write_json
+from msda_dist.storage.files import LOCK, locked, typed_path, write_json
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
@@ -81,18 +83,38 @@ def open_output(out: str) -> Iterator[FolderOutput]:
     output = BucketOutput(out) if urls.is_url(out) else FolderOutput(typed_path(out))
     is_new, is_continued = not output.path.exists(), output.staging.exists()
 
-    def clear() -> None:
-        shutil.rmtree(output.staging)
-        if is_new:
-            with suppress(OSError):
-                output.path.rmdir()
-
     busy = f"Another build is writing to {output}. Wait for it, or change --out."
-    with locked(output.staging, busy):
-        try:
-            yield output
-        except InputError:
-            if not is_continued:
-                clear()
-            raise
-        clear()
+    is_cleared = False
+    try:
+        with locked(output.staging, busy):
+            try:
+                yield output
+            except InputError:
+                is_cleared = not is_continued
+                raise
+            else:
+                is_cleared = True
+            finally:
+                if is_cleared:
+                    _empty(output.staging)
+    finally:
+        if is_cleared:
+            with suppress(OSError):
+                _remove_unlocked(output.staging)
+                if is_new:
+                    output.path.rmdir()
+
+
+def _empty(staging: Path) -> None:
+    for path in staging.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name != LOCK:
+            path.unlink()
+
+
+@retry(stop=stop_after_attempt(5), wait=wait_fixed(0.05), reraise=True)
+def _remove_unlocked(staging: Path) -> None:
+    """NFS and FUSE only rename a file that is open, and FUSE learns of its closing a bit later."""
+    (staging / LOCK).unlink(missing_ok=True)
+    staging.rmdir()

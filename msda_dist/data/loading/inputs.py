@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import os
+import uuid
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -101,8 +101,8 @@ class CachedFeatures:
             return False
 
     def keep(self, shard: Shard, features: np.ndarray) -> None:
-        """Several ranks may write the same file at once."""
-        scratch = (path := self.path(shard)).with_suffix(f".{os.getpid()}.npy")
+        """Several ranks, even of several pods, may write the same file at once."""
+        scratch = (path := self.path(shard)).with_suffix(f".{uuid.uuid4().hex}.npy")
         np.save(scratch, features.astype(np.float32))
         scratch.replace(path)
 

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -164,3 +165,16 @@ def test_the_census_finds_imbalance_and_the_same_picture_in_another_format(image
     own = found["domains"]["a"]
     assert (own["count"], own["repeats"], own["imbalance"]) == (33, 2, 1.3)
     assert own["classes"] == {"cat": 13, "dog": 10, "eel": 10}
+
+
+def test_a_build_ends_cleanly_where_an_open_file_cannot_be_removed(images, monkeypatch):
+    """NFS only renames such a file, so its folder is not empty."""
+
+    def unlink(path, *, dir_fd=None, real=os.unlink):
+        inode = os.stat(path, dir_fd=dir_fd).st_ino
+        if inode not in {Path(each.path).stat().st_ino for each in psutil.Process().open_files()}:
+            real(path, dir_fd=dir_fd)
+
+    monkeypatch.setattr(os, "unlink", unlink)
+    build_shards(images, "out")
+    assert not list(Path("out").glob(".*"))

@@ -20,7 +20,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from msda_dist.data.images import MAX_FILE_BYTES, SUFFIXES, UnreadableImage
-from msda_dist.errors import InputError, first_line
+from msda_dist.errors import InputError, first_line, is_passing
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,8 @@ class FileRef(ABC):
         try:
             return self._read()
         except OSError as error:
+            if is_passing(error):  # A failing disk must not pass for a damaged image.
+                raise
             raise UnreadableImage(error.strerror or first_line(error)) from None
         except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise UnreadableImage(first_line(error)) from None

@@ -1,0 +1,49 @@
+"""`msda export`: from a run or an export, to a folder or a bucket, and to MLflow's registry."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msda_dist.errors import InputError
+from msda_dist.runs.folder import MODEL, RECORD, RunFolder
+from msda_dist.runs.settings import TrackingSettings
+from msda_dist.serving import exporting, registering
+from msda_dist.storage.copies import local_copy, output_folder, shown
+from msda_dist.storage.files import PathLike
+from msda_dist.storage.urls import public
+
+
+def publish(
+    source: PathLike,
+    out: PathLike | None,
+    register: str | None = None,
+    uri: str | None = None,
+    experiment: str | None = None,
+    say: Callable[[str], None] = lambda text: None,
+) -> str | None:
+    """Return the model's address in MLflow, if it is registered. An export needs no `out`."""
+    if not register and (uri or experiment is not None):
+        raise InputError("--uri and --experiment are for registering. Add --register NAME.")
+    if experiment == "":
+        raise InputError("--experiment is empty. Give an experiment's name.")
+    registry = registering.registry_uri(uri) if register else ""
+
+    def registered(export: Path) -> str:
+        named = experiment or TrackingSettings().experiment
+        address = registering.register(export, str(register), registry, named)
+        say(f"Registered as {address} in {public(registry)}")
+        return address
+
+    with local_copy(source, lambda name: "/" not in name) as path:
+        record = RunFolder(path).read(RECORD)
+        experiment = experiment or (record["config"]["tracking.experiment"] if record else None)
+        if out is None:
+            if not (register and exporting.is_export(path)):
+                raise InputError("Give --out a folder for the export.")
+            return registered(path)
+        with output_folder(out, last=MODEL) as folder:
+            difference = exporting.export(path, folder)
+    say(f"The model is in {shown(out)}. onnxruntime agrees with torch to {difference:.0e}.")
+    if not register:
+        return None
+    with local_copy(out, lambda name: True) as folder:
+        return registered(folder)

@@ -1,0 +1,117 @@
+"""A local copy of a folder in a bucket, for the commands that work on files."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from msda_dist.errors import Failure, InputError
+from msda_dist.storage import urls
+from msda_dist.storage.files import PathLike, typed_path
+from msda_dist.storage.remote import Remote
+from msda_dist.storage.settings import StorageSettings
+
+_AT_ONCE = 8
+_TRIAL_WRITE = ".trial"
+
+Wanted = Callable[[str], bool]
+"""It is given a file's path within the folder."""
+
+
+def is_copied(name: str) -> bool:
+    """Locks, scratch files and paths that lead out of the folder are never copied."""
+    return all(part and not part.startswith(".") for part in name.split("/"))
+
+
+def file_states(folder: Path) -> dict[str, tuple[int, int]]:
+    """The size and the time of each file that is copied, by its path within the folder."""
+    states = {}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        if is_copied(name) and path.is_file():
+            states[name] = path.stat().st_size, path.stat().st_mtime_ns
+    return states
+
+
+def download_all(remote: Remote, names: Iterable[str], folder: Path) -> None:
+    def download(name: str) -> None:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        remote.download(name, folder / name)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(download, names))
+
+
+@contextmanager
+def local_copy(place: PathLike, wanted: Wanted) -> Iterator[Path]:
+    """Yield a folder itself, or a temporary one with the `wanted` files of a bucket's."""
+    if not urls.is_url(text := str(place)):
+        yield typed_path(place)
+        return
+    remote = Remote(text, StorageSettings())
+    if not (names := list(filter(is_copied, remote.names()))):
+        raise InputError(f"There is nothing in {remote}. Check the address.")
+    with _scratch(remote) as folder:
+        download_all(remote, filter(wanted, names), folder)
+        yield folder
+
+
+@contextmanager
+def sending_changes(folder: Path, place: PathLike, last: str = "") -> Iterator[None]:
+    """If `place` is in a bucket, send it what the block writes in `folder`, with `last` last."""
+    if not urls.is_url(text := str(place)):
+        yield
+        return
+    remote, before = Remote(text, StorageSettings()), file_states(folder)
+    remote.check_writable("The output")
+    remote.write(_TRIAL_WRITE, b"")  # A missing bucket or permission is found before the work.
+    remote.remove(_TRIAL_WRITE)
+    yield
+    changed = [name for name, state in file_states(folder).items() if before.get(name) != state]
+    for name in sorted(changed, key=lambda name: name == last):
+        remote.upload(name, folder / name)
+
+
+@contextmanager
+def output_folder(place: PathLike, last: str = "") -> Iterator[Path]:
+    """Yield a folder to write. A bucket's has empty files in place of those that are there."""
+    if not urls.is_url(text := str(place)):
+        yield typed_path(place)
+        return
+    remote = Remote(text, StorageSettings())
+    remote.check_writable("--out")
+    with _scratch(remote) as folder:
+        for name in filter(is_copied, remote.names()):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).touch()
+        with sending_changes(folder, text, last):
+            yield folder
+
+
+@contextmanager
+def output_file(place: PathLike) -> Iterator[Path]:
+    """Yield a path to write, which is then sent if `place` is in a bucket."""
+    if not urls.is_url(text := str(place)):
+        yield typed_path(place)
+        return
+    parent, name = urls.parent_and_name(text)
+    with _scratch(Remote(parent, StorageSettings())) as folder, sending_changes(folder, parent):
+        yield folder / name
+
+
+def shown(place: PathLike, name: str = "") -> str:
+    """A folder, or a file in it, as a message names it."""
+    folder = urls.public(str(place)).rstrip("/") or "/"
+    return f"{folder}/{name}" if name else folder
+
+
+@contextmanager
+def _scratch(remote: Remote) -> Iterator[Path]:
+    """A failure that names the scratch folder names the bucket instead."""
+    with tempfile.TemporaryDirectory(prefix="msda-", ignore_cleanup_errors=True) as folder:
+        try:
+            yield Path(folder)
+        except Failure as failure:
+            failure.args = tuple(str(each).replace(folder, str(remote)) for each in failure.args)
+            raise

@@ -1,0 +1,71 @@
+"""Ending a remote call that has stopped making progress, whatever its client's own timers do."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from fsspec.callbacks import Callback
+
+_REPORT_PROGRESS = "get_file", "put_file"
+
+
+class _Progress(Callback):
+    def __init__(self) -> None:
+        super().__init__()
+        self.latest = time.monotonic()
+
+    def call(self, *arguments: Any, **more: Any) -> None:
+        self.latest = time.monotonic()
+
+
+def call(filesystem: Any, method: str, *arguments: Any, seconds: float, **options: Any) -> Any:
+    """Call a method of an fsspec store. Raise `TimeoutError` after `seconds` without progress."""
+    progress = _Progress()
+    if method in _REPORT_PROGRESS:
+        options["callback"] = progress
+    future: Future[Any]
+    if filesystem.async_impl:
+        coroutine = getattr(filesystem, f"_{method}")(*arguments, **options)
+        future = asyncio.run_coroutine_threadsafe(coroutine, filesystem.loop)
+    else:
+        future = _in_a_thread(partial(getattr(filesystem, method), *arguments, **options))
+    try:
+        while not future.done():
+            if (left := progress.latest + seconds - time.monotonic()) <= 0:
+                raise TimeoutError(f"it made no progress for {seconds:g} s")
+            wait([future], left)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _in_a_thread(work: partial[Any]) -> Future[Any]:
+    """A blocking call cannot be cancelled. Unlike a pool's thread, this one does not delay exit."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+@contextmanager
+def socket_timeout(seconds: float) -> Iterator[None]:
+    """A time-out for the libraries that set none, and take none."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(seconds)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)

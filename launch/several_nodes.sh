@@ -3,9 +3,6 @@
 #   NODES=2 NODE_RANK=0 HEAD=node0 launch/several_nodes.sh RECIPE [key=value ...]
 set -euo pipefail
 
-# After SIGTERM, the time that ranks get to finish a step and save. torch 2.11 always gives 30.
-export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-90}
-
-exec torchrun --nnodes="${NODES:?set NODES}" --node_rank="${NODE_RANK:?set NODE_RANK}" \
+exec msda launch --nnodes="${NODES:?set NODES}" --node_rank="${NODE_RANK:?set NODE_RANK}" \
     --master_addr="${HEAD:?set HEAD}" --master_port="${PORT:-29500}" \
-    --nproc_per_node="${GPUS:-8}" -m msda_dist.train "$@"
+    --nproc_per_node="${GPUS:-8}" "$@"

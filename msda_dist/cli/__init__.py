@@ -1,12 +1,10 @@
 """The `msda` command. Subcommands import what they need when they run, so `--help` is quick."""
 
 import argparse
-import hashlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from msda_dist import __version__
 from msda_dist.cli import (
@@ -15,6 +13,7 @@ from msda_dist.cli import (
     doctor,
     evaluate,
     export,
+    launch,
     methods,
     predict,
     report,
@@ -25,9 +24,10 @@ from msda_dist.cli import (
     upload,
 )
 from msda_dist.errors import Failure, as_failure
+from msda_dist.job import failure_reports
 
 _COMMANDS = (
-    *(adapt, shards, train, evaluate, predict, export),
+    *(adapt, shards, train, launch, evaluate, predict, export),
     *(tune, report, methods, results, upload, bench, doctor),
 )
 _INTERRUPTED = 130
@@ -45,9 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Failure, OSError) as error:
-        failure = as_failure(error)
-        if _is_first_to_report(str(failure)):
-            print(f"msda: {failure}", file=sys.stderr, flush=True)
+        failure_reports.report(failure := as_failure(error))
         return failure.exit_status
 
 
@@ -70,15 +68,3 @@ def build_parser() -> argparse.ArgumentParser:
     for command in _COMMANDS:
         command.register(commands)
     return parser
-
-
-def _is_first_to_report(message: str) -> bool:
-    """torchrun ends all ranks once one exits, so the first to fail must report, not rank 0."""
-    if not (error_file := os.environ.get("TORCHELASTIC_ERROR_FILE")):
-        return True
-    name = hashlib.sha256(message.encode(errors="replace")).hexdigest()[:16]
-    try:
-        (Path(error_file).parent.parent / f"said-{name}").touch(exist_ok=False)
-    except OSError as error:
-        return not isinstance(error, FileExistsError)
-    return True

@@ -1,149 +1,131 @@
+"""What the manifests say once rendered. `make cluster-check` runs them."""
+
 import os
-import re
-import shlex
-import shutil
 import subprocess
-import sys
-from pathlib import Path
+from functools import cache
 
 import kubernetes_validate
 import pytest
-import yaml
-from kubeflow_trainer_api.models import JobsetV1alpha2JobSetSpec
+from kubeflow_trainer_api import models
 
 from msda_dist.config.resolving import config_from_words
 from msda_dist.studies.spec import read_spec
-from tests.jobs import (
-    ROOT,
-    finish,
-    free_port,
-    logged,
-    result_of,
-    same_weights,
-    started,
-    tiny,
-    torchrun,
-)
+from tests.jobs import ROOT
+from tests.launch.manifests import FOLDERS, below, pods_of, rendered
 
-FOLDER = ROOT / "launch/kubernetes"
-OVERLAYS = ["build-shards", "one-node", "multi-node", "jobset"]
+SPECS = {
+    "JobSet": models.JobsetV1alpha2JobSetSpec,
+    "TrainJob": models.TrainerV1alpha1TrainJobSpec,
+    "TrainingRuntime": models.TrainerV1alpha1TrainingRuntimeSpec,
+}
+TRAINING = ["one-node", "multi-node", "jobset", "trainjob"]
+
+
+@cache
+def edited(folder):
+    settings = {"name": "my-run", "claim": "disk", "nodes": 4, "gpus": 2, "cache_gb": 7}
+    return rendered(folder, uncommented=["imagePull", "labels:", "- pairs"], **settings)
 
 
 def validate(manifest):
-    if manifest["kind"] == "JobSet":
+    if model := SPECS.get(manifest["kind"]):
         # These models drop a field that they do not know, so a round trip finds it.
-        assert JobsetV1alpha2JobSetSpec.from_dict(manifest["spec"]).to_dict() == manifest["spec"]
-    else:
+        assert model.from_dict(manifest["spec"]).to_dict() == manifest["spec"]
+    elif manifest["kind"] != "RayJob":
         kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), True)
 
 
-def job_of(manifest):
-    return (
-        manifest["spec"]["replicatedJobs"][0]["template"]
-        if manifest["kind"] == "JobSet"
-        else manifest
-    )
+def container_of(folder):
+    (pod,) = below(edited(folder), "containers")
+    return pod["containers"][0]
 
 
-@pytest.mark.parametrize(
-    "name", ["build-shards/job", "one-node/job", "multi-node/job", "jobset/jobset"]
-)
-def test_a_manifest_fits_the_schema_and_a_misspelt_field_would_not(name):
-    manifest = yaml.safe_load((FOLDER / f"{name}.yaml").read_text())
-    validate(manifest)
-    job_of(manifest)["spec"]["backofLimit"] = 1
+def variables(container):
+    found = {}
+    for each in container["env"]:
+        found[each["name"]] = expanded(each.get("value", ""), found)
+    return found
+
+
+def expanded(text, known):
+    """As a kubelet does it."""
+    for name, value in known.items():
+        text = text.replace(f"$({name})", value)
+    return text
+
+
+def through_a_shell(line, known):
+    command = ["sh", "-c", "printf '%s\\n' " + expanded(line, known)]
+    return subprocess.check_output(command, env=os.environ | known, text=True).splitlines()
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_one_file_sets_up_every_job_and_each_fits_its_schema(folder):
+    for manifest in edited(folder):
+        validate(manifest)
+        assert manifest["metadata"]["name"].endswith("-my-run")
+        assert manifest["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "my-queue"
+    assert "from-settings" not in str(edited(folder))
+    for pod in (pods := pods_of(edited(folder))):
+        validate(pod)
+        spec = pod["spec"]
+        assert spec["containers"][0]["image"] == "mine/msda:1"
+        assert spec["volumes"][0]["persistentVolumeClaim"]["claimName"] == "disk"
+        assert spec["imagePullSecrets"] and spec["tolerations"] and spec["serviceAccountName"]
+    gpus = [limits["nvidia.com/gpu"] for limits in below(pods, "nvidia.com/gpu")]
+    assert gpus == ["2"] * (folder != "build-shards")
+
+
+@pytest.mark.parametrize("folder", ["one-node", "jobset", "trainjob"])
+def test_a_misspelt_field_would_not_fit(folder):
+    manifest = rendered(folder)[-1]
+    next(below(manifest, "backoffLimit"))["backofLimit"] = 1
     with pytest.raises((AssertionError, kubernetes_validate.ValidationError)):
         validate(manifest)
 
 
-def edited_and_rendered(overlay):
-    if not shutil.which("kubectl"):
-        pytest.skip("needs kubectl")
-    settings = shutil.copytree(FOLDER, Path("copy")) / "settings/kustomization.yaml"
-    edited = (
-        settings.read_text().replace("registry.example.com", "mine").replace("nodes=2", "nodes=4")
-    )
-    settings.write_text(edited.replace("claim=msda-data", "claim=disk").replace("/shards", "/x"))
-    rendered = subprocess.check_output(["kubectl", "kustomize", f"copy/{overlay}"], text=True)
-    return list(yaml.safe_load_all(rendered))
+@pytest.mark.parametrize("folder", TRAINING)
+def test_a_pods_command_trains_the_named_run_and_only_its_own_faults_cost_retries(folder):
+    container = container_of(folder)
+    words = through_a_shell(container["command"][2], variables(container))
+    assert words[:5] == ["exec", "msda", "launch", "--gpus=2", "--outage-status=4"]
+    config = config_from_words(words[5:])
+    assert (config.run.dir, config.storage.cache_gb) == ("/data/runs/my-run", 7)
+    rules = below(edited(folder), "onExitCodes")
+    actions = {code: rule["action"] for rule in rules for code in rule["onExitCodes"]["values"]}
+    assert actions == {2: "FailJob", 3: "Ignore"}
 
 
-@pytest.mark.parametrize("overlay", OVERLAYS)
-def test_one_file_sets_the_image_the_volume_and_the_arguments(overlay):
-    *_, last = manifests = edited_and_rendered(overlay)
-    for manifest in manifests:
-        validate(manifest)
-    job = job_of(last)["spec"]
-    pod = job["template"]["spec"]
-    variables = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
-    assert pod["containers"][0]["image"].startswith("mine/msda-dist:")
-    assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == "disk"
-    assert "/data/x" in variables["ARGS"]
-    if overlay in ("multi-node", "jobset"):
-        assert (job["completions"], job["parallelism"], variables["PET_NNODES"]) == (4, 4, "4")
-        assert config_from_words(shlex.split(variables["ARGS"])).data.root == "/data/x"
+def test_the_nodes_call_the_name_that_pod_zero_gets():
+    service, job = edited("multi-node")
+    known, name = variables(container_of("multi-node")), job["metadata"]["name"]
+    subdomain = job["spec"]["template"]["spec"]["subdomain"]
+    assert [service["metadata"]["name"], *service["spec"]["selector"].values()] == [subdomain, name]
+    assert (known["PET_MASTER_ADDR"], known["PET_NNODES"]) == (f"{name}-0.{subdomain}", "4")
+    assert (job["spec"]["completions"], job["spec"]["parallelism"]) == (4, 4)
+
+    (jobset,), known = edited("jobset"), variables(container_of("jobset"))
+    name, job = jobset["metadata"]["name"], jobset["spec"]["replicatedJobs"][0]
+    assert known["PET_MASTER_ADDR"] == f"{name}-{job['name']}-0-0.{name}"
+    assert job["template"]["spec"]["completions"] == 4
+
+    job, runtime = edited("trainjob")
+    assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
+    assert job["spec"]["trainer"]["numNodes"] == 4
 
 
-def test_the_same_file_sets_up_a_study_on_ray():
-    (job,) = edited_and_rendered("study")
+def test_a_study_on_ray_has_a_token_and_a_head_that_runs_no_trial():
+    (job,) = edited("study")
     cluster = job["spec"]["rayClusterSpec"]
-    (workers,) = cluster["workerGroupSpecs"]
+    head, (workers,) = cluster["headGroupSpec"], cluster["workerGroupSpecs"]
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
+    assert [head["rayStartParams"][key] for key in ("num-cpus", "num-gpus")] == ["0", "0"]
+    assert workers["rayStartParams"] == {"num-cpus": "32", "num-gpus": "2"}
     assert [workers[key] for key in ("replicas", "minReplicas", "maxReplicas")] == [4, 4, 4]
-    for pod in (group["template"]["spec"] for group in (cluster["headGroupSpec"], workers)):
-        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": pod})
-        assert pod["containers"][0]["image"].startswith("mine/msda-dist:")
-        assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == "disk"
-    _, command, name, _, _, *words = shlex.split(job["spec"]["entrypoint"])
+    assert not any(below(job, "command"))
+    known = variables(job["spec"]["submitterPodTemplate"]["spec"]["containers"][0])
+    _, command, name, _, out, *words = through_a_shell(job["spec"]["entrypoint"], known)
     spec, overrides = read_spec(name, words)
-    assert (command, spec.address, overrides) == ("tune", "auto", {"data.root": "/data/x"})
-
-
-def test_the_service_gives_pod_zero_the_address_that_the_others_call():
-    job, service = (
-        yaml.safe_load((FOLDER / f"multi-node/{n}.yaml").read_text()) for n in ("job", "service")
-    )
-    pod, name = job["spec"]["template"]["spec"], job["metadata"]["name"]
-    validate(service)
-    assert (service["metadata"]["name"], *service["spec"]["selector"].values()) == (
-        pod["subdomain"],
-        name,
-    )
-    assert {"name": "PET_MASTER_ADDR", "value": f"{name}-0.{pod['subdomain']}"} in pod[
-        "containers"
-    ][0]["env"]
-
-
-def node(index, words, port):
-    """The pod's command and environment. Only the address, the GPUs and the settings differ."""
-    job = yaml.safe_load((FOLDER / "multi-node/job.yaml").read_text())
-    (container,) = job["spec"]["template"]["spec"]["containers"]
-    fields = {"metadata.annotations['batch.kubernetes.io/job-completion-index']": str(index)}
-    env = {
-        each["name"]: each.get("value") or fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
-        for each in container["env"]
-    }
-    env |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(port), "PET_NPROC_PER_NODE": "1"}
-    env |= {
-        "ARGS": shlex.join(words),
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    }
-    command = [re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], w) for w in container["command"]]
-    return started(command, f"node-{index}.log", env)
-
-
-@pytest.mark.slow
-def test_two_nodes_lose_a_pod_and_end_with_the_unbroken_weights(shards):
-    words, port = (
-        tiny(shards, "train.steps=120", "run.checkpoint_every=5", "data.lanes=2"),
-        free_port(),
-    )
-    finish(torchrun(2, [*words, "run.dir=unbroken"]))
-    with node(0, words, port) as first, node(1, words, port) as second:
-        first.until(lambda: len(logged()) > 7)
-        second.kill()
-        assert first.wait(60) != 0
-        assert "Another rank has died" in first.output
-    with node(0, words, port) as first, node(1, words, port) as second:
-        assert (first.wait(), second.wait()) == (0, 0), first.output
-    assert result_of()["resumed_from_step"] >= 5
-    assert same_weights("run", "unbroken")
+    assert (command, spec.address, out) == ("tune", "auto", "/data/studies/my-run")
+    assert overrides["engine.device"] == "cuda"

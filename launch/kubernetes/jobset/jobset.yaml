@@ -1,11 +1,15 @@
-# Needs the JobSet controller, which restarts the pods as one group and makes their Service.
+# Needs the JobSet controller, which makes the pods' Service and restarts them all after a crash.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
   name: msda-set
   labels: {app.kubernetes.io/name: msda, app.kubernetes.io/component: train}
 spec:
-  failurePolicy: {maxRestarts: 10}
+  failurePolicy:
+    maxRestarts: 10
+    # The Job's own policy fails it only for a fault in the input.
+    rules:
+      - {name: faultInTheInput, action: FailJobSet, onJobFailureReasons: [PodFailurePolicy]}
   network: {enableDNSHostnames: true, publishNotReadyAddresses: true}
   replicatedJobs:
     - name: node
@@ -15,38 +19,9 @@ spec:
           completionMode: Indexed
           completions: 2
           parallelism: 2
+          successPolicy:
+            rules: [{succeededIndexes: "0"}]
           backoffLimit: 0
-          template:
-            spec:
-              restartPolicy: Never
-              # Two steps and a save must fit in torchrun's shutdown time, and that in this.
-              terminationGracePeriodSeconds: 120
-              securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
-              containers:
-                - name: train
-                  image: msda-dist
-                  # With exec, SIGTERM reaches torchrun. It reads its flags from the PET_ variables.
-                  command: [sh, -c, exec torchrun -m msda_dist.train $(ARGS)]
-                  env:
-                    - {name: ARGS, value: from-settings}
-                    - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "90"}
-                    - {name: PET_NPROC_PER_NODE, value: gpu}
-                    - {name: PET_NNODES, value: "2"}
-                    - {name: PET_MASTER_ADDR, value: msda-set-node-0-0.msda-set}
-                    - {name: PET_MASTER_PORT, value: "29500"}
-                    - name: PET_NODE_RANK
-                      valueFrom:
-                        fieldRef:
-                          fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-                  # Optional: variables such as AWS_ACCESS_KEY_ID and MLFLOW_TRACKING_URI.
-                  envFrom:
-                    - secretRef: {name: msda-environment, optional: true}
-                  resources:
-                    requests: {cpu: "32", memory: 64Gi}
-                    limits: {nvidia.com/gpu: 8}
-                  volumeMounts:
-                    - {name: data, mountPath: /data}
-                    - {name: shared-memory, mountPath: /dev/shm}
-              volumes:
-                - {name: data, persistentVolumeClaim: {claimName: from-settings}}
-                - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 16Gi}}
+          # Both come from ../settings/pod.yaml.
+          podFailurePolicy: {}
+          template: {}

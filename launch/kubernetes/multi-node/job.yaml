@@ -8,45 +8,11 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  # Each lost pod costs one failure for every other node.
-  backoffLimit: 24
-  podFailurePolicy:
-    rules:
-      # An eviction or pre-emption does not count against the limit.
-      - action: Ignore
-        onPodConditions: [{type: DisruptionTarget, status: "True"}]
-  template:
-    spec:
-      restartPolicy: Never
-      subdomain: msda-nodes
-      # Two steps and a save must fit in torchrun's shutdown time, and that in this.
-      terminationGracePeriodSeconds: 120
-      securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
-      containers:
-        - name: train
-          image: msda-dist
-          # With exec, SIGTERM reaches torchrun. It reads its flags from the PET_ variables.
-          command: [sh, -c, exec torchrun -m msda_dist.train $(ARGS)]
-          env:
-            - {name: ARGS, value: from-settings}
-            - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "90"}
-            - {name: PET_NPROC_PER_NODE, value: gpu}
-            - {name: PET_NNODES, value: "2"}
-            - {name: PET_MASTER_ADDR, value: msda-nodes-0.msda-nodes}
-            - {name: PET_MASTER_PORT, value: "29500"}
-            - name: PET_NODE_RANK
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
-          # Optional: variables such as AWS_ACCESS_KEY_ID and MLFLOW_TRACKING_URI.
-          envFrom:
-            - secretRef: {name: msda-environment, optional: true}
-          resources:
-            requests: {cpu: "32", memory: 64Gi}
-            limits: {nvidia.com/gpu: 8}
-          volumeMounts:
-            - {name: data, mountPath: /data}
-            - {name: shared-memory, mountPath: /dev/shm}
-      volumes:
-        - {name: data, persistentVolumeClaim: {claimName: from-settings}}
-        - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 16Gi}}
+  # Rank 0 writes the result. A pod that was lost after that would wait for it for ever.
+  successPolicy:
+    rules: [{succeededIndexes: "0"}]
+  # A store's outage costs one for each node.
+  backoffLimit: 16
+  # Both come from ../settings/pod.yaml.
+  podFailurePolicy: {}
+  template: {}

@@ -1,4 +1,4 @@
-# It needs the KubeRay operator, which starts a Ray cluster, runs the study on its head, and ends it.
+# Needs KubeRay 1.5.1 or later, which starts a Ray cluster and runs the study on its head.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -9,49 +9,20 @@ spec:
   # A second attempt keeps the first one's trials.
   backoffLimit: 2
   shutdownAfterJobFinishes: true
+  # The three templates come from ../settings/pod.yaml.
+  submitterPodTemplate: {}
   rayClusterSpec:
+    # Ray starts only with a token. KubeRay makes one if it is told this and the image's version.
+    authOptions: {mode: token}
+    rayVersion: "2.61.0"
     headGroupSpec:
-      # With no CPUs to offer, the head runs no trial.
-      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
-      template:
-        spec:
-          securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
-          containers:
-            - name: head
-              image: msda-dist
-              # Or the head tells Ray's makers that usage statistics are off.
-              env:
-                - {name: RAY_USAGE_STATS_REPORT_URL, value: "off"}
-              # Optional: variables such as AWS_ACCESS_KEY_ID and MLFLOW_TRACKING_URI.
-              envFrom:
-                - secretRef: {name: msda-environment, optional: true}
-              resources:
-                requests: {cpu: "2", memory: 8Gi}
-              volumeMounts:
-                - {name: data, mountPath: /data}
-          volumes:
-            - {name: data, persistentVolumeClaim: {claimName: from-settings}}
+      # The head runs no trial. A CUDA image would show it every GPU of its node.
+      rayStartParams: {num-cpus: "0", num-gpus: "0", disable-usage-stats: "true"}
+      template: {}
     workerGroupSpecs:
-      - groupName: gpus
+      - groupName: workers
         replicas: 2
         minReplicas: 2
         maxReplicas: 2
-        rayStartParams: {num-cpus: "32"}
-        template:
-          spec:
-            terminationGracePeriodSeconds: 120
-            securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
-            containers:
-              - name: worker
-                image: msda-dist
-                envFrom:
-                  - secretRef: {name: msda-environment, optional: true}
-                resources:
-                  requests: {cpu: "32", memory: 64Gi}
-                  limits: {nvidia.com/gpu: 8}
-                volumeMounts:
-                  - {name: data, mountPath: /data}
-                  - {name: shared-memory, mountPath: /dev/shm}
-            volumes:
-              - {name: data, persistentVolumeClaim: {claimName: from-settings}}
-              - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 16Gi}}
+        rayStartParams: {num-cpus: "1", num-gpus: "0"}
+        template: {}

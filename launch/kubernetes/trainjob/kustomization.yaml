@@ -1,0 +1,4 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [runtime.yaml, trainjob.yaml]
+components: [../settings]

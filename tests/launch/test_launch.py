@@ -1,0 +1,86 @@
+"""`msda launch`, with real ranks."""
+
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import finish, free_port, logged, result_of, same_weights, started, tiny, torchrun
+from tests.servers import file_server
+
+
+def launch(*words, ranks=2, port=None):
+    meeting = "--master-addr=127.0.0.1", f"--master-port={port or free_port()}"
+    options = f"--nproc-per-node={ranks}", *meeting, "--termination-log=last-words"
+    return [sys.executable, "-m", "msda_dist", "launch", *options, *words]
+
+
+def ending(job):
+    """The exit status, and the one message, which the termination log has too."""
+    status = job.wait()
+    (message,) = (line for line in job.output.splitlines() if line.startswith("msda: "))
+    assert message == f"msda: {Path('last-words').read_text()}"
+    assert "Traceback" not in job.output and "frame #" not in job.output
+    return status, message
+
+
+def test_it_trains_as_torchrun_does_with_options_among_the_keys(shards):
+    finish(launch(*tiny(shards), "--gpus", "0", "run.dir=ours"))
+    finish(torchrun(2, tiny(shards)))
+    assert result_of("ours")["engine"]["ranks"] == 2
+    assert same_weights("ours", "run")
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "expected"),
+    [
+        (["optim.lrr=1", "--nnodes=2"], 2, "Did you mean 'optim.lr'?"),
+        (["data.target=rde", "--max-restarts=1000"], 2, "Did you mean 'red'?"),
+        (["optim.lr=1e30"], 1, "not finite"),
+        (["--nnodes=0"], 2, "Check the options"),
+        (["--gpus=999"], 1, "--gpus is 999"),
+        (["--nnodes=2", "--rdzv-conf=timeout=1"], 3, "did not all meet"),
+    ],
+)
+def test_a_failure_keeps_its_status_and_is_said_once(shards, words, status, expected):
+    with started(launch(*tiny(shards), *words)) as job:
+        found, message = ending(job)
+    assert found == status and expected in message
+
+
+@pytest.mark.parametrize(("option", "status"), [([], 3), (["--outage-status=4"], 4)])
+def test_a_store_that_is_down_is_no_fault_in_the_input(shards, option, status):
+    with file_server(shards, lambda name: "refuse") as server:
+        words = tiny(f"http://{server.address}", "storage.attempts=1")
+        with started(launch(*words, *option)) as job:
+            assert ending(job)[0] == status
+
+
+def test_a_signal_saves_and_a_killed_rank_is_named(shards):
+    words = *tiny(shards, "train.steps=100000"), "--outage-status=4"
+    with started(launch(*words)) as job:
+        job.until(logged)
+        job.process.send_signal(signal.SIGTERM)
+        assert ending(job)[0] == 3
+    saved = len(logged())
+    assert Path(f"run/checkpoints/step-{saved:08d}").exists()
+    with started(launch(*words)) as job:
+        job.until(lambda: len(logged()) > saved)
+        job.rank(1).kill()
+        status, message = ending(job)
+    assert status == 137 and "Rank 1 was killed" in message
+
+
+def test_a_signal_ends_the_wait_for_other_nodes(shards):
+    def is_listening():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with started(launch(*tiny(shards), "--nnodes=2", port=(port := free_port()))) as job:
+        job.until(is_listening)
+        job.process.send_signal(signal.SIGTERM)
+        job.wait(10)
+        assert ending(job)[0] == 3

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow test-floors cluster-check lint gpu-check
 
 install: $(INSTALLED)
 
@@ -37,6 +37,13 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+test-floors: $(INSTALLED)
+	$(BIN)/python -m tests.floors
+
+# As root. docs/development.md lists the programs that it needs.
+cluster-check: $(INSTALLED)
+	PATH="$(abspath $(BIN)):$$PATH:$(abspath .venv/tools/bin)" $(BIN)/python -m tests.cluster $(ONLY)
 
 # It installs nothing, for GPU hosts without a network. Without .venv it uses $(PYTHON) as it is.
 gpu-check:

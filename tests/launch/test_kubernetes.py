@@ -43,7 +43,7 @@ def container_of(folder):
 def variables(container):
     found = {}
     for each in container["env"]:
-        found[each["name"]] = expanded(each.get("value", ""), found)
+        found[each["name"]] = expanded(each.get("value", "4"), found)
     return found
 
 
@@ -88,8 +88,8 @@ def test_a_misspelt_field_would_not_fit(folder):
 def test_a_pods_command_trains_the_named_run_and_only_its_own_faults_cost_retries(folder):
     container = container_of(folder)
     words = through_a_shell(container["command"][2], variables(container))
-    assert words[:5] == ["exec", "msda", "launch", "--gpus=2", "--outage-status=4"]
-    config = config_from_words(words[5:])
+    assert " ".join(words[:6]) == "OMP_NUM_THREADS=1 exec msda launch --gpus=2 --outage-status=4"
+    config = config_from_words(words[6:])
     assert (config.run.dir, config.storage.cache_gb) == ("/data/runs/my-run", 7)
     rules = below(edited(folder), "onExitCodes")
     actions = {code: rule["action"] for rule in rules for code in rule["onExitCodes"]["values"]}

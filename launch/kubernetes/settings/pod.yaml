@@ -25,7 +25,8 @@ template:
         command:
           - sh
           - -c
-          - exec msda launch --gpus=$GPUS --outage-status=4
+          - >-
+            OMP_NUM_THREADS=$((GPUS ? 1 : CPUS)) exec msda launch --gpus=$GPUS --outage-status=4
             storage.cache_dir=/cache storage.cache_gb=$CACHE_GB $(ARGS)
         # So ./runs is on the volume, and with it the default MLflow store.
         workingDir: /data
@@ -34,6 +35,8 @@ template:
           - {name: NAME, value: from-settings}
           - {name: NODES, value: "1"}
           - {name: GPUS, value: "0"}
+          # Otherwise torch would start a thread for each of the node's cores.
+          - {name: CPUS, valueFrom: {resourceFieldRef: {resource: requests.cpu}}}
           - {name: CACHE_GB, value: "0"}
           # Pretrained weights, cached features and compiled code outlive the pod.
           - {name: XDG_CACHE_HOME, value: /data/cache}

@@ -17,6 +17,7 @@ from msda_dist.job.training import Run
 from msda_dist.serving import publishing, scoring
 from msda_dist.serving.model import Model, Prediction
 from msda_dist.storage.files import PathLike
+from msda_dist.storage.ownership import overwriting
 
 __all__ = [
     "Failure",
@@ -43,8 +44,13 @@ def build_shards(
     unlabelled: Collection[str] = (),
     rename: Mapping[str, str] | None = None,
     workers: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    keep_labels: Collection[str] = (),
+    levels: tuple[float, float] | None = None,
+    drop_alpha: bool = False,
 ) -> dict[str, int]:
     """Do `msda shards build`, and return each domain's number of images. Notes become warnings."""
+    kept = [keep_labels] if isinstance(keep_labels, str) else keep_labels
     built = pipeline.build_shards(
         source,
         out,
@@ -54,6 +60,7 @@ def build_shards(
         images=images,
         unlabelled=[unlabelled] if isinstance(unlabelled, str) else unlabelled,
         rename=rename,
+        reading=pipeline.Reading(columns or {}, kept, levels, drop_alpha),
         workers=workers or cores(),
     )
     for note in (*(f"Skipped {line}" for line in built.skipped), *built.notes):
@@ -88,6 +95,8 @@ def export(
     register: str | None = None,
     uri: str | None = None,
     experiment: str | None = None,
+    overwrite: bool = False,
 ) -> str | None:
     """Do `msda export`. With `register`, return the model's address in MLflow."""
-    return publishing.publish(run, out, register, *((uri, experiment) if register else ()))
+    with overwriting(overwrite):
+        return publishing.publish(run, out, register, *((uri, experiment) if register else ()))

@@ -79,7 +79,7 @@ def as_failure(error: Failure | OSError) -> Failure:
     if isinstance(error, Failure):
         return error
     where = f" {error.filename}" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if is_full_disk(error):
         return Outage(
             f"No space is left to write{where or ' a file'}: the disk is full or over its quota. "
             "Free some, and run the same command again."
@@ -88,6 +88,10 @@ def as_failure(error: Failure | OSError) -> Failure:
     if is_passing(error):
         return Outage(f"{cause}. Check the disk and the network, and run the same command again.")
     return InputError(f"{cause}. Check the path and its permissions.")
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_passing(error: BaseException) -> bool:

@@ -15,14 +15,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msda_dist.adapting.sample import read_labels
 from msda_dist.config.keys import declared
 from msda_dist.config.resolving import as_recipe, config_from_words
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.building.stats import shard_stats
+from msda_dist.data.loading.label_files import StoredImages, read_labels
 from msda_dist.data.loading.reader import Reader
-from msda_dist.data.loading.splits import make_splits
+from msda_dist.data.loading.splits import make_splits, whole_domain
 from msda_dist.data.manifest import INDEX_ROW
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import open_store
@@ -90,12 +90,14 @@ def test_lists_and_tables(name, data):
         assert built is None or built.manifest == open_store("shards").manifest
 
 
-@given(spoilt("path,label\nsample/001.png,cat\nsample/002.png,other\n"))
-def test_a_filled_in_sample(content):
+@given(content=spoilt("path,label,original\n0.png,cat,red/cat/0.png\nred/dog/1.png,other,\n"))
+def test_a_filled_in_sample(shards, content):
+    store = open_store(str(shards))
+    images = StoredImages(store, whole_domain(store.manifest, "red"))
     with in_a_new_folder():
         Path("sample.csv").write_bytes(content)
         with read_or_refused():
-            assert read_labels(Path("sample.csv"), 2, ["cat"]).keys() <= {0, 1}
+            assert set(read_labels(Path("sample.csv"), images, ["cat", "other"]).values()) <= {0, 1}
 
 
 @given(st.data())

@@ -25,6 +25,7 @@ from msda_dist.cli import (
 )
 from msda_dist.errors import Failure, as_failure
 from msda_dist.job import failure_reports
+from msda_dist.storage.ownership import overwriting
 
 _COMMANDS = (
     *(adapt, shards, train, launch, evaluate, predict, export),
@@ -38,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     parsed = parse(arguments)
     try:
-        return parsed.run(parsed) or 0
+        with overwriting(getattr(parsed, "overwrite", False)):
+            return parsed.run(parsed) or 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # The reader of our output, such as `head`, has seen enough.

@@ -4,7 +4,13 @@ import argparse
 from functools import partial
 from typing import Any
 
-from msda_dist.cli.arguments import positive_real
+from msda_dist.cli.arguments import (
+    add_overwrite,
+    add_reading_options,
+    positive,
+    positive_real,
+    reading_of,
+)
 from msda_dist.errors import InputError
 from msda_dist.progress import track
 
@@ -16,7 +22,7 @@ def register(commands: Any) -> None:
         usage="msda adapt FOLDER --target NAME --out DIR [options] [key=value ...]",
         description="Train a model for the unlabelled images in FOLDER/NAME from those in "
         "FOLDER/<domain>/<class>, and say whether to trust it. The same command again continues, "
-        "and reads the labels that you have put in DIR/sample.csv.",
+        "and learns from the labels that you have put in DIR/sample.csv.",
         epilog="Example: msda adapt images --target new_site --out new_site_model",
     )
     add = parser.add_argument
@@ -26,7 +32,10 @@ def register(commands: Any) -> None:
     add("--out", required=True, metavar="DIR")
     add("--minutes", type=positive_real, metavar="N", help="(default: 15 for each 2,500 images)")
     add("--gentle", action="store_true", help="keep fine detail, such as small defects")
-    add("--labels", metavar="CSV", help="the filled-in sample, if it is not DIR/sample.csv")
+    add("--labels", metavar="FILE", help="a table of `path` and `label` for any target images")
+    add("--more", type=positive, default=0, metavar="N", help="add N images worth labelling")
+    add_reading_options(parser)
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
@@ -46,6 +55,8 @@ def run(arguments: argparse.Namespace) -> None:
         dict(map(read_word, arguments.words)),
         arguments.gentle,
         arguments.minutes,
+        reading_of(arguments),
+        typed_path(arguments.labels) if arguments.labels else None,
+        arguments.more,
     )
-    labels = typed_path(arguments.labels) if arguments.labels else None
-    adapt(request, labels, track, partial(print, flush=True))
+    adapt(request, track, partial(print, flush=True))

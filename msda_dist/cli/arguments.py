@@ -2,8 +2,13 @@
 
 import argparse
 import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from msda_dist.data.building.pipeline import Reading
 
 BENCHMARKS = "domainnet, minidomainnet, office-home, pacs, office-caltech10, office31, digit-five"
+_COLUMNS = "path", "label", "domain", "split", "group"
 
 
 def add_recipe(parser: argparse.ArgumentParser) -> None:
@@ -33,3 +38,34 @@ def _real(text: str) -> float:
         return float(text)
     except ValueError:
         return math.nan
+
+
+def add_pixel_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--levels", type=lambda text: text.split(","), metavar="BLACK,WHITE",
+        help="for images of more than 8 bits, such as 0,4095 (default: from their values)",
+    )  # fmt: skip
+    parser.add_argument("--drop-alpha", action="store_true", help="ignore images' fourth band")
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    for column in _COLUMNS:
+        parser.add_argument(f"--{column}-column", metavar="NAME", help=f"a table's {column}s")
+    parser.add_argument(
+        "--keep-label", action="append", default=[], metavar="NAME",
+        help="this is a class of its own, though it reads as NA or as 01 does; may be repeated",
+    )  # fmt: skip
+    add_pixel_options(parser)
+
+
+def reading_of(arguments: argparse.Namespace) -> "Reading":
+    from msda_dist.data.building.pipeline import Reading
+
+    columns = {c: name for c in _COLUMNS if (name := getattr(arguments, f"{c}_column"))}
+    return Reading(columns, arguments.keep_label, arguments.levels, arguments.drop_alpha)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that are not ours, or were edited"
+    )

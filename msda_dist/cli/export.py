@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from msda_dist.cli.arguments import add_overwrite
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -16,6 +18,7 @@ def register(commands: Any) -> None:
     add("--register", metavar="NAME", help="also register it in MLflow")
     add("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
     add("--experiment", help="to register it in (default: the run's tracking.experiment, or msda)")
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 

@@ -1,10 +1,11 @@
 """`msda predict`"""
 
 import argparse
+import sys
 from contextlib import nullcontext
 from typing import Any
 
-from msda_dist.cli.arguments import fraction, positive
+from msda_dist.cli.arguments import add_overwrite, add_pixel_options, fraction, positive
 from msda_dist.errors import InputError
 from msda_dist.progress import now_and_then
 from msda_dist.storage.files import typed_path
@@ -25,6 +26,8 @@ def register(commands: Any) -> None:
     add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    add_pixel_options(parser)
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
@@ -41,9 +44,18 @@ def run(arguments: argparse.Namespace) -> None:
         output_file(arguments.out) as out,
         output_file(arguments.features) if arguments.features else nullcontext() as features,
     ):
-        options = Options(arguments.top_k, arguments.abstain_below, features, arguments.raw)
-        rows = predict_files(model, paths, out, options, lambda n: say(f"{n:,} images"))
+        pixels = arguments.levels, arguments.drop_alpha
+        options = Options(
+            arguments.top_k, arguments.abstain_below, features, arguments.raw, *pixels
+        )
+        rows, read, warnings = predict_files(
+            model, paths, out, options, lambda n: say(f"{n:,} images")
+        )
+    print(read)
     print(
         f"{rows.total():,} rows in {shown(arguments.out)}: {rows['ok']:,} classified, "
-        f"{rows['abstained']:,} abstained, {rows['error']:,} unreadable."
+        f"{rows['abstained']:,} abstained, {rows['error']:,} unreadable.",
+        flush=True,
     )
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)

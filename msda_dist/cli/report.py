@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from msda_dist.cli.arguments import add_overwrite
 from msda_dist.errors import InputError
 
 
@@ -16,6 +17,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("folder", metavar="DIR", help="a run or a study, in a folder or a bucket")
     parser.add_argument("--baseline", metavar="ROW", help="a study's row to measure gains over")
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 

@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 from typing import Any
 
+from msda_dist.cli.arguments import add_overwrite
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import Failure
 
@@ -21,6 +22,7 @@ def register(commands: Any) -> None:
     parser.add_argument("words", nargs="*", metavar="key=value", help="study keys or config keys")
     parser.add_argument("--out", required=True, metavar="DIR", help="a folder, or one in a bucket")
     parser.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
+    add_overwrite(parser)
     parser.set_defaults(run=run)
 
 

@@ -25,6 +25,8 @@ URL_KEYS = ("data.root", "run.dir", "tracking.uri")
 PATH_KEYS = (
     "data.root",
     "run.dir",
+    "data.target_labels",
+    "data.target_guesses",
     "model.pretrained",
     "method.manager_pretrained",
     "engine.deepspeed_config",

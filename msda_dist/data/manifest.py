@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.errors import InputError
 from msda_dist.storage.files import check_version
 
@@ -78,6 +79,7 @@ class Domain(BaseModel, frozen=True):
     benchmark: str | None = None
     deviations: tuple[str, ...] = ()
     """How it differs from the benchmark's official copy."""
+    pixels: PixelRule | None = None
     splits: dict[Literal["train", "val", "test"], Split] = Field(min_length=1)
 
     @property

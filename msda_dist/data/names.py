@@ -11,6 +11,10 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_PLACEHOLDERS = frozenset(
+    {"na", "n/a", "#n/a", "<na>", "nan", "null", "-1", "?"}
+    | {"no_label", "no label", "no-label", "nolabel", "unlabelled", "unlabeled"}
+)
 
 
 @lru_cache(2**16)
@@ -43,6 +47,16 @@ def clean_name(name: str) -> str:
 def label_text(written: str) -> str | None:
     """Tidy a label, or return None if it is empty. pandas may write the label 1 as 1.0."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", clean_name(written.strip())) or None
+
+
+def is_placeholder(label: str) -> bool:
+    """Whether tools write this where there is no label. `none` and `unknown` are often classes."""
+    return name_key(label) in _PLACEHOLDERS
+
+
+def whole_number(label: str) -> int | None:
+    match = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", label.strip())
+    return int(match[1]) if match else None
 
 
 def domain_and_split(stem: str) -> tuple[str, str | None]:

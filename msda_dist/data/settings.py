@@ -30,6 +30,13 @@ class DataSettings(Settings):
     protocol: Protocol | None = None
     """`split`: adapt on the target's `train` and score its `test`. `whole`: both on all of it.
     Default: the benchmark's, or else `split`."""
+    target_labels: Annotated[PathOrUrl | None, Added(before=None)] = None
+    """A table of `path` and `label` for target images. They train, and are left out of scoring."""
+    target_shots: Annotated[NonNegativeInt, Added(before=0)] = 0
+    """The same for this many images of each class, drawn with their labels from the shards."""
+    target_guesses: Annotated[PathOrUrl | None, Added(before=None)] = None
+    """A model's predictions for the target. Its batches then draw each guessed class equally often,
+    so that BatchNorm does not take a common class for the target's style."""
     sampling: Sampling = "pooled"
     """How sources are drawn: `pooled`, with `equal` rows of each in every batch, or at random in
     equal shares of `domains` or of `classes`."""

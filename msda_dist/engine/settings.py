@@ -1,10 +1,12 @@
 """The `optim`, `train` and `engine` sections of the config."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from msda_dist.settings import Fraction, Settings
+from msda_dist.settings import Added, Fraction, Settings
+
+Refit = Literal["auto", "plain", "centred", "mix_corrected", "self_trained"]
 
 
 class Rates(Settings):
@@ -53,6 +55,9 @@ class TrainSettings(Settings):
     """The length in passes over the sources; with `data.sampling=equal`, over the smallest."""
     seed: NonNegativeInt = 0
     """Decides the starting weights, the hold-out, the sample order and the augmentation."""
+    refit: Annotated[Refit | None, Added(before=None)] = None
+    """After the last step, fit the linear classifier again for the target: `plain`, `centred`,
+    `mix_corrected`, `self_trained`, or `auto` to choose. Any target labels are taught to it."""
 
 
 class EngineSettings(Settings):

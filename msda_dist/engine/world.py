@@ -48,7 +48,7 @@ class World:
 
     def together(self, work: Callable[[], T]) -> T:
         """Every rank does `work`, which uses no collective. If one fails, all raise its failure."""
-        result = _attempt(work)
+        result = attempt(work)
         self.raise_first(result if isinstance(result, Failure) else None)
         return result  # type: ignore[return-value]
 
@@ -60,7 +60,7 @@ class World:
         box: list[Any] = [_StillWorking()]
         if self.rank == 0:
             with self._heartbeat() if has_deadline and self.size > 1 else nullcontext():
-                box = [_attempt(work)]
+                box = [attempt(work)]
         while self.size > 1:
             dist.broadcast_object_list(box, 0, self.host_group)
             if not isinstance(box[0], _StillWorking):
@@ -109,7 +109,7 @@ def init_distributed(settings: EngineSettings) -> Iterator[World]:
             backend,
             timeout=timeout,
             device_id=device if backend == "nccl" else None,
-            store=dist.HashStore() if size == 1 else _fresh_store(timeout),
+            store=dist.HashStore() if size == 1 else fresh_store(timeout),
             rank=rank,
             world_size=size,
         )
@@ -147,7 +147,7 @@ def _drop_cuda_graphs(device: torch.device) -> None:
         gc.collect()
 
 
-def _fresh_store(timeout: timedelta) -> dist.Store:
+def fresh_store(timeout: timedelta) -> dist.Store:
     """The launcher's store, under a prefix that is new with this start.
 
     torchrun keeps its store when it restarts workers, and they would call the dead ones' addresses.
@@ -190,7 +190,7 @@ def _device(settings: EngineSettings) -> torch.device:
     return torch.device("cuda", local_rank)
 
 
-def _attempt(work: Callable[[], T]) -> T | Failure:
+def attempt(work: Callable[[], T]) -> T | Failure:
     try:
         return work()
     except (Failure, OSError) as error:

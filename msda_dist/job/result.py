@@ -13,6 +13,8 @@ from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 
+_WORTH_SHOWING = 0.02
+
 
 def describe_run(
     prepared: Prepared, strategy: Strategy, run_state: RunState, world: World
@@ -26,6 +28,7 @@ def describe_run(
     return {
         "method": prepared.method.name,
         "oracle": prepared.method.trains_on_target_labels,
+        "target_labels": len(prepared.splits.given),
         "steps": prepared.steps,
         "norm": model.norm,
         "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
@@ -65,10 +68,28 @@ def describe_machine(world: World) -> dict[str, Any]:
 
 def summary(result: dict[str, Any]) -> str:
     target, held_out = result["target"], result["validation"]["accuracy"]
-    text = f"{result['method']} on {target['domain']}: "
+    refit = f", refitted as {result['refit']}," if result.get("refit") else ""
+    text = f"{result['method']}{refit} on {target['domain']}: "
     if target["accuracy"] is None:
         text += f"no labels to score its {target['count']:,} images with"
     else:
         text += f"{target['accuracy']:.1%} of {target['labelled']:,} images"
+        balanced = target.get("mean_class_accuracy")
+        if balanced is not None and abs(balanced - target["accuracy"]) >= _WORTH_SHOWING:
+            text += f", and {balanced:.1%} balanced over the classes"
+    if count := result.get("target_labels"):
+        text += f" (it trained on the labels of {count:,} others)"
     text += " (an oracle: it trained on target labels)" if result["oracle"] else ""
     return text + ("." if held_out is None else f"; {held_out:.1%} on held-out training domains.")
+
+
+def never_found(target: dict[str, Any]) -> str | None:
+    """A warning if the model gets no image of some class of the target right."""
+    missed = [name for name, own in target["classes"].items() if not own["accuracy"]]
+    if not missed:
+        return None
+    names = ", ".join(f"'{name}'" for name in missed[:5]) + ", …" * (len(missed) > 5)
+    return (
+        f"The model never finds {len(missed):,} of the target's classes: {names}. Its balanced "
+        f"accuracy is {target['mean_class_accuracy']:.1%}."
+    )

@@ -52,6 +52,7 @@ class RunStorage:
         config = self._config
         if config.run.dir and urls.is_url(config.run.dir):
             self._bucket = Bucket(Remote(config.run.dir, config.storage), self.folder)
+        self.folder.check_usable(config.run.shares_folder or bool(self._bucket))
         self._exits.enter_context(self.folder.locked())
         if self._bucket:
             self._bucket.pull()

@@ -14,13 +14,14 @@ from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.profiling import profiled
+from msda_dist.engine.refitting import refit
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
-from msda_dist.job.result import describe_run, summary
+from msda_dist.job.result import describe_run, never_found, summary
 from msda_dist.job.resuming import StartedRun, find_started_run
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
@@ -107,8 +108,12 @@ def _train(
             raise Paused(f"Paused at step {step}.")
 
     method = learner.whole_method()
+    refitted = config.train.refit and refit(method, config.train.refit, splits, learner.inference)
     result = evaluate(method, splits, learner.inference) | {"resumed_from_step": start or None}
-    result |= describe_run(prepared, learner.strategy, run_state, world)
+    if warning := never_found(result["target"]):
+        run_state.warnings["never found"] = warning
+        display.warn(warning)
+    result |= describe_run(prepared, learner.strategy, run_state, world) | {"refit": refitted}
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
     world.on_rank_zero(storage.push, has_deadline=True)

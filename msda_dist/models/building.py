@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from msda_dist.errors import InputError, Outage, first_line, is_passing
+from msda_dist.errors import InputError, Outage, first_line, is_full_disk, is_passing
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
@@ -29,8 +29,9 @@ def build_backbone(
         raise InputError(f"{keys[0]}: {error}") from None
     if pretrained is None:
         pretrained = name not in OWN_NETS
+    prefix = ""
     if isinstance(pretrained, str):
-        load_weights(entry.net, read_weights(Path(pretrained)), pretrained)
+        prefix = load_weights(entry.net, read_weights(Path(pretrained)), pretrained)
     elif pretrained:
         _load_published(entry, name, keys)
 
@@ -48,6 +49,7 @@ def build_backbone(
     backbone = (FrozenBackbone if frozen else Backbone)(*network, width)
     weights = pretrained if isinstance(pretrained, str) else "published" if pretrained else "random"
     backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(entry.net)}
+    backbone.origin |= {"within": prefix.rstrip(".")} if prefix else {}
     return backbone.train()
 
 
@@ -63,6 +65,8 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
         with socket_timeout(_SILENT_SECONDS):  # torchvision's downloader has none.
             weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
+        if is_full_disk(error):
+            raise
         raise (Outage if is_passing(error) else InputError)(
             f"Cannot get the weights of {name} ({first_line(error)}). "
             f"Check the network, or {alternatives}"

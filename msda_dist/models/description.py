@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from msda_dist.data.images import Fit
+from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.models.network import Architecture
 
 Values = dict[str, Any]
@@ -26,6 +27,7 @@ class Description:
     """The method's class, package and domains, unless the head is a linear one."""
     needs_method: bool
     """Whether a user's method made the model its own, so that only that code can rebuild it."""
+    pixels: PixelRule | None = None
 
     def to_json(self) -> Values:
         architecture, (height, width) = self.architecture, self.architecture.height_width
@@ -50,6 +52,7 @@ class Description:
                 "layout": "NCHW",
                 "channels": "RGB",
                 "range": [0, 1],
+                **({"pixels": self.pixels.model_dump()} if self.pixels else {}),
             },
         }
 
@@ -75,6 +78,7 @@ class Description:
             model["method"],
             model.get("rebuilt_by"),
             needs_method=head is None,
+            pixels=PixelRule(**steps["pixels"]) if "pixels" in steps else None,
         )
 
 

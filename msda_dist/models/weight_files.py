@@ -3,13 +3,16 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+import zipfile
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from msda_dist.errors import InputError, first_line, is_passing
 
@@ -37,19 +40,22 @@ _RENAMINGS = (
     (r"^layernorm\.", "norm."),
 )
 _TRUNK_LAYER = re.compile(r"(layer\d+|blocks|stages|features)\.\d")
+_USUAL_PREFIXES = "state_dict.", "model."
+_DEEPEST_PREFIX, _KEYS_SHOWN = 6, 3
+_COUNTER = "num_batches_tracked"
+
+Weights = Mapping[str, Tensor]
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """Every tensor in the file, under the keys that lead to it, joined by dots."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give `true`, `false` or a weights file.")
     try:
-        if path.suffix == ".safetensors":
-            stored = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        for wrapper in ("state_dict", "model"):
-            stored = stored.get(wrapper, stored)  # type: ignore[assignment]
-        return _fused({_renamed(name): t for name, t in stored.items() if isinstance(t, Tensor)})
+        stored = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
+        if not (tensors := dict(_tensors_in(stored))):
+            raise ValueError("it has no dictionary of tensors")
+        return tensors
     except Exception as error:  # Both readers raise many types on a file that is not theirs.
         if isinstance(error, OSError) and is_passing(error):
             raise
@@ -59,18 +65,89 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         ) from None
 
 
-def load_weights(net: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
-    """Fill all of `net`. A classifier's tensors are passed over; a deeper network's are refused."""
-    state, weights = net.state_dict(), _with_positions_for(net, weights)
-    needed = [name for name in state if not name.endswith("num_batches_tracked")]
-    wrong = [n for n in needed if n not in weights or weights[n].shape != state[n].shape]
-    wrong += [name for name in weights if name not in state and _TRUNK_LAYER.match(name)]
-    if wrong:
-        raise InputError(
-            f"The weights in {origin} do not fit the backbone: {len(wrong)} tensors are missing, "
-            f"left over or of another shape, such as {wrong[0]}. Name their own backbone."
-        )
-    net.load_state_dict(state | {name: weights[name] for name in needed})
+def _unpickled(path: Path) -> Any:
+    """Trainers save their options beside the weights. Those become objects that do nothing."""
+    names = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in names]
+    with safe_globals(stand_ins):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _stand_in(name: str) -> type:
+    class StandIn:
+        def __new__(cls, *_: Any) -> Any:
+            # torch's reader fills no mapping but the plain kinds.
+            return OrderedDict() if name.lower().endswith("dict") else super().__new__(cls)
+
+        def __setstate__(self, state: Any) -> None:
+            pass
+
+    return StandIn
+
+
+def _tensors_in(tree: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for key, value in tree.items() if isinstance(tree, Mapping) else ():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{key}", value
+        else:
+            yield from _tensors_in(value, f"{prefix}{key}.")
+
+
+def load_weights(net: nn.Module, stored: Weights, origin: str) -> str:
+    """Fill all of `net`, and return the prefix under which its tensors were.
+
+    A classifier's tensors are passed over; a deeper network's are refused.
+    """
+    state = net.state_dict()
+    needed = {name: tensor for name, tensor in state.items() if not name.endswith(_COUNTER)}
+    nearest: tuple[list[str], Weights] = list(needed), stored
+    for prefix in _prefixes(stored, len(needed)):
+        own = {k.removeprefix(prefix): t for k, t in stored.items() if k.startswith(prefix)}
+        weights = _in_order(own, needed) or _fused({_renamed(k): t for k, t in own.items()})
+        weights = _with_positions_for(net, weights)
+        wrong = [n for n in needed if n not in weights or weights[n].shape != needed[n].shape]
+        wrong += [name for name in weights if name not in state and _TRUNK_LAYER.match(name)]
+        if not wrong:
+            net.load_state_dict(state | {name: weights[name] for name in needed})
+            return prefix
+        if len(wrong) < len(nearest[0]):
+            nearest = wrong, weights
+    wrong, weights = nearest
+    found = [name for name in wrong if name in weights] or list(stored)
+    wanted = [name for name in wrong if name in needed] or list(needed)
+    raise InputError(
+        f"The weights in {origin} do not fit the backbone: {len(wrong)} tensors are missing, "
+        f"left over or of another shape, such as {wrong[0]}. Name their own backbone.\n"
+        f"  Found:  {_shown(found, {**stored, **weights})}\n  Wanted: {_shown(wanted, needed)}"
+    )
+
+
+def _prefixes(stored: Weights, least: int) -> list[str]:
+    """Those with enough tensors below them: the usual ones first, and then in the file's order."""
+    counts = Counter(
+        "".join(f"{part}." for part in parts[:depth])
+        for parts in (name.split(".") for name in stored)
+        for depth in range(min(len(parts), _DEEPEST_PREFIX + 1))
+    )
+    found = [prefix for prefix, count in counts.items() if count >= least or not prefix]
+    return sorted(found, key=lambda prefix: bool(prefix) > prefix.startswith(_USUAL_PREFIXES))
+
+
+def _in_order(own: Weights, needed: Weights) -> Weights | None:
+    """The layers of a network that was wrapped in `nn.Sequential` have numbers for names."""
+    tensors = {name: tensor for name, tensor in own.items() if not name.endswith(_COUNTER)}
+
+    def outline(weights: Weights) -> list[tuple[str, torch.Size]]:
+        return [(name.rpartition(".")[2], tensor.shape) for name, tensor in weights.items()]
+
+    is_numbered = all(name.partition(".")[0].isdecimal() for name in tensors)
+    is_same = is_numbered and outline(tensors) == outline(needed)
+    return dict(zip(needed, tensors.values(), strict=True)) if is_same else None
+
+
+def _shown(names: list[str], weights: Weights) -> str:
+    shown = (f"{name} {list(weights[name].shape)}" for name in names[:_KEYS_SHOWN])
+    return ", ".join(shown) + ", …" * (len(names) > _KEYS_SHOWN)
 
 
 def fingerprint(module: nn.Module) -> str:
@@ -84,8 +161,9 @@ def fingerprint(module: nn.Module) -> str:
 def _fused(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """timm keeps an attention's three projections in one layer."""
     for name in [name for name in weights if ".attn.query." in name]:
-        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        weights[name.replace("query", "qkv")] = torch.cat(parts)
+        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in weights for part in parts):
+            weights[name.replace("query", "qkv")] = torch.cat(list(map(weights.pop, parts)))
     return weights
 
 

@@ -5,13 +5,13 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from msda_dist.reports.drawing import Picture, styled
 from msda_dist.reports.formats import TextTable
-from msda_dist.storage.files import write_bytes
+from msda_dist.storage import ownership
 
 REPORT = "report.html"
 FIGURES = "figures"
@@ -19,10 +19,27 @@ FIGURES = "figures"
 Content = Picture | TextTable | str | None
 
 
+class Glance(NamedTuple):
+    """What a page leads with."""
+
+    tone: str
+    """`good`, `doubtful` or `bad`."""
+    words: str
+    figures: Mapping[str, str]
+
+
 def write_page(
-    folder: Path, title: str, notices: Sequence[str], sections: Mapping[str, Iterable[Content]]
+    folder: Path,
+    title: str,
+    notices: Sequence[str],
+    sections: Mapping[str, Iterable[Content]],
+    glance: Glance | None = None,
 ) -> Path:
-    """Figures are drawn one at a time, as the sections yield them. An empty one is left out."""
+    """Figures are drawn one at a time, as the sections yield them. An empty one is left out.
+
+    A figure must be made within a generator, or its text is taken for formulas between `$` signs.
+    """
+    ownership.check_replaceable(folder / REPORT, _is_a_report)
     with styled():
         shown = {
             heading: [_shown(item, folder / FIGURES) for item in items if item]
@@ -31,9 +48,13 @@ def write_page(
     source = (files("msda_dist.reports") / "page.html").read_text("utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
     sections_shown = {heading: items for heading, items in shown.items() if items}
-    page = template.render(title=title, notices=notices, sections=sections_shown)
-    write_bytes(folder / REPORT, page.encode(errors="backslashreplace"))
+    page = template.render(title=title, notices=notices, sections=sections_shown, glance=glance)
+    ownership.write(folder / REPORT, page.encode(errors="backslashreplace"), _is_a_report)
     return folder / REPORT
+
+
+def _is_a_report(path: Path) -> bool:
+    return b'<nav><a href="#section-1">' in path.read_bytes()
 
 
 def _shown(item: Picture | TextTable | str, figures: Path) -> dict[str, Any]:
@@ -42,9 +63,10 @@ def _shown(item: Picture | TextTable | str, figures: Path) -> dict[str, Any]:
     if isinstance(item, TextTable):
         return item._asdict()
     figures.mkdir(exist_ok=True)
-    item.figure.savefig(figures / f"{item.name}.png", dpi=130)
-    item.figure.set_layout_engine("none")  # Laying it out takes as long as drawing it.
-    item.figure.savefig(figures / f"{item.name}.pdf", dpi=130)
+    for suffix in "png", "pdf":
+        with ownership.writing(figures / f"{item.name}.{suffix}", ownership.always) as scratch:
+            item.figure.savefig(scratch, format=suffix, dpi=130)
+        item.figure.set_layout_engine("none")  # Laying it out takes as long as drawing it.
     item.figure.savefig(svg := io.BytesIO(), format="svg", dpi=130)
     image = base64.b64encode(svg.getvalue()).decode()
     return {"name": item.name, "caption": item.caption, "image": image}

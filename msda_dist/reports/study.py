@@ -10,7 +10,7 @@ from msda_dist.reports.formats import TextTable, as_csv, as_latex, as_markdown, 
 from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.selection import selection_table
 from msda_dist.reports.study_table import StudyTable, study_table
-from msda_dist.storage.files import write_bytes
+from msda_dist.storage import ownership
 from msda_dist.studies.folder import as_typed
 from msda_dist.studies.results import StudyResults
 
@@ -22,7 +22,8 @@ def write_study_report(
 ) -> tuple[StudyTable, Path]:
     study, folder, table = results.study, results.folder.path, study_table(results, baseline)
     for name, write in _FORMATS.items():
-        write_bytes(folder / name, write(table).encode(errors="backslashreplace"))
+        content = write(table).encode(errors="backslashreplace")
+        ownership.write(folder / name, content, ownership.always)
 
     notices = [results.rule_in_words] if table.rule == "oracle" else []
     statuses = Counter(results.status(candidate, trial) for _, candidate, trial in study.trials())

@@ -57,7 +57,10 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
         label += ORACLE_MARK if row.trains_on_target_labels else ""
         winner = results.winner(row)
         runs = map(results.run, winner.trials if winner else ())
-        settings[label] = [run.settings for run in runs if run.record and run.result]
+        finished = [run for run in runs if run.record and run.result]
+        if counts := sorted({run.result.get("target_labels", 0) for run in finished} - {0}):
+            label += f" ({' or '.join(map(str, counts))} target labels)"
+        settings[label] = [run.settings for run in finished]
         competes = not row.trains_on_target_labels
         own.append(TableRow(label, cells, str(winner or ""), len(row.candidates), None, competes))
     has_chosen = any(len(row.candidates) > 1 for row in study.rows)

@@ -108,6 +108,8 @@ def rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
         config, identity = run.record["config"], run.record["identity"]
         label = config["run.name"] or identity["method.name"]
         label += ORACLE_MARK if run.result["oracle"] else ""
+        if count := run.result.get("target_labels"):
+            label += f" ({count:,} target labels)"
         own = {k: v for k, v in identity.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
         own["data.root"] = config["data.root"]
         if keys := changed_keys(settings.setdefault(label, own), own):

@@ -47,20 +47,23 @@ class Confusion:
         }
 
 
+def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
+    bins = (np.ceil(confidences * CALIBRATION_BINS).astype(int) - 1).clip(0, CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
+
+
 def all_scores(rows: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
     """Score `ranked` rows that all have a label. `classes` may go on past the model's outputs."""
     labels, confidences = rows["labels"], rows["confidences"].astype(float)
     confusion = Confusion(rows, len(classes))
     by_class = {name: confusion.of_class(label) for label, name in enumerate(classes)}
-    bins = (np.ceil(confidences * CALIBRATION_BINS).astype(int) - 1).clip(0, CALIBRATION_BINS - 1)
-    overconfidence = np.bincount(bins, confidences - (rows["predictions"] == labels))
     return {
         "labelled": len(labels),
         "accuracy": accuracy(rows),
         "mean_class_accuracy": confusion.mean_class_accuracy(),
         "macro_f1": float(np.mean([c["f1"] for c in by_class.values() if c["f1"] is not None])),
         "top5_accuracy": float((rows["top5"] == labels[:, None]).any(1).mean()),
-        "calibration_error": float(np.abs(overconfidence).sum() / len(labels)),
+        "calibration_error": calibration_error(confidences, rows["predictions"] == labels),
         "classes": by_class,
         "confusion": confusion.matrix.tolist(),
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.errors import InputError
+from msda_dist.storage import ownership
 from msda_dist.storage.files import check_version, locked, write_json
 
 FORMAT_VERSION = 1
@@ -64,6 +65,24 @@ class RunFolder:
         busy = f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
         return locked(self.path, busy)
 
+    def check_usable(self, may_share: bool) -> None:
+        """Refuse a folder of the user's own, before anything is written in it."""
+        if (self / RECORD).exists():
+            return
+        ours = CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, RESULT, TRACE
+        if clashes := [
+            name for name in (*ours, "report.html", "figures") if (self / name).exists()
+        ]:
+            raise InputError(
+                f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
+                "Set run.dir to a new folder."
+            )
+        if not may_share and (others := ownership.strangers(self.path)):
+            raise InputError(
+                f"{self.path} is not a run folder, and has other files, such as {others[0]}. Set "
+                "run.dir to a new folder, or set run.shares_folder=true."
+            )
+
     def claim(
         self,
         config: Mapping[str, Any],
@@ -77,14 +96,7 @@ class RunFolder:
         The fields in `initial` stay as the start that first made progress recorded them.
         """
         record = self.read(RECORD)
-        if record is None:
-            ours = (CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, RESULT)
-            if clashes := [name for name in ours if (self / name).exists()]:
-                raise InputError(
-                    f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
-                    "Set run.dir to a new folder."
-                )
-        elif changed_keys(record["identity"], identity):
+        if record and changed_keys(record["identity"], identity):
             if self.has_progress():
                 raise DifferentRun(record)
             record = None

@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
+from msda_dist.errors import InputError
 from msda_dist.runs.folder import RunFolder
 from msda_dist.storage.cache import cache_home
 from msda_dist.storage.files import write_bytes
@@ -13,7 +14,10 @@ TRUST = "MSDA_TRUST_METHOD"
 
 
 def keep(folder: RunFolder, source: bytes) -> None:
-    write_bytes(folder / SOURCE, source)
+    path = folder / SOURCE
+    if path.exists() and path.read_bytes() != source and not _marker(path.read_bytes()).exists():
+        raise InputError(f"{path} is not this run's method, and would be replaced. Move it away.")
+    write_bytes(path, source)
     trust(source)
 
 

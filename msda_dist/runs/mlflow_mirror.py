@@ -120,6 +120,7 @@ class Mirror:
             numbers = {k: v for k, v in scores.items() if isinstance(v, int | float)}
             self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
         details = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
+        details["target_labels"] = result.get("target_labels", 0)
         tag = library().entities.RunTag
         tags = (tag(_key(name), str(value)[:5000]) for name, value in _leaves(details))
         while chunk := list(islice(tags, _MOST_PARAMETERS)):

@@ -8,6 +8,8 @@ from msda_dist.settings import PathOrUrl, Settings
 class RunSettings(Settings):
     dir: PathOrUrl | None = None
     """The run folder, or a bucket's URL. Default: under `./runs`, named after the config."""
+    shares_folder: bool = False
+    """Start in a `run.dir` that has other files than a scheduler's logs. None is replaced."""
     name: str | None = None
     """The run's label in tables and in MLflow. Default: the method's name."""
     log_every: PositiveInt = 10

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from msda_dist.data.pixel_rule import PixelRule
+
 _FITS = {
     "squash": "resize the whole image to {size}",
     "crop": "cut the largest centred window of that shape, and resize it to {size}",
@@ -20,24 +22,37 @@ def model_card(description: Mapping[str, Any]) -> str:
     on_target = "Unknown: the target had no labels." if accuracy is None else f"{accuracy:.1%}"
     on_held_out = "Not measured." if held_out is None else f"{held_out:.1%}"
     labels = "Yes: this is an oracle." if training["oracle"] else "No."
+    if count := training.get("target_labels"):
+        labels = f"Yes, on {count:,}. No image was scored by a model that trained on it."
     warnings = "".join(f"- {_code(warning)}\n" for warning in training["warnings"])
+    method = _code(training["method"]) + f", {training['steps']:,} steps"
+    method += (
+        f", and its classifier refitted as {_code(name)}" if (name := training.get("refit")) else ""
+    )
+    confidence = "Its confidence is not calibrated, there or elsewhere."
+    if verdict := description.get("verdict"):
+        on_target = _accuracy(verdict)
+        if verdict["is_calibrated"]:
+            confidence = (
+                "Its mean confidence there was set to its accuracy, and holds nowhere else."
+            )
     return f"""# Image classifier for {_code(training["target"])}
 
 | | |
 |---|---|
 | Backbone | {_code(description["architecture"]["backbone"])} |
-| Method | {_code(training["method"])}, {training["steps"]:,} steps |
+| Method | {method} |
 | Trained with | msda_dist {training["version"]} |
 | Sources | {", ".join(map(_code, training["sources"]))} |
 | Trained on target labels | {labels} |
 | Accuracy on the target | {on_target} |
 | Accuracy on held-out labelled images | {on_held_out} |
-
+{_verdict(verdict) if verdict else ""}
 ## Use
 
 `msda predict FOLDER IMAGES --out predictions.csv` needs no more. For `model.onnx`:
 
-1. Turn the image upright, put it on white, and make it 8-bit RGB.
+1. Turn the image upright, put it on white, and make it 8-bit RGB.{_pixels(steps)}
 2. Bilinearly, with antialiasing, {fit}.
 3. Pass `images`: float32 `[batch, 3, {height}, {width}]`, **from 0 to 1**. The model normalises.
 
@@ -50,7 +65,7 @@ so its confidences can differ a little from those of the steps above.
 ## Limits
 
 - It answers with one of its classes for any image, even one that belongs to none.
-- It was adapted to one domain. Its confidence is not calibrated, there or elsewhere.
+- It was adapted to one domain. {confidence}
 - The licences of its training data and of its backbone's starting weights apply to it.
 {warnings}
 ## Classes
@@ -58,6 +73,45 @@ so its confidences can differ a little from those of the steps above.
 | output | class |
 |---|---|
 """ + "".join(f"| {label} | {_code(name)} |\n" for label, name in enumerate(classes))
+
+
+def _accuracy(verdict: Mapping[str, Any]) -> str:
+    if measured := verdict["measured"]:
+        return f"{span(measured['accuracy'])}, measured on {measured['labelled']:,} labels."
+    return f"About {span(verdict['estimate'])}: an estimate, made without labels."
+
+
+def _verdict(verdict: Mapping[str, Any]) -> str:
+    usable = "" if verdict["usable"] else " **It is not usable.**"
+    text = f"\n## Verdict\n\n`{verdict['verdict']}`.{usable}\n\n"
+    text += "".join(f"- {_code(reason)}\n" for reason in verdict["reasons"])
+    if measured := verdict["measured"]:
+        text += f"\nWithout labels, the estimate was {span(verdict['estimate'])}.\n"
+        text += "\n| class | recall | precision |\n|---|---|---|\n"
+        for name, own in measured["classes"].items():
+            text += f"| {_code(name)} | {span(own['recall'])} | {span(own['precision'])} |\n"
+    return text
+
+
+def span(score: Mapping[str, float] | None) -> str:
+    """A measured or estimated share, with its range."""
+    if not score:
+        return "–"
+    value = score["value"] if "value" in score else score["accuracy"]
+    return f"{value:.0%} ({score['low']:.0%} to {score['high']:.0%})"
+
+
+def _pixels(steps: Mapping[str, Any]) -> str:
+    if "pixels" not in steps:
+        return ""
+    rule, text = PixelRule(**steps["pixels"]), " Apply any colour profile."
+    if rule.drop_alpha:
+        text += " Drop a fourth band: it is no transparency."
+    if rule.fixed:
+        text += " With more than 8 bits, {:g} is black and {:g} is white.".format(*rule.fixed)
+    elif rule.found:
+        text += f" Its images of more than 8 bits had {', or '.join(map(str, rule.found))}."
+    return text
 
 
 def _code(text: str) -> str:

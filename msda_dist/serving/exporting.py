@@ -1,21 +1,29 @@
 """A run's model as a folder to deploy."""
 
 import shutil
-import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from safetensors.torch import load_file
+
 from msda_dist.errors import InputError
+from msda_dist.methods import registry
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
 from msda_dist.serving.model import Model
-from msda_dist.serving.onnx_file import check_onnx, write_onnx
+from msda_dist.serving.onnx_file import check_onnx, with_other_weights, write_onnx
+from msda_dist.storage import ownership
 from msda_dist.storage.files import PathLike, typed_path
 
 ONNX = "model.onnx"
 CARD = "README.md"
+FILES = ONNX, WEIGHTS, SOURCE, CARD, MODEL
+
+_SCRATCH = ".exporting"
 
 
 def check_installed() -> None:
@@ -32,31 +40,78 @@ def export(run: PathLike, out: PathLike) -> float:
     """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
     check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()
-    description = _description(model)
-    if folder.exists() and not is_export(folder) and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{out} is not empty. Give --out a new folder, or an earlier export's.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        prefix=".", dir=folder if folder.exists() else folder.parent
-    ) as name:
-        scratch = RunFolder(Path(name))
-        write_onnx(model, scratch / ONNX)
+    description = describe(model)
+    has_source = (model.folder / SOURCE).exists()
+    names = [name for name in FILES if name != SOURCE or has_source]
+    was_ours = check_replaceable(folder, names)
+    shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
+    is_new = not folder.exists()
+    (scratch := RunFolder(folder / _SCRATCH)).path.mkdir(parents=True)
+    try:
+        if not _reuse_graph(model, description, folder, scratch / ONNX):
+            write_onnx(model, scratch / ONNX)
         difference = check_onnx(model, scratch / ONNX)
-        shutil.copyfile(model.folder / WEIGHTS, scratch / WEIGHTS)
-        if (model.folder / SOURCE).exists():
-            shutil.copyfile(model.folder / SOURCE, scratch / SOURCE)
+        for name in (WEIGHTS, SOURCE)[: 1 + has_source]:
+            shutil.copyfile(model.folder / name, scratch / name)
         (scratch / CARD).write_text(model_card(description), "utf-8")
         scratch.write(MODEL, description)
-        folder.mkdir(exist_ok=True)
+        for name in was_ours:
+            ownership.adopt(folder / name)
         # The description goes first and comes last, so a folder that has one is whole.
         (folder / MODEL).unlink(missing_ok=True)
-        (folder / SOURCE).unlink(missing_ok=True)
-        for file in sorted(scratch.path.iterdir(), key=lambda file: file.name == MODEL):
-            file.replace(folder / file.name)
+        ownership.remove(folder / SOURCE)
+        for name in names:
+            with ownership.writing(folder / name) as path:
+                (scratch / name).replace(path)
+    finally:
+        shutil.rmtree(scratch.path)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
     return difference
 
 
-def _description(model: Model) -> dict[str, Any]:
+def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Path) -> bool:
+    """Tracing takes most of an export's time, and is needless if only the classifier is new."""
+    if not all(ownership.is_ours(folder / name) for name in (ONNX, MODEL, WEIGHTS)):
+        return False
+    old = RunFolder(folder).read(MODEL) or {}
+    if any(old[key] != description[key] for key in ("architecture", "preprocessing", "classes")):
+        return False
+    before, now = load_file(folder / WEIGHTS), load_file(model.folder / WEIGHTS)
+    changed = {name: now[name].numpy() for name in now if not now[name].equal(before[name])}
+    return with_other_weights(folder / ONNX, changed, to)
+
+
+def check_replaceable(folder: Path, names: Iterable[str]) -> set[str]:
+    """Refuse to replace the user's files. Return those that are ours but have no record."""
+    if folder.is_file() or (folder / RECORD).exists():
+        raise InputError(f"{folder} is not empty. Give --out a new folder, or an earlier export's.")
+    was_ours = _of_an_earlier_release(folder)
+    for name in names:
+        ownership.check_replaceable(folder / name, lambda path: path.name in was_ours)
+    is_begun = was_ours or ownership.has_record(folder / ONNX)
+    if not (is_begun or ownership.insists()) and (others := ownership.strangers(folder)):
+        raise InputError(
+            f"{folder} is not empty: it has {others[0]}. Give --out a new folder or an earlier "
+            "export's, or give --overwrite."
+        )
+    return was_ours
+
+
+def _of_an_earlier_release(folder: Path) -> set[str]:
+    """Its card can be written again to compare, and only a user's method has a source."""
+    if not is_export(folder) or ownership.has_record(folder / MODEL):
+        return set()
+    with suppress(InputError, KeyError, TypeError):
+        stored = RunFolder(folder).read(MODEL) or {}
+        card, names = model_card(stored).encode(), {ONNX, WEIGHTS, MODEL}
+        if (folder / CARD).exists() and (folder / CARD).read_bytes() == card:
+            names.add(CARD)
+        return names | (set() if stored["training"]["method"] in registry() else {SOURCE})
+    return set()
+
+
+def describe(model: Model) -> dict[str, Any]:
     if "training" in model.stored:  # It is an export already.
         return model.stored
     record, result = model.folder.read(RECORD), model.folder.read(RESULT)
@@ -70,5 +125,7 @@ def _description(model: Model) -> dict[str, Any]:
         "target_accuracy": result["target"]["accuracy"],
         "validation_accuracy": result["validation"]["accuracy"],
         **{key: result[key] for key in ("method", "oracle", "steps", "warnings")},
+        "refit": result.get("refit"),
+        "target_labels": result.get("target_labels", 0),
     }
     return model.stored | {"training": training}

@@ -17,8 +17,9 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.images import UnreadableImage, as_file, to_stored
+from msda_dist.data.images import Stored, UnreadableImage, as_file, to_stored
 from msda_dist.data.loading.decoding import to_input
+from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import infer
 from msda_dist.errors import InputError, first_line
@@ -92,7 +93,7 @@ class Model:
         if isinstance(images, Image.Image | str | os.PathLike):
             images = [images]
         found = [np.empty((0, width), np.float32)]
-        for rows in over_files(self, map(_as_file, images)):
+        for rows in over_files(self, map(_as_file, images), self.description.pixels):
             for name, error in zip(rows["names"], rows["errors"], strict=True):
                 if error:
                     raise InputError(f"Cannot read {name}: {error}.")
@@ -116,8 +117,12 @@ def _as_file(image: Picture) -> ImageFile:
 
 def read_pixels(model: Model, content: bytes) -> np.ndarray:
     """A file's bytes as uint8 [height, width, 3]."""
-    stored = to_stored(content, model.description.stored_size)
-    return to_input(stored.content, model.height_width, model.description.fit)
+    return _read(model, content, model.description.pixels)[0]
+
+
+def _read(model: Model, content: bytes, rule: PixelRule | None) -> tuple[np.ndarray, Stored]:
+    stored = to_stored(content, model.description.stored_size, rule)
+    return to_input(stored.content, model.height_width, model.description.fit), stored
 
 
 @exact_fp32()
@@ -127,21 +132,26 @@ def model_outputs(model: Model, images: Tensor) -> dict[str, Tensor]:
     return {"logits": logits, "probabilities": logits.softmax(1), "features": features}
 
 
-def over_files(model: Model, files: Iterable[ImageFile], threads: int = 1) -> Iterator[Arrays]:
-    """Yield each batch's `model_outputs`, with the files' `names` and any reading `errors`."""
+def over_files(
+    model: Model, files: Iterable[ImageFile], rule: PixelRule | None, threads: int = 1
+) -> Iterator[Arrays]:
+    """Yield each batch's `model_outputs`, with the files' `names`, any reading `errors`, and
+    whether they are `flat` or `veiled`."""
 
-    def read(file: ImageFile) -> tuple[np.ndarray, str]:
+    def read(file: ImageFile) -> tuple[np.ndarray, str, bool, bool]:
         try:
-            return read_pixels(model, file.read()), ""
+            pixels, stored = _read(model, file.read(), rule)
+            return pixels, "", stored.is_flat(), stored.is_veiled
         except UnreadableImage as error:
-            return np.zeros((*model.height_width, 3), np.uint8), str(error)
+            return np.zeros((*model.height_width, 3), np.uint8), str(error), False, False
 
     def batches(pool: ThreadPoolExecutor) -> Iterator[tuple[Tensor, Arrays]]:
         remaining = iter(files)
         while batch := list(islice(remaining, BATCH)):
-            pixels, errors = zip(*pool.map(read, batch), strict=True)
+            pixels, *more = map(np.array, zip(*pool.map(read, batch), strict=True))
+            known = dict(zip(("errors", "flat", "veiled"), more, strict=True))
             names = np.array([file.name for file in batch], object)
-            yield torch.from_numpy(np.stack(pixels)), {"names": names, "errors": np.array(errors)}
+            yield torch.from_numpy(pixels), known | {"names": names}
 
     with ThreadPoolExecutor(threads) as pool:
         yield from infer(partial(model_outputs, model), batches(pool), model.device)

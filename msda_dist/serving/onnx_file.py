@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +81,19 @@ def _probes(count: int, model: Model) -> Tensor:
     """Smooth patches of colour, which move a network more as images do than noise would."""
     patches = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
     return nn.functional.interpolate(patches, model.height_width, mode="bilinear")
+
+
+def with_other_weights(path: Path, weights: Mapping[str, np.ndarray], to: Path) -> bool:
+    """Copy a graph with new values for a classifier's `weights`, if it holds them as they are."""
+    import onnx
+
+    if not all(name.startswith("classifier.") for name in weights):
+        return False
+    graph = onnx.load(path)
+    for name, values in weights.items():
+        found = [each for each in graph.graph.initializer if each.name.endswith(f".{name}")]
+        if len(found) != 1 or tuple(found[0].dims) != values.shape:
+            return False
+        found[0].CopyFrom(onnx.numpy_helper.from_array(values, found[0].name))
+    onnx.save(graph, to)
+    return True

@@ -1,15 +1,18 @@
 """Predicting for any number of files, a batch at a time, into a CSV."""
 
 import csv
+import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from msda_dist.data.building.readers.account import Account
 from msda_dist.data.building.readers.file_refs import (
     DiskFile,
     FileRef,
@@ -18,13 +21,16 @@ from msda_dist.data.building.readers.file_refs import (
     is_archive,
     is_image,
 )
+from msda_dist.data.images import UnreadableImage, extremes_of, pixel_warnings
+from msda_dist.data.pixel_rule import Levels, PixelRule, checked_levels
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
 from msda_dist.serving.model import ImageFile, Model, over_files
-from msda_dist.storage.files import replacing
+from msda_dist.storage.ownership import WasOurs, always, has_record, never, writing
 from msda_dist.storage.spreadsheets import as_text
 
 _MOST_THREADS = 8
+_HEADER = re.compile(rb"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?\r\n")
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,15 @@ class Options:
     features: Path | None = None
     raw: bool = False
     """Write names as they are, for programs."""
+    levels: Sequence[float | str] | None = None
+    drop_alpha: bool = False
+
+
+class Outcome(NamedTuple):
+    rows: Counter[str]
+    """How many are `ok`, `abstained` and `error`."""
+    read: str
+    warnings: list[str]
 
 
 def predict_files(
@@ -42,18 +57,26 @@ def predict_files(
     out: Path,
     options: Options,
     advance: Callable[[int], None] = lambda count: None,
-) -> Counter[str]:
-    """How many rows are `ok`, `abstained` and `error`. The files appear once they are whole."""
+) -> Outcome:
+    """The files appear once they are whole."""
     _check_output(out, ".csv")
     top_k, outcomes = min(options.top_k, len(model.classes)), Counter[str]()
-    least = options.abstain_below
+    least, account, odd = options.abstain_below, Account(), Counter[str]()
     with ExitStack() as exits:
-        found = _files(places, Path(exits.enter_context(tempfile.TemporaryDirectory())))
-        files = (ImageFile(str(file), file.read) for file in found)
-        keep = exits.enter_context(_growing_array(options.features, model.description.features))
+        scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+        # An earlier release kept no record, and wrote features only beside predictions.
+        is_old = out.is_file() and not has_record(out) and is_predictions(out)
+        was_ours = always if is_old else never
+        keep = exits.enter_context(
+            _growing_array(options.features, model.description.features, was_ours)
+        )
         write = exits.enter_context(prediction_writer(out, top_k, status=True, raw=options.raw))
-        for rows in over_files(model, files, min(_MOST_THREADS, cores())):
+        found = list(_files(places, scratch, account))
+        files = (ImageFile(str(file), file.read) for file in found)
+        rule = _rule(model, options, found)
+        for rows in over_files(model, files, rule, min(_MOST_THREADS, cores())):
             keep(np.where(rows["errors"][:, None] != "", np.nan, rows["features"]))
+            odd.update({name: int(rows[name].sum()) for name in ("flat", "veiled")})
             for name, error, p in zip(
                 rows["names"], rows["errors"], rows["probabilities"], strict=True
             ):
@@ -63,19 +86,47 @@ def predict_files(
                     guesses[0] = "", p.max()
                 write(name, [] if error else guesses, f"error: {error}" if error else outcome)
                 outcomes[outcome] += 1
+                if error:
+                    account.fail(name, error)
             advance(outcomes.total())
         if not outcomes:
-            raise InputError(f"Found no image in {', '.join(map(str, places))}. Check the path.")
-    return outcomes
+            problem = f"Found no image in {', '.join(map(str, places))}. Check the path."
+            raise InputError("\n  ".join([problem, *account.warnings()]))
+    read = account.images.total()
+    warnings = [*account.warnings(), *pixel_warnings("this call", read, odd["flat"], odd["veiled"])]
+    return Outcome(outcomes, account.summary(), warnings)
 
 
-def _files(places: Sequence[Path], scratch: Path) -> Iterator[FileRef]:
+def _files(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[FileRef]:
     for place in places:
-        if place.is_dir() or (is_archive(place.name) and place.exists()):
-            found = in_folder(place) if place.is_dir() else in_archive(place, scratch)
-            yield from (file for file in found if is_image(file.name))
-        else:
-            yield DiskFile(place.parent, place.name)
+        found: Iterable[FileRef] = [DiskFile(place.parent, place.name)]
+        if is_many := place.is_dir():
+            found = in_folder(place, hidden=account.pass_over)
+        elif is_many := is_archive(place.name) and place.exists():
+            found = in_archive(place, scratch, account.pass_over)
+        for file in found:
+            if is_many and not is_image(file.name):
+                account.pass_over(file)
+            else:
+                account.read(file)
+                yield file
+
+
+def _rule(model: Model, options: Options, files: Sequence[FileRef]) -> PixelRule | None:
+    """The model's rule, with the same levels for all deep images, as a domain has in a build."""
+    rule, fixed = model.description.pixels, checked_levels(options.levels)
+    if fixed or options.drop_alpha:
+        rule = rule or PixelRule()
+        drop_alpha = options.drop_alpha or rule.drop_alpha
+        rule = PixelRule(fixed=fixed or rule.fixed, found=rule.found, drop_alpha=drop_alpha)
+
+    def extremes(file: FileRef) -> Levels | None:
+        with suppress(UnreadableImage):
+            return extremes_of(file.read())
+        return None
+
+    may_be_deep = (file for file in files if not file.name.lower().endswith((".jpg", ".jpeg")))
+    return rule.fitted(map(extremes, may_be_deep)) if rule and not rule.fixed else rule
 
 
 @contextmanager
@@ -94,7 +145,7 @@ def prediction_writer(
         writer.writerow([text(name), *(cells or [""] * 2 * top_k), *rest])
 
     with (
-        replacing(path) as scratch,
+        writing(path, is_predictions) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
@@ -102,14 +153,23 @@ def prediction_writer(
         yield write
 
 
+def is_predictions(path: Path) -> bool:
+    """Whether a file's columns and its line ends are those that we write."""
+    with path.open("rb") as file:
+        header = file.readline(10_000)
+    return _HEADER.fullmatch(header) is not None
+
+
 @contextmanager
-def _growing_array(path: Path | None, width: int) -> Iterator[Callable[[np.ndarray], object]]:
+def _growing_array(
+    path: Path | None, width: int, was_ours: WasOurs
+) -> Iterator[Callable[[np.ndarray], object]]:
     """Gives a function that appends rows. NumPy's header leaves room for their number to grow."""
     if path is None:
         yield lambda rows: None
         return
     _check_output(path, ".npy")
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path, was_ours) as scratch, scratch.open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False}
         np.lib.format.write_array_header_1_0(file, header | {"shape": (0, width)})
         start = file.tell()

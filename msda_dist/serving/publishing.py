@@ -40,7 +40,7 @@ def publish(
             if not (register and exporting.is_export(path)):
                 raise InputError("Give --out a folder for the export.")
             return registered(path)
-        with output_folder(out, last=MODEL) as folder:
+        with output_folder(out, exporting.FILES, last=MODEL) as folder:
             difference = exporting.export(path, folder)
     say(f"The model is in {shown(out)}. onnxruntime agrees with torch to {difference:.0e}.")
     if not register:

@@ -19,6 +19,8 @@ from msda_dist.serving.exporting import CARD, ONNX
 from msda_dist.serving.onnx_file import INPUT, OUTPUTS
 from msda_dist.storage import urls
 
+_METADATA = "classes", "preprocessing", "verdict"
+
 
 def registry_uri(uri: str | None) -> str:
     if find_spec("mlflow") is None:
@@ -32,7 +34,7 @@ def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
     assert description
     previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     try:
-        _, experiment = connect(uri, experiment_name)
+        client, experiment = connect(uri, experiment_name)
         mlflow.set_tracking_uri(uri)
         with (
             warnings.catch_warnings(action="ignore"),
@@ -43,6 +45,9 @@ def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
             mlflow.set_tag("msda.exported_from", description["training"]["run_id"])
             mlflow.log_artifact(str(export / CARD))
             logged = _log(mlflow, export, description, name)
+            mlflow.log_metrics(numbers := _numbers(description))
+            for key, value in (_tags(description) | numbers).items():
+                client.set_model_version_tag(name, logged.registered_model_version, key, str(value))
     except Exception as error:  # MLflow passes on the errors of whichever store it uses.
         raise Failure(
             f"The export is in {export}, but {urls.public(uri)} did not register it "
@@ -52,6 +57,27 @@ def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
     finally:
         mlflow.set_tracking_uri(previous)
     return f"models:/{name}/{logged.registered_model_version}"
+
+
+def _tags(description: dict[str, Any]) -> dict[str, Any]:
+    tags = {"target_labels": description["training"].get("target_labels", 0)}
+    if verdict := description.get("verdict"):
+        tags |= {"verdict": verdict["verdict"], "usable": str(verdict["usable"]).lower()}
+    return tags
+
+
+def _numbers(description: dict[str, Any]) -> dict[str, float]:
+    if not (verdict := description.get("verdict")):
+        return {}
+    numbers = {f"estimate/{key}": verdict["estimate"][key] for key in ("accuracy", "low", "high")}
+    if measured := verdict["measured"]:
+        accuracy = measured["accuracy"]
+        numbers |= {
+            "measured/accuracy": accuracy["value"],
+            "measured/labelled": measured["labelled"],
+        }
+        numbers |= {f"measured/{end}": accuracy[end] for end in ("low", "high")}
+    return numbers
 
 
 def _log(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> Any:
@@ -70,7 +96,7 @@ def _log(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> A
             schema((INPUT,), 3, steps["height"], steps["width"]),
             schema(OUTPUTS, len(description["classes"])),
         ),
-        metadata={key: description[key] for key in ("classes", "preprocessing")},
+        metadata={key: description[key] for key in _METADATA if key in description},
         pip_requirements=[f"{each}=={version(each)}" for each in ("onnx", "onnxruntime")],
         save_as_external_data=False,
     )

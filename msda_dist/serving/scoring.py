@@ -1,5 +1,6 @@
 """Scoring a trained model on a labelled domain or split of any set of shards."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.runs.accuracy import all_scores, ranked
 from msda_dist.runs.folder import RECORD, RESULT
 from msda_dist.serving.model import BATCH, Model, model_outputs
-from msda_dist.settings import added
+from msda_dist.settings import added, updated
 from msda_dist.storage.settings import StorageSettings
 
 
@@ -76,7 +77,7 @@ def score(
     alone = World(0, 1, model.device)
     inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers=0)
     rows = inference.over(scored, lambda x: ranked(model_outputs(model, x)["logits"]), track)
-    trained = [each for each in splits.labelled if each.domain == domain] if splits else []
+    trained = splits.labelled if splits else ()
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
     return {
         "domain": domain,
@@ -99,7 +100,13 @@ def _own_splits(
             or fingerprint(manifest, name) != identity[f"shards of {name}"]
         ):
             return None
-    return make_splits(store, settings.data, settings.train.seed, oracle)
+    data = updated(settings.data, {"target_guesses": None})
+    if data.target_labels and not Path(data.target_labels).exists():
+        raise InputError(
+            f"The run trained on the labels in {data.target_labels}, whose images must not be "
+            "scored. Put that file back."
+        )
+    return make_splits(store, data, settings.train.seed, oracle)
 
 
 def _subset(store: Store, domain: str, split: str | None, splits: Splits | None) -> Subset:

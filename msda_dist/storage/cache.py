@@ -10,6 +10,8 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from msda_dist.errors import is_full_disk
+
 
 def cache_home() -> Path:
     return user_cache_path("msda_dist")
@@ -46,6 +48,10 @@ class Cache:
                     partial.replace(path)
                     claim.unlink()
                 return file
+            except OSError as error:
+                if is_full_disk(error):
+                    error.filename = f"to the cache in {self.folder}"
+                raise
             finally:
                 partial.unlink(missing_ok=True)
                 claim.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """A local copy of a folder in a bucket, for the commands that work on files."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from msda_dist.errors import Failure, InputError
 from msda_dist.storage import urls
 from msda_dist.storage.files import PathLike, typed_path
+from msda_dist.storage.ownership import RECORDS, record_of
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
@@ -21,7 +22,7 @@ Wanted = Callable[[str], bool]
 
 def is_copied(name: str) -> bool:
     """Locks, scratch files and paths that lead out of the folder are never copied."""
-    return all(part and not part.startswith(".") for part in name.split("/"))
+    return all(part == RECORDS or part[:1] not in ("", ".") for part in name.split("/"))
 
 
 def file_states(folder: Path) -> dict[str, tuple[int, int]]:
@@ -74,8 +75,8 @@ def sending_changes(folder: Path, place: PathLike, last: str = "") -> Iterator[N
 
 
 @contextmanager
-def output_folder(place: PathLike, last: str = "") -> Iterator[Path]:
-    """Yield a folder to write. A bucket's has empty files in place of those that are there."""
+def output_folder(place: PathLike, names: Collection[str], last: str = "") -> Iterator[Path]:
+    """Yield a folder in which to write `names`. In a bucket's, any other files are empty."""
     if not urls.is_url(text := str(place)):
         yield typed_path(place)
         return
@@ -85,6 +86,7 @@ def output_folder(place: PathLike, last: str = "") -> Iterator[Path]:
         for name in filter(is_copied, remote.names()):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).touch()
+        _fetch_with_records(remote, names, folder)
         with sending_changes(folder, text, last):
             yield folder
 
@@ -96,8 +98,19 @@ def output_file(place: PathLike) -> Iterator[Path]:
         yield typed_path(place)
         return
     parent, name = urls.parent_and_name(text)
-    with _scratch(Remote(parent, StorageSettings())) as folder, sending_changes(folder, parent):
-        yield folder / name
+    with _scratch(remote := Remote(parent, StorageSettings())) as folder:
+        _fetch_with_records(remote, [name], folder)
+        with sending_changes(folder, parent):
+            yield folder / name
+
+
+def _fetch_with_records(remote: Remote, names: Collection[str], folder: Path) -> None:
+    """Then the rule of `ownership` holds in a bucket too."""
+    for name in (*names, *map(record_of, names)):
+        try:
+            download_all(remote, [name], folder)
+        except FileNotFoundError:
+            (folder / name).unlink(missing_ok=True)
 
 
 def shown(place: PathLike, name: str = "") -> str:

@@ -5,12 +5,13 @@ import fcntl
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from msda_dist.errors import InputError, as_failure
+from msda_dist.errors import InputError, as_failure, is_full_disk
 from msda_dist.storage import urls
 
 PathLike = str | os.PathLike[str]
@@ -42,13 +43,20 @@ def typed_path(text: PathLike) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write, which replaces `path` if the block raises nothing."""
-    scratch = path.with_name(f".{path.name}.partial")
+def replacing(path: Path, is_shared: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write, which replaces `path` if the block raises nothing.
+
+    Several processes may write a path that `is_shared` at once, even from several machines.
+    """
+    scratch = path.with_name(f".{uuid.uuid4().hex if is_shared else path.name}.partial")
     try:
         yield scratch
         flush(scratch)
         scratch.replace(path)
+    except OSError as error:
+        if is_full_disk(error):
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -60,7 +68,7 @@ def locked(folder: Path, busy: str) -> Iterator[None]:
     It is a record lock, so it ends with this process and workers do not inherit it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK).open("w") as file:
+    with (folder / LOCK).open("a") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_exponential
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from msda_dist.errors import InputError, Outage, first_line
+from msda_dist.errors import InputError, Outage, first_line, is_full_disk
 from msda_dist.storage import deadlines, urls
 from msda_dist.storage.settings import StorageSettings
 
@@ -93,7 +93,7 @@ class Remote:
         retrying = Retrying(
             stop=stop_after_attempt(attempts),
             wait=wait_exponential(multiplier=0.5, max=30),
-            retry=retry_if_not_exception_type((FileNotFoundError, KeyboardInterrupt)),
+            retry=retry_if_exception(_may_pass),
             reraise=True,
         )
         try:
@@ -101,6 +101,8 @@ class Remote:
         except FileNotFoundError:
             raise FileNotFoundError(f"{self}/{name} does not exist") from None
         except Exception as error:  # Each store's client has its own types.
+            if is_full_disk(error):
+                raise
             raise TransferFailed(
                 f"Could not {verb} {self}/{name} in {attempts} attempts: "
                 f"{urls.scrub(first_line(error), self._url).rstrip('.')}. "
@@ -137,3 +139,7 @@ class Remote:
         if self._scheme in _S3:
             filesystem.retries = 1  # Or s3fs makes five attempts within each of ours.
         return filesystem
+
+
+def _may_pass(error: BaseException) -> bool:
+    return not (isinstance(error, FileNotFoundError | KeyboardInterrupt) or is_full_disk(error))

@@ -78,6 +78,7 @@ def _run(
     folder.mkdir(parents=True, exist_ok=True)
     (folder / FAILURE).unlink(missing_ok=True)
     values = spec.values | {"run.dir": str(folder), "tracking.enabled": False}
+    values["run.shares_folder"] = True  # With its log and its method's source.
     if not resources.gpus:
         values["engine.device"] = "cpu"
     elif values["data.workers"] == "auto":  # Other trials have the node's other cores.

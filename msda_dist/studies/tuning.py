@@ -17,14 +17,14 @@ from msda_dist.errors import InputError, RunStopped
 from msda_dist.job.run_storage import named_folder
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
-from msda_dist.storage import urls
-from msda_dist.storage.files import locked, typed_path, write_bytes
+from msda_dist.storage import ownership, urls
+from msda_dist.storage.files import locked, typed_path
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 from msda_dist.studies import cluster
 from msda_dist.studies.bucket import StudyBucket
 from msda_dist.studies.fairness import uneven_settings
-from msda_dist.studies.folder import BEST, TRIALS, Study, StudyFolder
+from msda_dist.studies.folder import BEST, DEFAULTS, TRIALS, Study, StudyFolder
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
 from msda_dist.studies.spec import read_spec
@@ -32,6 +32,7 @@ from msda_dist.studies.sweep import Sweep
 from msda_dist.studies.validation import check
 
 _MIRROR = "msda_dist.studies.mlflow_mirror"
+_OUTPUTS = BEST, DEFAULTS, "report.html", "table.md", "table.tex", "table.csv"
 
 
 def working_folder(out: str) -> tuple[StudyFolder, StudyBucket | None]:
@@ -58,8 +59,11 @@ def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Pl
         raise InputError(f"{lacking[0]} is not installed. It comes with the `tune` extra.")
     earlier = folder.read()
     is_ours = earlier or (folder.path / TRIALS).exists()
-    if not is_ours and any((folder.path / name).exists() for name in (RECORD, BEST, "report.html")):
+    if not is_ours and (folder.path / RECORD).exists():
         raise InputError(f"{folder.path} holds other results. Give --out a new folder.")
+    was_ours = ownership.always if is_ours else ownership.never
+    for output in _OUTPUTS:
+        ownership.check_replaceable(folder.path / output, was_ours)
     planner = Planner(spec, overrides, defaults)
     study = planner.study(Path(name).stem, earlier)
     check(planner, study)
@@ -154,4 +158,4 @@ def _write_best(planner: Planner, results: StudyResults) -> None:
         (row, winner), (best, *others) = ranking[0], by_method.values()
         name = json.dumps(row.describe(winner))
         header = f"# The winner is {name}.\n# {results.rule_in_words}\n"
-        write_bytes(results.folder.path / BEST, (header + as_recipe(best, others)).encode())
+        ownership.write(results.folder.path / BEST, (header + as_recipe(best, others)).encode())

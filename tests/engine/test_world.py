@@ -34,7 +34,7 @@ def test_no_restarted_rank_sees_the_mark_of_an_earlier_nccl_time_out(monkeypatch
     monkeypatch.setattr(dist, "rendezvous", lambda *_, **__: ranks)
 
     def sees_the_mark(_):
-        return world._fresh_store(TIMEOUT).underlying_store.check(["exception_dump"])
+        return world.fresh_store(TIMEOUT).underlying_store.check(["exception_dump"])
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(sees_the_mark, range(3))) == [False] * 3

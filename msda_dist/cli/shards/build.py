@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from msda_dist.cli.arguments import BENCHMARKS, positive
+from msda_dist.cli.arguments import BENCHMARKS, add_reading_options, positive, reading_of
 from msda_dist.progress import track
 
 
@@ -13,8 +13,8 @@ def register(actions: Any) -> None:
         "build",
         help="turn images into shards, or add domains to existing ones",
         description="A SOURCE is a folder, zip or tar of <domain>/<class>/<image>, with "
-        "<domain>/<image> for a domain without labels; a list of `path label` lines; a CSV or TSV "
-        "with the columns path, domain, label, split and group; or WebDataset tars. The same "
+        "<domain>/<image> for a domain without labels; a list of `path label` lines; a table "
+        "(CSV, workbook, JSON Lines or Parquet) of paths and labels; or WebDataset tars. The same "
         "command again continues a build that was stopped.",
     )
     add = parser.add_argument
@@ -32,6 +32,7 @@ def register(actions: Any) -> None:
         "--rename", action="append", default=[], metavar="OLD=NEW",
         help="rename or merge a class: OLD=NEW, DOMAIN/OLD=NEW, or a YAML file; may be repeated",
     )  # fmt: skip
+    add_reading_options(parser)
     add("--shard-samples", type=positive, default=1000, metavar="N", help="(default: %(default)s)")
     add("--workers", type=positive, metavar="N", help="(default: one per core)")
     parser.set_defaults(run=run)
@@ -52,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         images=arguments.images,
         unlabelled=arguments.unlabelled,
         rename=read_renames(arguments.rename),
+        reading=reading_of(arguments),
         shard_samples=arguments.shard_samples,
         workers=arguments.workers or min(32, cores()),
         track=track,
@@ -65,6 +67,6 @@ def run(arguments: argparse.Namespace) -> None:
         labelled = min(domain.labelled, domain.count)
         print(f"{name}: {domain.count:,} images, {labelled:,} with labels{remarks}")
     shards = f"{len(manifest.shards)} shards in {public(arguments.out)}"
-    print(f"{len(manifest.classes)} classes, {shards}", flush=True)
+    print(f"{len(manifest.classes)} classes, {shards}\n{built.read}", flush=True)
     for note in built.notes:
         print(f"Warning: {note}", file=sys.stderr)

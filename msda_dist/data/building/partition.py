@@ -13,9 +13,10 @@ from msda_dist.data.building.pool import ParallelMap
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.writer import Receipt, ShardSpec
-from msda_dist.data.images import UnreadableImage
+from msda_dist.data.images import UnreadableImage, extremes_of
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
+from msda_dist.data.pixel_rule import Levels, PixelRule
 from msda_dist.errors import InputError
 
 MAX_UNREADABLE_SHARE = 0.05
@@ -26,18 +27,21 @@ T = TypeVar("T")
 class Partition:
     """One domain's images, sorted by their hashes. That shuffles them without using the labels."""
 
-    def __init__(self, name: str, entries: list[Entry], parallel_map: ParallelMap) -> None:
+    def __init__(
+        self, name: str, entries: list[Entry], rule: PixelRule, parallel_map: ParallelMap
+    ) -> None:
         chunks = _chunks([entry.original for entry in entries], 256)
-        digests = chain.from_iterable(parallel_map(_digests, chunks, f"Reading {name}"))
+        found = list(chain.from_iterable(parallel_map(_looked_at, chunks, f"Reading {name}")))
+        self.rule = rule.fitted(extremes for _, extremes in found)
         self.name, self._entry_count = name, len(entries)
-        self.skipped: list[str] = []
+        self.skipped: list[tuple[FileRef, str]] = []
         """Each unreadable file, with the reason."""
         self._splits: dict[str, list[tuple[bytes, Entry]]] = defaultdict(list)
-        for digest, entry in zip(digests, entries, strict=True):
+        for (digest, _), entry in zip(found, entries, strict=True):
             if isinstance(digest, bytes):
                 self._splits[entry.split].append((digest, entry))
             else:
-                self.skipped.append(f"{entry.original}: {digest}")
+                self.skipped.append((entry.original, digest))
         self._check_skipped()
         for members in self._splits.values():
             members.sort(key=lambda pair: (pair[0], pair[1].path))
@@ -52,15 +56,16 @@ class Partition:
         for split, members in sorted(self._splits.items()):
             for number, chunk in enumerate(_chunks(members, shard_samples)):
                 stem = f"{_folder_name(self.name)}/{split}-{number:05d}"
-                digest = _digest([size, list(labels), _identities(chunk)])
-                yield ShardSpec(folder, stem, [entry for _, entry in chunk], labels, size, digest)
+                digest = _digest([size, self.rule.model_dump(), list(labels), _identities(chunk)])
+                entries = [entry for _, entry in chunk]
+                yield ShardSpec(folder, stem, entries, labels, size, self.rule, digest)
 
     def summary(self, done: Sequence[tuple[ShardSpec, Receipt]], class_count: int) -> Domain:
         paths, by_split, grouped = set(), defaultdict(list), set()
         for spec, receipt in done:
             for row, entry in enumerate(spec.entries):
                 if row in receipt.unreadable:
-                    self.skipped.append(f"{entry.original}: {receipt.unreadable[row]}")
+                    self.skipped.append((entry.original, receipt.unreadable[row]))
                 else:
                     paths.add(entry.path)
                 if entry.group:
@@ -72,16 +77,16 @@ class Partition:
             split: _split(receipts, class_count, split in grouped)
             for split, receipts in by_split.items()
         }
-        return Domain(count=len(paths), origin=self.origin, splits=splits)
+        return Domain(count=len(paths), origin=self.origin, pixels=self.rule, splits=splits)
 
     def _check_skipped(self) -> None:
-        self.skipped.sort()
+        self.skipped.sort(key=lambda pair: str(pair[0]))
         count, total = len(self.skipped), self._entry_count
         if count == total or count > max(1, MAX_UNREADABLE_SHARE * total):
             raise InputError(
                 f"{count:,} of the {total:,} images of '{self.name}' are unreadable, and the limit "
                 f"is {MAX_UNREADABLE_SHARE:.0%}. Replace or remove them:\n  "
-                + "\n  ".join(self.skipped[:20])
+                + "\n  ".join(f"{file}: {why}" for file, why in self.skipped[:20])
             )
 
 
@@ -100,15 +105,16 @@ def _folder_name(domain: str) -> str:
     return safe if safe == domain else f"{safe}-{hashlib.sha256(domain.encode()).hexdigest()[:8]}"
 
 
-def _digests(originals: Sequence[FileRef]) -> list[bytes | str]:
-    """Return each file's SHA-256, or the reason why it cannot be read."""
-    digests: list[bytes | str] = []
+def _looked_at(originals: Sequence[FileRef]) -> list[tuple[bytes | str, Levels | None]]:
+    """Return each file's SHA-256, or the reason why it cannot be read, and any deep extremes."""
+    found: list[tuple[bytes | str, Levels | None]] = []
     for original in originals:
         try:
-            digests.append(hashlib.sha256(original.read()).digest())
+            content = original.read()
+            found.append((hashlib.sha256(content).digest(), extremes_of(content)))
         except UnreadableImage as error:
-            digests.append(str(error))
-    return digests
+            found.append((str(error), None))
+    return found
 
 
 def _identities(members: Sequence[tuple[bytes, Entry]]) -> list[tuple[str | None, ...]]:

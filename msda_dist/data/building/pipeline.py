@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from msda_dist.data.building.output import open_output
@@ -16,9 +16,13 @@ from msda_dist.data.building.readers.descriptions import benchmark_called
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.normalise import normalise
 from msda_dist.data.building.readers.sources import read_sources
-from msda_dist.data.building.writer import HEAVY_SHRINKING, write_shard
+from msda_dist.data.building.readers.tables import COLUMNS
+from msda_dist.data.building.writer import HEAVY_SHRINKING, Receipt, write_shard
+from msda_dist.data.images import pixel_warnings
 from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
-from msda_dist.errors import InputError
+from msda_dist.data.names import name_key
+from msda_dist.data.pixel_rule import PixelRule, checked_levels
+from msda_dist.errors import InputError, unknown
 from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.storage.files import PathLike, typed_path
 
@@ -35,6 +39,29 @@ class BuildResult:
     """Each unreadable file, with the reason."""
     notes: list[str]
     """Warnings about what the build assumed, and about what looks wrong."""
+    read: str
+    """A line about the files that were read."""
+    found: set[str]
+    """The domains of this build's sources, whether they were there before or not."""
+
+
+class DomainChanged(InputError):
+    """The shards have a domain of this name, which was made from something else."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's options for reading labels and pixels."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    keep_labels: Collection[str] = ()
+    levels: Sequence[float | str] | None = None
+    drop_alpha: bool = False
+
+    def __post_init__(self) -> None:
+        """Equal options are equal, whether they were typed or stored."""
+        object.__setattr__(self, "keep_labels", tuple(self.keep_labels))
+        object.__setattr__(self, "levels", checked_levels(self.levels))
 
 
 def build_shards(
@@ -47,6 +74,7 @@ def build_shards(
     images: PathLike | None = None,
     unlabelled: Collection[str] = (),
     rename: Mapping[str, str] | None = None,
+    reading: Reading | None = None,
     shard_samples: int = DEFAULT_SHARD_SAMPLES,
     workers: int = 1,
     track: ProgressBar = no_progress,
@@ -64,6 +92,11 @@ def build_shards(
     if min(1 if size is None else size, shard_samples, workers) < 1:
         raise InputError("The size, the images per shard and the workers must be 1 or more.")
 
+    reading = reading or Reading()
+    rule = PixelRule(fixed=checked_levels(reading.levels), drop_alpha=reading.drop_alpha)
+    for column in reading.columns.keys() - COLUMNS:
+        raise InputError(unknown("kind of column", column, COLUMNS))
+
     with worker_pool(workers, track) as parallel_map, open_output(os.fspath(out)) as output:
         old = output.existing()
         if old and size not in (None, old.stored_size):
@@ -75,16 +108,24 @@ def build_shards(
         shutil.rmtree(scratch := output.staging / ".expanded", ignore_errors=True)
         scratch.mkdir()
         context = ReadContext(scratch, output.path, domain, typed_path(images) if images else None)
+        context.columns, context.kept = (
+            reading.columns,
+            frozenset(map(name_key, reading.keep_labels)),
+        )
         copy = BenchmarkCopy(description, sources, context) if description else None
         entries = copy.entries() if copy else read_sources(sources, context)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
+        if context.unusable and not any(entry.class_name for entry in entries) and not old:
+            raise next(iter(context.unusable.values()))
+        context.settle(entries)
+        context.notes += map(str, context.unusable.values())
         entries = normalise(entries, context, built, unlabelled, rename or {})
         known = old.classes if old else ()
         known += tuple(name for name in (copy.classes() if copy else ()) if name not in known)
         classes = class_names(entries, known)
 
         domains = {name: old.domains[name].with_classes(len(classes)) for name in built if old}
-        partitions = _new_partitions(entries, domains, str(output), parallel_map)
+        partitions = _new_partitions(entries, domains, str(output), rule, parallel_map)
         specs = {
             each: list(each.shard_specs(output.staging, classes, size, shard_samples))
             for each in partitions
@@ -94,37 +135,63 @@ def build_shards(
             done = [(spec, next(receipts)) for spec in specs[partition]]
             name, summary = partition.name, partition.summary(done, len(classes))
             domains[name] = copy.annotate(name, summary) if copy else summary
-            if shrunk := sum(receipt.shrunk_heavily for _, receipt in done):
-                context.notes.append(
-                    f"{shrunk:,} image(s) of '{name}' were shrunk more than {HEAVY_SHRINKING} "
-                    f"times, to {size} px. If small details tell the classes apart, raise --size "
-                    "or crop the images."
-                )
+            context.notes += _on_pixels(partition, [receipt for _, receipt in done], size)
         manifest = Manifest(
             format_version=FORMAT_VERSION, stored_size=size, classes=classes, domains=domains
         )
         added = [partition.name for partition in partitions]
         output.publish(manifest, added, track)
-    skipped = [line for partition in partitions for line in partition.skipped]
-    return BuildResult(manifest, added, skipped, [*context.notes, *manifest_warnings(manifest)])
+    skipped = [pair for partition in partitions for pair in partition.skipped]
+    for file, why in skipped:
+        context.account.fail(file, why)
+    notes = [*context.notes, *manifest_warnings(manifest), *context.account.warnings()]
+    lines = [f"{file}: {why}" for file, why in skipped]
+    found = {entry.domain for entry in entries}
+    return BuildResult(manifest, added, lines, notes, context.account.summary(), found)
+
+
+def _on_pixels(partition: Partition, receipts: list[Receipt], size: int) -> Iterator[str]:
+    name = f"'{partition.name}'"
+    if shrunk := sum(receipt.shrunk_heavily for receipt in receipts):
+        yield (
+            f"{shrunk:,} image(s) of {name} were shrunk more than {HEAVY_SHRINKING} times, to "
+            f"{size} px. If small details tell the classes apart, raise --size or crop the images."
+        )
+    for levels in () if partition.rule.fixed else partition.rule.found:
+        yield f"The deep images of {name} are read as {levels}. --levels BLACK,WHITE sets others."
+    counts = ((len(each.labels), each.flat, each.veiled) for each in receipts)
+    yield from pixel_warnings(name, *map(sum, zip(*counts, strict=True)))
 
 
 def manifest_warnings(manifest: Manifest) -> Iterator[str]:
+    if not manifest.classes:
+        yield (
+            "These shards have no class, so nothing can train on them yet. Add a domain whose "
+            "images are in a folder for each class, or have a table of labels."
+        )
     yield from manifest.deviations(manifest.domains)
     yield from class_notes({name: manifest.classes_of(name) for name in manifest.domains})
 
 
 def _new_partitions(
-    entries: list[Entry], built: dict[str, Domain], output: str, parallel_map: ParallelMap
+    entries: list[Entry],
+    built: dict[str, Domain],
+    output: str,
+    rule: PixelRule,
+    parallel_map: ParallelMap,
 ) -> list[Partition]:
     by_domain = defaultdict(list)
     for entry in entries:
         by_domain[entry.domain].append(entry)
-    partitions = [Partition(name, own, parallel_map) for name, own in sorted(by_domain.items())]
+    partitions = [Partition(*each, rule, parallel_map) for each in sorted(by_domain.items())]
     for partition in partitions:
-        if partition.name in built and built[partition.name].origin != partition.origin:
-            raise InputError(
-                f"{output} already holds shards of '{partition.name}', made from other images or "
-                "labels. Runs may rely on them, so give the domain another name, or change --out."
+        if (old := built.get(partition.name)) is None:
+            continue
+        is_other_rule = rule != PixelRule() and old.pixels != partition.rule
+        if is_other_rule or old.origin != partition.origin:
+            what = "other --levels or --drop-alpha" if is_other_rule else "other images or labels"
+            raise DomainChanged(
+                f"{output} already holds shards of '{partition.name}', made from {what}. Runs may "
+                "rely on them, so give the domain another name, or change --out."
             )
     return [partition for partition in partitions if partition.name not in built]

@@ -12,9 +12,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.images import UnreadableImage, to_stored
+from msda_dist.data.images import UnreadableImage, content_hash, to_stored
 from msda_dist.data.manifest import INDEX_ROW, NO_GROUP, NO_LABEL, Shard, StoredFile
 from msda_dist.data.names import name_key
+from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
 HEAVY_SHRINKING = 4
@@ -29,6 +30,7 @@ class ShardSpec:
     entries: Sequence[Entry]
     labels: Mapping[str, int]
     size: int
+    rule: PixelRule
     digest: str
     """A hash of everything that determines the shard's bytes."""
 
@@ -43,6 +45,8 @@ class Receipt(BaseModel):
     unreadable: dict[int, str] = {}
     """Why each unreadable image was skipped, by its position among the entries."""
     shrunk_heavily: int = 0
+    flat: int = 0
+    veiled: int = 0
 
 
 def write_shard(spec: ShardSpec) -> Receipt:
@@ -72,7 +76,7 @@ def _write(spec: ShardSpec) -> Receipt:
     ):
         for position, entry in enumerate(spec.entries):
             try:
-                stored = to_stored(entry.original.read(), spec.size)
+                stored = to_stored(entry.original.read(), spec.size, spec.rule)
             except UnreadableImage as error:
                 receipt.unreadable[position] = str(error)
                 continue
@@ -90,10 +94,11 @@ def _write(spec: ShardSpec) -> Receipt:
                 sample["cls"] = str(label).encode()
             writer.write(sample)
             group = _hash(entry.group.encode()) if entry.group else NO_GROUP
-            content = _hash(b"%d " % len(stored.pixels) + stored.pixels.tobytes())
-            index_fields.append((label, group, content))
+            index_fields.append((label, group, content_hash(stored.pixels)))
             receipt.labels.append(label)
             receipt.shrunk_heavily += stored.shrinking > HEAVY_SHRINKING
+            receipt.flat += stored.is_flat()
+            receipt.veiled += stored.is_veiled
     if not index_fields:
         return receipt
 

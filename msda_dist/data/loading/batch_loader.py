@@ -59,7 +59,9 @@ class BatchLoader:
     def __post_init__(self) -> None:
         subsets, domains, shares = zip(*self.splits.strata, strict=True)
         source = self._sampler("source", subsets, self.data.source_batch, shares)
-        target = self._sampler("target", (self.splits.target,), self.data.target_batch)
+        whole = ((self.splits.target, len(self.splits.target)),)
+        groups, group_shares = zip(*self.splits.target_shares or whole, strict=True)
+        target = self._sampler("target", groups, self.data.target_batch, group_shares)
         needs, rank, ranks = self.needs, self.rank, self.ranks
         self._streams = {
             "source": _StreamSlots(source, needs.source, rank, ranks, domains, needs.mixing),
@@ -94,6 +96,8 @@ class BatchLoader:
         fields |= {f"{view}_keys": own_draws.keys(view).numpy() for view in slots.views}
         if slots.domains:
             labels = self._label_map[stored_labels]
+            if given := self.splits.given:
+                labels[:] = [given.get(s.id, n) for (_, s), n in zip(drawn, labels, strict=True)]
             fields["domains"] = [slots.domains[subset] for subset, _ in own]
             fields["labels"] = labels[: len(own)]
             fields["partner_labels"] = labels[slots.partner_rows]

@@ -1,8 +1,8 @@
 """The two kinds of input that a model can be given: pixels, or a frozen backbone's features."""
 
 import hashlib
+import io
 import json
-import uuid
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -21,6 +21,7 @@ from msda_dist.data.manifest import Shard
 from msda_dist.data.settings import AugmentSettings
 from msda_dist.randomness import Draws
 from msda_dist.storage.cache import cache_home
+from msda_dist.storage.files import replacing
 
 FORMAT_VERSION = 1
 _FILES_KEPT_OPEN = 256
@@ -101,10 +102,9 @@ class CachedFeatures:
             return False
 
     def keep(self, shard: Shard, features: np.ndarray) -> None:
-        """Several ranks, even of several pods, may write the same file at once."""
-        scratch = (path := self.path(shard)).with_suffix(f".{uuid.uuid4().hex}.npy")
-        np.save(scratch, features.astype(np.float32))
-        scratch.replace(path)
+        np.save(content := io.BytesIO(), features.astype(np.float32))  # It hides a file's errno.
+        with replacing(self.path(shard), is_shared=True) as scratch:
+            scratch.write_bytes(content.getbuffer())
 
     def _open(self, shard: Shard) -> np.ndarray:
         return np.load(self.path(shard), mmap_mode="r")

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from msda_dist.data.loading.strata import Stratum, strata
 from msda_dist.data.loading.subsets import Subset, stored_splits
+from msda_dist.data.loading.target_labels import given_labels, guessed_classes
 from msda_dist.data.manifest import NO_GROUP, NO_LABEL, Manifest, Protocol
 from msda_dist.data.names import name_key, natural_order
 from msda_dist.data.settings import DataSettings
@@ -39,6 +41,10 @@ class Splits:
     """Maps the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
     fingerprints: dict[str, str]
     """For each domain in use, a hash of its shards and class names."""
+    given: Mapping[int, int] = field(default_factory=dict)
+    """The model's label, by id, for each target image that the user hands over for training."""
+    target_shares: tuple[tuple[Subset, int], ...] = ()
+    """The target in groups, each with its share of the draws, unless all are drawn alike."""
 
 
 def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = False) -> Splits:
@@ -57,7 +63,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     validation = (val or held for (_, val), (_, held) in zip(train_and_val, divided, strict=True))
 
     classes = _classes(manifest, domains := [subset.domain for subset in labelled])
-    return Splits(
+    splits = Splits(
         sources=sources,
         labelled=labelled,
         strata=strata(labelled, settings.sampling, store),
@@ -68,6 +74,31 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
         class_shares=_class_shares(manifest, domains, classes),
         label_map=label_map(manifest, classes),
         fingerprints={name: fingerprint(manifest, name) for name in (*sources, target)},
+    )
+    if settings.target_guesses:
+        groups = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
+        splits = replace(splits, target_shares=tuple(groups))
+    labels = given_labels(store, adapt_on, settings, classes, splits.label_map, seed)
+    if labels and oracle:
+        raise InputError("The oracle has all the target's labels. Hand over none.")
+    return _with_target_labels(splits, labels, store) if labels else splits
+
+
+def _with_target_labels(splits: Splits, labels: Mapping[int, int], store: Store) -> Splits:
+    """They train as one more source, of average size. No copy of their images is scored."""
+    subset = splits.target.where(np.isin(np.arange(len(splits.target)), list(labels)))
+    ids = (sample.id for sample in subset)
+    is_seen = np.isin(store.rows(splits.test)["content"], store.rows(subset)["content"])
+    if is_seen.all():
+        raise InputError(f"Every image of '{subset.domain}' is handed over, so none can be scored.")
+    subset = replace(subset, domain=f"{subset.domain} (labelled)")
+    share = sum(each.share for each in splits.strata) // len(splits.labelled)
+    return replace(
+        splits,
+        labelled=(*splits.labelled, subset),
+        strata=(*splits.strata, Stratum(subset, len(splits.labelled), share)),
+        test=splits.test.where(~is_seen),
+        given=dict(zip(ids, (labels[row] for row in sorted(labels)), strict=True)),
     )
 
 

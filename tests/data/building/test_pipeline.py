@@ -79,7 +79,7 @@ def test_an_unreadable_file_is_listed_and_many_are_refused(images):
 def test_large_images_shrink_to_the_stored_size():
     for name in ("a", "b"):
         Path("in/d", name).mkdir(parents=True)
-        Image.new("RGB", (400, 200), "red").save(f"in/d/{name}/x.bmp")
+        Image.linear_gradient("L").resize((400, 200)).save(f"in/d/{name}/x.bmp")
     assert not build_shards("in", "out", size=100).notes
     assert "shrunk more than 4 times" in build_shards("in", "small", size=40).notes[0]
     samples = list(webdataset.WebDataset("out/d/train-00000.tar", shardshuffle=False))

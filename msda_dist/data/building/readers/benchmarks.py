@@ -12,8 +12,6 @@ from msda_dist.data.building.readers.file_refs import (
     DiskFile,
     FileRef,
     archive_stem,
-    in_archive,
-    in_folder,
     is_archive,
     is_image,
 )
@@ -39,7 +37,7 @@ class BenchmarkCopy:
         self._official |= {loose_key(old): new for old, new in benchmark.class_spellings.items()}
         for source in sources:
             file = DiskFile(source.parent, source.name)
-            files = in_folder(source, context.out) if source.is_dir() else [file]
+            files = context.in_folder(source) if source.is_dir() else [file]
             self._collect(list(files), source.resolve().name)
 
     def entries(self) -> list[Entry]:
@@ -103,7 +101,7 @@ class BenchmarkCopy:
                 stem in other.domains for other in benchmarks().values()
             )
             if self.benchmark.domain_called(stem) not in unpacked and not is_another_domain:
-                self._collect(in_archive(path, self._reading.scratch), stem)
+                self._collect(self._reading.in_archive(path), stem)
 
     def _parse_folder_uncached(self, folder: str) -> tuple[str, str, str] | None:
         """Return the domain, split and class of `…/<domain>/[images/][<split>/]<class>`."""
@@ -165,6 +163,7 @@ class BenchmarkCopy:
 
     def _listed(self, domain: str, split: str, file: FileRef) -> Iterator[Entry]:
         lines, missing = parse_list(file, read_text(file)), []
+        self._reading.use_labels(file)
         images = {key[1:]: image for key, image in self._images[domain].items()}
         for line in lines:
             name, label = PurePosixPath(line.path).name, self._class_of(line, file)
@@ -200,5 +199,6 @@ class BenchmarkCopy:
         files = {PurePosixPath(file.name).name.lower(): file for file in self._lists_and_arrays}
         for split, arrays in described.matlab.items():
             if file := files.get(arrays.file) or files.get(arrays.file.removeprefix(f"{domain}_")):
+                self._reading.use_labels(file)
                 most = described.counts.get(split)
                 yield from from_matlab(file, arrays.images, arrays.labels, domain, split, most)

@@ -1,6 +1,6 @@
 """Listing and reading a user's files, whether on a disk, in a zip, in a tar or in memory.
 
-Listings leave out hidden and system files.
+Listings leave out hidden and system files, and tell a function of each.
 """
 
 import gzip
@@ -14,7 +14,7 @@ import tempfile
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -32,6 +32,11 @@ class FileRef(ABC):
 
     def __str__(self) -> str:
         return str(self.container / self.name)
+
+    @property
+    def place(self) -> str:
+        """It is the same for two references to one file."""
+        return os.path.abspath(os.path.join(self.container, self.name))  # noqa: PTH100, PTH118
 
     def read(self) -> bytes:
         try:
@@ -104,6 +109,13 @@ _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir"})
 
 
+Hidden = Callable[[FileRef], object]
+
+
+def _unheeded(file: FileRef) -> None:
+    pass
+
+
 def is_image(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
 
@@ -116,7 +128,9 @@ def archive_stem(name: str) -> str:
     return _ARCHIVE.sub("", name)
 
 
-def in_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
+def in_folder(
+    folder: Path, skip: Path | None = None, hidden: Hidden = _unheeded
+) -> Iterator[FileRef]:
     """Yield every file below `folder` but outside `skip`, in sorted order, following links."""
 
     def walk(prefix: str, above: frozenset[Path | None]) -> Iterator[FileRef]:
@@ -126,9 +140,9 @@ def in_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
         with os.scandir(here) as found:
             names = sorted((entry.name, entry.is_dir()) for entry in found)
         for name, is_folder in names:
-            if _is_hidden(name):
-                continue
-            if is_folder:
+            if is_hidden(name):
+                hidden(DiskFile(folder, prefix + name))
+            elif is_folder:
                 yield from walk(f"{prefix}{name}/", above | {here})
             else:
                 yield DiskFile(folder, prefix + name)
@@ -136,7 +150,7 @@ def in_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
     return walk("", frozenset({skip and skip.resolve()}))
 
 
-def in_archive(path: Path, scratch: Path) -> list[FileRef]:
+def in_archive(path: Path, scratch: Path, hidden: Hidden = _unheeded) -> list[FileRef]:
     """A compressed tar cannot be read at random, so it is first expanded into `scratch`."""
     try:
         listed = list(_in_zip(path) if path.suffix.lower() == ".zip" else _in_tar(path, scratch))
@@ -146,9 +160,9 @@ def in_archive(path: Path, scratch: Path) -> list[FileRef]:
         raise InputError(f"{path} is not a whole archive. Copy or download it again.") from None
     files: dict[str, FileRef] = {}
     for file in listed:
-        if any(map(_is_hidden, file.name.split("/"))):
-            continue
-        if files.setdefault(file.name, file) is not file:
+        if is_hidden(file.name):
+            hidden(file)
+        elif files.setdefault(file.name, file) is not file:
             raise InputError(f"{path} holds {file.name} twice. Pack it again, with unique names.")
     return [files[name] for name in sorted(files)]
 
@@ -191,5 +205,5 @@ def _tidy(member: str) -> str:
     return posixpath.normpath("/" + member.replace("\\", "/")).lstrip("/")
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+def is_hidden(path: str) -> bool:
+    return any(name.startswith(".") or name.lower() in _SYSTEM_FOLDERS for name in path.split("/"))

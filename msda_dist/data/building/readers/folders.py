@@ -5,10 +5,8 @@ from collections.abc import Iterable
 
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.names import SPLITS, clean_name, name_key
+from msda_dist.data.names import SPLITS, clean_name, is_placeholder
 from msda_dist.errors import InputError
-
-_NO_CLASS = frozenset({"unlabelled", "unlabeled"})
 
 NestedFile = tuple[tuple[str, ...], FileRef]
 """A file, with those of the folders above it that have not been interpreted yet."""
@@ -67,8 +65,7 @@ def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> lis
         if level is not None and folders and folders[level].lower() in SPLITS:
             split = SPLITS[folders[level].lower()]
             folders = folders[:level] + folders[level + 1 :]
-        labelled = folders and name_key(folders[0]) not in _NO_CLASS
-        entries.append(Entry(file, domain, split, folders[0] if labelled else None, path))
+        entries.append(Entry(file, domain, split, folders[0] if folders else None, path))
         if len(folders) != 1:
             context.irregular.add(domain)
     context.by_folder.add(domain)
@@ -77,7 +74,7 @@ def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> lis
 
 def _split_level(files: list[NestedFile], domain: str) -> int | None:
     """Return which level of the folders names the split, or None if none does."""
-    tops = _top_folders(files) - {"", *_NO_CLASS}
+    tops = {top for top in _top_folders(files) if top and not is_placeholder(top)}
     splits = tops & SPLITS.keys()
     # A lone folder `train` directly above the images is a class: the vehicle.
     if tops and tops == splits and (tops != {"train"} or _depth(files) > 1):

@@ -11,12 +11,20 @@ from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.data.images import SUFFIXES
-from msda_dist.data.names import SPLITS, clean_name, domain_and_split, label_text, name_key
+from msda_dist.data.names import (
+    SPLITS,
+    clean_name,
+    domain_and_split,
+    is_placeholder,
+    label_text,
+    name_key,
+)
 from msda_dist.errors import InputError
 
 # A path may hold spaces, so it ends at its suffix.
 _LINE = re.compile(
-    rf'"?(.+?(?:{"|".join(map(re.escape, sorted(SUFFIXES)))}))"?(?:[\s,;]+"?([^/\\]*?)"?)?', re.I
+    rf'"?(.+?(?:{"|".join(map(re.escape, sorted(SUFFIXES)))}))"?(?:[\s,;]+"?([^/\\]*?|#?N/A)"?)?',
+    re.I,
 )
 _LONGEST_LINE = 4096
 _AGREEMENT = 0.9
@@ -25,6 +33,8 @@ _AGREEMENT = 0.9
 class Line(NamedTuple):
     path: str
     label: str | None
+    placeholder: str | None = None
+    """What stands in the place of a label that is absent, such as -1."""
 
     @property
     def folder(self) -> str:
@@ -45,7 +55,8 @@ def parse_line(written: str) -> Line | None:
     if not match or re.fullmatch(r"\d+([\s,;]+\d+)+", match[2] or ""):
         return None
     label = label_text(match[2] or "")
-    return Line(tidy_path(match[1]), None if label == "-1" else label)
+    path = tidy_path(match[1])
+    return Line(path, None, label) if label and is_placeholder(label) else Line(path, label)
 
 
 def parse_list(file: FileRef, text: str) -> list[Line]:
@@ -70,6 +81,7 @@ def from_lists(lists: Mapping[FileRef, list[Line]], context: ReadContext) -> lis
     named_apart = len({domain for domain, _ in stems.values()}) > 1
     entries = []
     for file, lines in lists.items():
+        context.use_labels(file)
         found = locate(file, [line.path for line in lines], context)
         domain, split = stems[file]
         domains = [context.domain or domain or Path(str(file)).resolve().parent.name] * len(lines)
@@ -77,7 +89,7 @@ def from_lists(lists: Mapping[FileRef, list[Line]], context: ReadContext) -> lis
             has_class_folders = any(line.label == line.folder for line in lines)
             domains = _domains(found, bool(own_names[file]) or has_class_folders) or domains
         for line, (original, path), each in zip(lines, found, domains, strict=True):
-            label = line.label and names[file].get(line.label, line.label)
+            label = names[file].get(line.label, line.label) if line.label else line.placeholder
             entries.append(Entry(original, each, split or "train", label, path))
     return entries
 

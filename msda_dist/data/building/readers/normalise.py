@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msda_dist.data.building.readers.classes import rename_classes
 from msda_dist.data.building.readers.entries import Entry, ReadContext
+from msda_dist.data.building.readers.labels import doubts, tidy_labels
 from msda_dist.data.names import commonest_spellings, name_key
 from msda_dist.errors import InputError, UnknownName, unknown
 
@@ -24,9 +25,13 @@ def normalise(
     spellings |= {key: name for name in built if (key := name_key(name)) in spellings}
     for entry in entries:
         entry.domain = spellings[name_key(entry.domain)]
+    renamed = {name_key(name.rpartition("/")[2]) for name in renames} | {*map(name_key, renames)}
+    old_classes = sorted({name for own in built.values() for name in own})
+    context.notes += tidy_labels(entries, context.kept | renamed, old_classes)
     rename_classes(entries, renames)
 
-    without_labels = {spellings[name_key(name)] for name in unlabelled}
+    declared = {spellings[name_key(name)] for name in unlabelled}
+    without_labels = set(declared)
     classes = {name: set(map(name_key, own)) for name, own in built.items()}
     classes |= {name: set() for name in spellings.values()}
     for entry in entries:
@@ -37,6 +42,7 @@ def normalise(
     for entry in entries:
         if entry.domain in without_labels:
             entry.class_name = None
+    context.notes += doubts(entries, declared)
     _check_groups(entries, context)
     return _without_repeats(entries, context)
 

@@ -7,12 +7,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from msda_dist.data.building.readers.entries import ReadContext
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef
+from msda_dist.data.building.readers.file_refs import DiskFile, FileRef, is_image
 from msda_dist.data.images import UnreadableImage
-from msda_dist.data.names import clean_name, name_key
+from msda_dist.data.names import clean_name, domain_and_split, name_key
 from msda_dist.errors import InputError
 
 _PATHS_TRIED = 64
+_ID = "/"
+"""It marks the keys of images' ids in a listing, since no name can hold it."""
 
 
 def read_text(file: FileRef) -> str:
@@ -28,6 +30,12 @@ def read_text(file: FileRef) -> str:
 
 def tidy_path(written: str) -> str:
     return posixpath.normpath(written.replace("\\", "/"))
+
+
+def id_key(name: str) -> str:
+    """What a file's name shares with its id in a table: not its suffix, nor a number's zeros."""
+    stem = name_key(name.rpartition(".")[0] if is_image(name) else name)
+    return stem.lstrip("0") or "0" if stem.isdecimal() else stem
 
 
 def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tuple[FileRef, str]]:
@@ -50,6 +58,8 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
         return sum(find(start, path.removeprefix(prefix)) is not None for path in sample)
 
     prefix, start = best = max(((p, s) for p in prefixes for s in starts), key=hits)
+    if not hits(best) and (inner := _folder_of_the_ids(file, base, lambda s: hits(("", s)))):
+        prefix, start = best = "", inner
     if not hits(best):
         raise InputError(
             f"The images that {file} names are not there, such as {base / sample[0]}. Paths start "
@@ -66,6 +76,23 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
     return found
 
 
+def _folder_of_the_ids(file: FileRef, base: Path, hits: Callable[[Path], int]) -> Path | None:
+    """As on Kaggle, where `train.csv` names the images of `train_images/`."""
+    split = domain_and_split(Path(file.name).stem)[1]
+    scores = {
+        path: (found, domain_and_split(path.name)[1] == (split or "train"))
+        for path in sorted(base.glob("[!.]*/"))[:_PATHS_TRIED]
+        if (found := hits(path))
+    }
+    best = [path for path, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"The images that {file} names could be those of {best[0]} or of {best[1]}. Say "
+            "which with --images DIR."
+        )
+    return best[0] if best else None
+
+
 def _find(start: Path, path: str, listing: Callable[[Path], dict[str, list[str]]]) -> str | None:
     """Return the path as the disk spells it. On Windows and macOS its letter case may differ."""
     if os.path.isfile(os.path.join(start, path)):  # noqa: PTH113, PTH118
@@ -73,6 +100,8 @@ def _find(start: Path, path: str, listing: Callable[[Path], dict[str, list[str]]
     spelt = ""
     for part in path.split("/"):
         names = [part] if part in ("", "..") else listing(start / spelt).get(name_key(part))
+        if not names and not is_image(part):
+            names = listing(start / spelt).get(_ID + id_key(part))
         if not names or (len(names) > 1 and part not in names):
             return None
         spelt += (part if part in names else names[0]) + "/"
@@ -83,4 +112,6 @@ def _names_by_key(folder: Path) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for path in folder.glob("*"):
         names.setdefault(name_key(path.name), []).append(path.name)
+        if is_image(path.name):
+            names.setdefault(_ID + id_key(path.name), []).append(path.name)
     return names

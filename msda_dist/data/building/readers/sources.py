@@ -1,17 +1,17 @@
 """Telling what each SOURCE of a build is, and handing it to its reader."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from msda_dist.data.building.readers import folders
+from msda_dist.data.building.readers import folders, grids
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import (
     DiskFile,
     FileRef,
+    MemoryFile,
     archive_stem,
-    in_archive,
-    in_folder,
     is_archive,
     is_image,
 )
@@ -22,15 +22,17 @@ from msda_dist.data.building.readers.lists import (
     parse_line,
     parse_list,
 )
+from msda_dist.data.building.readers.nested_tables import labelled_tables, read_with_tables
 from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.building.readers.tables import find_header, from_table
+from msda_dist.data.building.readers.table_entries import from_table
+from msda_dist.data.building.readers.tables import UnknownColumns, open_tables
 from msda_dist.data.building.readers.webdatasets import from_webdataset
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.manifest import MANIFEST
 from msda_dist.data.names import SPLITS, clean_name, domain_and_split, name_key
 from msda_dist.errors import InputError
 
-_TABLES, _LISTS = (".csv", ".tsv"), (".txt", ".lst", ".list")
+_LISTS = ".txt", ".lst", ".list"
 
 
 def read_sources(sources: Sequence[Path], context: ReadContext) -> list[Entry]:
@@ -41,18 +43,20 @@ def read_sources(sources: Sequence[Path], context: ReadContext) -> list[Entry]:
             found, named = _folder(source, context)
         elif is_archive(source.name):
             found, named = _archive(source, (), context), []
-        elif source.suffix.lower() in _TABLES + _LISTS:
+        elif source.suffix.lower() in grids.SUFFIXES + _LISTS:
             found, named = [], [DiskFile(source.parent, source.name)]
         else:
             raise InputError(
-                f"Cannot tell what {source} is. Give a folder, a zip, a tar, a .txt list or a .csv "
-                "or .tsv table. MATLAB files need --benchmark digit-five."
+                f"Cannot tell what {source} is. Give a folder, a zip, a tar, a .txt list or a "
+                f"table ({', '.join(grids.SUFFIXES)}). MATLAB files need --benchmark digit-five."
             )
         if not found and not named:
-            raise InputError(
+            context.settle(entries)
+            problem = (
                 f"Found no image in {source}. Arrange images as <domain>/<class>/<image>, or "
                 "<domain>/<image> without labels. MATLAB files need --benchmark digit-five."
             )
+            raise InputError("\n  ".join([problem, *context.account.warnings()]))
         entries += found
         list_files += named
     return entries + _read_list_files(list_files, context)
@@ -62,21 +66,26 @@ def _read_list_files(list_files: list[FileRef], context: ReadContext) -> list[En
     entries: list[Entry] = []
     lists: dict[FileRef, list[Line]] = {}
     for file in list_files:
-        text = read_text(file)
-        if file.name.lower().endswith(_TABLES) or find_header(text):
-            entries += from_table(file, text, context)
+        if grids.suffix_of(file) in grids.SUFFIXES or _is_a_table(file, context):
+            entries += from_table(file, context)
         else:
-            lists[file] = parse_list(file, text)
+            lists[file] = parse_list(file, read_text(file))
     return entries + from_lists(lists, context)
+
+
+def _is_a_table(file: FileRef, context: ReadContext) -> bool:
+    with suppress(UnknownColumns):
+        return bool(open_tables(file, context.columns))
+    return False
 
 
 def _folder(source: Path, context: ReadContext) -> tuple[list[Entry], list[FileRef]]:
     """Return a folder's entries, or else the lists and tables at its top, which take precedence."""
-    files = list(in_folder(source, skip=context.out))
+    files = context.in_folder(source)
     if (source / MANIFEST).exists() and any(file.name.endswith(".idx") for file in files):
         raise InputError(f"{source} holds shards already. Train on it with data.root={source}.")
     images = folders.with_folders(file for file in files if is_image(file.name))
-    list_files = {file: _has_labels(file) for file in files if "/" not in file.name}
+    list_files = {file: _has_labels(file, context) for file in files if "/" not in file.name}
     if any(list_files.values()) or (not images and False in list_files.values()):
         named = [file for file, labelled in list_files.items() if labelled is not None]
         if images:
@@ -86,9 +95,15 @@ def _folder(source: Path, context: ReadContext) -> tuple[list[Entry], list[FileR
             )
         return [], named
 
-    entries = (
-        folders.from_folder(images, clean_name(source.resolve().name), context) if images else []
+    name = clean_name(source.resolve().name)
+    entries = read_with_tables(
+        files, lambda own, _: folders.from_folder(own, name, context), context
     )
+    # Parquet files with no image beside them hold their own.
+    beside = {above[:n] for above, _ in images for n in range(len(above) + 1)}
+    for above, file in folders.with_folders(f for f in files if grids.suffix_of(f) == ".parquet"):
+        if above not in beside and labelled_tables(file, context):
+            entries += from_table(file, context)
     # An archive is skipped if it is also there unpacked, or if it lies among a domain's images.
     unpacked = {name_key(entry.domain) for entry in entries}
     taken = {each[0] for each, _ in images if each}
@@ -99,40 +114,42 @@ def _folder(source: Path, context: ReadContext) -> tuple[list[Entry], list[FileR
     return entries, []
 
 
-def _has_labels(file: FileRef) -> bool | None:
+def _has_labels(file: FileRef, context: ReadContext) -> bool | None:
     """Return whether a list or table has labels, or None for any other file, such as a README."""
-    suffix = PurePosixPath(file.name).suffix.lower()
-    if suffix not in _TABLES + _LISTS:
+    if (suffix := grids.suffix_of(file)) not in grids.SUFFIXES + _LISTS:
         return None
+    if suffix in grids.SUFFIXES and suffix not in grids.DELIMITED:
+        return bool(labelled_tables(file, context)) or None
     try:
         text = file.read().decode("utf-8-sig", errors="replace")  # A fault is named on reading.
     except UnreadableImage:
         return None
-    if header := find_header(text):
-        is_prediction = "confidence" in map(name_key, header[2])
-        return None if is_prediction else True
+    lenient = MemoryFile(file.container, file.name, text.encode())
+    if suffix in grids.DELIMITED or _is_a_table(lenient, context):
+        return bool(labelled_tables(lenient, context)) or None
     lines = [parse_line(line) for line in meaningful_lines(text).values()]
-    if suffix in _LISTS and lines and 2 * lines.count(None) <= len(lines):
+    if lines and 2 * lines.count(None) <= len(lines):
         return any(line.label for line in lines if line)
     return None
 
 
 def _archive(path: Path, above: tuple[str, ...], context: ReadContext) -> list[Entry]:
     """`above` are the folders between the SOURCE and the archive."""
-    files, stem = in_archive(path, context.scratch), clean_name(archive_stem(path.name))
+    files, stem = context.in_archive(path), clean_name(archive_stem(path.name))
     name, split = domain_and_split(stem)
     split = next((SPLITS[each.lower()] for each in above if each.lower() in SPLITS), split)
     outer = [each for each in above if each.lower() not in SPLITS]
     domain = next(filter(None, chain([context.domain], outer, [name, path.resolve().parent.name])))
     if path.suffix.lower() != ".zip" and (
-        entries := from_webdataset(files, domain, split or "train")
+        entries := from_webdataset(files, domain, split or "train", context)
     ):
         return entries
-    images = folders.with_folders(file for file in files if is_image(file.name))
-    if not images:
-        return []
-    read = folders.as_domain if outer else folders.from_archive
-    entries = read(images, domain, context)
+
+    def read(images: list[folders.NestedFile], is_one_domain: bool) -> list[Entry]:
+        reader = folders.as_domain if outer or is_one_domain else folders.from_archive
+        return reader(images, domain, context)
+
+    entries = read_with_tables(files, read, context)
     for entry in entries:
         if split and entry.domain == domain and entry.split == "train":
             entry.split = split

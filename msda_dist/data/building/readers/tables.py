@@ -1,135 +1,158 @@
-"""Reading a CSV or TSV with the columns `path`, `domain`, `label`, `split` and `group`."""
+"""Finding a table's columns `path`, `domain`, `label`, `split` and `group`, and its rows."""
 
-import csv
-import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import PurePosixPath
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
+from msda_dist.data.building.readers.grids import Embedded, Grid, grids
 from msda_dist.data.names import (
-    SPLITS,
-    clean_name,
-    domain_and_split,
-    label_text,
     loose_key,
     name_key,
 )
-from msda_dist.errors import InputError, nearest, unknown
+from msda_dist.errors import InputError, nearest
 
 COLUMNS = ("path", "domain", "label", "split", "group")
 
-_SYNONYMS = {"path": ("filepath", "imagepath", "filename", "file", "image"), "label": ("class",)}
+_SYNONYMS = {
+    "path": (
+        *("filepath", "imagepath", "filename", "file", "image"),
+        *("imagefile", "imagename", "imageid", "imgpath", "img"),
+    ),
+    "label": ("class", "classname", "category"),
+}
+_KNOWN = {column: (column, *_SYNONYMS.get(column, ())) for column in COLUMNS}
 _TITLE_LINES = 50
+_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 Row = dict[str, str]
 
 
-def find_header(text: str) -> tuple[str, int, list[str]] | None:
-    """Return the delimiter, the header's line number and its cells, or None without a header."""
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), _TITLE_LINES), 1):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            positions = _column_positions(cells)
-            if "path" in positions and len(positions) > 1:
-                return delimiter, number, cells
+class UnknownColumns(InputError):
+    """We cannot tell which columns hold the paths and the labels."""
+
+
+@dataclass(frozen=True)
+class Table:
+    file: FileRef
+    grid: Grid
+    line: int
+    header: list[str]
+    positions: dict[str, int]
+    one_hot: Sequence[int] = ()
+    """The columns that are named after the classes, if the labels are flags."""
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.positions or bool(self.one_hot)
+
+    def cells(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row below the header, but for empty ones and repeats of the header."""
+        path = self.positions["path"]
+        for line, cells in self.grid.rows():
+            cells = [cell.strip() for cell in cells] + [""] * (len(self.header) - len(cells))
+            is_header = name_key(cells[path]) == name_key(self.header[path])
+            if line > self.line and any(cells) and not is_header:
+                yield line, cells
+
+    def rows(self, notes: list[str], also: str = "") -> Iterator[tuple[int, Row]]:
+        """Yield each row's number, and its cells by column. Ignored columns go into `notes`."""
+        keys = list(map(loose_key, self.header))
+        positions = self.positions | ({also: keys.index(also)} if also and also in keys else {})
+        self._check_columns(positions, notes)
+        for line, cells in self.cells():
+            row = {column: cells[position] for column, position in positions.items()}
+            if self.one_hot:
+                flagged = (n for n in self.one_hot if _FLAGS[cells[n].lower()])
+                row["label"] = "\n".join(self.header[n].strip() for n in flagged)
+            where = f"{self.file}, line {line},"
+            if "\n" in row.get("label", "") and (self.one_hot or not self.grid.delimiter):
+                raise InputError(f"{where} has several labels, and we take one. Keep one.")
+            is_too_long = self.grid.delimiter and any(cells[len(self.header) :])
+            if is_too_long or any("\n" in cell for cell in row.values()):
+                raise InputError(
+                    f"{where} does not fit the header. Put a value that holds "
+                    f"{self.grid.delimiter or ','!r} in double quotes, and close every quote."
+                )
+            if not row["path"]:
+                raise InputError(f"{where} has no path. Fill it in, or delete it.")
+            yield line, row
+
+    def _check_columns(self, positions: dict[str, int], notes: list[str]) -> None:
+        used = *positions.values(), *self.one_hot
+        others = [c.strip() for n, c in enumerate(self.header) if c.strip() and n not in used]
+        in_use = {loose_key(self.header[n]) for n in used}
+        for name in others:
+            if loose_key(name) in positions and loose_key(name) in in_use:
+                raise InputError(
+                    f"{self.file} has the column '{name}' twice. Delete or rename one."
+                )
+            if meant := nearest(name, set(COLUMNS) - positions.keys(), cutoff=0.75):
+                raise InputError(
+                    f"{self.file} has a column '{name}' and none called '{meant}'. Call it that, "
+                    "or, if it is something else, by a name that is less alike."
+                )
+        if others:
+            notes.append(f"Passed over the column(s) {', '.join(others)} of {self.file}.")
+
+
+def open_tables(
+    file: FileRef, columns: Mapping[str, str], embedded: Embedded | None = None
+) -> list[Table]:
+    """A file's table, or those of a workbook's sheets. `columns` are the user's names for ours."""
+    ways = grids(file, embedded)
+    found = [table for grid in ways if (table := _with_header(file, grid, columns))]
+    if found:
+        return found if found[0].grid.sheet else found[:1]
+    firsts = (next((c for _, c in _top(grid) if sum(map(bool, c)) > 1), []) for grid in ways)
+    if header := [cell.strip() for cell in max(firsts, key=len, default=[]) if cell.strip()]:
+        raise unknown_columns(file, header)
+    raise UnknownColumns(
+        f"{file} has no header. Start it with a line that names the columns path, domain and "
+        "label, separated by commas, semicolons or tabs."
+    )
+
+
+def unknown_columns(file: FileRef, header: Sequence[str]) -> UnknownColumns:
+    names = ", ".join(repr(cell.strip()[:40]) for cell in header[:30])
+    return UnknownColumns(
+        f"{file} has no header that we know. Its columns are {names}. Name the images' with "
+        "--path-column NAME and the labels' with --label-column NAME, or start it with a line "
+        "that names the columns path, domain and label."
+    )
+
+
+def _top(grid: Grid) -> list[tuple[int, list[str]]]:
+    rows: list[tuple[int, list[str]]] = []
+    with suppress(InputError):  # With the wrong delimiter, quotes may never close.
+        rows.extend(islice(grid.rows(), _TITLE_LINES))
+    return rows
+
+
+def _with_header(file: FileRef, grid: Grid, columns: Mapping[str, str]) -> Table | None:
+    for line, header in _top(grid):
+        if "path" not in (positions := _column_positions(header, columns)):
+            continue
+        table = Table(file, grid, line, header, positions)
+        others = [
+            n for n, name in enumerate(header) if name.strip() and n not in positions.values()
+        ]
+        if not table.has_labels and len(others) > 1:
+            flags = {cells[n].lower() for _, cells in table.cells() for n in others}
+            if flags and flags <= _FLAGS.keys():
+                return Table(file, grid, line, header, positions, others)
+        if len(positions) > 1:
+            return table
     return None
 
 
-def from_table(file: FileRef, text: str, context: ReadContext) -> list[Entry]:
-    rows = dict(table_rows(file, text, context.notes))
-    if not rows:
-        raise InputError(f"{file} has a header and no rows. Add one row per image.")
-    splits = _splits(file, rows)
-    found = locate(file, [tidy_path(row["path"]) for row in rows.values()], context)
-    entries = []
-    for (line, row), (original, path) in zip(rows.items(), found, strict=True):
-        label = label_text(row.get("label", ""))
-        domain = context.domain or row.get("domain", "source" if label else "target")
-        if not domain:
-            raise InputError(f"{file}, line {line}, has no domain. Fill it in.")
-        group = name_key(row.get("group", "")) or None
-        entries.append(Entry(original, clean_name(domain), splits[line], label, path, group))
-    return entries
-
-
-def table_rows(file: FileRef, text: str, notes: list[str]) -> Iterator[tuple[int, Row]]:
-    """Yield each row's line number and its cells by column. Ignored columns go into `notes`."""
-    if (found := find_header(text)) is None:
-        raise InputError(
-            f"{file} has no header. Start it with a line that names the columns path, domain and "
-            "label, separated by commas, semicolons or tabs."
-        )
-    delimiter, skipped, header = found
-    positions = _column_positions(header)
-    _check_columns(file, header, positions, notes)
-    lines = islice(io.StringIO(text, newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            line = skipped + reader.line_num
-            cells = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
-            row = {column: cells[position] for column, position in positions.items()}
-            if not any(cells) or name_key(row["path"]) == name_key(header[positions["path"]]):
-                continue
-            if any(cells[len(header) :]) or any("\n" in cell for cell in row.values()):
-                raise InputError(
-                    f"{file}, line {line}, does not fit the header. Put a value that holds "
-                    f"{delimiter!r} in double quotes, and close every quote."
-                )
-            if not row["path"]:
-                raise InputError(f"{file}, line {line}, has no path. Fill it in, or delete it.")
-            yield line, row
-    except csv.Error as error:
-        raise InputError(
-            f"{file}, line {skipped + reader.line_num}: {error}. Close every quote."
-        ) from None
-
-
-def _column_positions(header: list[str]) -> dict[str, int]:
-    keys = [loose_key(cell) for cell in header]
-    return {
-        column: keys.index(name)
-        for column in COLUMNS
-        if (name := next((n for n in (column, *_SYNONYMS.get(column, ())) if n in keys), None))
-    }
-
-
-def _check_columns(
-    file: FileRef, header: list[str], positions: dict[str, int], notes: list[str]
-) -> None:
-    others = [c.strip() for n, c in enumerate(header) if c.strip() and n not in positions.values()]
-    for name in others:
-        if loose_key(name) in positions:
-            raise InputError(f"{file} has the column '{name}' twice. Delete or rename one.")
-        if meant := nearest(name, set(COLUMNS) - positions.keys(), cutoff=0.75):
-            raise InputError(
-                f"{file} has a column '{name}' and none called '{meant}'. Call it that, or, if it "
-                "is something else, by a name that is less alike."
-            )
-    if others:
-        notes.append(f"Passed over the column(s) {', '.join(others)} of {file}.")
-
-
-def _splits(file: FileRef, rows: dict[int, Row]) -> dict[int, str]:
-    """Return each line's split. A row without one follows its group, or else the file's name."""
-    stated, of_group = {}, {}
-    for line, row in rows.items():
-        if word := row.get("split"):
-            if word.lower() not in SPLITS:
-                choices = dict.fromkeys(SPLITS.values())
-                raise InputError(f"{file}, line {line}: {unknown('split', word, choices)}")
-            stated[line] = SPLITS[word.lower()]
-            of_group[_group(row)] = stated[line]
-    of_group.pop(None, None)
-    default = domain_and_split(PurePosixPath(file.name).stem)[1] if not stated else None
-    return {
-        line: stated.get(line) or of_group.get(_group(row)) or default or "train"
-        for line, row in rows.items()
-    }
-
-
-def _group(row: Row) -> tuple[str, str] | None:
-    return (name_key(row.get("domain", "")), name_key(row["group"])) if row.get("group") else None
+def _column_positions(header: list[str], columns: Mapping[str, str]) -> dict[str, int]:
+    """The user's name for a column comes first. Another table of the build may have ours."""
+    keys, positions = [loose_key(cell) for cell in header], dict[str, int]()
+    for wanted in {c: [loose_key(name)] for c, name in columns.items()}, _KNOWN:
+        for column, names in wanted.items():
+            free = (keys.index(name) for name in names if name in keys)
+            if (place := next((n for n in free if n not in positions.values()), None)) is not None:
+                positions.setdefault(column, place)
+    return positions

@@ -1,28 +1,31 @@
 """Reading other programs' WebDataset tars. Members may be in any order. None is unpickled."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from msda_dist.data.building.readers.entries import Entry
+from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef, is_image
 from msda_dist.data.building.readers.resolve_paths import read_text
 from msda_dist.data.names import clean_name, label_text
 from msda_dist.errors import InputError
 
-_LABEL_SUFFIXES = ("cls", "cls2", "class", "label")
+_LABEL_FIELDS = "cls", "cls2", "class", "label", "class_name", "category", "target"
 
 
-def from_webdataset(files: Sequence[FileRef], domain: str, split: str) -> list[Entry] | None:
+def from_webdataset(
+    files: Sequence[FileRef], domain: str, split: str, context: ReadContext
+) -> list[Entry] | None:
     """Return None if no image has a label beside it, as in a tar of plain folders."""
-    by_name = {file.name: file for file in files}
     images = [file for file in files if is_image(file.name)]
     stems = {image.name.rpartition(".")[0] for image in images}
+    by_key = _sidecars(files, stems)
     owners: dict[FileRef, FileRef] = {}
     entries = []
     for image in images:
         label = None
-        if sidecar := _sidecar(image.name, by_name, stems):
-            label = _label(sidecar)
+        if sidecar := next(filter(None, map(by_key.get, _keys(image.name, stems))), None):
+            if (label := _label(sidecar)) is not None:
+                context.use_labels(sidecar)
             if label is not None and owners.setdefault(sidecar, image) is not image:
                 raise InputError(
                     f"{owners[sidecar]} and {image.name} are one sample, and we take one image per "
@@ -33,16 +36,30 @@ def from_webdataset(files: Sequence[FileRef], domain: str, split: str) -> list[E
     return entries if owners else None
 
 
-def _sidecar(image: str, by_name: dict[str, FileRef], stems: set[str]) -> FileRef | None:
-    """The longest key wins, so `a.1.jpg` takes `a.1.cls`, and `a.rgb.jpg` takes `a.cls`."""
-    key = image.rpartition(".")[0]
-    while True:
-        for suffix in (*_LABEL_SUFFIXES, "json"):
-            if f"{key}.{suffix}" in by_name:
-                return by_name[f"{key}.{suffix}"]
+def _sidecars(files: Sequence[FileRef], stems: set[str]) -> dict[str, FileRef]:
+    """The file with the label of each key, such as `a.cls`, `a.output.cls` or `a.label.txt`."""
+    ranked = []
+    for file in files:
+        *before, last = file.name.rpartition("/")[2].lower().split(".")
+        field = before[-1] if last == "txt" and len(before) > 1 else last
+        if before and field in (fields := (*_LABEL_FIELDS, "json")):
+            for dropped, key in enumerate(_keys(file.name, stems, is_image=False)):
+                ranked.append((dropped, fields.index(field), key, file))
+    ranked.sort(key=lambda each: each[:2], reverse=True)
+    return {key: file for _, _, key, file in ranked}
+
+
+def _keys(name: str, stems: set[str], is_image: bool = True) -> Iterator[str]:
+    """A member's possible keys, the longest first, as far as another image's own.
+
+    So `a.1.jpg` takes `a.1.cls`, and `a.rgb.jpg` takes `a.cls` unless there is an `a.jpg`.
+    """
+    yield (key := name.rpartition(".")[0])
+    while is_image or key not in stems:
         key, _, dropped = key.rpartition(".")
-        if not key or "/" in dropped or key in stems:
-            return None
+        if not key or "/" in dropped or (key in stems if is_image else dropped.isdecimal()):
+            return
+        yield key
 
 
 def _label(sidecar: FileRef) -> str | None:
@@ -53,6 +70,6 @@ def _label(sidecar: FileRef) -> str | None:
         except (ValueError, RecursionError):
             raise InputError(f"{sidecar} is not valid JSON. Mend it, or remove it.") from None
         fields = fields if isinstance(fields, dict) else {}
-        values = (fields.get(key) for key in _LABEL_SUFFIXES)
+        values = (fields.get(key) for key in _LABEL_FIELDS)
         label = next((str(value) for value in values if isinstance(value, int | str)), "")
-    return None if label.strip() == "-1" else label_text(label)
+    return label_text(label)

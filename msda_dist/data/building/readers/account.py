@@ -1,0 +1,85 @@
+"""Accounting for every file that a command came across: what it read, and what it passed over."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from msda_dist.data.building.readers.file_refs import FileRef, is_archive, is_hidden, is_image
+
+_CONVERTERS = {
+    ("DICOM", "`dcmj2pnm +on2 IN OUT.png`, from DCMTK"): ".dcm .dicom .ima",
+    ("a camera's raw format", "`dcraw -T IN`"): ".dng .cr2 .cr3 .nef .arw .orf .raf .rw2 .raw",
+    ("a microscope's format", "`bfconvert IN OUT.tif`"): ".czi .nd2 .lif .svs .ndpi .mrxs .lsm",
+    ("a volume", "`med2image`, a slice at a time"): ".nii .nii.gz .nrrd .mha .mhd",
+    ("an array", "a script that writes each image"): ".npy .npz .h5 .hdf5 .mat .fits",
+    ("a video", "`ffmpeg -i IN %05d.png`"): ".mp4 .avi .mov .mkv .webm",
+    ("this format", "`magick IN OUT.png`"): ".jxl .psd .svg .pdf .eps .tga .exr .hdr .pcx .ico",
+}
+_UNSUPPORTED = {
+    suffix: f"we do not read {what}. Convert with {how}"
+    for (what, how), suffixes in _CONVERTERS.items()
+    for suffix in suffixes.split()
+}
+_LABEL_FILES = ".csv .tsv .txt .lst .list .json .jsonl .parquet .xlsx .xls .ods .xml .cls"
+_DOCUMENTS = "readme", "license", "licence", "copying", "thumbs", "desktop"
+_HARMLESS = _HIDDEN, _DOCUMENT = "hidden or system", "neither images nor labels"
+
+
+@dataclass
+class Account:
+    images: Counter[str] = field(default_factory=Counter)
+    """How many were read, by suffix."""
+    label_files: int = 0
+    _passed_over: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _examples: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def read(self, file: FileRef | str, count: int = 1) -> None:
+        self.images[_suffix(str(file))] += count
+
+    def pass_over(self, file: FileRef | str, reason: str | None = None) -> None:
+        """Without a `reason`, the file's name gives one."""
+        name = file if isinstance(file, str) else file.name
+        reason = reason or _reason(name)
+        key = reason, "" if reason in _HARMLESS else _suffix(name)
+        self._passed_over[key] += 1
+        self._examples.setdefault(key, str(file))
+
+    def fail(self, file: FileRef | str, error: str) -> None:
+        """An image that was counted as read could not be."""
+        self.read(file, -1)
+        self.pass_over(file, _UNSUPPORTED.get(_suffix(str(file))) or f"unreadable ({error})")
+
+    def summary(self) -> str:
+        kinds = ", ".join(f"{n:,} {suffix}" for suffix, n in (+self.images).most_common())
+        text = f"Read {self.images.total():,} image(s)" + f" ({kinds})" * bool(kinds)
+        text += f" and {self.label_files:,} label file(s)." if self.label_files else "."
+        return " ".join([text, *self._lines(harmless=True)])
+
+    def warnings(self) -> list[str]:
+        return list(self._lines(harmless=False))
+
+    def _lines(self, harmless: bool) -> Iterator[str]:
+        for (reason, suffix), count in self._passed_over.most_common():
+            if (reason in _HARMLESS) == harmless:
+                files = " ".join(filter(None, (f"{count:,}", suffix, "file(s)")))
+                yield f"Passed over {files}, such as {self._examples[reason, suffix]}: {reason}."
+
+
+def _suffix(name: str) -> str:
+    name = name.rpartition("/")[2].lower()
+    return ".nii.gz" if name.endswith(".nii.gz") else PurePosixPath(name).suffix or "suffixless"
+
+
+def _reason(name: str) -> str:
+    if is_hidden(name):
+        return _HIDDEN
+    if is_image(name):
+        return "no domain's folder or label file takes them in"
+    if is_archive(name):
+        return "archives that are unpacked beside them, or lie among images, are not opened"
+    if name.rpartition("/")[2].lower().startswith(_DOCUMENTS) or _suffix(name) == ".md":
+        return _DOCUMENT
+    if _suffix(name) in _LABEL_FILES.split():
+        return "any labels in them were not used"
+    return _UNSUPPORTED.get(_suffix(name), "not the suffix of an image that we read")

@@ -1,0 +1,68 @@
+"""Labels that are not what they seem: placeholders, one number in two spellings, and dummies."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+from msda_dist.data.building.readers.entries import Entry
+from msda_dist.data.names import is_placeholder, name_key, whole_number
+
+_LEAST_IMAGES, _LEAST_TO_BE_NAMES = 4, 20
+
+
+def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[str]) -> list[str]:
+    """Return notes. `kept` are the keys of labels to leave alone, and `built` existing classes."""
+    counts = Counter(entry.class_name for entry in entries if entry.class_name is not None)
+    settled = {*kept, *map(name_key, built)}
+    loose = [name for name in counts if name_key(name) not in settled]
+    new: dict[str | None, str | None] = {
+        name: None for name in loose if is_placeholder(name) or whole_number(name) == -1
+    }
+    notes = []
+    if dropped := sorted(map(str, new)):
+        notes.append(
+            f"{sum(map(counts.__getitem__, dropped)):,} image(s) labelled {_listed(dropped)} are "
+            "read as unlabelled. If such a name is a class, give --keep-label NAME."
+        )
+    spellings = defaultdict(list)
+    for name in dict.fromkeys([*built, *counts]):
+        if name not in new and name_key(name) not in kept and whole_number(name) is not None:
+            spellings[whole_number(name)].append(name)
+    for names in spellings.values():
+        first = min(names, key=lambda name: (name not in built, len(name), name))
+        new |= (merged := {name: first for name in names if name != first and name in loose})
+        if merged:
+            notes.append(
+                f"The labels {_listed([first, *merged])} are read as one class, '{first}'. To "
+                "keep one apart, give --keep-label NAME."
+            )
+    for entry in entries if new else ():
+        entry.class_name = new.get(entry.class_name, entry.class_name)
+    return notes
+
+
+def doubts(entries: list[Entry], declared: Collection[str]) -> Iterator[str]:
+    """Warn of labels that cannot be meant. `declared` domains are unlabelled on purpose."""
+    classes: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        classes[entry.domain].update([entry.class_name] if entry.class_name else [])
+    for domain, counts in sorted(classes.items()):
+        if len(counts) == 1 and counts.total() >= _LEAST_IMAGES:
+            yield (
+                f"All {counts.total():,} labelled images of '{domain}' are in one class, "
+                f"'{min(counts)}'. If that is a dummy, give --unlabelled '{domain}'."
+            )
+        elif len(counts) >= _LEAST_TO_BE_NAMES and len(counts) > 0.9 * counts.total():
+            yield (
+                f"Nearly every image of '{domain}' has a class of its own, such as "
+                f"'{min(counts)}'. Check that its labels are not names or ids."
+            )
+    bare = sorted(name for name in classes.keys() - declared if not classes[name])
+    if len(bare) > 1:
+        yield (
+            f"{_listed(bare)} have no labels. Any that is meant as a source needs a folder for "
+            "each class, or a table. For the others, --unlabelled DOMAIN ends this warning."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

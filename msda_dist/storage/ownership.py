@@ -1,0 +1,122 @@
+"""The one rule for outputs: a command replaces only what it wrote and nobody has changed.
+
+Each such file has its checksum in the hidden folder `.msda` beside it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from msda_dist.errors import InputError
+from msda_dist.storage.files import check_version, replacing, sha256, write_json
+
+FORMAT_VERSION = 1
+RECORDS = ".msda"
+
+_BESIDE_A_JOB = re.compile(r"\..*|lost\+found|.*\.(log|out|err|[oe]\d+)|(std(out|err)|log)(\.txt)?")
+_INSISTS = ContextVar("insists", default=False)
+
+WasOurs = Callable[[Path], bool]
+"""It tells whether a file without a record is the unchanged work of an earlier release."""
+
+
+def never(path: Path) -> bool:
+    return False
+
+
+def always(path: Path) -> bool:
+    """For the names of our reports, in a folder that is known to be a run's or a study's."""
+    return True
+
+
+@contextmanager
+def overwriting(insists: bool) -> Iterator[None]:
+    """Within it, the user's `--overwrite` holds."""
+    token = _INSISTS.set(insists)
+    try:
+        yield
+    finally:
+        _INSISTS.reset(token)
+
+
+def insists() -> bool:
+    return _INSISTS.get()
+
+
+def record_of(name: str) -> str:
+    return f"{RECORDS}/{name[:200]}.sha256"
+
+
+def has_record(path: Path) -> bool:
+    return _checksums(path) is not None
+
+
+def is_ours(path: Path, was_ours: WasOurs = never) -> bool:
+    if (checksums := _checksums(path)) is None:
+        return path.is_file() and was_ours(path)
+    return path.is_file() and sha256(path) in checksums
+
+
+def check_replaceable(path: Path, was_ours: WasOurs = never) -> None:
+    if path.exists() and not insists() and not is_ours(path, was_ours):
+        how = "is not one that msda wrote" if _checksums(path) is None else "has been changed"
+        raise InputError(
+            f"The file {path} {how}, and would be replaced. Move it away, choose another place, "
+            "or give --overwrite."
+        )
+
+
+@contextmanager
+def writing(path: Path, was_ours: WasOurs = never) -> Iterator[Path]:
+    """As `replacing`, under the rule. Wherever a kill falls, the record fits the file."""
+    check_replaceable(path, was_ours)
+    with replacing(path) as scratch:
+        yield scratch
+        check_replaceable(path, was_ours)
+        new = sha256(scratch)
+        _record(path, [new, sha256(path)] if path.is_file() else [new])
+    _record(path, [new])
+
+
+def write(path: Path, content: bytes, was_ours: WasOurs = never) -> None:
+    with writing(path, was_ours) as scratch:
+        scratch.write_bytes(content)
+
+
+def adopt(path: Path) -> None:
+    """Record a file that is known to be ours."""
+    if path.is_file() and _checksums(path) is None:
+        _record(path, [sha256(path)])
+
+
+def remove(path: Path, was_ours: WasOurs = never) -> None:
+    """Remove a file if it is ours. Any other stays."""
+    if is_ours(path, was_ours):
+        path.unlink()
+
+
+def strangers(folder: Path, ours: tuple[str, ...] = ()) -> list[str]:
+    """The names in a folder, but for `ours`, hidden ones and a scheduler's logs."""
+    names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
+    return [name for name in names if name not in ours and not _BESIDE_A_JOB.fullmatch(name)]
+
+
+def _checksums(path: Path) -> list[str] | None:
+    record = path.parent / record_of(path.name)
+    try:
+        stored = json.loads(record.read_bytes())
+        check_version(stored["format_version"], FORMAT_VERSION, str(record))
+        return list(stored["sha256"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError):
+        return []
+
+
+def _record(path: Path, checksums: list[str]) -> None:
+    (path.parent / RECORDS).mkdir(exist_ok=True)
+    stored = {"format_version": FORMAT_VERSION, "sha256": checksums}
+    write_json(path.parent / record_of(path.name), stored)

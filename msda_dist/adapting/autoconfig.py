@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from PIL import Image
 
-from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
+from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
@@ -21,7 +21,7 @@ from msda_dist.engine.feature_cache import features_of, uncached
 from msda_dist.engine.world import init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.cost import measure
-from msda_dist.job.preparation import completed, prepare
+from msda_dist.job.preparation import check_batches, completed, prepare
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.catalogue import OWN_NETS
 from msda_dist.settings import Values
@@ -57,10 +57,10 @@ class Plan:
     """The user's own values, which are applied last."""
     defaults: Defaults = field(default_factory=Defaults.today)
 
-    def config(self, candidate: str, fixed: Values) -> Config:
-        """The two candidates differ in their method alone."""
+    def config(self, run: str, fixed: Values) -> Config:
+        """The two runs differ in their method alone."""
         own = {"method.name": _METHOD, **self.overrides}
-        if candidate != ADAPTED:
+        if run != ADAPTED:
             own = {k: v for k, v in own.items() if not k.startswith("method.")}
             own["method.name"] = SOURCE_ONLY
         return resolve(self.recipe, {**own, **fixed}, defaults=self.defaults)
@@ -71,7 +71,12 @@ class Plan:
 
 
 def choose(
-    store: Store, fixed: Values, overrides: Values, gentle: bool, minutes: float | None
+    store: Store,
+    fixed: Values,
+    overrides: Values,
+    gentle: bool,
+    minutes: float | None,
+    ranks: int = 1,
 ) -> tuple[Plan, float]:
     """Return a plan, and the minutes that it should take.
 
@@ -81,6 +86,7 @@ def choose(
     splits = make_splits(store, config.data, config.train.seed)
     plan = _for_the_images(store, splits, config, overrides, gentle)
     config = plan.config(ADAPTED, fixed)
+    check_batches(config.data, ranks)
     if config.method_class.trains_on_target_labels:
         raise InputError(
             f"{config.method_class.name} needs the target's labels. Use `msda train` for it."
@@ -93,11 +99,11 @@ def choose(
         step_seconds = _FROZEN_STEP_SECONDS
         for size in _FROZEN_SIZES:
             plan = plan.with_values({"data.image_size": size})
-            inference = _caching_seconds(plan.config(ADAPTED, fixed))
+            inference = _caching_seconds(plan.config(ADAPTED, fixed)) / ranks
             if inference <= 0.8 * budget or "data.image_size" in overrides:
                 break
     else:
-        costs = [measure(plan.config(each, fixed)) for each in CANDIDATES]
+        costs = [measure(plan.config(each, fixed)) for each in RUNS]
         step_seconds = sum(cost.step_seconds for cost in costs)
         inference = 4 * (len(splits.target) + 1000) * costs[0].image_seconds
     if not overrides.keys() & {"train.steps", "train.epochs"}:

@@ -1,119 +1,60 @@
-"""What the two candidates predict for the target and some source images, without target labels."""
+"""What can be known of the target without its labels."""
 
-import io
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from zipfile import BadZipFile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
 from sklearn.preprocessing import normalize
-from torch import Tensor
 
-from msda_dist.adapting.folder import CANDIDATES
-from msda_dist.config.schema import Config
-from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.strata import strata
-from msda_dist.data.loading.subsets import Subset
-from msda_dist.data.store import Store
-from msda_dist.engine.hardware import exact_fp32
-from msda_dist.engine.inference import Inference, concatenated
-from msda_dist.engine.world import init_distributed
-from msda_dist.job.building import build_inference
-from msda_dist.job.preparation import prepare
-from msda_dist.runs.accuracy import Confusion
-from msda_dist.runs.snapshots import Arrays
-from msda_dist.serving.model import Model
-from msda_dist.storage.files import check_version, write_bytes
+from msda_dist.adapting.folder import RUNS
+from msda_dist.refitting.heads import Site
 
-FORMAT_VERSION = 1
-_MOST_HELD_OUT, _MOST_COMPARED, _PER_CLASS = 256, 512, 8
+_MOST_COMPARED, _ENOUGH = 512, 50
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """An axis of length 2 holds source-only's values and then the adapted model's."""
-
-    predictions: np.ndarray
-    confidences: np.ndarray
-    """These and the predictions are [2, target images]."""
-    held_out: np.ndarray
-    """[3, held-out source images]: each candidate's predictions, and then the labels."""
+    site: Site
+    """In source-only's features."""
+    of_runs: Mapping[str, np.ndarray]
+    """Each run's predictions for the site's rows."""
     recalls: np.ndarray
-    """[classes]: source-only's recall on a few training images of each class."""
-    class_shares: np.ndarray
-    """[classes]: each class's share of the source images."""
-    resemblance: np.ndarray
-    """[sources]: the share of target images whose most similar source image is there."""
-    familiarity: np.ndarray
-    """How near the target's images lie to source images, where held-out source images have 1."""
+    """Source-only's recall on a few training images of each class."""
 
-    def save(self, path: Path) -> None:
-        np.savez(content := io.BytesIO(), format_version=FORMAT_VERSION, **asdict(self))
-        write_bytes(path, content.getvalue())
-
-    @classmethod
-    def load(cls, path: Path) -> "Evidence | None":
-        """Return None if the file is absent or damaged, because it can be computed again."""
-        try:
-            with np.load(path) as file:
-                arrays = dict(file)
-            check_version(int(arrays.pop("format_version")), FORMAT_VERSION, str(path))
-            return cls(**arrays)
-        except (OSError, BadZipFile, EOFError, ValueError, KeyError, TypeError):
-            return None
-
-
-def collect_evidence(config: Config, out: Path) -> Evidence:
-    """`config` is source-only's, in whose features the domains are compared."""
-    with init_distributed(config.engine) as world:
-        prepared = prepare(config, world)
-        inference, splits = build_inference(prepared, world), prepared.splits
-    inference = replace(inference, dtype=torch.float32)
-    models = [Model(out / name, world.device.type) for name in CANDIDATES]
-    target = [_predict(model, [splits.target], inference) for model in models]
-    held_out = [subset.between(0, _MOST_HELD_OUT) for subset in splits.validation]
-    held = [_predict(model, held_out, inference) for model in models]
-
-    count = min(_MOST_COMPARED, *map(len, splits.labelled))  # A larger source would win by size.
-    sources, near, far = (
-        _predict(models[0], subsets, inference, features=True)["features"]
-        for subsets in (
-            [subset.between(0, count) for subset in splits.labelled],
-            held_out,
-            [splits.target.between(0, _MOST_COMPARED)],
+    def predictions(self, name: str) -> np.ndarray:
+        return (
+            self.of_runs[name] if name in RUNS else self.site.head(name).predict(self.site.features)
         )
-    )
-    centre = sources.mean(0)
-    near, far = (normalize(each - centre) @ normalize(sources - centre).T for each in (near, far))
 
-    known = _predict(models[0], _of_every_class(splits, prepared.store), inference)
-    return Evidence(
-        predictions=np.stack([each["predictions"] for each in target]),
-        confidences=np.stack([each["confidences"] for each in target]),
-        held_out=np.stack([*(each["predictions"] for each in held), held[0]["labels"]]),
-        recalls=Confusion(known, len(splits.classes)).recalls,
-        class_shares=np.array(splits.class_shares),
-        resemblance=np.bincount(far.argmax(1) // count, minlength=len(splits.labelled)) / len(far),
-        familiarity=far.max(1).mean() / max(near.max(1).mean(), 1e-6),
-    )
+    @property
+    def resemblance(self) -> np.ndarray:
+        """For each source, the share of target images whose most similar source image is there."""
+        rows, _, far = self._similarities
+        sites = self.site.sources.sites
+        return np.bincount(sites[rows][far.argmax(1)], minlength=sites.max() + 1) / len(far)
 
+    @property
+    def familiarity(self) -> float:
+        """How near the target's images lie to source images, where other source images have 1."""
+        _, near, far = self._similarities
+        return float(far.max(1).mean() / max(near.max(1).mean(), 1e-6))
 
-def _predict(
-    model: Model, subsets: Sequence[Subset], inference: Inference, features: bool = False
-) -> Arrays:
-    def describe(inputs: Tensor) -> dict[str, Tensor]:
-        logits, own = model.network.predict(inputs)
-        confidences, predictions = logits.softmax(1).max(1)
-        found = {"predictions": predictions, "confidences": confidences}
-        return found | ({"features": own} if features else {})
+    @cached_property
+    def _similarities(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some source rows, and their cosines with each other and with the target's.
 
-    with exact_fp32():
-        return concatenated([inference.over(subset, describe) for subset in subsets])
-
-
-def _of_every_class(splits: Splits, store: Store) -> list[Subset]:
-    """A rare class may have no held-out image."""
-    cells = strata(splits.labelled, "classes", store)
-    return [cell.subset.between(0, _PER_CLASS) for cell in cells]
+        A larger source would win by its size, so each has as many rows as the smallest. A tiny one
+        does not count as that, or the others would be judged by an image each.
+        """
+        sources = self.site.sources
+        sizes = np.bincount(sources.sites)
+        count = min(_MOST_COMPARED, sizes[sizes >= min(_ENOUGH, sizes.max() / 2)].min())
+        rows = np.concatenate(
+            [np.flatnonzero(sources.sites == n)[:count] for n in range(len(sizes))]
+        )
+        centre = sources.features[rows].mean(0)
+        known = normalize(sources.features[rows] - centre)
+        near = known @ known.T
+        np.fill_diagonal(near, -1)
+        return rows, near, normalize(self.site.features[:_MOST_COMPARED] - centre) @ known.T

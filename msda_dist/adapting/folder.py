@@ -1,23 +1,55 @@
 """What `msda adapt` keeps in its folder."""
 
+import shutil
 from pathlib import Path
 
 from msda_dist.errors import InputError
+from msda_dist.runs.folder import RunFolder
+from msda_dist.storage import ownership
 
 SHARDS = "shards"
 PLAN = "plan.json"
-CANDIDATES = SOURCE_ONLY, ADAPTED = "source_only", "adapted"
-EVIDENCE = "evidence.npz"
+RUNS = SOURCE_ONLY, ADAPTED = "source_only", "adapted"
+GUESSES = "guesses.csv"
+OUTPUTS = "outputs"
 MODEL = "model"
 PREDICTIONS = "predictions.csv"
 SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD = "sample.csv", "sample", "sample.json"
+LABELLING_PAGE = "label.html"
+LABELS = "labels.json"
 VERDICT = "verdict.json"
+
+_IN_A_RUN = (
+    *("run.json", "config.yaml", "metrics.jsonl", "result.json", "trace.json", "report.html"),
+    *("model.json", "model.safetensors", "method.py", "checkpoints", "snapshots", "figures"),
+)
 
 
 def check_usable(out: Path, source: Path) -> None:
     """Refuse a folder where we would overwrite the user's files, or ours be read as a domain."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
-    is_ours = (out / ".lock").exists() or (out / PLAN).exists()
-    if out.exists() and not is_ours and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Give --out a new folder.")
+    if not out.is_file() and "recipe" in (RunFolder(out).read(PLAN) or {}):
+        return
+    # A first start that failed early has left shards, and a mark that they are its own.
+    ours = (SHARDS,) if (out / ownership.RECORDS / SHARDS).exists() else ()
+    if out.is_file() or ownership.strangers(out, ours):
+        raise InputError(f"{out} is not empty, and is not `msda adapt`'s. Give --out a new folder.")
+
+
+def mark_shards(out: Path) -> None:
+    (out / ownership.RECORDS).mkdir(exist_ok=True)
+    (out / ownership.RECORDS / SHARDS).touch()
+
+
+def discard_run(path: Path) -> None:
+    """Remove a run that was made from other data, unless the user has put something in it."""
+    if (others := ownership.strangers(path, _IN_A_RUN)) and not ownership.insists():
+        raise InputError(
+            f"{path} must be trained again, and has {others[0]}, which msda did not write. Move "
+            "that away, or give --overwrite."
+        )
+    ownership.check_replaceable(path / "report.html", ownership.always)
+    if path.exists():
+        shutil.rmtree(doomed := path.with_name(".removed"), ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import beta
 
-from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
 from msda_dist.settings import Values
 
 
@@ -53,32 +52,7 @@ class LabelledSample:
         return Count(known + share * unknown, known + low * seen, known + high * seen + blind)
 
 
-def measure(sample: LabelledSample, predictions: np.ndarray, classes: Sequence[str]) -> Values:
-    """The `measured` entry of `verdict.json`, from the candidates' [2, target images]."""
-    own = [predictions[n][sample.rows] == sample.labels for n in range(2)]
-    disputed = predictions[0] != predictions[1]
-    wins = [sample.count(right, disputed) for right in own]
-    return {
-        "labelled": len(sample.rows),
-        "is_close": bool(wins[0].low <= wins[1].high and wins[1].low <= wins[0].high),
-        **{name: _scores(sample, predictions[n], classes) for n, name in enumerate(CANDIDATES)},
-    }
-
-
-def choose_by_labels(measured: Values, chosen: str) -> tuple[str, list[str]]:
-    """The better candidate by macro F1, in which a rare class counts in full, and the reasons."""
-    f1 = {name: measured[name]["macro_f1"] for name in CANDIDATES}
-    better = max(CANDIDATES, key=lambda name: (round(f1[name], 9), name == chosen))
-    reasons = [
-        f"On {measured['labelled']:,} labelled images, the mean F1 over the classes is "
-        f"{f1[ADAPTED]:.1%} for the adapted model and {f1[SOURCE_ONLY]:.1%} for source-only."
-    ]
-    if measured["is_close"]:
-        reasons.append("Their accuracies are too close for this sample to tell apart.")
-    return better, reasons
-
-
-def _scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]) -> Values:
+def scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]) -> Values:
     by_class, f1 = {}, []
     for label, name in enumerate(classes):
         hits, called = sample.labels == label, predicted == label
@@ -90,9 +64,19 @@ def _scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str
             recall = Count(*(a / (a + b) for a, b in zip(ends, others, strict=True))).over(1)
             f1.append(2 * found.value / (found.value + missed.value + called.sum()))
         by_class[name] = {"recall": recall, "precision": found.over(called.sum())}
+    recalls = [own["recall"]["value"] for own in by_class.values() if own["recall"]]
     right = predicted[sample.rows] == sample.labels
     return {
         "accuracy": sample.count(right, np.ones(len(predicted), bool)).over(len(predicted)),
+        "balanced_accuracy": float(np.mean(recalls)) if recalls else None,
         "macro_f1": float(np.mean(f1)) if f1 else 0.0,
         "classes": by_class,
     }
+
+
+def is_better(sample: LabelledSample, one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether the sample shows that the first predictions are right more often than the second."""
+    first, second = (
+        sample.count(each[sample.rows] == sample.labels, one != other) for each in (one, other)
+    )
+    return first.low > second.high

@@ -1,33 +1,35 @@
 """All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from msda_dist.adapting.autoconfig import Plan, choose, describe
-from msda_dist.adapting.folder import ADAPTED, CANDIDATES, PLAN, SHARDS
+from msda_dist.adapting.folder import ADAPTED, GUESSES, PLAN, RUNS, SHARDS, SOURCE_ONLY, discard_run
+from msda_dist.adapting.shards import notes_on, shards_for
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
-from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.stats import shard_stats
+from msda_dist.data.building.pipeline import Reading
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.manifest import MANIFEST
 from msda_dist.data.names import name_key
 from msda_dist.data.store import Store, open_store
-from msda_dist.engine.hardware import cores
-from msda_dist.errors import InputError, UnknownName, unknown
+from msda_dist.errors import InputError, unknown
 from msda_dist.progress import ProgressBar
-from msda_dist.runs.folder import RunFolder, differences
+from msda_dist.runs.folder import RECORD, RESULT, RunFolder, differences
 from msda_dist.settings import Values
 
-_DETAILED_SIZE = 448
-_FEW_IMAGES, _UNBALANCED, _MOST_SKIPPED = 10, 10, 10
+_SHARDS_OF = "shards of "
 _SET_BY_ADAPT = {
     "data.root": "FOLDER",
     "data.target": "--target",
     "data.protocol": "a FOLDER with only the images to adapt to",
     "run.dir": "--out",
+    "data.target_labels": "--labels",
+    "data.target_shots": "--labels",
+    "data.target_guesses": "no guesses",
+    "train.refit": "no refit, since it tries them all",
 }
 
 
@@ -39,96 +41,113 @@ class Request:
     overrides: Values
     gentle: bool = False
     minutes: float | None = None
+    reading: Reading = field(default_factory=Reading)
+    labels: Path | None = None
+    more: int = 0
 
 
 @dataclass(frozen=True)
 class Setup:
-    store: Store
-    configs: dict[str, Config]
-    """Each candidate's config, by its name."""
+    plan: Plan
+    fixed: Values
+    """The keys that name the shards and the target."""
+    out: Path
+    balances: bool
+    """Whether the adapted run draws the target by source-only's guesses."""
     notes: list[str]
     """Warnings about the data."""
+    read: str
+    """A line about the files that were read, if a build read any."""
+
+    def config(self, run: str) -> Config:
+        own = {"run.dir": str(self.out / run)}
+        if run == ADAPTED and self.balances and (self.out / GUESSES).exists():
+            own["data.target_guesses"] = str(self.out / GUESSES)
+        return self.plan.config(run, self.fixed | own)
+
+    @property
+    def prefers_the_adapted_run(self) -> bool:
+        """On frozen features a refitted classifier is safer, unless the user chose a method."""
+        is_asked_for = any(key.startswith("method.") for key in self.plan.overrides)
+        return is_asked_for or not self.config(SOURCE_ONLY).model.frozen
 
 
-def set_up(request: Request, track: ProgressBar, say: Callable[[str], None]) -> Setup:
+def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str], None]) -> Setup:
     for key in request.overrides.keys() & _SET_BY_ADAPT:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
     Plan({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
-    root, target, notes = _shards(request, track)
+    folder = RunFolder(out := request.out)
+    stored = folder.read(PLAN) or {}
+    has_begun = bool(stored) and RunFolder(out / SOURCE_ONLY).has_progress()
+    options = {"gentle": request.gentle, "minutes": request.minutes}
+    reading = request.reading
+    if reading == Reading():
+        reading = Reading(**stored.get("reading", {}))
+    if has_begun and name_key(stored["target"]) != name_key(request.target):
+        _refuse_another_target(request, stored["target"])
+    root, target, built = shards_for(
+        request.source, out, request.target, request.gentle, reading, track
+    )
     store, fixed = open_store(str(root)), {"data.root": str(root), "data.target": target}
     fixed["data.protocol"] = "whole"
-    for note in (notes := list(dict.fromkeys([*notes, *_problems(store, target)]))):
+    for note in (notes := notes_on(store, target, built)):
         say(f"Warning: {note}")
 
-    folder, options = RunFolder(request.out), {"gentle": request.gentle, "minutes": request.minutes}
-    if (stored := folder.read(PLAN)) and RunFolder(request.out / CANDIDATES[0]).has_progress():
+    overrides, is_new = request.overrides, not has_begun
+    if has_begun:
         plan, minutes = _continued(stored, request, options, fixed), stored["minutes"]
-        options = stored["options"]
-    else:
-        plan, minutes = choose(store, fixed, request.overrides, request.gentle, request.minutes)
-    configs = {
-        name: plan.config(name, fixed | {"run.dir": str(request.out / name)}) for name in CANDIDATES
-    }
-    if not make_splits(store, configs[ADAPTED].data, configs[ADAPTED].train.seed).validation:
+        options, overrides, balances = stored["options"], plan.overrides, stored.get("balances")
+        if changed := _changed_domains(out, store, plan.config(SOURCE_ONLY, fixed)):
+            say(f"Training again, because these domains have changed: {', '.join(changed)}.")
+            is_new = True
+    if is_new:
+        plan, minutes = choose(
+            store, fixed, overrides, options["gentle"], options["minutes"], ranks
+        )
+        balances = not plan.config(ADAPTED, fixed).model.frozen
+    setup = Setup(plan, fixed, out, bool(balances), notes, built.read if built else "")
+    config = setup.config(SOURCE_ONLY)
+    if not make_splits(store, config.data, config.train.seed).validation:
         raise InputError(
             "No labelled image is held out, so the models cannot be checked. Give a source 10 "
             "images or more, or raise data.validation."
         )
-    record = {"target": target, "options": options, "minutes": minutes}
-    record |= {"recipe": plan.recipe, "overrides": plan.overrides}
+    for run in reversed(RUNS) if is_new else ():
+        discard_run(out / run)
+    record = {"target": target, "options": options, "minutes": minutes, "balances": balances}
+    record |= {"recipe": plan.recipe, "overrides": plan.overrides, "reading": asdict(reading)}
     folder.write(PLAN, record | {"defaults": plan.defaults.model_dump()})
-    beyond = request.minutes and minutes > 1.1 * request.minutes
-    say(
-        f"{describe(configs[ADAPTED])} In all it should take about {max(1, round(minutes))} "
-        f"minute(s){', the least that these settings allow' if beyond else ''}."
+    if not (out / ADAPTED / RESULT).exists():
+        beyond = request.minutes and minutes > 1.1 * request.minutes
+        say(
+            f"{describe(config)} In all it should take about {max(1, round(minutes))} "
+            f"minute(s){', the least that these settings allow' if beyond else ''}."
+        )
+    return setup
+
+
+def _refuse_another_target(request: Request, before: str) -> None:
+    """It is refused before a build could replace the shards."""
+    root = request.source if (request.source / MANIFEST).exists() else request.out / SHARDS
+    domains = open_store(str(root)).manifest.domains if (root / MANIFEST).exists() else {}
+    if domains and name_key(request.target) not in map(name_key, domains):
+        problem = unknown("domain", request.target, domains)
+    else:
+        problem = f"data.target: was {before}, is now {request.target}."
+    raise InputError(
+        f"--target: {problem} {request.out} was begun with other settings, for '{before}'. For "
+        "another target, choose another --out."
     )
-    return Setup(store, configs, notes)
 
 
-def _shards(request: Request, track: ProgressBar) -> tuple[Path, str, list[str]]:
-    """The shards' folder, their spelling of the target, and what the build had to say."""
-    root, notes = request.source, []
-    if not ((root / MANIFEST).is_file() and any(root.glob("*/*.idx"))):
-        root = request.out / SHARDS
-        is_detailed = request.gentle and not (root / MANIFEST).exists()
-        try:
-            built = build_shards(
-                request.source,
-                root,
-                size=_DETAILED_SIZE if is_detailed else None,
-                unlabelled=[request.target],
-                workers=cores(),
-                track=track,
-            )
-        except UnknownName as error:
-            raise UnknownName("--target", error.problem) from None
-        notes = [f"Skipped {line}" for line in built.skipped[:_MOST_SKIPPED]]
-        if (more := len(built.skipped) - _MOST_SKIPPED) > 0:
-            notes.append(f"Skipped {more:,} more unreadable files.")
-        notes += built.notes
-    domains = open_store(str(root)).manifest.domains
-    for name in sorted(domains, key=lambda name: name != request.target):
-        if name_key(name) == name_key(request.target):
-            return root, name, notes
-    raise InputError("--target: " + unknown("domain", request.target, domains))
-
-
-def _problems(store: Store, target: str) -> Iterator[str]:
-    counted = shard_stats(store)
-    sources = {name: own for name, own in counted["domains"].items() if name != target}
-    totals = {n: sum(own["classes"][n] for own in sources.values()) for n in counted["classes"]}
-    totals = {name: count for name, count in totals.items() if count}
-    if few := [name for name, count in totals.items() if count < _FEW_IMAGES]:
-        yield f"{len(few):,} class(es), such as '{few[0]}', have under {_FEW_IMAGES} images."
-    if totals and (ratio := max(totals.values()) / min(totals.values())) > _UNBALANCED:
-        yield f"The commonest class has {ratio:,.0f} times as many images as the rarest."
-    for name, own in counted["domains"].items():
-        if own["repeats"]:
-            yield f"{own['repeats']:,} image(s) of '{name}' repeat another's pixels."
-        if name != target and not own["labelled"]:
-            yield f"'{name}' has no labels and is not the target, so it is not used."
-    for shared in counted["shared_images"]:
-        yield f"{shared['count']:,} image(s) are in both {' and '.join(shared['between'])}."
+def _changed_domains(out: Path, store: Store, config: Config) -> list[str]:
+    """The domains that are not those from which the runs were made, or have come or gone."""
+    identity = (RunFolder(out / SOURCE_ONLY).read(RECORD) or {}).get("identity", {})
+    before = {
+        k.removeprefix(_SHARDS_OF): v for k, v in identity.items() if k.startswith(_SHARDS_OF)
+    }
+    now = make_splits(store, config.data, config.train.seed).fingerprints
+    return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
 
 def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Plan:

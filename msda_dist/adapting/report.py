@@ -1,78 +1,148 @@
 """The verdict, as lines for the terminal and as a page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from msda_dist.adapting.evidence import Evidence
-from msda_dist.adapting.folder import CANDIDATES, SAMPLE
-from msda_dist.adapting.sample import OTHER
-from msda_dist.adapting.target import Target
-from msda_dist.adapting.verdict import Verdict
-from msda_dist.reports.drawing import Picture, panels, short
+from msda_dist.adapting.folder import LABELLING_PAGE, RUNS, SAMPLE
+from msda_dist.adapting.target import THUMBNAIL, Target
+from msda_dist.adapting.verdict import UNCERTAIN, Verdict, further_warnings
+from msda_dist.data.loading.target_labels import OTHER
+from msda_dist.randomness import permutation
+from msda_dist.refitting.linear import shares_of
+from msda_dist.reports.drawing import MOST_CLASSES, Picture, panels, short
 from msda_dist.reports.formats import TextTable
-from msda_dist.reports.page import Content, write_page
+from msda_dist.reports.page import Content, Glance, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
+from msda_dist.serving.card import span
 
-_NAMES = dict(zip(CANDIDATES, ("source-only", "adapted"), strict=True))
-_SHOWN, _ACROSS = 24, 8
+_SHOWN, _ACROSS, _OF_A_CLASS = 24, 8, 10
 
 
 def summary(verdict: Verdict) -> list[str]:
-    model, estimate = verdict["model"], verdict["estimate"]
-    lines = [f"Verdict: {verdict['verdict']}. The exported model is the {_NAMES[model]} one."]
-    lines += verdict["reasons"]
+    usable = "" if verdict["usable"] else " It is not usable."
+    lines = [
+        f"Verdict: {verdict['verdict']}. The exported model is `{verdict['candidate']}`.{usable}"
+    ]
+    lines += [*verdict["chosen_because"], *verdict["reasons"]]
     if measured := verdict["measured"]:
-        return [*lines, f"Accuracy, from the labels: {_span(measured[model]['accuracy'])}."]
-    span = _span({"value": estimate["accuracy"], **estimate})
-    return [*lines, f"Accuracy on the target: about {span}. {estimate['note']}"]
+        return [
+            *lines,
+            f"Accuracy, from the labels: {span(measured[verdict['model']]['accuracy'])}.",
+        ]
+    estimate = verdict["estimate"]
+    when = " before it learnt from labels" * bool(verdict["labels"]["trained_on"])
+    return [*lines, f"Accuracy on the target{when}: about {span(estimate)}. {estimate['note']}"]
 
 
-def further_warnings(verdict: Verdict) -> list[str]:
-    return [each["text"] for each in verdict["warnings"] if each["text"] not in verdict["reasons"]]
-
-
-def write_report(out: Path, verdict: Verdict, evidence: Evidence, target: Target) -> Path:
-    chosen = CANDIDATES.index(verdict["model"])
+def write_report(
+    out: Path, verdict: Verdict, target: Target, predictions: np.ndarray, confidences: np.ndarray
+) -> Path:
+    notes = verdict["data_notes"] or ["No problem was found in the data."]
     sections = {
-        "Verdict": summary(verdict),
+        "Verdict": summary(verdict)[1:],
         "With labels": _with_labels(verdict),
-        "Classes and sources": [_classes_and_sources(verdict, evidence, target)],
-        "Least certain images": _least_certain(evidence, chosen, target),
-        "Data": verdict["data_notes"] or ["No problem was found in the data."],
+        "What it finds": _by_class(target, predictions),
+        "Classes and sources": _classes_and_sources(verdict, target, predictions),
+        "Least certain images": _least_certain(target, predictions, confidences),
+        "Data": [verdict["read"], *notes],
         "Training": _training(verdict),
     }
-    return write_page(out, f"A model for {target.name}", further_warnings(verdict), sections)
+    title = f"A model for {target.name}"
+    return write_page(out, title, further_warnings(verdict), sections, _glance(verdict))
+
+
+def _glance(verdict: Verdict) -> Glance:
+    measured = verdict["measured"]
+    tone, words = "good", "No sign of trouble"
+    if not verdict["usable"]:
+        tone, words = "bad", "Not usable: it never finds a class"
+    elif verdict["verdict"] == UNCERTAIN:
+        tone, words = "doubtful", "Uncertain: label the sample before you use it"
+    elif measured:
+        words = "Measured with your labels"
+    accuracy = measured[verdict["model"]]["accuracy"] if measured else verdict["estimate"]
+    figures = {
+        f"accuracy, {'measured' if measured else 'estimated'}": span(accuracy),
+        "verdict": verdict["verdict"],
+        "model": verdict["candidate"],
+        "labels learnt from": f"{verdict['labels']['trained_on']:,}",
+    }
+    return Glance(tone, words, figures)
 
 
 def _with_labels(verdict: Verdict) -> Iterator[Content]:
     if not (measured := verdict["measured"]):
         yield (
-            f"To measure the accuracy, open {SAMPLE}, type the class of each image that it names "
-            f"in the column 'label' ('{OTHER}' if it has none), and run the same command again."
+            f"To teach the model and to measure it, label the images in {LABELLING_PAGE}, or type "
+            f"their classes into {SAMPLE} ('{OTHER}' for none), and run the same command again."
         )
         return
-    scores = [measured[name] for name in CANDIDATES]
-    rows = [["accuracy", *(_span(each["accuracy"]) for each in scores)]]
-    rows += [
-        [f"{name}: {score}", *(_span(each["classes"][name][score]) for each in scores)]
-        for name in scores[0]["classes"]
-        for score in ("recall", "precision")
-    ]
+    classes = measured[verdict["model"]]["classes"]
+    yield _confusion(np.array(measured["confusion"]), list(classes))
     caption = f"From {measured['labelled']:,} labels, reweighted to the target, with 95% intervals."
-    yield TextTable(caption, [["", *_NAMES.values()], *rows])
+    rows = [[name, span(own["recall"]), span(own["precision"])] for name, own in classes.items()]
+    yield TextTable(caption, [["class", "recall", "precision"], *rows])
+    marks = {verdict["candidate"]: " (exported)"}
+    rows = [
+        [name + marks.get(name, ""), span(own["accuracy"]), f"{own['macro_f1']:.0%}"]
+        for name, own in measured["candidates"].items()
+    ]
+    yield TextTable("Every candidate, on those labels.", [["", "accuracy", "mean F1"], *rows])
 
 
-def _classes_and_sources(verdict: Verdict, evidence: Evidence, target: Target) -> Picture:
+def _confusion(counts: np.ndarray, names: list[str]) -> Picture:
+    counts = counts if counts[-1].any() else counts[:-1]
+    side = min(10.5, 3 + 0.25 * len(names))
+    axes = (figure := Figure((side + 1, side), layout="constrained")).add_subplot()
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    axes.set(xlabel="predicted", ylabel="your label")
+    if len(names) <= MOST_CLASSES:
+        shown = [short(name, 20) for name in (*names, OTHER)]
+        axes.set_xticks(range(len(names)), shown[:-1], rotation=45, ha="right")
+        axes.set_yticks(range(len(counts)), shown[: len(counts)])
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
+    caption = "The sample's images. It has more of the disputed ones than the target does."
+    return Picture("confusion", caption, figure)
+
+
+def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:
+    counts, order = np.bincount(predictions), permutation(len(predictions), "report")
+    shown = np.sort(
+        np.argsort(-counts, kind="stable")[: min(MOST_CLASSES, np.count_nonzero(counts))]
+    )
+    cell = THUMBNAIL + 4
+    sheet = np.full((cell * len(shown), cell * _OF_A_CLASS, 3), 255, np.uint8)
+    for line, label in enumerate(shown):
+        rows = order[predictions[order] == label][:_OF_A_CLASS].tolist()
+        for place, picture in enumerate(target.thumbnails(rows)):
+            sheet[line * cell :, place * cell :][:THUMBNAIL, :THUMBNAIL] = picture
+    axes = (figure := Figure((10.5, 0.92 * len(shown) + 0.1), layout="constrained")).add_subplot()
+    axes.imshow(sheet)
+    names = [f"{short(target.classes[n], 16)}\n{counts[n]:,} images" for n in shown]
+    axes.set_yticks(cell * (np.arange(len(shown)) + 0.5), names)
+    axes.set(xticks=[], frame_on=False)
+    axes.tick_params(length=0)
+    which = "" if len(shown) == np.count_nonzero(counts) else f" of the {len(shown)} commonest"
+    caption = f"Random images of each predicted class{which}. Errors hide among confident ones."
+    yield Picture("by-class", caption, figure)
+
+
+def _classes_and_sources(
+    verdict: Verdict, target: Target, predictions: np.ndarray
+) -> Iterator[Content]:
     names, sources = list(target.classes), verdict["resemblance"]
     figure, (left, right) = panels(2, 2, bars_height(names) + 1)
     shares = {
-        f"{name} on the target": np.bincount(own, minlength=len(names)) / len(own)
-        for name, own in zip(_NAMES.values(), evidence.predictions, strict=True)
+        "predicted for the target": shares_of(predictions, len(names)),
+        "sources' labels": np.array(target.splits.class_shares),
     }
-    class_bars(left, names, shares | {"sources' labels": evidence.class_shares}, "classes' shares")
+    class_bars(left, names, shares, "classes' shares")
     bars = {"": np.array(list(sources.values()))}
     class_bars(right, list(sources), bars, "which sources resemble the target")
     right.set_xlim(0, 1)
@@ -80,22 +150,23 @@ def _classes_and_sources(verdict: Verdict, evidence: Evidence, target: Target) -
         "Right: the share of target images whose most similar source image is in each source, "
         "among equally many of each."
     )
-    return Picture("classes-and-sources", caption, figure)
+    yield Picture("classes-and-sources", caption, figure)
 
 
-def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[Content]:
-    confidences = evidence.confidences[chosen]
+def _least_certain(
+    target: Target, predictions: np.ndarray, confidences: np.ndarray
+) -> Iterator[Content]:
     rows = np.argsort(confidences, kind="stable")[:_SHOWN].tolist()
     lines = -(-len(rows) // _ACROSS)
     figure = Figure((10.5, 1.6 * lines), layout="constrained")
     table = [["", "image", "class", "confidence"]]
     for number, (row, picture) in enumerate(zip(rows, target.thumbnails(rows), strict=True), 1):
-        name, confidence = target.classes[evidence.predictions[chosen, row]], confidences[row]
+        name, confidence = target.classes[predictions[row]], confidences[row]
         axes = figure.add_subplot(lines, _ACROSS, number)
         axes.imshow(picture)
         axes.set_title(f"{number}. {short(name, 11)} {confidence:.0%}", size=8)
         axes.set(xticks=[], yticks=[], frame_on=False)
-        table.append([str(number), target.paths[row], name, f"{confidence:.0%}"])
+        table.append([str(number), target.images.paths[row], name, f"{confidence:.0%}"])
     yield Picture("least-certain", "The exported model's class, and its confidence.", figure)
     yield TextTable("Their files.", table)
 
@@ -103,10 +174,6 @@ def _least_certain(evidence: Evidence, chosen: int, target: Target) -> Iterator[
 def _training(verdict: Verdict) -> Iterator[Content]:
     yield verdict["training"]
     held_out = verdict["signs"]["held_out_accuracy"]
-    rows = [[name, f"{held_out[key]:.1%}", f"{key}/"] for key, name in _NAMES.items()]
+    rows = [[f"{run}/", f"{held_out[run]:.1%}"] for run in RUNS]
     caption = "Each is a run folder, whose curves 'msda report' draws."
-    yield TextTable(caption, [["candidate", "accuracy on held-out source images", "folder"], *rows])
-
-
-def _span(score: Mapping[str, float] | None) -> str:
-    return f"{score['value']:.0%} ({score['low']:.0%} to {score['high']:.0%})" if score else "–"
+    yield TextTable(caption, [["run", "accuracy on held-out source images"], *rows])

@@ -1,49 +1,56 @@
-"""The target's images, by row: their files, their names and their pictures."""
+"""The target's images, by row: their names, their pictures and the user's labels for them."""
 
-import json
-import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from msda_dist.adapting.folder import SOURCE_ONLY
+from msda_dist.adapting.labels import gather_labels
+from msda_dist.adapting.preparing import Request, Setup
+from msda_dist.adapting.sample import Sample
+from msda_dist.data.loading.label_files import StoredImages
 from msda_dist.data.loading.reader import Reader
-from msda_dist.data.loading.splits import Splits
-from msda_dist.data.store import Store
+from msda_dist.data.loading.splits import make_splits
+from msda_dist.errors import InputError
+from msda_dist.job.preparation import open_data
+from msda_dist.runs.folder import RunFolder
 from msda_dist.serving.predicting import prediction_writer
 
-_THUMBNAIL = 96, 96
+THUMBNAIL = 96
 
 
 class Target:
-    def __init__(self, store: Store, splits: Splits) -> None:
+    def __init__(self, setup: Setup) -> None:
+        config = setup.config(SOURCE_ONLY)
+        self._store = store = open_data(config)
+        self.splits = splits = make_splits(store, config.data, config.train.seed)
         self.name, self.classes = splits.target.domain, splits.classes
-        self._subset, self._reader = splits.target, Reader(store, _THUMBNAIL, "pad")
-        self._store, self._samples = store, list(splits.target)
+        self.images = StoredImages(store, splits.target)
+        known = [store.rows(each)["content"] for each in (*splits.labelled, *splits.validation)]
+        self.unseen: np.ndarray = ~np.isin(self.images.contents, np.concatenate(known))
+        """A flag for each image that is in no source. Only those are judged and measured."""
+        if not self.unseen.any():
+            raise InputError(
+                f"Every image of '{self.name}' is also in a source, so there is nothing new to "
+                "adapt to. Take the copies out of the sources."
+            )
+        self._out = RunFolder(setup.out)
 
     @cached_property
-    def paths(self) -> list[str]:
-        """Each image's original path, as the build recorded it."""
-        found = []
-        for segment in self._subset.segments:
-            with self._store.open(segment.shard) as file:
-                file.seek(0)
-                with tarfile.open(fileobj=file) as archive:
-                    about = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]
-                    paths = [json.load(each)["path"] for each in about if each]
-            found += [paths[row] for row in segment.rows]
-        return found
+    def sample(self) -> Sample:
+        return Sample.stored(self._out, self.images)
 
-    def files(self, rows: Sequence[int]) -> list[bytes]:
-        return self._reader.stored([self._samples[row] for row in rows])[0]
+    def labels(self, request: Request, warn: Callable[[str], None]) -> dict[int, int]:
+        return gather_labels(self.sample, self.classes, request.labels, request.source, warn)
 
     def thumbnails(self, rows: Sequence[int]) -> np.ndarray:
-        return self._reader.read([self._samples[row] for row in rows])[0].numpy()
+        samples = [each for row in rows for each in self.splits.target.between(row, row + 1)]
+        return Reader(self._store, (THUMBNAIL, THUMBNAIL), "pad").read(samples)[0].numpy()
 
     def write_predictions(self, path: Path, labels: np.ndarray, confidences: np.ndarray) -> None:
+        paths = self.images.paths
         with prediction_writer(path) as write:
-            for name, label, confidence in sorted(
-                zip(self.paths, labels, confidences, strict=True)
-            ):
-                write(name, [(self.classes[label], confidence)])
+            for row in sorted(range(len(paths)), key=paths.__getitem__):
+                write(paths[row], [(self.classes[labels[row]], confidences[row])])

@@ -1,68 +1,80 @@
-"""The verdict, from evidence that holds no target label."""
+"""The verdict on a model, from evidence that holds no target label."""
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
+from msda_dist.adapting.choosing import FAR, harms
 from msda_dist.adapting.evidence import Evidence
-from msda_dist.adapting.folder import ADAPTED, CANDIDATES, SOURCE_ONLY
-from msda_dist.runs.collapse import classes_in_use, has_collapsed
+from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
+from msda_dist.refitting.heads import PLAIN, total_variation
+from msda_dist.refitting.linear import shares_of
+from msda_dist.runs.collapse import has_collapsed
 
 UNCERTAIN = "uncertain"
+ASK = "Label the sample to find out whether the model can be used."
 
 Verdict = dict[str, Any]
 """The content of `verdict.json`."""
 
-_LEAST_FAMILIARITY, _LEAST_KAPPA, _LEAST_SKILL = 0.5, 0.3, 0.3
-_SHIFT, _LEAST_IMAGES = 4, 5
-"""A class has moved if its count changes by this factor, and by at least this many images."""
-_RIGHT_IN_DISPUTE, _MARGIN = 0.6, 0.03
+_LEAST_FAMILIARITY, _LEAST_SKILL, _LEAST_SUPPORT = 0.5, 0.3, 0.7
+_RIGHT_IN_DISPUTE = 0.6
+"""A fine-tuned network has learnt features that the other classifiers lack."""
+_MARGIN = 0.05
 
 
-def judge(evidence: Evidence, classes: Sequence[str]) -> Verdict:
-    agreement = _agreement(*evidence.predictions)
-    doubts, harms = dict(_doubts(evidence)), dict(_harms(evidence, classes))
-    model = SOURCE_ONLY if harms else ADAPTED
-    cautions = dict(_cautions(evidence, classes, CANDIDATES.index(model)))
-    reasons = [*doubts.values(), *harms.values()]
-    if "collapse" in cautions:
-        reasons.append(cautions["collapse"])
-    verdict = UNCERTAIN if doubts or "collapse" in cautions else model
-    if not reasons:
-        reasons = [
-            f"The adapted model agrees with source-only on {agreement:.0%} of the target, and "
-            "shows no sign of collapse or of negative transfer.",
-            "The target resembles the sources. Where that holds, adapting usually helps.",
-        ]
-    if verdict == UNCERTAIN:
-        reasons.append("Label the sample to find out whether the model can be used.")
+def kind_of(candidate: str) -> str:
+    """Whether a candidate has seen the target, in the words of `verdict` and `model`."""
+    return SOURCE_ONLY if candidate in (SOURCE_ONLY, PLAIN) else ADAPTED
+
+
+def further_warnings(verdict: Verdict) -> list[str]:
+    return [each["text"] for each in verdict["warnings"] if each["text"] not in verdict["reasons"]]
+
+
+def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str]) -> Verdict:
+    """`why` says how the candidate was chosen."""
+    support = float(evidence.site.support(evidence.predictions(candidate)).mean())
+    doubts = dict(_doubts(evidence, classes, candidate, support))
+    cautions = dict(_absent(evidence.predictions(candidate), classes))
+    cautions |= dict(harms(evidence, classes)) if candidate == SOURCE_ONLY else {}
+    trust = (
+        f"Other classifiers and similar images bear out {support:.0%} of its predictions, and its "
+        "class shares are near the sources'."
+    )
+    runs = [evidence.of_runs[name] for name in RUNS if name in evidence.of_runs]
     return {
-        "verdict": verdict,
-        "model": model,
-        "reasons": reasons,
+        "verdict": UNCERTAIN if doubts else kind_of(candidate),
+        "model": kind_of(candidate),
+        "candidate": candidate,
+        "usable": True,
+        "reasons": [*doubts.values(), ASK] if doubts else [trust],
+        "chosen_because": why,
         "warnings": [
             {"kind": name.partition("/")[0], "text": text}
-            for name, text in (doubts | harms | cautions).items()
+            for name, text in (doubts | cautions).items()
         ],
-        "estimate": _estimate(evidence, model, verdict == UNCERTAIN),
+        "estimate": _estimate(evidence, candidate, support, doubts),
         "signs": {
-            "agreement": agreement,
-            "agreement_beyond_chance": _kappa(*evidence.predictions),
-            "familiarity": float(evidence.familiarity),
-            "held_out_accuracy": {
-                name: _agreement(own, evidence.held_out[2])
-                for name, own in zip(CANDIDATES, evidence.held_out, strict=False)
-            },
+            "support": support,
+            "distance_of_class_shares": _distance(evidence, candidate),
+            "unexplained_by_any_mix": evidence.site.unexplained,
+            "clustering": evidence.site.sources.clustering,
+            "familiarity": evidence.familiarity,
+            "agreement": float((runs[0] == runs[-1]).mean()),
+            "agreement_beyond_chance": _kappa(runs[0], runs[-1]),
         },
     }
 
 
-def _doubts(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Why neither candidate may be of use."""
-    chance = 1 / len(evidence.class_shares)
+def _doubts(
+    evidence: Evidence, classes: Sequence[str], candidate: str, support: float
+) -> Iterator[tuple[str, str]]:
+    site, own, chance = evidence.site, evidence.predictions(candidate), 1 / len(classes)
     if (recall := evidence.recalls.mean()) < chance + _LEAST_SKILL * (1 - chance):
         yield "undertrained", (
             f"Source-only gets just {recall:.0%} of each class of its own training images right. "
@@ -72,76 +84,58 @@ def _doubts(evidence: Evidence) -> Iterator[tuple[str, str]]:
         yield "unfamiliar", (
             "The target's images resemble those of no source. They may show other things."
         )  # fmt: skip
-    agreement = _agreement(*evidence.predictions)
-    if _kappa(*evidence.predictions) < _LEAST_KAPPA and agreement < 0.9:
+    # Centring makes a model's shares look like the sources', whatever the truth.
+    witness = (
+        candidate if candidate in RUNS else max(candidate, PLAIN, key=partial(_distance, evidence))
+    )
+    is_far = _distance(evidence, witness) > max(FAR, np.sqrt(len(classes) / len(own)))
+    if is_far or has_collapsed(own, site.sources.shares):
+        shares = shares_of(evidence.predictions(witness if is_far else candidate), len(classes))
+        worst = int(np.argmax(shares - site.sources.shares))
+        who = "A classifier of the sources" if is_far and witness != candidate else "The model"
+        yield "class_shares" if is_far else "collapse", (
+            f"{who} calls {shares[worst]:.0%} of the target '{classes[worst]}', where the sources "
+            f"have {site.sources.shares[worst]:.0%}. Either the class mix has changed or the "
+            "model is biased, and only labels can tell which."
+        )  # fmt: skip
+    if support < _LEAST_SUPPORT:
         yield "negative_transfer/disagreement", (
-            f"The two models agree on only {agreement:.0%} of the target, little more than by "
-            "chance. One at least is often wrong, and adapting may have done harm."
+            f"Other classifiers and similar images bear out only {support:.0%} of the model's "
+            "predictions."
         )  # fmt: skip
 
 
-def _harms(evidence: Evidence, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Signs that the adapted model is the worse one."""
-    before, after = (np.bincount(own, minlength=len(classes)) for own in evidence.predictions)
-    if has_collapsed(evidence.predictions[1], before / before.sum()):
-        yield "collapse/adapted", (
-            f"The adapted model has collapsed onto about {classes_in_use(after):.1f} classes, "
-            f"where source-only uses {classes_in_use(before):.1f}."
-        )  # fmt: skip
-    # Only a move away from the sources' share counts: undoing a bias is what adapting is for.
-    expected = evidence.class_shares * before.sum()
-    lost = np.minimum(before, expected) >= np.maximum(_SHIFT * after, after + _LEAST_IMAGES)
-    usual = np.maximum(before, expected)
-    swollen = after >= np.maximum(_SHIFT * usual, usual + _LEAST_IMAGES)
-    if (moved := lost | swollen).mean() > 0.1:  # Among many classes, a few always move.
-        worst = int(np.argmax(moved * abs(after - before)))
-        yield "negative_transfer/classes", (
-            f"Adapting has likely done harm: it finds '{classes[worst]}' in {after[worst]:,} "
-            f"images, where source-only finds it in {before[worst]:,} and the sources' share "
-            f"would be {expected[worst]:,.0f}."
-        )  # fmt: skip
-
-
-def _cautions(evidence: Evidence, classes: Sequence[str], chosen: int) -> Iterator[tuple[str, str]]:
-    counts = np.bincount(own := evidence.predictions[chosen], minlength=len(classes))
-    if has_collapsed(own, evidence.class_shares):
-        commonest = f"{counts.max() / len(own):.0%} of the target '{classes[int(counts.argmax())]}'"
-        found = [np.bincount(each, minlength=len(classes)) > 0 for each in evidence.predictions]
-        if _kappa(*evidence.predictions) > 0.8 and (found[0] & found[1]).sum() > 1:
-            yield "unbalanced", (
-                f"Both models call about {commonest}, and agree on the other images. The target "
-                "seems far less balanced than the sources."
-            )  # fmt: skip
-        else:
-            yield "collapse", (
-                f"The predictions have collapsed onto few classes: the model calls {commonest}."
-            )  # fmt: skip
-    elif len(absent := np.flatnonzero(counts == 0)):
+def _absent(predictions: np.ndarray, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if len(absent := np.flatnonzero(shares_of(predictions, len(classes)) == 0)):
         names = ", ".join(f"'{classes[n]}'" for n in absent[:5]) + ", …" * (len(absent) > 5)
         yield "absent_classes", f"The model finds no target image of {names}."
 
 
-def _estimate(evidence: Evidence, model: str, is_uncertain: bool) -> dict[str, Any]:
-    """Where both candidates agree, they are taken to be as often right as on the sources."""
-    agreement, (first, second, labels) = _agreement(*evidence.predictions), evidence.held_out
-    right = (first == labels)[first == second]
-    trust = (right.sum() + 0.5) / (len(right) + 1)
-    noise = 2 * np.sqrt(trust * (1 - trust) / (len(right) + 1))
-    in_dispute = _RIGHT_IN_DISPUTE if model == ADAPTED else 1 - _RIGHT_IN_DISPUTE
-    accuracy = agreement * trust + (1 - agreement) * in_dispute * trust
-    reach = _MARGIN + noise + (1 - agreement) / 2
+def _estimate(
+    evidence: Evidence, candidate: str, support: float, doubts: dict[str, str]
+) -> dict[str, Any]:
+    accuracy = support + (candidate == ADAPTED) * _RIGHT_IN_DISPUTE * (1 - support)
+    reach = _MARGIN + (1 - support) / 2
+    low = accuracy - reach
+    if doubts:  # If the model is biased, the images that moved its shares are errors too.
+        low -= _distance(evidence, candidate) / 2
+    if doubts.keys() & {"undertrained", "unfamiliar"}:
+        accuracy, low = accuracy / 2, 0
     return {
         "is_estimate": True,
-        "accuracy": float(accuracy / 2 if is_uncertain else accuracy),
-        "low": 0.0 if is_uncertain else float(max(0, accuracy - reach)),
-        "high": float(min(1, accuracy + reach)),
-        "note": "An estimate, made without target labels. It cannot see mistakes that both "
-        "models make, such as on a class that no source has.",
+        "accuracy": accuracy,
+        "low": max(0.0, low),
+        "high": min(1.0, max(accuracy, support) + reach),
+        "note": "An estimate, made without target labels. It cannot see mistakes that all our "
+        "classifiers make, such as on a class that no source has.",
     }
 
 
-def _agreement(first: np.ndarray, second: np.ndarray) -> float:
-    return float((first == second).mean())
+def _distance(evidence: Evidence, candidate: str) -> float:
+    sources = evidence.site.sources
+    return total_variation(
+        shares_of(evidence.predictions(candidate), sources.classes), sources.shares
+    )
 
 
 def _kappa(first: np.ndarray, second: np.ndarray) -> float:

@@ -5,17 +5,19 @@ import json
 import shutil
 from pathlib import Path
 
+import mlflow
+import numpy as np
+import onnxruntime
 import pytest
+from PIL import Image
 
 from msda_dist.adapting.autoconfig import choose
-from msda_dist.adapting.evidence import Evidence
-from msda_dist.adapting.sample import read_labels
 from msda_dist.api import build_shards, load_model
 from msda_dist.cli import main
 from msda_dist.data.store import open_store
 from msda_dist.job import training
-from tests.jobs import result_of, same_weights
-from tests.pictures import draw_domains
+from tests.jobs import finish, result_of, same_weights, torchrun
+from tests.pictures import contents, draw_domains
 
 QUICK = "train.steps=60", "data.source_batch=12", "data.target_batch=8", "engine.precision=fp32"
 
@@ -51,7 +53,13 @@ def test_the_predictions_are_the_exports_and_the_estimate_is_marked(finished, im
     assert len(rows) == 25
     assert [row["class"] for row in rows] == [each.class_name for each in predicted]
     assert (finished / "model/model.onnx").exists()
-    assert verdict["estimate"]["is_estimate"]
+    assert verdict["estimate"]["is_estimate"] and verdict["usable"]
+    confidences = [float(row["confidence"]) for row in rows]
+    assert confidences == pytest.approx([each.confidence for each in predicted], abs=1e-4)
+    assert np.mean(confidences) == pytest.approx(
+        min(verdict["estimate"]["accuracy"], 0.99), abs=0.01
+    )
+    assert verdict["reasons"][0] in (finished / "model/README.md").read_text()
     assert sum(verdict["resemblance"].values()) == pytest.approx(1)
     assert verdict["reasons"][0].replace("'", "&#39;") in (finished / "report.html").read_text()
 
@@ -72,40 +80,123 @@ def test_a_stopped_run_continues_and_the_targets_folders_change_nothing(
     assert verdict_of("out") == verdict_of(finished)
 
 
-def test_labels_as_a_spreadsheet_saves_them_settle_the_choice(out, images):
+def true_class(path):
+    return path.split("/")[1]
+
+
+def fill_in(out, count=None, label=true_class):
+    """As a spreadsheet saves it, sorted otherwise."""
+    rows = rows_of(out / "sample.csv")[:count]
+    lines = [f"{r['original']};{r['path']}; {label(r['original']).upper()} " for r in rows[::-1]]
+    saved = "\r\n".join(["Original;Path;Label", *lines]).encode("utf-8-sig")
+    (out / "sample.csv").write_bytes(saved)
+    return saved
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    monkeypatch.setattr("torch.onnx.export", lambda *_, **__: pytest.fail("It traced again."))
+
+
+def test_labels_teach_the_export_and_reach_its_card_and_the_registry(out, images, no_training):
+    """The labels turn the classes round, so only they can have taught it."""
+    turned = {"cat": "dog", "dog": "eel", "eel": "cat"}
     rows = rows_of(out / "sample.csv")
     assert all(
-        (out / row["path"]).read_bytes() == (images / row["original"]).read_bytes() for row in rows
+        (out / r["path"]).read_bytes() == (images / r["original"]).read_bytes() for r in rows
     )
-    lines = [f"{row['path']}; {row['original'].split('/')[1].upper()} ;" for row in rows[::-1]]
-    (out / "sample.csv").write_bytes(
-        saved := "\r\n".join(["Path;Label;", *lines]).encode("utf-8-sig")
-    )
+    saved = fill_in(out, 21, lambda path: turned[true_class(path)])
     assert adapt(images, out) == 0
-    verdict, predictions = verdict_of(out), rows_of(out / "predictions.csv")
-    accuracy = sum(row["class"] == row["path"].split("/")[1] for row in predictions) / 25
-    assert verdict["measured"][verdict["verdict"]]["accuracy"]["value"] == pytest.approx(accuracy)
     assert (out / "sample.csv").read_bytes() == saved
+    verdict, rest = verdict_of(out), [row["original"] for row in rows[21:]]
+    assert (verdict["candidate"], verdict["labels"]["trained_on"]) == ("taught", 21)
+    assert verdict["measured"][verdict["model"]]["accuracy"]["value"] > 0.7
+    pixels = np.float32([Image.open(images / path) for path in rest]).transpose(0, 3, 1, 2) / 255
+    _, found = onnxruntime.InferenceSession(out / "model/model.onnx").run(None, {"images": pixels})
+    assert [sorted(turned)[n] for n in found.argmax(1)] == [turned[true_class(p)] for p in rest]
+    assert "measured on 21 labels" in (out / "model/README.md").read_text()
+    assert (out / "figures/confusion.png").exists()
+
+    assert main(["export", str(out / "model"), "--register", "site"]) == 0
+    client = mlflow.MlflowClient(*[f"sqlite:///{Path.cwd()}/runs/mlflow.db"] * 2)
+    tags = client.get_model_version("site", "1").tags
+    assert (tags["verdict"], tags["target_labels"]) == (verdict["verdict"], "21")
 
 
-def test_labels_that_favour_the_other_candidate_put_it_in_place(out, images):
-    """The adapted model's predictions are spoilt, and the labels show it."""
-    evidence = Evidence.load(out / "evidence.npz")
-    evidence.predictions[1] = (evidence.predictions[0] + 1) % 3
-    evidence.save(out / "evidence.npz")
-    load = load_model(out / "source_only").predict
-    lines = [
-        f"{r['path']},{load(out / r['path'])[0].class_name}" for r in rows_of(out / "sample.csv")
-    ]
-    Path("labels.csv").write_text("\n".join(["path,label", *lines]))
-    assert adapt(images, out, "--labels", "labels.csv") == 0
-    assert verdict_of(out)["verdict"] == "source_only"
-    assert same_weights(out / "model", out / "source_only")
+def test_labels_that_cannot_be_learnt_are_not_measured_as_learnt(out, images, no_training):
+    """Every eel is rare and in disguise: it is an arbitrary cat or dog."""
+    arbitrary = {"red/cat/0.png", "red/dog/1.png", "red/cat/3.png"}
+    fill_in(out, label=lambda p: "eel" if p in arbitrary else true_class(p).replace("eel", "other"))
+    assert adapt(images, out) == 0
+    verdict = verdict_of(out)
+    assert (verdict["usable"], verdict["verdict"]) == (False, "uncertain")
+    assert "'eel'" in verdict["reasons"][0]
 
 
-def test_a_label_may_lose_its_zeros_or_be_none_of_the_classes():
-    Path("a.csv").write_text("path,label\nsample\\001.png,7\n2.png,Other\n3.png,back pack\n4.png,")
-    assert read_labels(Path("a.csv"), 4, ["007", "Back_Pack"]) == {0: 0, 1: 2, 2: 1}
+def test_other_labels_train_and_do_not_measure_and_more_are_added(images, capsys):
+    source = draw_domains(Path("in"), {"blue": 30, "red": 130})
+    for number in range(3):
+        shutil.copy(source / "blue/cat" / f"{3 * number}.png", source / f"red/cat/copy{number}.png")
+    out = Path("out")
+    assert adapt(source, out, *QUICK, "train.steps=20") == 0
+    assert "3 target image(s) are in a source" in capsys.readouterr().out
+    sampled = {row["original"] for row in rows_of(out / "sample.csv")}
+    others = [row["path"] for row in rows_of(out / "predictions.csv") if row["path"] not in sampled]
+    assert len(sampled) == 100 and sum("copy" in path for path in others) == 3
+
+    saved = fill_in(out, 60)
+    Path("mine.csv").write_text(
+        "path,label\n" + "".join(f"{p},{true_class(p)}\n" for p in others[:9])
+    )
+    assert adapt(source, out, "--labels", "mine.csv", "--more", 5) == 0
+    table = (out / "sample.csv").read_bytes()
+    added = [line.split(";")[0] for line in table.removeprefix(saved).decode().split()]
+    assert len(added) == 5 and set(added) <= set(others[9:])
+    verdict = verdict_of(out)
+    assert (verdict["labels"]["trained_on"], verdict["measured"]["labelled"]) == (69, 60)
+
+
+def test_changed_data_is_trained_on_again_and_labels_stay_with_their_images(out, images, capsys):
+    source = shutil.copytree(images, Path("in"))
+    fill_in(out)
+    shutil.rmtree(source / "green")
+    (source / "blue/fox").mkdir()
+    (source / "blue/cat/0.png").rename(source / "blue/fox/0.png")
+    (source / "red/cat/0.png").unlink()
+    Image.open(source / "blue/dog/1.png").rotate(180).save(source / "red/dog/new.png")
+    assert adapt(source, out) == 0
+    said = capsys.readouterr().out
+    assert "have changed: blue, green, red" in said and "1 label(s) are kept but not used" in said
+    model, rows = load_model(out / "model"), rows_of(out / "predictions.csv")
+    assert model.classes == ("cat", "dog", "eel", "fox")
+    predicted = model.predict(source / row["path"] for row in rows)
+    assert [row["class"] for row in rows] == [each.class_name for each in predicted]
+    assert np.mean([row["class"] == true_class(row["path"]) for row in rows]) > 0.9
+    assert list(verdict_of(out)["resemblance"]) == ["blue"]
+    assert verdict_of(out)["labels"]["trained_on"] == 24
+    assert "red/dog/new.png" in (out / "sample.csv").read_text().splitlines()[-1]
+
+
+def test_two_ranks_share_frozen_features_and_odd_names_stay_text():
+    source = draw_domains(Path("in"), classes=("$\\frac$", "=b", "$x^$"))
+    words = ["adapt", str(source), "--target", "red", "--out", "out", "model.frozen=true", *QUICK]
+    words += ["model.backbone=small_cnn", "data.image_size=20", "train.steps=4"]
+    assert finish(torchrun(2, words, "msda_dist")).count("Verdict:") == 1
+    assert result_of("out/adapted")["engine"]["ranks"] == 2
+    rows = rows_of("out/predictions.csv")
+    predicted = load_model("out/model").predict(source / row["path"] for row in rows)
+    assert [row["class"].lstrip("'") for row in rows] == [each.class_name for each in predicted]
+    assert verdict_of("out")["candidate"] not in ("source_only", "adapted")
+
+
+def test_nothing_of_the_users_is_taken_or_replaced(out, images, capsys):
+    with (out / "predictions.csv").open("a") as file:
+        file.write("mine")
+    before = contents(out)
+    assert adapt(images, out) == adapt(images, out / "source_only") == 2
+    assert contents(out) == before
+    assert "predictions.csv has been changed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -116,9 +207,10 @@ def test_a_label_may_lose_its_zeros_or_be_none_of_the_classes():
         (["run.dir=x"], "", "Give --out"),
         (["train.stepz=5"], "", "Did you mean 'train.steps'"),
         (["--target", "rde"], "", "--target: Unknown domain 'rde'. Did you mean 'red'"),
+        (["--target", "blue"], "", "was begun with other settings"),
         (["--out", "."], "", "is not empty"),
         (["--labels", "a.csv"], "sample/001.png,dgo", "line 2: Unknown class 'dgo'"),
-        (["--labels", "a.csv"], "sample/026.png,dog", "is not in the sample"),
+        (["--labels", "a.csv"], "sample/026.png,dog", "is not an image of 'red'"),
         (["--labels", "a.csv"], "sample/001.png,", "has no labels"),
         (["--out", "new", "method.name=oracle"], "", "needs the target's labels"),
     ],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from msda_dist.adapting.labelled_metrics import LabelledSample, choose_by_labels, measure
+from msda_dist.adapting.labelled_metrics import LabelledSample, is_better, scores
 from msda_dist.adapting.sample import draw, strata_of
 
 CLASSES = ["a", "b", "c"]
@@ -18,9 +18,10 @@ def world(seed, count=2000, shares=(0.8, 0.17, 0.03), errors=(0.3, 0.15)):
 
 
 def measured(truth, predictions, rows=None, classes=CLASSES):
-    strata = strata_of(predictions, 1)
-    rows = draw(strata, len(classes)) if rows is None else rows
-    return measure(LabelledSample(strata, {row: truth[row] for row in rows}), predictions, classes)
+    strata = strata_of(*predictions[::-1])
+    sample = LabelledSample(strata, {row: truth[row] for row in rows or draw(strata, 100)})
+    named = zip(("source_only", "adapted"), predictions, strict=True)
+    return {name: scores(sample, own, classes) for name, own in named} | {"sample": sample}
 
 
 def test_with_every_label_the_scores_are_exact():
@@ -54,14 +55,14 @@ def test_estimates_are_unbiased_and_their_intervals_hold_the_truth():
 
 def test_the_sample_has_equally_many_of_each_predicted_class():
     _, predictions = world(0)
-    rows = draw(strata_of(predictions, 1), 3)
+    rows = draw(strata_of(*predictions[::-1]), 100)
     assert len(set(rows)) == 100
     assert np.ptp(np.bincount(predictions[1][rows])) <= 2
 
 
 def test_a_stratum_without_labels_widens_the_interval():
     truth, predictions = world(0)
-    rows = [row for row in draw(strata_of(predictions, 1), 3) if predictions[1, row] != 0]
+    rows = [row for row in draw(strata_of(*predictions[::-1]), 100) if predictions[1, row] != 0]
     span = measured(truth, predictions, rows)["adapted"]["accuracy"]
     assert span["high"] - span["low"] > (predictions[1] == 0).mean()
 
@@ -71,4 +72,10 @@ def test_at_100_to_1_the_more_accurate_model_loses_if_it_ignores_the_rare_class(
     wary = (np.arange(2020) < 50).astype(int)
     found = measured(truth, np.stack([0 * truth, wary]), classes=["sound", "faulty"])
     assert found["source_only"]["accuracy"]["value"] > found["adapted"]["accuracy"]["value"]
-    assert choose_by_labels(found, "source_only")[0] == "adapted"
+    assert found["adapted"]["macro_f1"] > found["source_only"]["macro_f1"]
+
+
+def test_only_a_clear_difference_makes_a_model_better():
+    for errors, expected in ((0.5, 0.1), True), ((0.2, 0.2), False):
+        truth, predictions = world(0, errors=errors)
+        assert is_better(measured(truth, predictions)["sample"], *predictions[::-1]) == expected

@@ -3,64 +3,74 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from msda_dist.adapting.choosing import choose
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.verdict import judge
-
-ROWS = np.arange(1010)
-EVEN, RARE = ROWS % 5, (ROWS % 101 == 0).astype(int)
-NOISY = np.where(ROWS % 7 == 0, 0, EVEN)
+from tests.sites import gaussian_site
 
 
-def evidence(before, after, labels):
-    shares = np.bincount(labels) / len(labels)
-    return Evidence(
-        predictions=np.stack([before, after]),
-        confidences=np.ones((2, len(before))),
-        held_out=np.stack([labels] * 3),
-        recalls=np.ones(len(shares)),
-        class_shares=shares,
-        resemblance=np.ones(1),
-        familiarity=np.array(0.9),
-    )
+def evidence_of(site, source_only=None, adapted=None, recall=1.0):
+    plain = site.head("plain").predict(site.features)
+    runs = {"source_only": source_only, "adapted": adapted}
+    runs = {name: plain if own is None else own for name, own in runs.items()}
+    return Evidence(site, runs, np.full(site.sources.classes, recall))
+
+
+def judged(evidence, prefers_run=False):
+    classes = "abcde"[: evidence.site.sources.classes]
+    return judge(evidence, classes, *choose(evidence, classes, prefers_run))
+
+
+def kinds(verdict):
+    return {each["kind"] for each in verdict["warnings"]}
 
 
 @pytest.mark.parametrize(
-    ("found", "verdict", "model", "kinds"),
+    ("site", "verdict", "expected"),
     [
-        (evidence(NOISY, EVEN, EVEN), "adapted", "adapted", set()),
-        (evidence(RARE, RARE, RARE), "adapted", "adapted", set()),
-        (evidence(0 * RARE, RARE, RARE), "adapted", "adapted", set()),
-        (evidence(RARE, RARE, ROWS % 2), "adapted", "adapted", {"unbalanced"}),
-        (
-            evidence(RARE, 0 * RARE, RARE),
-            *("source_only", "source_only", {"collapse", "negative_transfer"}),
-        ),
-        (
-            evidence(RARE, RARE | (ROWS % 12 == 0), RARE),
-            *("source_only", "source_only", {"negative_transfer"}),
-        ),
-        (evidence(0 * RARE, 0 * RARE, RARE), "uncertain", "adapted", {"collapse"}),
-        (evidence(EVEN, ROWS // 202, EVEN), "uncertain", "adapted", {"negative_transfer"}),
-        (
-            replace(evidence(EVEN, EVEN, EVEN), familiarity=np.array(0.1)),
-            *("uncertain", "adapted", {"unfamiliar"}),
-        ),
-        (
-            replace(evidence(EVEN, EVEN, EVEN), recalls=np.full(5, 0.25)),
-            *("uncertain", "adapted", {"undertrained"}),
-        ),
+        ({}, "adapted", set()),
+        ({"mix": (1, 1), "noise": 0.5}, "source_only", set()),
+        ({"mix": (30, 1, 1)}, "uncertain", {"class_shares"}),
+        ({"mix": (1, 1), "bias": 1.2, "noise": 0.5}, "uncertain", {"class_shares"}),
     ],
 )
-def test_each_sign_leads_to_its_verdict(found, verdict, model, kinds):
-    judged = judge(found, "abcde"[: len(found.class_shares)])
-    assert (judged["verdict"], judged["model"]) == (verdict, model)
-    assert {each["kind"] for each in judged["warnings"]} == kinds
-    estimate = judged["estimate"]
-    assert 0 <= estimate["low"] < estimate["accuracy"] < estimate["high"] <= 1
-    assert (estimate["low"] == 0) == (verdict == "uncertain")
+def test_the_verdict_and_a_range_that_holds_the_truth(site, verdict, expected):
+    site, truth = gaussian_site(**site)
+    found = judged(evidence := evidence_of(site))
+    assert (found["verdict"], kinds(found) - {"negative_transfer"}) == (verdict, expected)
+    accuracy = (evidence.predictions(found["candidate"]) == truth).mean()
+    assert found["estimate"]["low"] <= accuracy <= found["estimate"]["high"]
+    reasons = " ".join(found["reasons"])
+    assert ("mix has changed or the model is biased" in reasons) == bool(expected)
+    assert ("Label the sample" in reasons) != ("near the sources'" in reasons)
 
 
-def test_disagreement_lowers_the_estimate_and_widens_its_range():
-    sure, unsure = (judge(evidence(p, EVEN, EVEN), "abcde")["estimate"] for p in (EVEN, NOISY))
-    assert unsure["accuracy"] < sure["accuracy"]
-    assert unsure["high"] - unsure["low"] > sure["high"] - sure["low"]
+def test_a_target_of_other_things_and_a_model_that_has_not_learnt():
+    site, _ = gaussian_site()
+    strange = np.random.default_rng(0).normal(size=site.features.shape).astype(np.float32)
+    strange[:, :3] = 0
+    strange[:, 15] += 20
+    assert "unfamiliar" in kinds(judged(evidence_of(replace(site, features=strange))))
+    found = judged(evidence_of(site, recall=0.4))
+    assert (kinds(found), found["estimate"]["low"]) == ({"undertrained"}, 0)
+
+
+def test_a_fine_tuned_run_is_chosen_unless_it_shows_harm():
+    site, truth = gaussian_site()
+    noisy = np.where(np.arange(600) % 7 == 0, 0, truth)
+    assert judged(evidence_of(site, noisy, truth), True)["verdict"] == "adapted"
+    for adapted, kind in (0 * truth, "collapse"), (truth.clip(max=1), "negative_transfer"):
+        found = judged(evidence_of(site, truth, adapted), True)
+        assert found["verdict"] == "source_only" and kind in kinds(found)
+    assert judged(evidence_of(site, 0 * truth, 0 * truth), True)["verdict"] == "uncertain"
+
+    site, truth = gaussian_site((100, 1))
+    evened = np.where(np.arange(600) % 7 == 0, 1, truth)
+    assert judged(evidence_of(site, truth, evened), True)["candidate"] == "source_only"
+
+
+def test_a_source_of_one_image_changes_no_others_resemblance():
+    two, three = (evidence_of(gaussian_site(sizes=s)[0]) for s in [(300, 300), (300, 300, 1)])
+    assert two.resemblance[1] > 0.65
+    np.testing.assert_allclose(three.resemblance, [*two.resemblance, 0], atol=0.05)
+    assert three.familiarity == pytest.approx(two.familiarity, abs=0.03)

@@ -1,0 +1,172 @@
+"""`msda adapt`'s choice, verdict and labels on every domain of some labelled shards, in turn.
+
+python -m benchmarks.sites SHARDS[:PIXELS] ... [--draws 3] [--labels]
+
+Each target is tried as it is, and with its classes thinned to 10:1 and 100:1. It calls the
+command's own functions on a frozen DINOv2's cached features. Balanced accuracy is scored on the
+whole domain, because a thinned class has too few images. The rest is scored on the thinned one.
+"""
+
+import argparse
+import contextlib
+import io
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+
+from msda_dist.adapting.choosing import choose
+from msda_dist.adapting.evidence import Evidence
+from msda_dist.adapting.folder import SOURCE_ONLY
+from msda_dist.adapting.outputs import Outputs
+from msda_dist.adapting.sample import draw, size_for, strata_of
+from msda_dist.adapting.verdict import UNCERTAIN, judge
+from msda_dist.cli.tables import print_table
+from msda_dist.config.resolving import config_from
+from msda_dist.data.loading.splits import make_splits
+from msda_dist.data.store import open_store
+from msda_dist.engine.refitting import site_of
+from msda_dist.job import training
+from msda_dist.refitting.heads import CENTRED, HEADS, PLAIN
+from msda_dist.refitting.linear import factor_for
+from msda_dist.refitting.teaching import worth_labelling
+from msda_dist.runs.accuracy import calibration_error
+
+RATIOS, BUDGETS = (1, 10, 100), (25, 50, 100, 150)
+FROM_THE_SAMPLE = 50
+"""The labels after these are chosen as by `--more`."""
+
+
+class Domain:
+    def __init__(self, root, pixels, name):
+        out = Path("runs/sites", f"{Path(root).name}-{pixels}", name)
+        settings = {"data.root": root, "data.target": name, "data.image_size": pixels}
+        settings |= {"data.protocol": "whole", "data.validation": 0.1, "method.name": SOURCE_ONLY}
+        settings |= {"run.dir": out / SOURCE_ONLY, "run.snapshots": 0, "tracking.enabled": False}
+        config = config_from("pacs-dinov2", settings)
+        with contextlib.redirect_stdout(io.StringIO()):
+            training.run(config)
+        (outputs := Outputs(out, SOURCE_ONLY)).compute(config)
+        splits = make_splits(store := open_store(root), config.data, config.train.seed)
+        self.name, self.classes, self.recalls = name, splits.classes, outputs.recalls
+        self.truth = np.array(splits.label_map)[store.rows(splits.target)["label"]]
+        self.baseline = outputs.logits.argmax(1)
+        self.whole, _ = site_of(outputs.sources, splits.class_shares, outputs.features)
+
+    def thinned(self, ratio, seed):
+        """The classes' counts fall geometrically, in a seeded order. Two classes take turns."""
+        random, count = np.random.default_rng(seed), len(self.classes)
+        order = random.permutation(count) if count > 2 else np.roll([0, 1], seed)
+        members = [random.permutation(np.flatnonzero(self.truth == label)) for label in order]
+        sizes = np.geomspace(len(members[0]), len(members[0]) / ratio, count).round().clip(1)
+        kept = members if ratio == 1 else (m[: int(n)] for m, n in zip(members, sizes, strict=True))
+        return random.permutation(np.concatenate(list(kept)))
+
+    def balanced(self, predictions):
+        return 100 * balanced_accuracy_score(self.truth, predictions)
+
+
+def without_labels(domain, rows):
+    site = replace(domain.whole, features=domain.whole.features[rows])
+    evidence = Evidence(site, {SOURCE_ONLY: domain.baseline[rows]}, domain.recalls)
+    name, why = choose(evidence, domain.classes, prefers_run=False)
+    verdict, head = judge(evidence, domain.classes, name, why), site.head(name)
+    estimate, low, high = (100 * verdict["estimate"][key] for key in ("accuracy", "low", "high"))
+    head = head.times(factor_for(head.logits(site.features), min(estimate / 100, 0.99)))
+    right = head.predict(site.features) == domain.truth[rows]
+    scores = {
+        each: domain.balanced(site.head(each).predict(domain.whole.features)) for each in HEADS
+    }
+    scores[SOURCE_ONLY] = domain.balanced(domain.baseline)
+    accuracy, is_sure = 100 * right.mean(), verdict["verdict"] != UNCERTAIN
+    return {
+        **scores,
+        "exported": scores[name],
+        "gain": scores[name] - scores[SOURCE_ONLY],
+        "regret": max(scores.values()) - scores[name],
+        "accuracy": accuracy,
+        "estimate": estimate,
+        "error": abs(estimate - accuracy),
+        "inside": 100 * (low <= accuracy <= high),
+        "confident": 100 * is_sure,
+        "misleading": is_sure and accuracy < estimate - 15,
+        "useful": 100 * (is_sure and high - low < 25),
+        "ECE": 100 * calibration_error(head.probabilities(site.features).max(1), right),
+    }
+
+
+def with_labels(domain, seed):
+    """Accuracy on the unlabelled rest, by the way of choosing and the number of labels."""
+    rows = domain.thinned(1, seed)
+    site, truth = replace(domain.whole, features=domain.whole.features[rows]), domain.truth[rows]
+    start, rival = site.head(site.choice), site.head(CENTRED if site.choice == PLAIN else PLAIN)
+    strata = strata_of(start.predict(site.features), rival.predict(site.features))
+    head = start
+    sample, chosen, found = draw(strata, size_for(len(domain.classes))), [], {}
+
+    def score(head, taken):
+        return 100 * np.delete(head.predict(site.features) == truth, taken).mean()
+
+    def taught(taken):
+        return site.taught({row: truth[row] for row in taken})
+
+    for count in BUDGETS:
+        if count <= FROM_THE_SAMPLE:
+            chosen = sample[:count]
+        else:
+            chosen += worth_labelling(site, head, chosen, count - len(chosen))
+        found["chosen", count] = score(head := taught(chosen), chosen)
+        found["random", count] = score(taught(range(count)), range(count))
+    found["sample", 100] = score(taught(taken := sample[:100]), taken)
+    alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
+    return found | {("regression", 100): score(alone, taken), ("none", 0): score(start, taken)}
+
+
+def means(cases, keys):
+    return [f"{fmean(case[key] for case in cases):.1f}" for key in keys]
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shards", nargs="+")
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--labels", action="store_true")
+    arguments, cases, curves = parser.parse_args(), defaultdict(list), {}
+    for word in arguments.shards:
+        root, _, pixels = word.partition(":")
+        for name in open_store(root).manifest.domains:
+            domain, seeds = Domain(root, int(pixels or 224), name), range(arguments.draws)
+            for ratio in RATIOS:
+                draws = (domain.thinned(ratio, seed) for seed in (seeds if ratio > 1 else [0]))
+                cases[name, ratio] = [without_labels(domain, rows) for rows in draws]
+            if arguments.labels:
+                curves[name] = [with_labels(domain, seed) for seed in seeds]
+
+    keys = SOURCE_ONLY, *HEADS, "exported", "accuracy", "estimate", "confident", "inside", "ECE"
+    body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
+    print_table([["", *keys], *body])
+    keys = "gain", "regret", "error", "inside", "ECE"
+    table = [["", "cases", *keys, "least gain", "gain < -2", "misleading", "useful above 90"]]
+    for ratio in (*RATIOS, "all"):
+        own = [case for key, each in cases.items() if ratio in (key[1], "all") for case in each]
+        good, gains = [case for case in own if case["accuracy"] > 90], [c["gain"] for c in own]
+        counts = sum(gain < -2 for gain in gains), sum(case["misleading"] for case in own)
+        useful = f"{sum(case['useful'] > 0 for case in good)} of {len(good)}"
+        table.append(
+            list(
+                map(str, [ratio, len(own), *means(own, keys), f"{min(gains):.1f}", *counts, useful])
+            )
+        )
+    print_table(table)
+    if curves:
+        keys = sorted(next(iter(curves.values()))[0], key=lambda key: key[::-1])
+        body = ([name, *means(own, keys)] for name, own in curves.items())
+        print_table([["", *(f"{way} {count}" for way, count in keys)], *body])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Choosing a candidate without target labels."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from msda_dist.adapting.evidence import Evidence
+from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
+from msda_dist.refitting.heads import CENTRED, PLAIN, SELF_TRAINED, total_variation
+from msda_dist.runs.collapse import classes_in_use, has_collapsed
+
+FAR = 0.25
+"""Class shares are far apart if this share of the images would have to change class."""
+
+_MOVED, _SOUND = 0.02, 0.9
+_SHIFT, _LEAST_IMAGES = 4, 5
+"""A class has moved if its count changes by this factor, and by at least this many images."""
+_WHY = {
+    SELF_TRAINED: "The sources' classes form clusters, so the model also learnt from its surest "
+    "target images.",
+    CENTRED: "No mix of the classes explains what a classifier of the sources says of the target, "
+    "so the target's features were centred on the sources'.",
+    PLAIN: "The sources' classes form no clusters, and a classifier of the sources shows no bias "
+    "on the target, so adapting would more likely do harm than good.",
+}
+
+
+def choose(evidence: Evidence, classes: Sequence[str], prefers_run: bool) -> tuple[str, list[str]]:
+    """Return the candidate's name, and the reasons."""
+    if not prefers_run:
+        return evidence.site.choice, [_WHY[evidence.site.choice]]
+    if signs := [text for _, text in harms(evidence, classes)]:
+        return SOURCE_ONLY, signs
+    return ADAPTED, ["The adapted run shows no sign of having collapsed or lost a class."]
+
+
+def harms(evidence: Evidence, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Signs that the adapted run is the worse one."""
+    before, after = (
+        np.bincount(own, minlength=len(classes)) for own in map(evidence.predictions, RUNS)
+    )
+    if has_collapsed(evidence.predictions(ADAPTED), before / before.sum()):
+        yield "collapse/adapted", (
+            f"The adapted model has collapsed onto about {classes_in_use(after):.1f} classes, "
+            f"where source-only uses {classes_in_use(before):.1f}."
+        )  # fmt: skip
+    # Only a move away from the sources' share counts: undoing a bias is what adapting is for.
+    expected = evidence.site.sources.shares * before.sum()
+    lost = np.minimum(before, expected) >= np.maximum(_SHIFT * after, after + _LEAST_IMAGES)
+    usual = np.maximum(before, expected)
+    swollen = after >= np.maximum(_SHIFT * usual, usual + _LEAST_IMAGES)
+    if (moved := lost | swollen).mean() > 0.1:  # Among many classes, a few always move.
+        worst = int(np.argmax(moved * abs(after - before)))
+        yield "negative_transfer/classes", (
+            f"Adapting has likely done harm: it finds '{classes[worst]}' in {after[worst]:,} "
+            f"images, where source-only finds it in {before[worst]:,} and the sources' share "
+            f"would be {expected[worst]:,.0f}."
+        )  # fmt: skip
+    site, own = evidence.site, evidence.predictions(SOURCE_ONLY)
+    distances = [total_variation(each / len(own), site.sources.shares) for each in (before, after)]
+    if distances[0] > max(FAR, distances[1] + _MOVED) and site.support(own).mean() >= _SOUND:
+        yield "negative_transfer/mix", (
+            "Source-only finds another class mix than the sources', and similar images bear it "
+            "out. Adapting has pulled that mix towards the sources', which is likely harm."
+        )  # fmt: skip

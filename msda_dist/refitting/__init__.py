@@ -1,0 +1,1 @@
+"""Fitting a linear classifier again on fixed features, for a target site and for its labels."""

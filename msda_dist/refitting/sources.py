@@ -1,0 +1,93 @@
+"""What the labelled sites' features say, whatever the target."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor
+from msda_dist.refitting.neighbours import Neighbours
+
+_FOLDS = 3
+_MOST_COMPARED = 2000
+_LEAST_FOR_A_CENTRE = 20
+"""A site with fewer images has a mean that says more of them than of the site."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    features: np.ndarray
+    """[rows, width], scaled to a length of about 1."""
+    labels: np.ndarray
+    sites: np.ndarray
+    shares: np.ndarray
+    """Each class's share of all the labelled images, of which the rows may be a sample."""
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return balanced(self.labels)
+
+    @cached_property
+    def classes(self) -> int:
+        return len(self.shares)
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        """The features, with each site's offset from the others taken away.
+
+        It is fitted in turn with the classes' means, so that a site's class mix is not in it.
+        """
+        centred = self.features.copy()
+        sites = [self.sites == site for site in np.unique(self.sites)]
+        for own in [each for each in sites if each.sum() >= _LEAST_FOR_A_CENTRE] * 3:
+            residues = centred[own] - self._means_of(centred)[self.labels[own]]
+            centred[own] -= residues.mean(0)
+        return centred
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """Each class's mean centred feature."""
+        return self._means_of(self.centred)
+
+    @cached_property
+    def plain(self) -> Linear:
+        return self._fit(self.features).times(self._factor)
+
+    @cached_property
+    def on_centred(self) -> Linear:
+        return self._fit(self.centred).times(self._factor)
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """Each class's shares of the predictions, on rows that were held out."""
+        counts = np.zeros((self.classes, self.classes))
+        np.add.at(counts, (self.labels, self._held_out_logits.argmax(1)), 1)
+        return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+
+    @cached_property
+    def clustering(self) -> float:
+        """The balanced accuracy of a vote among each image's neighbours in its own site."""
+        sites = [np.flatnonzero(self.sites == n)[:_MOST_COMPARED] for n in np.unique(self.sites)]
+        votes = [Neighbours(self.features[own]).vote(self.labels[own]) for own in sites]
+        labels = self.labels[np.concatenate(sites)]
+        return float(balanced(labels) @ (np.concatenate(votes) == labels))
+
+    @cached_property
+    def _factor(self) -> float:
+        return likeliest_factor(self._held_out_logits, self.labels, self.weights)
+
+    @cached_property
+    def _held_out_logits(self) -> np.ndarray:
+        folds = np.argsort(np.argsort(self.labels, kind="stable")) % _FOLDS
+        logits = np.zeros((len(folds), self.classes), np.float32)
+        for fold in np.unique(folds):
+            head = self._fit(self.features, folds != fold)
+            logits[folds == fold] = head.logits(self.features[folds == fold])
+        return logits
+
+    def _fit(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Linear:
+        return fit(features[rows], self.labels[rows], self.weights[rows], self.classes)
+
+    def _means_of(self, features: np.ndarray) -> np.ndarray:
+        members = np.eye(self.classes, dtype=np.float32)[self.labels]
+        return members.T @ features / np.maximum(members.sum(0), 1)[:, None]

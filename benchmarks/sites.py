@@ -100,16 +100,20 @@ def without_labels(domain, rows):
 
 
 def with_labels(domain, seed):
-    """Accuracy on the unlabelled rest, by the way of choosing and the number of labels."""
+    """Accuracy by the way of choosing and the number of labels.
+
+    A third of the target is never labelled, and scores every way. On its own unlabelled rest, a
+    way that takes the hard images would look better for having taken them away.
+    """
     rows = domain.thinned(1, seed)
     site, truth = replace(domain.whole, features=domain.whole.features[rows]), domain.truth[rows]
     start, rival = site.head(site.choice), site.head(CENTRED if site.choice == PLAIN else PLAIN)
     strata = strata_of(start.predict(site.features), rival.predict(site.features))
-    head = start
-    sample, chosen, found = draw(strata, size_for(len(domain.classes))), [], {}
+    head, scored = start, range(2 * len(rows) // 3, len(rows))
+    sample, chosen, found = draw(strata[: scored.start], size_for(len(domain.classes))), [], {}
 
-    def score(head, taken):
-        return 100 * np.delete(head.predict(site.features) == truth, taken).mean()
+    def score(head):
+        return 100 * (head.predict(site.features) == truth)[scored].mean()
 
     def taught(taken):
         return site.taught({row: truth[row] for row in taken})
@@ -118,12 +122,12 @@ def with_labels(domain, seed):
         if count <= FROM_THE_SAMPLE:
             chosen = sample[:count]
         else:
-            chosen += worth_labelling(site, head, chosen, count - len(chosen))
-        found["chosen", count] = score(head := taught(chosen), chosen)
-        found["random", count] = score(taught(range(count)), range(count))
-    found["sample", 100] = score(taught(taken := sample[:100]), taken)
+            chosen += worth_labelling(site, head, [*chosen, *scored], count - len(chosen))
+        found["chosen", count] = score(head := taught(chosen))
+        found["random", count] = score(taught(range(count)))
+    found["sample", 100] = score(taught(taken := sample[:100]))
     alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
-    return found | {("regression", 100): score(alone, taken), ("none", 0): score(start, taken)}
+    return found | {("regression", 100): score(alone), ("none", 0): score(start)}
 
 
 def means(cases, keys):

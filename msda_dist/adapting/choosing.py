@@ -6,11 +6,15 @@ import numpy as np
 
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
-from msda_dist.refitting.heads import CENTRED, PLAIN, SELF_TRAINED, total_variation
+from msda_dist.refitting.heads import (
+    CENTRED,
+    FAR,
+    MIX_CORRECTED,
+    PLAIN,
+    SELF_TRAINED,
+    total_variation,
+)
 from msda_dist.runs.collapse import classes_in_use, has_collapsed
-
-FAR = 0.25
-"""Class shares are far apart if this share of the images would have to change class."""
 
 _MOVED, _SOUND = 0.02, 0.9
 _SHIFT, _LEAST_IMAGES = 4, 5
@@ -20,6 +24,8 @@ _WHY = {
     "target images.",
     CENTRED: "No mix of the classes explains what a classifier of the sources says of the target, "
     "so the target's features were centred on the sources'.",
+    MIX_CORRECTED: "A classifier of the sources finds another class mix in the target, so the "
+    "target's features were centred for a mix halfway to that.",
     PLAIN: "The sources' classes form no clusters, and a classifier of the sources shows no bias "
     "on the target, so adapting would more likely do harm than good.",
 }

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
-from msda_dist.adapting.choosing import FAR, harms
+from msda_dist.adapting.choosing import harms
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
-from msda_dist.refitting.heads import PLAIN, total_variation
+from msda_dist.refitting.heads import FAR, PLAIN, total_variation
 from msda_dist.refitting.linear import shares_of
 from msda_dist.runs.collapse import has_collapsed
 

@@ -25,9 +25,12 @@ HEADS = PLAIN, CENTRED, MIX_CORRECTED, SELF_TRAINED = (
     "self_trained",
 )
 
+FAR = 0.25
+"""Class shares are far apart if this share of the images would have to change class."""
+
 _LEAST_BIAS = 0.03
 _CLUSTERED = 0.9
-_ROUNDS, _SUREST = 3, 0.7
+_ROUNDS, _SUREST = 3, 0.9
 _LABELS_WEIGHT = 2
 
 _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -54,7 +57,10 @@ class Site:
         """Self-training needs classes that are clusters. Centring needs proof of a bias."""
         if self.is_clustered:
             return SELF_TRAINED
-        return CENTRED if self.is_biased else PLAIN
+        if self.is_biased:
+            return CENTRED
+        shares = self._predicted_shares(self.sources.plain)
+        return MIX_CORRECTED if total_variation(shares, self.sources.shares) > FAR else PLAIN
 
     @property
     def is_clustered(self) -> bool:
@@ -89,7 +95,7 @@ class Site:
         classifiers that do not assume the sources' class mix. Its mean estimates the accuracy."""
         others = (self.head(name) for name in (PLAIN, MIX_CORRECTED, SELF_TRAINED))
         agreed = np.mean([head.predict(self.features) == predictions for head in others], 0)
-        return agreed * (self.neighbours.vote(predictions) == predictions)
+        return agreed * (self.neighbours.vote_of_linked(predictions) == predictions)
 
     def taught(self, labels: Labels) -> Linear:
         """The labels together weigh twice the sources."""
@@ -109,8 +115,13 @@ class Site:
 
     @cached_property
     def _self_trained(self) -> Linear:
-        mix = self._starting_mix
-        return self._self_train(self._centred_for(mix), self._offset(mix), {}, [])
+        """A rare class has few pseudo-labels, and many are wrong. So the further the mix is from
+        the sources', the more is kept of the classifier that self-training started from."""
+        start = self._centred_for(mix := self._starting_mix)
+        head = self._self_train(start, self._offset(mix), {}, [])
+        kept = total_variation(mix, self.sources.shares)
+        head, start = head.times(1 - kept), start.times(kept / self.sources.factor)
+        return Linear(head.weight + start.weight, head.bias + start.bias)
 
     def _self_train(
         self, head: Linear, offset: np.ndarray, labels: Labels, more: list[_Rows]

@@ -51,11 +51,11 @@ class Sources:
 
     @cached_property
     def plain(self) -> Linear:
-        return self._fit(self.features).times(self._factor)
+        return self._fit(self.features).times(self.factor)
 
     @cached_property
     def on_centred(self) -> Linear:
-        return self._fit(self.centred).times(self._factor)
+        return self._fit(self.centred).times(self.factor)
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -68,12 +68,13 @@ class Sources:
     def clustering(self) -> float:
         """The balanced accuracy of a vote among each image's neighbours in its own site."""
         sites = [np.flatnonzero(self.sites == n)[:_MOST_COMPARED] for n in np.unique(self.sites)]
-        votes = [Neighbours(self.features[own]).vote(self.labels[own]) for own in sites]
+        votes = [Neighbours(self.features[own]).vote_of_nearest(self.labels[own]) for own in sites]
         labels = self.labels[np.concatenate(sites)]
         return float(balanced(labels) @ (np.concatenate(votes) == labels))
 
     @cached_property
-    def _factor(self) -> float:
+    def factor(self) -> float:
+        """It calibrates the logits of `plain` and `on_centred`."""
         return likeliest_factor(self._held_out_logits, self.labels, self.weights)
 
     @cached_property

@@ -32,7 +32,7 @@ def test_neighbours_vote_as_scikit_learns_do():
     site, truth = gaussian_site((1, 1), noise=0.6, count=700)
     unit = normalize(site.features - site.features.mean(0))
     expected = KNeighborsClassifier(5).fit(unit, truth).predict(None)
-    assert (Neighbours(site.features).vote(truth) == expected).all()
+    assert (Neighbours(site.features).vote_of_nearest(truth) == expected).all()
 
 
 def test_a_bias_that_no_mix_explains_is_centred_away():
@@ -44,8 +44,8 @@ def test_a_bias_that_no_mix_explains_is_centred_away():
 def test_a_changed_mix_is_not_taken_for_a_bias():
     site, truth = gaussian_site((20, 1), noise=0.5, count=3000)
     found = scores(site, truth)
-    assert site.choice == "plain" and found["plain"] > found["centred"] + 0.05
-    assert found["mix_corrected"] > found["centred"]
+    assert site.choice == "mix_corrected" and not site.is_biased
+    assert found["plain"] - 0.04 < found["mix_corrected"] > found["centred"] + 0.03
 
 
 @pytest.mark.parametrize("seed", range(5))

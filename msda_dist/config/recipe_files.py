@@ -94,6 +94,14 @@ def read_document(content: bytes, name: str, version: int, what: str, hint: str)
     return document
 
 
+def read_mapping(path: Path, hint: str) -> dict[str, Any]:
+    """A user's YAML file that is no format of ours, and so has no version."""
+    document = _parse(read_limited(path, "YAML file"), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} should hold {hint}.")
+    return document
+
+
 def read_word(word: str) -> tuple[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
     if text in ("", "null", "None") or text.startswith(("[", "{", '"', "'")):

@@ -18,6 +18,7 @@ from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, 
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
+from msda_dist.runs.stored_model import stored_model, weights_file
 from msda_dist.settings import Values, added, updated
 from msda_dist.storage import urls
 from msda_dist.storage.files import is_file, typed_path
@@ -114,6 +115,11 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
+    if not is_stored and (start := stored_model(values.get("model.pretrained"))):
+        is_folder = typed_path(values["model.pretrained"]).is_dir()
+        default_values |= start.settings if is_folder or method_class.is_source_free_ else {}
+        if method_class.is_source_free_:
+            default_values["data.classes"] = list(start.description.classes)
     config = _validated(default_values | values, method_class)
     if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
         return _validated(default_values | frozen | values, method_class)
@@ -190,7 +196,8 @@ def _with_absolute_paths(config: Config) -> Config:
         value = getattr(getattr(config, section), name, None)
         is_remote = key in _MAY_BE_REMOTE and urls.is_url(str(value))
         if isinstance(value, str) and value != DEMO_ROOT and not is_remote:
-            paths[key] = str(typed_path(value).resolve())
+            path = weights_file(value) if key == "model.pretrained" else typed_path(value)
+            paths[key] = str(path.resolve())
     return replaced(config, paths)
 
 

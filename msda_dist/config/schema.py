@@ -28,6 +28,7 @@ PATH_KEYS = (
     "data.target_labels",
     "data.target_guesses",
     "model.pretrained",
+    "model.descriptions",
     "method.manager_pretrained",
     "engine.deepspeed_config",
     "storage.cache_dir",
@@ -82,6 +83,14 @@ class Config(Settings):
     def method_class(self) -> type[Method]:
         """The class that `method.name` named when this was resolved. Its file may change later."""
         return self._method_class
+
+    @property
+    def uses_names(self) -> bool:
+        return self.model.text_head or self.method_class.needs_names_
+
+    @property
+    def refit(self) -> str | None:
+        return self.train.refit or self.method_class.refit_
 
     def public(self) -> dict[str, Any]:
         """Every value by dotted key, without credentials: all that may be stored or shown."""

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+
+from msda_dist.errors import InputError, unknown
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -68,3 +70,14 @@ def domain_and_split(stem: str) -> tuple[str, str | None]:
                 "-_. "
             ), split
     return "".join(words), None
+
+
+def domains_named(text: str, domains: Collection[str], option: str) -> tuple[str, ...]:
+    """`a,b` names two domains, unless one has just that name."""
+    names = [text] if text in domains else sorted({each.strip() for each in text.split(",")} - {""})
+    for name in names or [text]:
+        if name not in domains:
+            raise InputError(f"{option}: " + unknown("domain", name, domains))
+    if len(names) > 1 and ",".join(names) in domains:
+        raise InputError(f"{option}: '{','.join(names)}' is a domain too. Rename it.")
+    return tuple(names)

@@ -13,6 +13,7 @@ from msda_dist.settings import Added, CommaSeparated, Fraction, PathOrUrl, Setti
 DEMO_ROOT = "builtin:demo"
 
 Sampling = Literal["pooled", "equal", "domains", "classes"]
+Names = Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)]
 Length = Annotated[int, Field(ge=8, le=4096)]
 
 
@@ -24,9 +25,11 @@ class DataSettings(Settings):
     root: PathOrUrl = DEMO_ROOT
     """A folder or URL of shards."""
     target: str | None = None
-    """The domain to adapt to. Default: the only unlabelled domain."""
-    sources: Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)] | None = None
+    """The domain to adapt to, or several as `a,b`. Default: the only unlabelled domain."""
+    sources: Names | None = None
     """Default: every other labelled domain."""
+    classes: Annotated[Names | None, Added(before=None)] = None
+    """The classes of a run that reads no source. `shot` takes them from `model.pretrained`."""
     protocol: Protocol | None = None
     """`split`: adapt on the target's `train` and score its `test`. `whole`: both on all of it.
     Default: the benchmark's, or else `split`."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from msda_dist.data.loading.splits import Splits
+from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.inference import Inference, concatenated, predicting
 from msda_dist.methods.base import Method
@@ -29,8 +29,9 @@ def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, 
         return rows | {"predictions": logits.argmax(1)}
 
     with predicting(method, inference.world, full_precision=True):
-        target = first = inference.over(splits.test.between(0, SCORED_IMAGES), in_detail)
-        if len(rest := splits.test.between(SCORED_IMAGES, len(splits.test))):
+        is_first = first_of_each(splits.sites_of(splits.test), SCORED_IMAGES)
+        target = first = inference.over(splits.test.where(is_first), in_detail)
+        if len(rest := splits.test.where(~is_first)):
             target = concatenated([inference.over(rest, predictions), first])
         held_out = {each.domain: inference.over(each, predictions) for each in splits.validation}
     validation: dict[str, Any] = {"accuracy": None, "count": 0}
@@ -44,6 +45,7 @@ def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, 
             "labelled": int((target["labels"] != NO_LABEL).sum()),
             "mean_class_accuracy": confusion.mean_class_accuracy(),
             "classes": _by_class(confusion, splits.classes),
+            **({"sites": _by_site(target, splits)} if len(splits.sites) > 1 else {}),
         },
         "validation": validation | {"domains": {n: _score(rows) for n, rows in held_out.items()}},
         "scores": inference.world.on_rank_zero(
@@ -56,6 +58,16 @@ def evaluate(method: Method, splits: Splits, inference: Inference) -> dict[str, 
 
 def _score(rows: Arrays) -> dict[str, Any]:
     return {"accuracy": accuracy(rows), "count": len(rows["labels"])}
+
+
+def _by_site(rows: Arrays, splits: Splits) -> dict[str, Any]:
+    found = {}
+    for name, ids in splits.sites.items():
+        is_own = (ids.start <= rows["ids"]) & (rows["ids"] < ids.stop)
+        own = {key: rows[key][is_own] for key in ("labels", "predictions")}
+        balanced = Confusion(own, len(splits.classes)).mean_class_accuracy()
+        found[name] = _score(own) | {"mean_class_accuracy": balanced}
+    return found
 
 
 def _by_class(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits
@@ -12,7 +11,7 @@ from msda_dist.data.loading.strata import strata
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.inference import Inference, concatenated, predicting
 from msda_dist.methods.base import Method
-from msda_dist.models.backbone import main_backbone
+from msda_dist.models.backbone import FrozenBackbone, main_backbone
 from msda_dist.randomness import permutation
 from msda_dist.refitting.heads import Site
 from msda_dist.refitting.linear import Linear
@@ -26,8 +25,8 @@ _LEAST_OF_A_CLASS = 20
 
 def features_of(network: Any, inputs: Tensor) -> Tensor:
     """A frozen backbone's are taken before its adapter, which has learnt the sources' ways."""
-    if main_backbone(network).is_frozen:
-        return F.layer_norm(inputs, inputs.shape[1:]).float()
+    if isinstance(backbone := main_backbone(network), FrozenBackbone):
+        return backbone.adapter.scaled(inputs).float()
     return network.backbone(inputs).float()
 
 

@@ -27,7 +27,8 @@ class Snapshots:
 
     def __init__(self, folder: Path, splits: Splits, images: int, inference: Inference) -> None:
         self._folder, self._inference = folder, inference
-        self._subsets = [subset.between(0, images) for subset in (*splits.labelled, splits.test)]
+        self._subsets = [subset.between(0, images) for subset in splits.labelled]
+        self._subsets.append(splits.sample_of(splits.test, images))
         self._held_out = [subset.between(0, images) for subset in splits.validation]
         self._names = [subset.domain for subset in self._subsets], list(splits.classes)
 

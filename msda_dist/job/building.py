@@ -14,6 +14,7 @@ from msda_dist.engine.world import World
 from msda_dist.engine.zero import Zero
 from msda_dist.job.preparation import Prepared
 from msda_dist.job.run_storage import RunStorage
+from msda_dist.job.starting import names_of, start_from_names
 from msda_dist.models.backbone import main_backbone
 from msda_dist.runs.display import Display
 
@@ -25,6 +26,8 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
     tune_for_fixed_shapes(world.device, numerics)
     recompute, ghost = config.engine.activation_checkpointing, config.model.norm == "ghost"
     inference = build_inference(prepared, world, display)
+    if (names := names_of(prepared.method, config, prepared.splits, inference)) is not None:
+        start_from_names(prepared.method, names, prepared.splits, inference)
     objective = Objective(prepared.method, world.device, numerics, recompute, ghost)
     strategy: Strategy
     if prepared.deepspeed_config:

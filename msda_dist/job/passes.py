@@ -29,7 +29,7 @@ def fit_passes(
 def set_domain_passes(method: Method, config: Config, sources: int, ranks: int) -> None:
     """Call it once the norms are set."""
     if not _unmet_need(method, config, sources, ranks):
-        count = sources if _passes_matter(method, config) else 1
+        count = max(sources, 1) if _passes_matter(method, config) else 1
         is_synced = config.model.norm == "sync"
         method.domain_passes_ = DomainPasses(count, method.ghost_groups_, is_synced)
 
@@ -41,7 +41,7 @@ def _passes_matter(method: Method, config: Config) -> bool:
 
 def _unmet_need(method: Method, config: Config, sources: int, ranks: int) -> str | None:
     """BatchNorm needs two images of each source, and every rank at least one."""
-    if sources == 1 or not _passes_matter(method, config):
+    if sources <= 1 or not _passes_matter(method, config):
         return None
     if config.data.sampling != "equal":
         return "data.sampling=equal"

@@ -25,10 +25,12 @@ from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import check_resumed_groups, fit_groups
 from msda_dist.job.norms import set_norms
 from msda_dist.job.passes import fit_passes, set_domain_passes
+from msda_dist.job.starting import start_from_model
 from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import main_backbone
 from msda_dist.randomness import key
+from msda_dist.runs.stored_model import stored_model
 from msda_dist.storage.files import sha256
 from msda_dist.storage.settings import StorageSettings
 
@@ -85,6 +87,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     numerics = choose_numerics(config.engine, world.device, steps)
 
     domains = tuple(subset.domain for subset in splits.labelled)
+    start = stored_model(config.model.pretrained)
     task = Task(
         len(splits.classes),
         domains,
@@ -92,6 +95,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         config.model,
         splits.target.ids,
         splits.class_shares,
+        start.description.architecture if start else None,
     )
     method = _build_method(config, task)
     if has_begun:  # The ranks that suit its groups are better advice than another batch.
@@ -104,6 +108,12 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         method = _build_method(config, task)
     notes += on_passes
     identity = identity_of(config, splits) if notes else asked
+    if start and not config.uses_names:
+        notes += (left := start_from_model(method, start, splits.classes))
+        if left and not domains:
+            raise InputError(f"{left[0]} Without sources it needs that. Undo the difference.")
+    elif start:
+        notes.append(f"The text head takes the place of the classifier in {start.folder.path}.")
     check_method_class(config, splits)
     set_norms(method, config, world.size)
     set_domain_passes(method, config, len(domains), world.size)
@@ -127,11 +137,12 @@ def _build_method(config: Config, task: Task) -> Method:
 
 def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     """Fill in the target, the sources and the number of steps. That number is also returned."""
-    sizes = list(map(len, splits.labelled))
+    sizes = list(map(len, splits.labelled or [splits.target]))
     images = len(sizes) * min(sizes) if config.data.sampling == "equal" else sum(sizes)
-    epoch = images / config.data.source_batch
+    epoch = images / (config.data.source_batch if splits.labelled else config.data.target_batch)
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
-    domains = {"data.target": splits.test.domain, "data.sources": splits.sources}
+    steps = steps if config.method_class.learns_ else 1
+    domains = {"data.target": splits.test.domain, "data.sources": splits.sources or None}
     return replaced(config, domains | {"train.steps": steps}), steps
 
 

@@ -9,12 +9,29 @@ from msda_dist.data.loading.splits import Splits
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.engine.settings import Rates
 from msda_dist.errors import InputError, unknown
+from msda_dist.job.starting import prompts_of
 from msda_dist.methods.base import Method
+from msda_dist.models.backbone import main_backbone
 from msda_dist.models.heads import LinearHead
+from msda_dist.runs.stored_model import stored_model
 
 
 def check_method_class(config: Config, splits: Splits) -> None:
     method_class, values = config.method_class, config.public()
+    if config.data.classes and not (
+        method_class.is_source_free_ and stored_model(config.model.pretrained)
+    ):
+        raise InputError(
+            "data.classes is for a run without sources: method.name=shot, with a run or an export "
+            "as model.pretrained. Leave the key out."
+        )
+    if config.model.lora and config.model.frozen:
+        raise InputError("model.lora trains the backbone. Set model.frozen=false, or model.lora=0.")
+    if config.refit and not splits.sources:
+        raise InputError("train.refit needs sources. Without them, use `msda adapt --from`.")
+    if config.train.refit and not (method_class.learns_ or method_class.refit_):
+        raise InputError(f"{method_class.name} learns nothing. Use trusted_names for train.refit.")
+    prompts_of(config, splits.classes)  # A bad file fails before any features are computed.
     if method_class.needs_domain_ids and len(splits.sources) < 2:
         raise InputError(
             f"{method_class.name} compares source domains with each other, and this run has only "
@@ -38,7 +55,13 @@ def check_built(method: Method, config: Config) -> None:
         raise InputError(
             "CutMix needs pixels, and model.frozen=true has none. Set method.mix=mixup."
         )
-    if config.train.refit and (method.trains_on_target_labels or not _is_linear(method)):
+    if config.uses_names and not main_backbone(method).tower:
+        asking = method.name if method.needs_names_ else "model.text_head"
+        raise InputError(
+            f"{asking} needs a SigLIP or CLIP model, and {config.model.backbone} is none. Use the "
+            "recipe frozen-siglip, or set model.backbone=google/siglip-base-patch16-224."
+        )
+    if config.refit and (method.trains_on_target_labels or not _is_linear(method)):
         raise InputError(
             f"train.refit replaces a linear classifier that learnt from the sources, and "
             f"{method.name} has none. Leave the key out, or choose a method such as source_only."

@@ -16,9 +16,10 @@ from msda_dist.errors import InputError
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.domain_passes import DomainPasses
 from msda_dist.models.heads import Head, LinearHead
+from msda_dist.models.lora import add_lora
 from msda_dist.models.network import Architecture, build_parts
 from msda_dist.models.settings import ModelSettings
-from msda_dist.settings import Settings
+from msda_dist.settings import Settings, updated
 
 Passes = Literal["separate", "shared", "per_domain"]
 
@@ -41,6 +42,8 @@ class Task:
     """It holds the id of every target image that a batch can have."""
     class_shares: tuple[float, ...] = ()
     """The classes' shares of the labelled images. It is empty when a stored model is rebuilt."""
+    start: Architecture | None = None
+    """That of a stored model which is being rebuilt, or from which the run starts."""
 
 
 class Outcome(NamedTuple):
@@ -75,6 +78,14 @@ class Method(nn.Module):
     """Whether a loss holds a gradient, as `gradient_penalty` does."""
     source: ClassVar[bytes | None] = None
     """The file of a method from outside this package, as it was loaded."""
+    needs_names_: ClassVar[bool] = False
+    """Whether it always starts from the text head."""
+    learns_: ClassVar[bool] = True
+    """If not, a run is one step at a rate of 0, which only measures its loss."""
+    refit_: ClassVar[str | None] = None
+    """What it does when `train.refit` is not set."""
+    is_source_free_: ClassVar[bool] = False
+    """Whether it reads no source when it starts from a stored model."""
 
     options: Any
     """The `method` section of the config, as an instance of `Options`."""
@@ -88,7 +99,7 @@ class Method(nn.Module):
 
     def __init__(self, options: MethodOptions, task: Task) -> None:
         super().__init__()
-        model = task.model
+        model, start = task.model, task.start
         self.options = options
         self.architecture_ = Architecture(
             backbone=model.backbone,
@@ -96,6 +107,7 @@ class Method(nn.Module):
             head=self._describe_head(task),
             classes=task.classes,
             height_width=task.height_width,
+            tower=start.tower if start and start.backbone == model.backbone else None,
         )
         """What the model is built from. The underscore leaves the plain name to subclasses."""
         self.ghost_groups_ = 1
@@ -105,6 +117,9 @@ class Method(nn.Module):
         parts = build_parts(self.architecture_, model.pretrained, model.trainable_blocks)
         for name, part in parts.items():
             self.add_module(name, part)
+        if model.lora:
+            add_lora(self.backbone, model.lora)
+        self.architecture_ = updated(self.architecture_, {"tower": self.backbone.tower})
         if more := [n for n in parts if n not in (*Method.inference_parts, *self.inference_parts)]:
             self.inference_parts = (*self.inference_parts, *more)
 

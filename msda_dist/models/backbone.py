@@ -12,6 +12,7 @@ from msda_dist.errors import InputError
 from msda_dist.models.digits import KeyedNet
 from msda_dist.models.micro_batches import Pass, in_micro_batches
 from msda_dist.models.norm import FrozenNorm, replace_batch_norms
+from msda_dist.models.vision_language import Tower
 
 _ADAPTER_WIDTH = 256
 
@@ -30,10 +31,13 @@ class Backbone(nn.Module):
         std: Sequence[float],
         height_width: tuple[int, int],
         width: int,
+        tower: Tower | None = None,
     ) -> None:
         """`width` is the number of features."""
         super().__init__()
         self.net, self.height_width, self.width = net, height_width, width
+        self.tower = tower
+        """It describes the network, if that is half of a vision-language model."""
         self.normalisation = {"mean": list(mean), "std": list(std)}
         for name, values in self.normalisation.items():
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
@@ -96,7 +100,7 @@ class FrozenBackbone(Backbone):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.adapter = Adapter(self.width)
+        self.adapter = Adapter(self.width, is_scaled=self.tower is not None)
         replace_batch_norms(self.net.requires_grad_(False), FrozenNorm)
 
     def inputs_from(self, images: Tensor) -> Tensor:
@@ -112,13 +116,17 @@ class FrozenBackbone(Backbone):
 class Adapter(nn.Sequential):
     """A residual block that starts as the identity, on features scaled to a variance of 1."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, is_scaled: bool = False) -> None:
         last = nn.Linear(_ADAPTER_WIDTH, width, bias=False)
         super().__init__(nn.Linear(width, _ADAPTER_WIDTH), nn.GELU(), last)
         nn.init.zeros_(last.weight)
+        self.is_scaled = is_scaled
+
+    def scaled(self, features: Tensor) -> Tensor:
+        return features if self.is_scaled else F.layer_norm(features, features.shape[1:])
 
     def forward(self, features: Tensor) -> Tensor:
-        features = F.layer_norm(features, features.shape[1:])
+        features = self.scaled(features)
         return features + super().forward(features)
 
 

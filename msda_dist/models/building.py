@@ -8,6 +8,7 @@ from msda_dist.errors import InputError, Outage, first_line, is_full_disk, is_pa
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
+from msda_dist.models.vision_language import Tower
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
 from msda_dist.storage.deadlines import socket_timeout
 
@@ -21,10 +22,11 @@ def build_backbone(
     trainable_blocks: int | None = None,
     frozen: bool = False,
     keys: tuple[str, str] = ("model.backbone", "model.pretrained"),
+    tower: Tower | None = None,
 ) -> Backbone:
     """`keys` are the config keys of `name` and `pretrained`, for messages."""
     try:
-        entry = look_up(name, height_width)
+        entry = look_up(name, height_width, tower)
     except InputError as error:
         raise InputError(f"{keys[0]}: {error}") from None
     if pretrained is None:
@@ -46,7 +48,7 @@ def build_backbone(
         ) from None
     if trainable_blocks is not None:
         train_only_last(entry.net, trainable_blocks)
-    backbone = (FrozenBackbone if frozen else Backbone)(*network, width)
+    backbone = (FrozenBackbone if frozen else Backbone)(*network, width, entry.tower)
     weights = pretrained if isinstance(pretrained, str) else "published" if pretrained else "random"
     backbone.origin = {"name": name, "weights": weights, "fingerprint": fingerprint(entry.net)}
     backbone.origin |= {"within": prefix.rstrip(".")} if prefix else {}
@@ -65,7 +67,7 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
         with socket_timeout(_SILENT_SECONDS):  # torchvision's downloader has none.
             weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
-        if is_full_disk(error):
+        if is_full_disk(error) or isinstance(error, InputError):
             raise
         raise (Outage if is_passing(error) else InputError)(
             f"Cannot get the weights of {name} ({first_line(error)}). "

@@ -1,6 +1,7 @@
 """From a backbone's name to its network without a classifier, and to its published weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from msda_dist.errors import InputError, Outage, first_line, is_passing, unknown
 from msda_dist.models.digits import DigitsCnn, SmallCnn
+from msda_dist.models.vision_language import Tower, image_weights, tower_of
 from msda_dist.models.weight_files import read_weights
 
 OWN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
@@ -37,10 +39,17 @@ class CatalogueEntry:
     std: tuple[float, ...]
     published: Callable[[], State] | None
     """Fetches the weights, if there are any."""
+    tower: Tower | None = None
 
 
-def look_up(name: str, height_width: tuple[int, int]) -> CatalogueEntry:
-    """`name` may end in `@revision` if its weights are on the Hugging Face Hub."""
+def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None) -> CatalogueEntry:
+    """`name` may end in `@revision` if its weights are on the Hugging Face Hub.
+
+    A stored vision-language model brings its `tower`, and so needs no files of the Hub.
+    """
+    if tower:
+        published = partial(image_weights, name)
+        return CatalogueEntry(tower.build(height_width), *tower.normalisation, published, tower)
     if name in OWN_NETS:
         return CatalogueEntry(OWN_NETS[name](), *_HALVES, None)
     import timm
@@ -56,13 +65,31 @@ def look_up(name: str, height_width: tuple[int, int]) -> CatalogueEntry:
         return _from_torchvision(name.removeprefix("torchvision/"))
     if timm.is_model(repository.removeprefix("timm/")):
         return _from_timm(repository.removeprefix("timm/"), height_width, revision)
-    if "/" in name:
+    if "/" in name or Path(name, "config.json").is_file():
+        with _explained(name):
+            tower = tower_of(name.removeprefix("hf-hub:"))
+        if tower:
+            return look_up(name.removeprefix("hf-hub:"), height_width, tower)
         return _from_timm("hf-hub:" + name.removeprefix("hf-hub:"), height_width)
     in_torchvision = torchvision.models.list_models(torchvision.models)
     if name.partition(".")[0] in in_torchvision:
         return _from_torchvision(name)
     choices = [*OWN_NETS, *_TRANSLATED, *timm.list_models(), *in_torchvision]
     raise InputError(unknown("backbone", name, choices))
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Only a name on the Hub fails, with any of its client's errors.
+        raise (Outage if is_passing(error) else InputError)(
+            f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
+            f"SigLIP and CLIP models, models in timm's format, and {', '.join(_TRANSLATED)}. "
+            "Check the name and the network, or use timm's name for the model."
+        ) from None
 
 
 def _from_hub(repository: str, revision: str) -> State:
@@ -79,16 +106,8 @@ def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> 
     if tag and "/" not in name and name not in (sets := timm.list_pretrained(architecture + ".*")):
         raise InputError(unknown("set of weights", name, sets))
     options: dict[str, Any] = {"num_classes": 0}
-    try:
+    with _explained(name):
         net = timm.create_model(name, **options)
-    except (
-        Exception
-    ) as error:  # Only a name on the Hub fails here, with any of its client's errors.
-        raise (Outage if is_passing(error) else InputError)(
-            f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
-            f"models in timm's format, and {', '.join(_TRANSLATED)}. Check the name and the "
-            "network, or use timm's name for the model."
-        ) from None
     card = net.pretrained_cfg
     if card.get("fixed_input_size"):
         options["img_size"] = height_width

@@ -41,6 +41,7 @@ class Description:
                 "normalisation": self.normalisation,
                 "head": None if self.needs_method else architecture.head.model_dump(),
                 **({"adapter": True} if architecture.adapter else {}),
+                **({"tower": architecture.tower.model_dump()} if architecture.tower else {}),
                 **({"rebuilt_by": self.rebuilt_by} if self.rebuilt_by else {}),
             },
             "preprocessing": {
@@ -63,6 +64,7 @@ class Description:
         architecture = Architecture(
             backbone=model["backbone"],
             adapter=model.get("adapter", False),
+            tower=model.get("tower"),
             classes=len(stored["classes"]),
             height_width=(steps["height"], steps["width"]),
             head=head or {"name": "linear"},  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.models.heads import Head, LinearHead, Parts
+from msda_dist.models.vision_language import Tower
 from msda_dist.settings import Settings
 
 
@@ -18,6 +19,8 @@ class Architecture(Settings):
     head: Head = LinearHead()
     classes: PositiveInt
     height_width: tuple[PositiveInt, PositiveInt]
+    tower: Tower | None = None
+    """It is known once a vision-language backbone has been built."""
 
 
 class Predictor(Protocol):
@@ -34,7 +37,12 @@ def build_parts(
     """A model's children by name. `pretrained` may be a weights file, such as an export's."""
     name, height_width = architecture.backbone, architecture.height_width
     backbone = build_backbone(
-        name, pretrained, height_width, trainable_blocks, architecture.adapter
+        name,
+        pretrained,
+        height_width,
+        trainable_blocks,
+        architecture.adapter,
+        tower=architecture.tower,
     )
     linear = nn.Linear(backbone.width, architecture.classes)
     head = architecture.head.build(backbone, architecture.classes)

@@ -50,7 +50,7 @@ Weights = Mapping[str, Tensor]
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Every tensor in the file, under the keys that lead to it, joined by dots."""
     if not path.is_file():
-        raise InputError(f"{path} is not a file. Give `true`, `false` or a weights file.")
+        raise InputError(f"{path} is not a file. Give `true`, `false`, a weights file or a model.")
     try:
         stored = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
         if not (tensors := dict(_tensors_in(stored))):

@@ -16,7 +16,8 @@ _POOL = 10
 
 def cross_validated(site: Site, labels: Labels) -> dict[int, int]:
     """Each labelled row's class, by a classifier that was taught without its fold."""
-    by_class, found = sorted(labels, key=lambda row: (labels[row], row)), {}
+    by_class = sorted(labels, key=lambda row: (labels[row], row))
+    found: dict[int, int] = {}
     for fold in range(min(_FOLDS, len(labels))):
         held = by_class[fold::_FOLDS]
         rest = {row: label for row, label in labels.items() if row not in set(held)}

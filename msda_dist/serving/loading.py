@@ -51,7 +51,8 @@ def _method(description: Description, folder: RunFolder) -> Method:
     model = ModelSettings(
         backbone=architecture.backbone, pretrained=False, frozen=architecture.adapter
     )
-    task = Task(architecture.classes, tuple(origin["domains"]), architecture.height_width, model)
+    domains, size = tuple(origin["domains"]), architecture.height_width
+    task = Task(architecture.classes, domains, size, model, start=architecture)
     options = added(method_class.Options) | description.method
     return method_class(method_class.Options(**options), task)
 

@@ -135,7 +135,7 @@ def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[s
     home = None if address else str(Path.home())
     wanted, device = planner.spec.resources, planner.common.engine.device
     with ray_tune.connected(address), stop_requests() as stop:
-        nodes = ray_tune.nodes()
+        nodes: cluster.Nodes = ray_tune.nodes()
         if address:
             nodes = cluster.wait_for_workers(ray_tune.nodes, wanted, device, stop, say)
         resources = cluster.trial_resources(wanted, device, nodes, home)

@@ -57,11 +57,13 @@ class BatchLoader:
     """How many processes should call `load`, ahead of need."""
 
     def __post_init__(self) -> None:
-        subsets, domains, shares = zip(*self.splits.strata, strict=True)
-        source = self._sampler("source", subsets, self.data.source_batch, shares)
         whole = ((self.splits.target, len(self.splits.target)),)
         groups, group_shares = zip(*self.splits.target_shares or whole, strict=True)
         target = self._sampler("target", groups, self.data.target_batch, group_shares)
+        source, domains = target, None  # Without sources, that stream has no slots.
+        if self.splits.strata:
+            subsets, domains, shares = zip(*self.splits.strata, strict=True)
+            source = self._sampler("source", subsets, self.data.source_batch, shares)
         needs, rank, ranks = self.needs, self.rank, self.ranks
         self._streams = {
             "source": _StreamSlots(source, needs.source, rank, ranks, domains, needs.mixing),

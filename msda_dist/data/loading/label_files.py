@@ -18,6 +18,7 @@ from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.names import (
     clean_name,
+    domains_named,
     is_placeholder,
     label_text,
     loose_key,
@@ -36,6 +37,7 @@ class StoredImages:
         self._index = store.rows(subset)
         self.contents: np.ndarray = self._index["content"]
         """A hash of each one's pixels."""
+        self.domains = domains_named(subset.domain, store.manifest.domains, "data.target")
 
     @cached_property
     def paths(self) -> list[str]:
@@ -78,9 +80,10 @@ class StoredImages:
                 r for r, own in zip(alike, self.files(alike), strict=True) if own == content
             ]:
                 return same
-            rule = manifest.domains[self.subset.domain].pixels
-            pixels = to_stored(content, manifest.stored_size, rule).pixels
-            return np.flatnonzero(self.contents == content_hash(pixels)).tolist()
+            rules = {manifest.domains[name].pixels for name in self.domains}
+            stored = (to_stored(content, manifest.stored_size, rule).pixels for rule in rules)
+            hashes = np.array(list(map(content_hash, stored)), self.contents.dtype)
+            return np.flatnonzero(np.isin(self.contents, hashes)).tolist()
         return []
 
     @cached_property

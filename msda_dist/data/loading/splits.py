@@ -12,7 +12,7 @@ from msda_dist.data.loading.strata import Stratum, strata
 from msda_dist.data.loading.subsets import Subset, stored_splits
 from msda_dist.data.loading.target_labels import given_labels, guessed_classes
 from msda_dist.data.manifest import NO_GROUP, NO_LABEL, Manifest, Protocol
-from msda_dist.data.names import name_key, natural_order
+from msda_dist.data.names import domains_named, name_key, natural_order
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
@@ -45,14 +45,38 @@ class Splits:
     """The model's label, by id, for each target image that the user hands over for training."""
     target_shares: tuple[tuple[Subset, int], ...] = ()
     """The target in groups, each with its share of the draws, unless all are drawn alike."""
+    sites: Mapping[str, range] = field(default_factory=dict)
+    """Each of the target's domains, with a range that holds its ids and no other's."""
+
+    def sites_of(self, subset: Subset) -> np.ndarray:
+        """The number of the site of each image in a part of the target."""
+        ranges = list(self.sites.values())
+        own = [next(n for n, ids in enumerate(ranges) if s.first_id in ids) for s in subset.segments]
+        return np.repeat(own, [len(segment.rows) for segment in subset.segments])
+
+    def sample_of(self, subset: Subset, count: int) -> Subset:
+        """About `count` images of a part of the target, fairly drawn from its sites."""
+        return subset.where(first_of_each(self.sites_of(subset), count))
+
+
+def first_of_each(groups: np.ndarray, count: int) -> np.ndarray:
+    """Flags for the first rows of each group, in proportion to the groups and `count` in all."""
+    flags = np.zeros(len(groups), bool)
+    for group, size in enumerate(np.bincount(groups)):
+        flags[np.flatnonzero(groups == group)[: -(-count * size // len(groups))]] = True
+    return flags
 
 
 def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = False) -> Splits:
     manifest = store.manifest
-    target = _target(manifest, settings)
-    sources = _sources(manifest, settings, target)
-    adapt_on, test = target_subsets(manifest, target, settings.protocol)
+    targets = _targets(manifest, settings)
+    sites = [target_subsets(manifest, name, settings.protocol) for name in targets]
+    adapt_on, test = (sum(own, Subset(",".join(targets), ())) for own in zip(*sites, strict=True))
+    sources = _sources(manifest, settings, targets)
     if oracle:
+        if len(targets) > 1:
+            raise InputError("The oracle takes one target. Set data.target to one domain.")
+        adapt_on, test = sites[0]
         adapt_on, test = _for_the_oracle(adapt_on, test, seed, store)
     train_and_val = (
         [(adapt_on, None)] if oracle else [_source_subsets(name, store) for name in sources]
@@ -62,23 +86,28 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     labelled = tuple(rest for rest, _ in divided)
     validation = (val or held for (_, val), (_, held) in zip(train_and_val, divided, strict=True))
 
-    classes = _classes(manifest, domains := [subset.domain for subset in labelled])
+    domains = [subset.domain for subset in labelled]
+    classes = settings.classes or _classes(manifest, domains)
     splits = Splits(
         sources=sources,
         labelled=labelled,
-        strata=strata(labelled, settings.sampling, store),
+        strata=strata(labelled, settings.sampling, store) if labelled else (),
         validation=tuple(subset for subset in validation if len(subset)),
         target=adapt_on,
         test=test,
         classes=classes,
         class_shares=_class_shares(manifest, domains, classes),
         label_map=label_map(manifest, classes),
-        fingerprints={name: fingerprint(manifest, name) for name in (*sources, target)},
+        fingerprints={name: fingerprint(manifest, name) for name in (*sources, *targets)},
+        target_shares=tuple((own, len(own)) for own, _ in sites if len(sites) > 1),
+        sites={name: (own + rest).ids for name, (own, rest) in zip(targets, sites, strict=True)},
     )
     if settings.target_guesses:
         groups = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
         splits = replace(splits, target_shares=tuple(groups))
     labels = given_labels(store, adapt_on, settings, classes, splits.label_map, seed)
+    if labels and not sources:
+        raise InputError("A run without sources takes no labels. Give them to `msda adapt --from`.")
     if labels and oracle:
         raise InputError("The oracle has all the target's labels. Hand over none.")
     return _with_target_labels(splits, labels, store) if labels else splits
@@ -133,29 +162,35 @@ def fingerprint(manifest: Manifest, name: str) -> str:
     return hashlib.sha256(json.dumps([manifest.classes_of(name), files]).encode()).hexdigest()[:16]
 
 
-def _target(manifest: Manifest, settings: DataSettings) -> str:
+def _targets(manifest: Manifest, settings: DataSettings) -> tuple[str, ...]:
     names = list(manifest.domains)
     if settings.target is None:
         unlabelled = [name for name in names if not manifest.domains[name].labelled]
         if len(unlabelled) != 1:
             raise InputError(f"Set data.target to the domain to adapt to: {', '.join(names)}.")
-        return unlabelled[0]
-    if settings.target not in names:
-        raise InputError("data.target: " + unknown("domain", settings.target, names))
-    return settings.target
+        return (unlabelled[0],)
+    return domains_named(settings.target, names, "data.target")
 
 
-def _sources(manifest: Manifest, settings: DataSettings, target: str) -> tuple[str, ...]:
+def _sources(
+    manifest: Manifest, settings: DataSettings, targets: tuple[str, ...]
+) -> tuple[str, ...]:
+    if settings.classes:
+        if settings.sources:
+            raise InputError("This run reads no source. Leave data.sources out.")
+        return ()
     others = [
-        name for name, domain in manifest.domains.items() if name != target and domain.labelled
+        name for name, domain in manifest.domains.items() if name not in targets and domain.labelled
     ]
     if not others:
-        raise InputError(f"No domain but '{target}' has labels. Add one, or change data.target.")
+        raise InputError(
+            f"No domain but '{','.join(targets)}' has labels. Add one, or change data.target."
+        )
     for name in settings.sources or others:
         choose = f"Choose from: {', '.join(others)}."
-        if name == target:
+        if name in targets:
             raise InputError(
-                f"data.sources includes the target, '{target}', whose labels must stay unseen. "
+                f"data.sources includes the target, '{name}', whose labels must stay unseen. "
                 + choose
             )
         if name not in manifest.domains:
@@ -208,6 +243,8 @@ def _classes(manifest: Manifest, domains: list[str]) -> tuple[str, ...]:
 def _class_shares(
     manifest: Manifest, domains: list[str], classes: tuple[str, ...]
 ) -> tuple[float, ...]:
+    if not domains:
+        return (1 / len(classes),) * len(classes)
     splits = [split for name in domains for split in manifest.domains[name].splits.values()]
     totals = np.sum([split.class_counts for split in splits], 0).tolist()
     counts, total = dict(zip(manifest.classes, totals, strict=True)), sum(totals)

@@ -29,7 +29,8 @@ def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[s
             spellings[whole_number(name)].append(name)
     for names in spellings.values():
         first = min(names, key=lambda name: (name not in built, len(name), name))
-        new |= (merged := {name: first for name in names if name != first and name in loose})
+        merged = {name: first for name in names if name != first and name in loose}
+        new |= merged.items()
         if merged:
             notes.append(
                 f"The labels {_listed([first, *merged])} are read as one class, '{first}'. To "

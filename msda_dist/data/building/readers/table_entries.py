@@ -26,7 +26,7 @@ def entries_of(table: Table, context: ReadContext) -> list[tuple[Row, Entry]]:
         raise InputError(f"{file} has a header and no rows. Add one row per image.")
     splits, found = _splits(file, rows), []
     for line, row in rows.items():
-        if not (context.domain or row.get("domain", True)):
+        if not context.domain and row.get("domain") == "":
             raise InputError(f"{file}, line {line}, has no domain. Fill it in.")
         domain, written = clean_name(context.domain or row.get("domain", "")), row.get("label", "")
         label = clean_name(written) if name_key(written) in context.kept else label_text(written)

@@ -1,0 +1,110 @@
+"""What a method starts from beside its backbone: a stored model's parts, or the classes' names."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from msda_dist.config.recipe_files import read_mapping
+from msda_dist.config.schema import Config
+from msda_dist.data.loading.splits import Splits
+from msda_dist.data.names import name_key
+from msda_dist.engine.inference import Inference, predicting
+from msda_dist.errors import InputError, unknown
+from msda_dist.methods.base import Method
+from msda_dist.models.backbone import main_backbone
+from msda_dist.models.heads import LinearHead
+from msda_dist.models.prompts import prompts_for, text_head
+from msda_dist.runs.folder import WEIGHTS
+from msda_dist.runs.stored_model import StoredModel
+
+_ADAPTER = "backbone.adapter."
+_IMAGES, _STEPS, _RATE = 2048, 200, 0.01
+"""For teaching the text head to a head of another kind."""
+
+
+def start_from_model(method: Method, start: StoredModel, classes: tuple[str, ...]) -> list[str]:
+    """Load all that fits beside the backbone's network. Return a line on anything that is left."""
+    theirs, ours = start.description, method.architecture_
+    weights = load_file(start.folder / WEIGHTS)
+    taken = {n: t for n, t in weights.items() if n.startswith(_ADAPTER) and ours.adapter}
+    head = {n: t for n, t in weights.items() if not n.startswith("backbone.")}
+    places = {name_key(name): place for place, name in enumerate(theirs.classes)}
+    order = [places.get(name_key(name), -1) for name in classes]
+    own, left, why = method.state_dict(), "its classifier", ""
+    if theirs.architecture.adapter != ours.adapter:
+        left = "its adapter and its classifier" if theirs.architecture.adapter else left
+        why = f"it was trained with model.frozen={str(not ours.adapter).lower()}"
+    elif sorted(order) != list(range(len(places))):
+        differing = set(map(name_key, classes)) ^ places.keys()
+        why = f"only one of the two models has the class '{min(differing)}'"
+    elif theirs.architecture.head != ours.head or any(
+        name not in own or own[name].shape != tensor.shape for name, tensor in head.items()
+    ):
+        why = f"{method.name} has another kind of head than {theirs.method['name']}"
+    elif order != sorted(order) and not isinstance(method.classifier, nn.Linear):
+        why = "its classes are in another order"
+    else:
+        is_by_class = isinstance(method.classifier, nn.Linear)
+        taken |= {
+            n: t[order] if is_by_class and n.startswith("classifier.") else t
+            for n, t in head.items()
+        }
+    method.load_state_dict(taken, strict=False)
+    note = f"The run starts from the backbone in {start.folder.path}, and leaves {left}: {why}."
+    return [note] if why else []
+
+
+def prompts_of(config: Config, classes: tuple[str, ...]) -> list[list[str]]:
+    by_key, descriptions = {name_key(name): name for name in classes}, {}
+    if path := config.model.descriptions:
+        for name, text in read_mapping(Path(path), "lines such as `class: description`").items():
+            if name_key(name) not in by_key:
+                raise InputError(f"{path}: {unknown('class', name, classes)}")
+            if not (isinstance(text, str) and text.strip()):
+                raise InputError(f"{path}: '{name}' should have one text as its description.")
+            descriptions[by_key[name_key(name)]] = " ".join(text.split())
+    return prompts_for(classes, config.model.prompts, descriptions)
+
+
+def names_of(
+    method: Method, config: Config, splits: Splits, inference: Inference
+) -> np.ndarray | None:
+    """The text head's weights, if the run uses them. Rank 0 computes them for all."""
+    if not config.uses_names:
+        return None
+    backbone = main_backbone(method)
+    return inference.world.on_rank_zero(
+        lambda: text_head(backbone, prompts_of(config, splits.classes)), has_deadline=True
+    )
+
+
+def start_from_names(
+    method: Method, names: np.ndarray, splits: Splits, inference: Inference
+) -> None:
+    """A linear classifier becomes the text head. Any other learns its answers on target images."""
+    method.to(inference.world.device, inference.dtype)
+    weight = torch.from_numpy(names).to(main_backbone(method).mean)
+    if isinstance(method.architecture_.head, LinearHead) and type(method.classifier) is nn.Linear:
+        method.classifier.load_state_dict({"weight": weight, "bias": weight.new_zeros(len(weight))})
+        return
+    with predicting(method, inference.world, full_precision=True):
+        rows = inference.without_labels().over(
+            splits.sample_of(splits.target, _IMAGES), lambda x: {"features": method.backbone(x)}
+        )
+    features = torch.from_numpy(rows["features"]).to(weight)
+    _imitate(method, features, (features @ weight.T).softmax(1))
+
+
+def _imitate(method: Method, features: Tensor, answers: Tensor) -> None:
+    parts = (getattr(method, name) for name in method.inference_parts if name != "backbone")
+    optimiser = torch.optim.Adam([p for part in parts for p in part.parameters()], _RATE)
+    method.eval()  # A norm's running statistics are then those that prediction will use.
+    for _ in range(_STEPS):
+        F.cross_entropy(method.classify(features), answers).backward()
+        optimiser.step()
+        method.zero_grad()
+    method.train()

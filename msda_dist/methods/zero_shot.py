@@ -1,0 +1,16 @@
+"""The baseline of a vision-language model: the classes' names, and no training."""
+
+from msda_dist.methods.source_only import SourceOnly
+
+
+class ZeroShot(SourceOnly):
+    """The class whose prompts are nearest to the image. It learns from no image."""
+
+    name = "zero_shot"
+    display_name = "Zero-shot"
+    paper = (
+        "Radford et al., Learning Transferable Visual Models From Natural Language Supervision, "
+        "ICML 2021"
+    )
+    needs_names_ = True
+    learns_ = False

@@ -1,0 +1,179 @@
+"""SigLIP and CLIP models: the image tower as a timm network, and the text tower's embeddings.
+
+transformers reads their files and runs the text tower. A stored model needs neither it nor them.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from msda_dist.errors import InputError
+from msda_dist.settings import Settings
+
+_NORMALISATION = {
+    "siglip": ((0.5,) * 3, (0.5,) * 3),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+}
+_ACTIVATIONS = {"gelu_pytorch_tanh": "gelu_tanh"}
+_RENAMINGS = (
+    (r"^vision_model\.", ""),
+    (r"^visual_projection", "head.0"),
+    (r"^embeddings\.class_embedding", "cls_token"),
+    (r"^embeddings\.position_embedding\.weight", "pos_embed"),
+    (r"^embeddings\.patch_embedding", "patch_embed.proj"),
+    (r"^pre_layrnorm", "norm_pre"),
+    (r"^post_layernorm", "norm"),
+    (r"^encoder\.layers", "blocks"),
+    (r"layer_norm(\d)", r"norm\1"),
+    (r"self_attn\.q_proj", "attn.query"),
+    (r"self_attn\.k_proj", "attn.key"),
+    (r"self_attn\.v_proj", "attn.value"),
+    (r"self_attn\.out_proj", "attn.proj"),
+    (r"^head\.probe", "attn_pool.latent"),
+    (r"^head\.attention\.out_proj", "attn_pool.proj"),
+    (r"^head\.attention\.in_proj_", "attn_pool.in_proj."),
+    (r"^head\.layernorm", "attn_pool.norm"),
+    (r"^head\.mlp", "attn_pool.mlp"),
+)
+_TEXTS_AT_ONCE = 64
+
+
+class Tower(Settings):
+    """All that rebuilds an image tower."""
+
+    kind: Literal["siglip", "clip"]
+    patch: int
+    width: int
+    depth: int
+    heads: int
+    hidden: int
+    activation: str
+    epsilon: float
+    embedding: int
+
+    @property
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        return _NORMALISATION[self.kind]
+
+    def build(self, height_width: tuple[int, int]) -> nn.Module:
+        from timm.models import VisionTransformer
+
+        is_clip = self.kind == "clip"
+        net = VisionTransformer(
+            height_width,
+            self.patch,
+            num_classes=0,
+            global_pool="token" if is_clip else "map",
+            embed_dim=self.width,
+            depth=self.depth,
+            num_heads=self.heads,
+            mlp_ratio=(self.hidden + 0.5) / self.width,
+            class_token=is_clip,
+            pre_norm=is_clip,
+            norm_layer=partial(nn.LayerNorm, eps=self.epsilon),
+            act_layer=self.activation,
+        )
+        projection = [nn.Linear(self.width, self.embedding, bias=False)] if is_clip else []
+        net.head = nn.Sequential(*projection, _OneLength())
+        return net
+
+
+class _OneLength(nn.Module):
+    """Embeddings get a mean square of 1, so that a linear classifier on them compares cosines."""
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return F.normalize(embeddings) * embeddings.shape[1] ** 0.5
+
+
+def is_installed() -> bool:
+    return find_spec("transformers") is not None
+
+
+def tower_of(name: str) -> Tower | None:
+    """`name` is a folder, or a repository with any `@revision`. Other models have no tower."""
+    from huggingface_hub import hf_hub_download
+
+    place, revision = _place(name)
+    file = Path(place, "config.json")
+    if not Path(place).is_dir():
+        file = Path(hf_hub_download(place, file.name, revision=revision))
+    if (kind := json.loads(file.read_bytes()).get("model_type")) not in _NORMALISATION:
+        return None
+    config = _library().AutoConfig.from_pretrained(file.parent)
+    vision = config.vision_config
+    return Tower(
+        kind=kind,
+        patch=vision.patch_size,
+        width=vision.hidden_size,
+        depth=vision.num_hidden_layers,
+        heads=vision.num_attention_heads,
+        hidden=vision.intermediate_size,
+        activation=_ACTIVATIONS.get(vision.hidden_act, vision.hidden_act),
+        epsilon=vision.layer_norm_eps,
+        embedding=config.projection_dim if kind == "clip" else vision.hidden_size,
+    )
+
+
+def image_weights(name: str) -> dict[str, Tensor]:
+    weights = {}
+    for key, tensor in _model(name).state_dict().items():
+        if key.startswith(("vision_model.", "visual_projection.")):
+            for pattern, replacement in _RENAMINGS:
+                key = re.sub(pattern, replacement, key)
+            weights[key] = tensor
+    for key in weights.keys() & {"cls_token", "pos_embed"}:
+        weights[key] = weights[key].view(1, -1, weights[key].shape[-1])
+    for part in "weight", "bias":
+        if (whole := weights.pop(f"attn_pool.in_proj.{part}", None)) is not None:
+            query, rest = whole.tensor_split([len(whole) // 3])
+            weights |= {f"attn_pool.q.{part}": query, f"attn_pool.kv.{part}": rest}
+    return weights
+
+
+@torch.no_grad()
+def text_embeddings(name: str, texts: Sequence[str]) -> Tensor:
+    """Their product with an image's embedding of length 1 is the model's own logit."""
+    (place, revision), model = _place(name), _model(name)
+    tokenizer = _library().AutoTokenizer.from_pretrained(place, revision=revision)
+    length = model.config.text_config.max_position_embeddings
+    for text in texts:
+        if (count := len(tokenizer(text)["input_ids"])) > length:
+            raise InputError(
+                f"The prompt '{text[:60]}…' has {count} tokens, and {place} takes {length}. "
+                "Shorten it."
+            )
+    # SigLIP pools the last position, so it needs the padding that it was trained with.
+    tokens = tokenizer(list(texts), padding="max_length", max_length=length, return_tensors="pt")
+    found = [model.text_model(ids).pooler_output for ids in tokens.input_ids.split(_TEXTS_AT_ONCE)]
+    projection = getattr(model, "text_projection", nn.Identity())
+    return F.normalize(projection(torch.cat(found))) * model.logit_scale.exp()
+
+
+def _place(name: str) -> tuple[str, str | None]:
+    place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    return place, revision or None
+
+
+def _model(name: str) -> Any:
+    place, revision = _place(name)
+    with torch.random.fork_rng([]):
+        return _library().AutoModel.from_pretrained(place, revision=revision).float().eval()
+
+
+@cache
+def _library() -> Any:
+    if not is_installed():
+        raise InputError("transformers is not installed. It comes with the `names` extra.")
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

@@ -55,7 +55,7 @@ class Domain:
         self.name, self.classes, self.recalls = name, splits.classes, outputs.recalls
         self.truth = np.array(splits.label_map)[store.rows(splits.target)["label"]]
         self.baseline = outputs.logits.argmax(1)
-        self.whole, _ = site_of(outputs.sources, splits.class_shares, outputs.features)
+        self.whole = site_of(outputs.sources, outputs.features)
 
     def thinned(self, ratio, seed):
         """The classes' counts fall geometrically, in a seeded order. Two classes take turns."""

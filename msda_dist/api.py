@@ -6,17 +6,21 @@ A fault in the input raises `InputError`, with the message that the command woul
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msda_dist.config.resolving import config_from
+from msda_dist.config.schema import flatten
 from msda_dist.data.building import pipeline
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import Failure, InputError
 from msda_dist.job import training
 from msda_dist.job.training import Run
-from msda_dist.serving import publishing, scoring
+from msda_dist.progress import no_progress
+from msda_dist.runs.folder import RunFolder
+from msda_dist.serving import drifting, publishing, scoring
 from msda_dist.serving.model import Model, Prediction
-from msda_dist.storage.files import PathLike
+from msda_dist.storage.files import PathLike, typed_path
 from msda_dist.storage.ownership import overwriting
 
 __all__ = [
@@ -25,12 +29,74 @@ __all__ = [
     "Model",
     "Prediction",
     "Run",
+    "adapt",
     "build_shards",
+    "drift",
     "evaluate",
     "export",
     "load_model",
     "train",
 ]
+
+
+def adapt(
+    folder: PathLike,
+    target: str | Sequence[str],
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    start_from: PathLike | None = None,
+    minutes: float | None = None,
+    gentle: bool = False,
+    labels: PathLike | None = None,
+    more: int = 0,
+    columns: Mapping[str, str] | None = None,
+    keep_labels: Collection[str] = (),
+    levels: tuple[float, float] | None = None,
+    drop_alpha: bool = False,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Do `msda adapt`, and return the content of `verdict.json`. `start_from` is `--from`."""
+    from msda_dist.adapting import folder as names
+    from msda_dist.adapting import pipeline as steps
+    from msda_dist.adapting.preparing import Request
+
+    if more < 0 or not (minutes is None or minutes > 0):
+        raise InputError("`minutes` must be above 0, and `more` 0 or above.")
+    request = Request(
+        typed_path(folder),
+        target if isinstance(target, str) else ",".join(target),
+        typed_path(out),
+        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings or {})},
+        gentle,
+        minutes,
+        _reading(columns, keep_labels, levels, drop_alpha),
+        typed_path(labels) if labels else None,
+        more,
+        start_from,
+    )
+    with overwriting(overwrite):
+        steps.adapt(request, no_progress, partial(print, flush=True))
+    return RunFolder(request.out).read(names.VERDICT) or {}
+
+
+def drift(
+    model: PathLike | Model, images: PathLike | Sequence[PathLike], site: str | None = None
+) -> dict[str, Any]:
+    """Return what `msda drift --json` prints. `images` are files, folders, zips or tars."""
+    places = [images] if isinstance(images, str | os.PathLike) else images
+    loaded = model if isinstance(model, Model) else Model(model)
+    return drifting.check_drift(loaded, list(map(typed_path, places)), site)
+
+
+def _reading(
+    columns: Mapping[str, str] | None,
+    kept: Collection[str],
+    levels: tuple[float, float] | None,
+    drop_alpha: bool,
+) -> pipeline.Reading:
+    names = [kept] if isinstance(kept, str) else kept
+    return pipeline.Reading(columns or {}, names, levels, drop_alpha)
 
 
 def build_shards(
@@ -50,7 +116,6 @@ def build_shards(
     drop_alpha: bool = False,
 ) -> dict[str, int]:
     """Do `msda shards build`, and return each domain's number of images. Notes become warnings."""
-    kept = [keep_labels] if isinstance(keep_labels, str) else keep_labels
     built = pipeline.build_shards(
         source,
         out,
@@ -60,7 +125,7 @@ def build_shards(
         images=images,
         unlabelled=[unlabelled] if isinstance(unlabelled, str) else unlabelled,
         rename=rename,
-        reading=pipeline.Reading(columns or {}, kept, levels, drop_alpha),
+        reading=_reading(columns, keep_labels, levels, drop_alpha),
         workers=workers or cores(),
     )
     for note in (*(f"Skipped {line}" for line in built.skipped), *built.notes):
@@ -96,7 +161,9 @@ def export(
     uri: str | None = None,
     experiment: str | None = None,
     overwrite: bool = False,
+    takes: str = "tensors",
 ) -> str | None:
     """Do `msda export`. With `register`, return the model's address in MLflow."""
     with overwriting(overwrite):
-        return publishing.publish(run, out, register, *((uri, experiment) if register else ()))
+        registry = (uri, experiment) if register else (None, None)
+        return publishing.publish(run, out, register, *registry, takes)

@@ -10,11 +10,12 @@ from scipy.special import softmax
 
 from msda_dist.adapting.folder import RUNS, SOURCE_ONLY
 from msda_dist.adapting.outputs import ROWS_AT_ONCE, Outputs
-from msda_dist.engine.refitting import MOST_ROWS, site_of
+from msda_dist.data.loading.splits import first_of_each
+from msda_dist.engine.refitting import most_rows, site_of
 from msda_dist.refitting.heads import HEADS, Site
 from msda_dist.refitting.linear import Linear
 
-TAUGHT = "taught"
+TAUGHT, ZERO_SHOT = "taught", "zero_shot"
 
 
 @dataclass(frozen=True)
@@ -48,28 +49,29 @@ class Candidate:
 
 class Candidates:
     def __init__(
-        self, out: Path, shares: tuple[float, ...], unseen: np.ndarray, labelled: Collection[int]
+        self, out: Path, sites: np.ndarray, unseen: np.ndarray, labelled: Collection[int]
     ) -> None:
-        """`unseen` has a flag for each target image that is in no source."""
-        self.outputs, self._shares = {run: Outputs(out, run) for run in RUNS}, shares
-        self.rows = np.union1d(np.flatnonzero(unseen)[:MOST_ROWS], list(labelled)).astype(int)
+        """Each target image has the number of its site, and a flag if it is in no source."""
+        self.outputs = {run: Outputs(out, run) for run in RUNS}
+        self._sources = self.outputs[SOURCE_ONLY].sources
+        is_taken = first_of_each(sites[unseen], most_rows(self._sources.classes))
+        self.rows = np.union1d(np.flatnonzero(unseen)[is_taken], list(labelled)).astype(int)
         """The target's rows that a `Site` has."""
         self.site_in, self.named = cache(self._site_in), cache(self._named)
 
     @property
     def site(self) -> Site:
-        return self.site_in(SOURCE_ONLY)[0]
+        return self.site_in(SOURCE_ONLY)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return *RUNS, *HEADS
+        return *RUNS, *HEADS, *[ZERO_SHOT] * bool(self._sources.names)
 
-    def _site_in(self, run: str) -> tuple[Site, float]:
-        outputs = self.outputs[run]
-        return site_of(outputs.sources, self._shares, outputs.features[self.rows])
+    def _site_in(self, run: str) -> Site:
+        return site_of(self.outputs[run].sources, self.outputs[run].features[self.rows])
 
     def _named(self, name: str) -> Candidate:
         if name in RUNS:
             return Candidate(name, self.outputs[name])
-        site, scale = self.site_in(SOURCE_ONLY)
-        return Candidate(name, self.outputs[SOURCE_ONLY], site.head(name), scale)
+        head = self._sources.names if name == ZERO_SHOT else self.site.head(name)
+        return Candidate(name, self.outputs[SOURCE_ONLY], head, self._sources.scale)

@@ -16,6 +16,7 @@ from msda_dist.adapting.model import calibration, export_candidate
 from msda_dist.adapting.preparing import Request, Setup
 from msda_dist.adapting.report import summary, write_report
 from msda_dist.adapting.sample import strata_of
+from msda_dist.adapting.sites import judge_sites, on_old_sites
 from msda_dist.adapting.target import Target
 from msda_dist.adapting.verdict import Verdict, further_warnings, judge
 from msda_dist.adapting.with_labels import use_labels
@@ -51,33 +52,38 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> None
         )
     for note in notes[len(setup.notes) :]:
         say(f"Warning: {note}")
-    candidates = Candidates(out.path, target.splits.class_shares, target.unseen, labels)
+    candidates = Candidates(out.path, target.site_numbers, target.unseen, labels)
     of_runs = {run: candidates.named(run).predictions[candidates.rows] for run in RUNS}
     evidence = Evidence(candidates.site, of_runs, candidates.outputs[SOURCE_ONLY].recalls)
     name, why = choose(evidence, target.classes, setup.prefers_the_adapted_run)
-    if kept := not labels and _kept_run(out, candidates):
+    if kept := None if labels else _kept_run(out, candidates):
         name, why = kept, [_KEPT]
-    verdict = judge(evidence, target.classes, name, why) | {
+    sources = candidates.outputs[SOURCE_ONLY].statistics.sources
+    verdict = judge(evidence, target.classes, name, why)
+    verdict |= {
         "measured": None,
         "labels": {"given": 0, "trained_on": 0},
         "target": target.name,
-        "resemblance": dict(zip(target.splits.sources, evidence.resemblance.tolist(), strict=True)),
+        "resemblance": dict(zip(sources, evidence.resemblance.tolist(), strict=True)),
         "training": describe(setup.config(SOURCE_ONLY)),
         "data_notes": notes,
         "read": setup.read,
     }
     verdict["signs"]["held_out_accuracy"] = {
-        run: (RunFolder(out / run).read(RESULT) or {})["validation"]["accuracy"] for run in RUNS
+        run: (RunFolder(out / run).read(RESULT) or {})["validation"]["accuracy"]
+        for run in names.runs_in(out.path)
     }
+    if len(target.sites) > 1:
+        verdict = judge_sites(verdict, evidence, candidates, target.sites, target.classes)
 
     chosen, sample = candidates.named(name), target.sample
     rival = {ADAPTED: SOURCE_ONLY, SOURCE_ONLY: ADAPTED, PLAIN: CENTRED}.get(name, PLAIN)
     strata = strata_of(chosen.predictions, candidates.named(rival).predictions)
+    strata = strata * len(target.sites) + target.site_numbers
     sample.draw_from_new_images(strata, target.unseen, len(target.classes))
     if labels:
-        chosen, verdict = use_labels(
-            verdict, candidates, labels, sample, target.unseen, target.classes
-        )
+        chosen, verdict = use_labels(verdict, candidates, labels, target)
+    verdict["old_sites"] = on_old_sites(chosen, sources)
     if request.more:
         more = _worth_labelling(candidates, chosen, target, labels, request.more)
         sample.add(more, at_random=False)
@@ -86,11 +92,13 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> None
     write_labelling_page(sample, target.classes, labels)
 
     factor = 1 if kept else calibration(chosen, candidates.rows, verdict)
-    export_candidate(chosen, factor, verdict)
     predictions, confidences = chosen.over_the_target(factor)
+    export_candidate(chosen, factor, verdict, target.sites)
     if not (kept and (out / names.PREDICTIONS).exists()):
         target.write_predictions(out / names.PREDICTIONS, predictions, confidences)
-    page = write_report(out.path, verdict, target, predictions, confidences)
+    page = write_report(
+        out.path, verdict, target, predictions, confidences, evidence.site.sources.shares
+    )
     out.write(names.VERDICT, verdict)
     _tell(verdict, out, page, say)
 
@@ -108,7 +116,7 @@ def _kept_run(out: RunFolder, candidates: Candidates) -> str | None:
 def _worth_labelling(
     candidates: Candidates, chosen: Candidate, target: Target, labels: Mapping[int, int], count: int
 ) -> list[int]:
-    site = candidates.site_in(chosen.outputs.run)[0] if chosen.head else candidates.site
+    site = candidates.site_in(chosen.outputs.run) if chosen.head else candidates.site
     contents = target.images.contents
     is_free = np.zeros(len(candidates.rows), bool)
     is_free[np.unique(contents[candidates.rows], return_index=True)[1]] = True

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from msda_dist.adapting.folder import RUNS
+from msda_dist.adapting.names import are_useful
 from msda_dist.refitting.heads import Site
 
 _MOST_COMPARED, _ENOUGH = 512, 50
@@ -18,14 +18,21 @@ class Evidence:
     site: Site
     """In source-only's features."""
     of_runs: Mapping[str, np.ndarray]
-    """Each run's predictions for the site's rows."""
+    """Predictions for the site's rows: each run's, and any of a head that was fitted elsewhere."""
     recalls: np.ndarray
     """Source-only's recall on a few training images of each class."""
 
     def predictions(self, name: str) -> np.ndarray:
-        return (
-            self.of_runs[name] if name in RUNS else self.site.head(name).predict(self.site.features)
-        )
+        if name in self.of_runs:
+            return self.of_runs[name]
+        return self.site.head(name).predict(self.site.features)
+
+    def agreement_with_names(self, name: str) -> float | None:
+        """The text head has seen no label, so it is an independent opinion, if it is of any use."""
+        sources = self.site.sources
+        if not (sources.names and are_useful(sources.accuracy_of_names, sources.classes)):
+            return None
+        return float((sources.names.predict(self.site.features) == self.predictions(name)).mean())
 
     @property
     def resemblance(self) -> np.ndarray:

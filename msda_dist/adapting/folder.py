@@ -10,6 +10,7 @@ from msda_dist.storage import ownership
 SHARDS = "shards"
 PLAN = "plan.json"
 RUNS = SOURCE_ONLY, ADAPTED = "source_only", "adapted"
+START = "start"
 GUESSES = "guesses.csv"
 OUTPUTS = "outputs"
 MODEL = "model"
@@ -21,7 +22,8 @@ VERDICT = "verdict.json"
 
 _IN_A_RUN = (
     *("run.json", "config.yaml", "metrics.jsonl", "result.json", "trace.json", "report.html"),
-    *("model.json", "model.safetensors", "method.py", "checkpoints", "snapshots", "figures"),
+    *("model.json", "model.safetensors", "statistics.safetensors", "method.py"),
+    *("checkpoints", "snapshots", "figures"),
 )
 
 
@@ -31,15 +33,28 @@ def check_usable(out: Path, source: Path) -> None:
         raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
     if not out.is_file() and "recipe" in (RunFolder(out).read(PLAN) or {}):
         return
-    # A first start that failed early has left shards, and a mark that they are its own.
-    ours = (SHARDS,) if (out / ownership.RECORDS / SHARDS).exists() else ()
+    # A first start that failed early has left these, and marks that they are its own.
+    ours = tuple(name for name in (SHARDS, START) if (out / ownership.RECORDS / name).exists())
     if out.is_file() or ownership.strangers(out, ours):
         raise InputError(f"{out} is not empty, and is not `msda adapt`'s. Give --out a new folder.")
 
 
-def mark_shards(out: Path) -> None:
+def mark(out: Path, name: str) -> None:
     (out / ownership.RECORDS).mkdir(exist_ok=True)
-    (out / ownership.RECORDS / SHARDS).touch()
+    (out / ownership.RECORDS / name).touch()
+
+
+def is_source_free(out: Path) -> bool:
+    return (out / ownership.RECORDS / START).exists()
+
+
+def runs_in(out: Path) -> tuple[str, ...]:
+    """With `--from`, that model takes the place of source-only, and is not trained."""
+    return (ADAPTED,) if is_source_free(out) else RUNS
+
+
+def model_of(out: Path, run: str) -> Path:
+    return out / (run if run in runs_in(out) else START)
 
 
 def discard_run(path: Path) -> None:

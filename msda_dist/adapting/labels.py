@@ -23,7 +23,7 @@ def gather_labels(
     until the user changes that image's label there.
     """
     out, images, names = sample.out, sample.images, [*classes, OTHER]
-    starts = out.path, source, source / images.subset.domain, Path()
+    starts = out.path, source, *(source / name for name in images.domains), Path()
     gone: list[str] = []
 
     def read(path: Path, is_earlier: bool = False) -> dict[str, str]:

@@ -1,33 +1,38 @@
 """The chosen candidate as an export, with its calibration and its verdict."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from msda_dist.adapting.candidates import Candidate
+from msda_dist.adapting.folder import ADAPTED, is_source_free
 from msda_dist.adapting.folder import MODEL as EXPORT
+from msda_dist.adapting.sites import Flags
 from msda_dist.adapting.verdict import Verdict, further_warnings
-from msda_dist.engine.refitting import install
+from msda_dist.engine.refitting import weights_with
+from msda_dist.methods.base import Method
 from msda_dist.refitting.linear import factor_for
-from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
+from msda_dist.refitting.statistics import Statistics
+from msda_dist.runs.folder import MODEL, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.exporting import describe, export
 from msda_dist.serving.model import Model
+from msda_dist.settings import Values
 
 _MOST_CONFIDENCE = 0.99
 _WORTH_OF_THE_ESTIMATE = 10
 """It counts as this many labels."""
-_IN_THE_CARD = "verdict", "usable", "candidate", "reasons", "estimate", "labels"
+_IN_THE_CARD = "verdict", "usable", "candidate", "reasons", "estimate", "labels", "sites"
 
 
 def calibration(candidate: Candidate, rows: np.ndarray, verdict: Verdict) -> float:
     """The factor on the logits that makes the mean confidence on the target its accuracy."""
-    description = RunFolder(candidate.outputs.out / candidate.outputs.run).read(MODEL) or {}
-    if description["architecture"].get("rebuilt_by"):  # Its logits are not one layer's.
-        return 1
+    description = RunFolder(candidate.outputs.model_folder).read(MODEL) or {}
+    if description["architecture"].get("rebuilt_by") and not candidate.head:
+        return 1  # Its logits are not one layer's.
     accuracy = verdict["estimate"]["accuracy"]
     if measured := verdict["measured"]:
         value = measured[verdict["model"]]["accuracy"]["value"]
@@ -38,32 +43,61 @@ def calibration(candidate: Candidate, rows: np.ndarray, verdict: Verdict) -> flo
     return factor_for(candidate.logits(rows), min(max(accuracy, least), _MOST_CONFIDENCE))
 
 
-def export_candidate(candidate: Candidate, factor: float, verdict: Verdict) -> None:
-    out = candidate.outputs.out
-    model = Model(out / candidate.outputs.run, "cpu")
-    description, measured = describe(model), verdict["measured"]
-    description["training"] |= {"target_labels": verdict["labels"]["trained_on"]}
-    # The run's own score came from labels in the shards, and is not this classifier's.
-    description["training"] |= {"target_accuracy": None, "warnings": further_warnings(verdict)}
-    description["verdict"] = {key: verdict[key] for key in _IN_THE_CARD} | {
-        "measured": measured and {"labelled": measured["labelled"], **measured[verdict["model"]]},
-        "is_calibrated": factor != 1,
-    }
+def export_candidate(candidate: Candidate, factor: float, verdict: Verdict, sites: Flags) -> None:
+    out, folder = candidate.outputs.out, RunFolder(candidate.outputs.model_folder)
+    model = Model(folder.path, "cpu")
+    weights, description = load_file(folder / WEIGHTS), describe(model)
+    if is_source_free(out):  # The new site's images may be read by other levels.
+        description["preprocessing"] = (RunFolder(out / ADAPTED).read(MODEL) or {})["preprocessing"]
+    description["training"] = _training(description["training"], candidate, verdict)
+    description["verdict"] = _for_the_card(verdict) | {"is_calibrated": factor != 1}
     if candidate.head:
-        install(model.network, candidate.head, candidate.scale)
-        description["training"] |= {"refit": candidate.name, "validation_accuracy": None}
-    with torch.no_grad():
-        for parameter in (
-            model.network.get_submodule("classifier").parameters() if factor != 1 else ()
-        ):
-            parameter.mul_(factor)
-    state = model.network.state_dict().items()
-    weights = {
-        n: t.contiguous() for n, t in state if n.partition(".")[0] in model.description.parts
+        weights = weights_with(candidate.head, candidate.scale, weights)
+        description["architecture"] |= {"head": {"name": "linear"}, "parts": Method.inference_parts}
+        description["architecture"].pop("rebuilt_by", None)
+    for name in weights if factor != 1 else ():
+        weights[name] = weights[name] * factor if name.startswith("classifier.") else weights[name]
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as place:
+        (scratch := RunFolder(Path(place))).write(MODEL, description)
+        (scratch / WEIGHTS).write_bytes(save(weights))
+        _statistics(candidate, sites).write(scratch / STATISTICS)
+        if (folder / SOURCE).exists():
+            (scratch / SOURCE).write_bytes((folder / SOURCE).read_bytes())
+        export(scratch.path, out / EXPORT)
+
+
+def _training(before: Values, candidate: Candidate, verdict: Verdict) -> Values:
+    """The run's own scores on the target came from labels in the shards, or are another site's."""
+    old = verdict["old_sites"]
+    counts = [own["count"] for own in old.values()]
+    accuracies = {name: own["accuracy"] for name, own in old.items()}
+    found = {key: value for key, value in before.items() if key not in ("sites", "old_sites")} | {
+        "target": verdict["target"],
+        "target_labels": verdict["labels"]["trained_on"],
+        "target_accuracy": None,
+        "validation_accuracy": float(np.average([*accuracies.values()], weights=counts))
+        if old
+        else None,
+        "warnings": further_warnings(verdict),
     }
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as name:
-        (folder := RunFolder(Path(name))).write(MODEL, description)
-        (folder / WEIGHTS).write_bytes(save(weights))
-        if (model.folder / SOURCE).exists():
-            (folder / SOURCE).write_bytes((model.folder / SOURCE).read_bytes())
-        export(folder.path, out / EXPORT)
+    if "sites" in verdict:
+        found |= {"sites": dict.fromkeys(verdict["sites"]), "old_sites": accuracies}
+    return found | ({"refit": candidate.name} if candidate.head else {})
+
+
+def _for_the_card(verdict: Verdict) -> Values:
+    measured = verdict["measured"]
+    return {key: verdict[key] for key in _IN_THE_CARD if key in verdict} | {
+        "measured": measured and {"labelled": measured["labelled"], **measured[verdict["model"]]}
+    }
+
+
+def _statistics(candidate: Candidate, sites: Flags) -> Statistics:
+    """Only the predicted class mix depends on the classifier."""
+    statistics, references = candidate.outputs.statistics, {}
+    for name, reference in statistics.sites.items():
+        own = candidate.predictions[sites.get(name, slice(None))]
+        references[name] = reference._replace(
+            predicted=np.bincount(own, minlength=len(reference.counts))
+        )
+    return replace(statistics, sites=references)

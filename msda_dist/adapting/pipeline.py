@@ -33,7 +33,8 @@ def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> N
             check_outputs(request.out)
             setup = set_up(request, ranks, track, say)
             Target(setup).labels(request, lambda warning: None)  # A bad table fails at once.
-            return setup, [run for run in RUNS if not (request.out / run / RESULT).exists()]
+            runs = names.runs_in(request.out)
+            return setup, [run for run in runs if not (request.out / run / RESULT).exists()]
 
         setup, unfinished = on_first_rank(begin)
         for run in RUNS:

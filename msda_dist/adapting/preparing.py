@@ -1,13 +1,25 @@
 """All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from msda_dist.adapting.autoconfig import Plan, choose, describe
-from msda_dist.adapting.folder import ADAPTED, GUESSES, PLAN, RUNS, SHARDS, SOURCE_ONLY, discard_run
-from msda_dist.adapting.shards import notes_on, shards_for
+from msda_dist.adapting.folder import (
+    ADAPTED,
+    GUESSES,
+    OUTPUTS,
+    PLAN,
+    RUNS,
+    SHARDS,
+    SOURCE_ONLY,
+    discard_run,
+    runs_in,
+)
+from msda_dist.adapting.shards import names_in, notes_on, shards_for
+from msda_dist.adapting.start import start_settings, take_start
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import Reading
@@ -19,6 +31,7 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import RECORD, RESULT, RunFolder, differences
 from msda_dist.settings import Values
+from msda_dist.storage.files import PathLike
 
 _SHARDS_OF = "shards of "
 _SET_BY_ADAPT = {
@@ -44,13 +57,15 @@ class Request:
     reading: Reading = field(default_factory=Reading)
     labels: Path | None = None
     more: int = 0
+    start: PathLike | None = None
+    """The model to adapt without any source."""
 
 
 @dataclass(frozen=True)
 class Setup:
     plan: Plan
     fixed: Values
-    """The keys that name the shards and the target."""
+    """The keys that name the shards, the target and any start."""
     out: Path
     balances: bool
     """Whether the adapted run draws the target by source-only's guesses."""
@@ -75,22 +90,26 @@ class Setup:
 def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str], None]) -> Setup:
     for key in request.overrides.keys() & _SET_BY_ADAPT:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
-    Plan({}, request.overrides).config(ADAPTED, {})  # A misspelt key fails before the build.
     folder = RunFolder(out := request.out)
     stored = folder.read(PLAN) or {}
-    has_begun = bool(stored) and RunFolder(out / SOURCE_ONLY).has_progress()
-    options = {"gentle": request.gentle, "minutes": request.minutes}
+    has_begun = bool(stored) and RunFolder(out / runs_in(out)[0]).has_progress()
+    take_start(request.start, out, has_begun)
+    for key in request.overrides.keys() & (fixed := start_settings(out)):
+        raise InputError(f"With --from, the model decides {key}. Leave the key out.")
+    has_sources = not fixed
+    Plan({}, request.overrides).config(ADAPTED, fixed)  # A misspelt key fails before the build.
+    options: Values = {"gentle": request.gentle, "minutes": request.minutes}
     reading = request.reading
     if reading == Reading():
         reading = Reading(**stored.get("reading", {}))
-    if has_begun and name_key(stored["target"]) != name_key(request.target):
+    if has_begun and _keys(stored["target"]) != _keys(request.target):
         _refuse_another_target(request, stored["target"])
     root, target, built = shards_for(
         request.source, out, request.target, request.gentle, reading, track
     )
-    store, fixed = open_store(str(root)), {"data.root": str(root), "data.target": target}
-    fixed["data.protocol"] = "whole"
-    for note in (notes := notes_on(store, target, built)):
+    store = open_store(str(root))
+    fixed |= {"data.root": str(root), "data.target": target, "data.protocol": "whole"}
+    for note in (notes := notes_on(store, target, built, has_sources)):
         say(f"Warning: {note}")
 
     overrides, is_new = request.overrides, not has_begun
@@ -102,18 +121,21 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
             is_new = True
     if is_new:
         plan, minutes = choose(
-            store, fixed, overrides, options["gentle"], options["minutes"], ranks
+            store, fixed, overrides, options["gentle"], options["minutes"], ranks, say
         )
         balances = not plan.config(ADAPTED, fixed).model.frozen
     setup = Setup(plan, fixed, out, bool(balances), notes, built.read if built else "")
     config = setup.config(SOURCE_ONLY)
-    if not make_splits(store, config.data, config.train.seed).validation:
+    splits = make_splits(store, config.data, config.train.seed)
+    if has_sources and not splits.validation:
         raise InputError(
             "No labelled image is held out, so the models cannot be checked. Give a source 10 "
             "images or more, or raise data.validation."
         )
     for run in reversed(RUNS) if is_new else ():
         discard_run(out / run)
+    if is_new:
+        shutil.rmtree(out / OUTPUTS, ignore_errors=True)
     record = {"target": target, "options": options, "minutes": minutes, "balances": balances}
     record |= {"recipe": plan.recipe, "overrides": plan.overrides, "reading": asdict(reading)}
     folder.write(PLAN, record | {"defaults": plan.defaults.model_dump()})
@@ -126,11 +148,15 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
     return setup
 
 
+def _keys(target: str) -> set[str]:
+    return set(map(name_key, names_in(target)))
+
+
 def _refuse_another_target(request: Request, before: str) -> None:
     """It is refused before a build could replace the shards."""
     root = request.source if (request.source / MANIFEST).exists() else request.out / SHARDS
     domains = open_store(str(root)).manifest.domains if (root / MANIFEST).exists() else {}
-    if domains and name_key(request.target) not in map(name_key, domains):
+    if domains and not _keys(request.target) <= {key for name in domains for key in _keys(name)}:
         problem = unknown("domain", request.target, domains)
     else:
         problem = f"data.target: was {before}, is now {request.target}."
@@ -142,7 +168,7 @@ def _refuse_another_target(request: Request, before: str) -> None:
 
 def _changed_domains(out: Path, store: Store, config: Config) -> list[str]:
     """The domains that are not those from which the runs were made, or have come or gone."""
-    identity = (RunFolder(out / SOURCE_ONLY).read(RECORD) or {}).get("identity", {})
+    identity = (RunFolder(out / runs_in(out)[0]).read(RECORD) or {}).get("identity", {})
     before = {
         k.removeprefix(_SHARDS_OF): v for k, v in identity.items() if k.startswith(_SHARDS_OF)
     }

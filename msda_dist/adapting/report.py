@@ -28,24 +28,35 @@ def summary(verdict: Verdict) -> list[str]:
     ]
     lines += [*verdict["chosen_because"], *verdict["reasons"]]
     if measured := verdict["measured"]:
-        return [
-            *lines,
-            f"Accuracy, from the labels: {span(measured[verdict['model']]['accuracy'])}.",
-        ]
-    estimate = verdict["estimate"]
-    when = " before it learnt from labels" * bool(verdict["labels"]["trained_on"])
-    return [*lines, f"Accuracy on the target{when}: about {span(estimate)}. {estimate['note']}"]
+        lines.append(f"Accuracy, from the labels: {span(measured[verdict['model']]['accuracy'])}.")
+    else:
+        estimate = verdict["estimate"]
+        when = " before it learnt from labels" * bool(verdict["labels"]["trained_on"])
+        lines.append(f"Accuracy on the target{when}: about {span(estimate)}. {estimate['note']}")
+    for name, own in verdict.get("sites", {}).items():
+        score = own["measured"]["accuracy"] if own["measured"] else own["estimate"]
+        how = "measured" if own["measured"] else "estimated"
+        lines.append(f"On '{name}': {own['verdict']}, {how} at {span(score)}. {own['reasons'][0]}")
+    if old := [f"{name} {own['accuracy']:.0%}" for name, own in verdict["old_sites"].items()]:
+        lines.append(f"On the sources' held-out images: {', '.join(old)}.")
+    return lines
 
 
 def write_report(
-    out: Path, verdict: Verdict, target: Target, predictions: np.ndarray, confidences: np.ndarray
+    out: Path,
+    verdict: Verdict,
+    target: Target,
+    predictions: np.ndarray,
+    confidences: np.ndarray,
+    shares: np.ndarray,
 ) -> Path:
+    """`shares` are those of the sources' classes."""
     notes = verdict["data_notes"] or ["No problem was found in the data."]
     sections = {
         "Verdict": summary(verdict)[1:],
         "With labels": _with_labels(verdict),
         "What it finds": _by_class(target, predictions),
-        "Classes and sources": _classes_and_sources(verdict, target, predictions),
+        "Classes and sources": _classes_and_sources(verdict, target, predictions, shares),
         "Least certain images": _least_certain(target, predictions, confidences),
         "Data": [verdict["read"], *notes],
         "Training": _training(verdict),
@@ -134,13 +145,13 @@ def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:
 
 
 def _classes_and_sources(
-    verdict: Verdict, target: Target, predictions: np.ndarray
+    verdict: Verdict, target: Target, predictions: np.ndarray, of_sources: np.ndarray
 ) -> Iterator[Content]:
     names, sources = list(target.classes), verdict["resemblance"]
     figure, (left, right) = panels(2, 2, bars_height(names) + 1)
     shares = {
         "predicted for the target": shares_of(predictions, len(names)),
-        "sources' labels": np.array(target.splits.class_shares),
+        "sources' labels": of_sources,
     }
     class_bars(left, names, shares, "classes' shares")
     bars = {"": np.array(list(sources.values()))}
@@ -173,7 +184,12 @@ def _least_certain(
 
 def _training(verdict: Verdict) -> Iterator[Content]:
     yield verdict["training"]
-    held_out = verdict["signs"]["held_out_accuracy"]
+    if None in (held_out := verdict["signs"]["held_out_accuracy"]).values():
+        yield (
+            "No source image was read. The given model's class statistics stood in for them, and "
+            "`source_only` is that model as it was."
+        )
+        return
     rows = [[f"{run}/", f"{held_out[run]:.1%}"] for run in RUNS]
     caption = "Each is a run folder, whose curves 'msda report' draws."
     yield TextTable(caption, [["run", "accuracy on held-out source images"], *rows])

@@ -29,13 +29,18 @@ class Target:
         self.name, self.classes = splits.target.domain, splits.classes
         self.images = StoredImages(store, splits.target)
         known = [store.rows(each)["content"] for each in (*splits.labelled, *splits.validation)]
-        self.unseen: np.ndarray = ~np.isin(self.images.contents, np.concatenate(known))
+        self.unseen: np.ndarray = ~np.isin(
+            self.images.contents, np.concatenate([self.images.contents[:0], *known])
+        )
         """A flag for each image that is in no source. Only those are judged and measured."""
         if not self.unseen.any():
             raise InputError(
                 f"Every image of '{self.name}' is also in a source, so there is nothing new to "
                 "adapt to. Take the copies out of the sources."
             )
+        numbers = splits.sites_of(splits.target)
+        self.sites = {name: numbers == n for n, name in enumerate(splits.sites)}
+        self.site_numbers = numbers
         self._out = RunFolder(setup.out)
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
+from msda_dist.adapting.candidates import ZERO_SHOT
 from msda_dist.adapting.choosing import harms
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
@@ -29,7 +30,7 @@ _MARGIN = 0.05
 
 def kind_of(candidate: str) -> str:
     """Whether a candidate has seen the target, in the words of `verdict` and `model`."""
-    return SOURCE_ONLY if candidate in (SOURCE_ONLY, PLAIN) else ADAPTED
+    return SOURCE_ONLY if candidate in (SOURCE_ONLY, PLAIN, ZERO_SHOT) else ADAPTED
 
 
 def further_warnings(verdict: Verdict) -> list[str]:
@@ -65,6 +66,7 @@ def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[
             "unexplained_by_any_mix": evidence.site.unexplained,
             "clustering": evidence.site.sources.clustering,
             "familiarity": evidence.familiarity,
+            "agreement_with_names": evidence.agreement_with_names(candidate),
             "agreement": float((runs[0] == runs[-1]).mean()),
             "agreement_beyond_chance": _kappa(runs[0], runs[-1]),
         },
@@ -97,6 +99,12 @@ def _doubts(
             f"{who} calls {shares[worst]:.0%} of the target '{classes[worst]}', where the sources "
             f"have {site.sources.shares[worst]:.0%}. Either the class mix has changed or the "
             "model is biased, and only labels can tell which."
+        )  # fmt: skip
+    agreement, usual = evidence.agreement_with_names(candidate), site.sources.accuracy_of_names
+    if agreement is not None and agreement < _LEAST_SUPPORT * usual:
+        yield "negative_transfer/names", (
+            f"The classes' names alone get {usual:.0%} of the sources right, and agree with the "
+            f"model on only {agreement:.0%} of the target."
         )  # fmt: skip
     if support < _LEAST_SUPPORT:
         yield "negative_transfer/disagreement", (

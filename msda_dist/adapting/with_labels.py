@@ -7,7 +7,8 @@ import numpy as np
 from msda_dist.adapting.candidates import TAUGHT, Candidate, Candidates
 from msda_dist.adapting.folder import ADAPTED, SOURCE_ONLY
 from msda_dist.adapting.labelled_metrics import LabelledSample, is_better, scores
-from msda_dist.adapting.sample import Sample
+from msda_dist.adapting.sites import measure_sites
+from msda_dist.adapting.target import Target
 from msda_dist.adapting.verdict import UNCERTAIN, Verdict, kind_of
 from msda_dist.refitting.teaching import cross_validated
 from msda_dist.settings import Values
@@ -22,11 +23,10 @@ def use_labels(
     verdict: Verdict,
     candidates: Candidates,
     labels: Mapping[int, int],
-    sample: Sample,
-    unseen: np.ndarray,
-    classes: Sequence[str],
+    target: Target,
 ) -> tuple[Candidate, Verdict]:
     """`labels` are by the target's row. An image of no class has `len(classes)`."""
+    sample, unseen, classes = target.sample, target.unseen, target.classes
     chosen = candidates.named(verdict["candidate"])
     predicted = {name: candidates.named(name).predictions for name in candidates.names}
     known = {row: label for row, label in labels.items() if label < len(classes)}
@@ -51,7 +51,7 @@ def use_labels(
     if chosen.name != verdict["candidate"] or is_enough:
         warnings = [each for each in warnings if each["kind"] not in _ON_THE_MODEL]
     is_sure = not lost and (is_enough or verdict["verdict"] != UNCERTAIN)
-    return chosen, verdict | {
+    verdict = verdict | {
         "verdict": kind_of(chosen.name) if is_sure else UNCERTAIN,
         "model": kind_of(chosen.name),
         "candidate": chosen.name,
@@ -62,6 +62,11 @@ def use_labels(
         "measured": measured,
         "labels": {"given": len(labels), "trained_on": len(known) * (chosen.name == TAUGHT)},
     }
+    if "sites" in verdict:
+        sites = {name: flags & unseen for name, flags in target.sites.items()}
+        held_out = predicted[chosen.name]
+        verdict = measure_sites(verdict, held_out, measuring, sample.strata, sites, classes)
+    return chosen, verdict
 
 
 def _taught(
@@ -69,9 +74,9 @@ def _taught(
 ) -> tuple[Candidate, np.ndarray]:
     """Return it, and its predictions with cross-validated ones for the images that taught it."""
     outputs = start.outputs if start.outputs.features.shape[1] else candidates.outputs[SOURCE_ONLY]
-    site, scale = candidates.site_in(outputs.run)
+    site = candidates.site_in(outputs.run)
     own = {int(np.searchsorted(candidates.rows, row)): label for row, label in labels.items()}
-    taught = Candidate(TAUGHT, outputs, site.taught(own), scale)
+    taught = Candidate(TAUGHT, outputs, site.taught(own), site.sources.scale)
     predictions, held_out = taught.predictions.copy(), cross_validated(site, own)
     predictions[candidates.rows[list(held_out)]] = list(held_out.values())
     return taught, predictions

@@ -11,6 +11,7 @@ from msda_dist.cli import (
     adapt,
     bench,
     doctor,
+    drift,
     evaluate,
     export,
     launch,
@@ -28,7 +29,7 @@ from msda_dist.job import failure_reports
 from msda_dist.storage.ownership import overwriting
 
 _COMMANDS = (
-    *(adapt, shards, train, launch, evaluate, predict, export),
+    *(adapt, shards, train, launch, evaluate, predict, drift, export),
     *(tune, report, methods, results, upload, bench, doctor),
 )
 _INTERRUPTED = 130

@@ -28,7 +28,8 @@ def register(commands: Any) -> None:
     add = parser.add_argument
     add("folder", metavar="FOLDER", help="images, as `msda shards build` takes them, or shards")
     add("words", nargs="*", metavar="key=value", help="config keys, in place of what it chooses")
-    add("--target", required=True, metavar="NAME", help="the domain to adapt to")
+    add("--target", required=True, metavar="NAME", help="the domain to adapt to, or several as a,b")
+    add("--from", dest="start", metavar="MODEL", help="adapt this export, without its sources")
     add("--out", required=True, metavar="DIR")
     add("--minutes", type=positive_real, metavar="N", help="(default: 15 for each 2,500 images)")
     add("--gentle", action="store_true", help="keep fine detail, such as small defects")
@@ -58,5 +59,6 @@ def run(arguments: argparse.Namespace) -> None:
         reading_of(arguments),
         typed_path(arguments.labels) if arguments.labels else None,
         arguments.more,
+        arguments.start,
     )
     adapt(request, track, partial(print, flush=True))

@@ -15,6 +15,10 @@ _HEADLINES = {
     "macro_f1": "macro F1",
     "top5_accuracy": "top-5 accuracy",
     "calibration_error": "calibration error (ECE)",
+    "auroc": "AUROC of known against unknown",
+    "known_accuracy": "known classes' mean, with --unknown",
+    "unknown_found": "unknown images found",
+    "h_score": "H-score",
 }
 _PER_CLASS = ("accuracy", "precision", "f1")
 _WIDEST_MATRIX, _MOST_CONFUSIONS = 20, 20
@@ -50,7 +54,9 @@ def run(arguments: argparse.Namespace) -> None:
         return
     where = "/".join(filter(None, (scores["domain"], scores["split"])))
     heading = [f"{where}, {scores['labelled']:,} labelled images", "%"]
-    print_table([heading, *([name, _percent(scores[key])] for key, name in _HEADLINES.items())])
+    shown = [(name, scores[key]) for key, name in _HEADLINES.items() if key in scores]
+    shown += [(f"accuracy on {name}", own) for name, own in scores.get("sites", {}).items()]
+    print_table([heading, *([name, _percent(value)] for name, value in shown)])
     rows = [
         [name, f"{own['count']:,}", *(_percent(own[key]) for key in _PER_CLASS)]
         for name, own in scores["classes"].items()
@@ -63,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"Warning: the model trained on the labels of {scores['trained_on']:,} of these images."
         )
     if lacked := scores["unknown_classes"]:
-        print(f"Warning: the model lacks {', '.join(lacked)}. Their images count as errors.")
+        print(f"Warning: the model lacks {', '.join(lacked)}. Accuracy counts them as errors.")
 
 
 def _confusions(scores: dict[str, Any]) -> list[list[str]]:

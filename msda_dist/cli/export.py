@@ -18,6 +18,10 @@ def register(commands: Any) -> None:
     add("--register", metavar="NAME", help="also register it in MLflow")
     add("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
     add("--experiment", help="to register it in (default: the run's tracking.experiment, or msda)")
+    add(
+        "--takes", default="tensors", choices=["tensors", "images"],
+        help="`images`: the registered model takes files, and returns class names",
+    )  # fmt: skip
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
@@ -25,5 +29,5 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.serving.publishing import publish
 
-    registry = arguments.register, arguments.uri, arguments.experiment
+    registry = arguments.register, arguments.uri, arguments.experiment, arguments.takes
     publish(arguments.folder, arguments.out, *registry, say=print)

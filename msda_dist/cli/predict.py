@@ -15,7 +15,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="classify image files into a CSV",
-        description="One row per image: path, class, confidence, any runners-up, and a status.",
+        description="A row per image: path, class, confidence, any runners-up, status, familiarity.",
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a run or an export, in a folder or a bucket")
@@ -23,6 +23,10 @@ def register(commands: Any) -> None:
     add("--out", required=True, metavar="FILE.csv")
     add("--top-k", type=positive, default=1, metavar="K", help="the K likeliest classes")
     add("--abstain-below", type=fraction, default=0, metavar="P", help="no class if less sure")
+    add(
+        "--unknown", nargs="?", type=float, const=0.95, metavar="SHARE",
+        help="no class if unfamiliar, keeping this share of known images (default: 0.95)",
+    )  # fmt: skip
     add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
@@ -46,15 +50,21 @@ def run(arguments: argparse.Namespace) -> None:
     ):
         pixels = arguments.levels, arguments.drop_alpha
         options = Options(
-            arguments.top_k, arguments.abstain_below, features, arguments.raw, *pixels
+            arguments.top_k,
+            arguments.abstain_below,
+            features,
+            arguments.raw,
+            *pixels,
+            arguments.unknown,
         )
         rows, read, warnings = predict_files(
             model, paths, out, options, lambda n: say(f"{n:,} images")
         )
     print(read)
+    unknown = f"{rows['unknown']:,} unknown, " * (arguments.unknown is not None)
     print(
         f"{rows.total():,} rows in {shown(arguments.out)}: {rows['ok']:,} classified, "
-        f"{rows['abstained']:,} abstained, {rows['error']:,} unreadable.",
+        f"{unknown}{rows['abstained']:,} abstained, {rows['error']:,} unreadable.",
         flush=True,
     )
     for warning in warnings:

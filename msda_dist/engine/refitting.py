@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msda_dist.data.loading.splits import Splits
+from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.loading.strata import strata
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.inference import Inference, concatenated, predicting
@@ -18,69 +18,80 @@ from msda_dist.refitting.linear import Linear
 from msda_dist.refitting.sources import Sources
 from msda_dist.runs.snapshots import Arrays
 
-MOST_ROWS = 8000
-"""A fit sees about this many source images and this many target images, however many there are."""
-_LEAST_OF_A_CLASS = 20
+_ROWS, _ROWS_OF_A_CLASS = 8000, 60
 
 
-def features_of(network: Any, inputs: Tensor) -> Tensor:
+def most_rows(classes: int) -> int:
+    """A fit sees about this many source images, and as many target images, at most."""
+    return max(_ROWS, _ROWS_OF_A_CLASS * classes)
+
+
+def plain_features(network: Any, inputs: Tensor, features: Tensor) -> Tensor:
     """A frozen backbone's are taken before its adapter, which has learnt the sources' ways."""
     if isinstance(backbone := main_backbone(network), FrozenBackbone):
         return backbone.adapter.scaled(inputs).float()
-    return network.backbone(inputs).float()
+    return features.float()
 
 
-def source_rows(network: Any, splits: Splits, inference: Inference) -> Arrays:
-    """The `features`, `labels` and `sites` of a shuffled sample that has every class."""
+def outputs_of(network: Any, inputs: Tensor) -> dict[str, Tensor]:
+    logits, features = network.predict(inputs)
+    return {"predictions": logits.argmax(1), "features": plain_features(network, inputs, features)}
+
+
+def source_rows(network: Any, splits: Splits, inference: Inference, count: int) -> Arrays:
+    """The `features`, `labels` and `sites` of about `count` training images, of every class."""
     found, store = [], inference.inputs.reader.store
-    most = max(_LEAST_OF_A_CLASS, MOST_ROWS // len(splits.classes) // len(splits.sources))
-    for site, name in enumerate(splits.sources):
-        own = [each for each in (*splits.labelled, *splits.validation) if each.domain == name]
-        cells = strata([sum(own, Subset(name, ()))], "classes", store)
-        sample = sum((cell.subset.between(0, most) for cell in cells), Subset(name, ()))
-        rows = inference.over(sample, lambda inputs: {"features": features_of(network, inputs)})
+    subsets = splits.labelled[: len(splits.sources)]
+    most = max(2, count // len(splits.classes) // len(subsets))
+    for site, subset in enumerate(subsets):
+        cells = strata([subset], "classes", store)
+        sample = sum((cell.subset.between(0, most) for cell in cells), Subset(subset.domain, ()))
+        rows = inference.over(sample, lambda inputs: outputs_of(network, inputs))
         found.append(rows | {"sites": np.full(len(sample), site)})
     rows = concatenated(found)
     order = permutation(len(rows["ids"]), "refit")
     return {name: rows[name][order] for name in ("features", "labels", "sites")}
 
 
-def site_of(rows: Arrays, shares: tuple[float, ...], target: np.ndarray) -> tuple[Site, float]:
-    """Return the site, and the factor by which its features were scaled."""
+def sources_of(rows: Arrays, shares: tuple[float, ...], names: np.ndarray | None = None) -> Sources:
+    """`names` are a text head's weights."""
     scale = float(1 / max(np.sqrt(np.square(rows["features"]).sum(1).mean()), 1e-12))
-    sources = Sources(rows["features"] * scale, rows["labels"], rows["sites"], np.array(shares))
-    return Site(sources, target * scale), scale
+    bias = np.zeros(len(shares), np.float32)
+    head = None if names is None else Linear((names / scale).astype(np.float32), bias)
+    features = rows["features"] * scale
+    return Sources(features, rows["labels"], rows["sites"], np.array(shares), head, scale)
 
 
-@torch.no_grad()
-def install(network: Any, head: Linear, scale: float) -> None:
-    network.classifier.weight.copy_(torch.from_numpy(head.weight * scale))
-    network.classifier.bias.copy_(torch.from_numpy(head.bias))
-    if (backbone := main_backbone(network)).is_frozen:
-        backbone.get_parameter("adapter.2.weight").zero_()
+def site_of(sources: Sources, target: np.ndarray) -> Site:
+    return Site(sources, target * sources.scale)
 
 
-def refit(method: Method, name: str, splits: Splits, inference: Inference) -> str:
+def weights_with(head: Linear, scale: float, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Those of the model with this linear classifier. An adapter becomes the identity."""
+    found = {name: each for name, each in weights.items() if name.startswith("backbone.")}
+    for name in found.keys() & {"backbone.adapter.2.weight"}:
+        found[name] = torch.zeros_like(found[name])
+    own = {"classifier.weight": head.weight * scale, "classifier.bias": head.bias}
+    return found | {name: torch.tensor(each, dtype=torch.float32) for name, each in own.items()}
+
+
+def refit(method: Method, name: str, sources: Sources, splits: Splits, inference: Inference) -> str:
     """Do `train.refit`, and return the name of the classifier that the method now has."""
-    ids = np.array([sample.id for sample in splits.target]) if splits.given else np.zeros(0)
-    subset = splits.target.between(0, MOST_ROWS)
-    if len(splits.target) > MOST_ROWS and splits.given:
-        rest = splits.target.between(MOST_ROWS, len(splits.target))
-        subset += rest.where(np.isin(ids[MOST_ROWS:], list(splits.given)))
+    is_taken = first_of_each(splits.sites_of(splits.target), most_rows(len(splits.classes)))
+    if splits.given:
+        is_taken |= np.isin([sample.id for sample in splits.target], list(splits.given))
     with predicting(method, inference.world, full_precision=True):
-        sources = source_rows(method, splits, inference)
         target = inference.without_labels().over(
-            subset, lambda inputs: {"features": features_of(method, inputs)}
+            splits.target.where(is_taken), lambda inputs: outputs_of(method, inputs)
         )
 
-    def fitted() -> tuple[str, Linear, float]:
-        site, scale = site_of(sources, splits.class_shares, target["features"])
-        rows = enumerate(target["ids"].tolist())
+    def fitted() -> tuple[str, Linear]:
+        site, rows = site_of(sources, target["features"]), enumerate(target["ids"].tolist())
         if labels := {row: splits.given[each] for row, each in rows if each in splits.given}:
-            return "taught", site.taught(labels), scale
+            return "taught", site.taught(labels)
         chosen = site.choice if name == "auto" else name
-        return chosen, site.head(chosen), scale
+        return chosen, site.head(chosen)
 
-    chosen, head, scale = inference.world.on_rank_zero(fitted, has_deadline=True)
-    install(method, head, scale)
+    chosen, head = inference.world.on_rank_zero(fitted, has_deadline=True)
+    method.load_state_dict(weights_with(head, sources.scale, method.state_dict()), strict=False)
     return chosen

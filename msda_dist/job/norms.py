@@ -44,7 +44,9 @@ def fitting_groups(method: Method, config: Config, ranks: int) -> list[int]:
 
 
 def _batches(method: Method, config: Config) -> dict[str, int]:
-    used = ["source_batch"] * (not config.data.classes) + ["target_batch"] * bool(method.needs.target)
+    used = ["source_batch"] * (not config.data.classes) + ["target_batch"] * bool(
+        method.needs.target
+    )
     return {f"data.{name}": getattr(config.data, name) for name in used}
 
 

@@ -12,6 +12,7 @@ from msda_dist.engine.monitor import RunState
 from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
+from msda_dist.methods.zero_shot import ZeroShot
 
 _WORTH_SHOWING = 0.02
 
@@ -80,7 +81,18 @@ def summary(result: dict[str, Any]) -> str:
     if count := result.get("target_labels"):
         text += f" (it trained on the labels of {count:,} others)"
     text += " (an oracle: it trained on target labels)" if result["oracle"] else ""
-    return text + ("." if held_out is None else f"; {held_out:.1%} on held-out training domains.")
+    text += "." if held_out is None else f"; {held_out:.1%} on held-out training domains."
+    if sites := target.get("sites"):
+        both = (sites | result["validation"]["domains"]).items()
+        scores = [
+            f"{name} {own['accuracy']:.1%}" for name, own in both if own["accuracy"] is not None
+        ]
+        text += f" By site: {', '.join(scores)}." * bool(scores)
+    if names := result.get("names"):
+        if names["zero_shot_accuracy"] is not None and result["method"] != ZeroShot.name:
+            text += f" The names alone get {names['zero_shot_accuracy']:.1%}."
+        text += " The backbone's pretraining may have seen these images."
+    return text
 
 
 def never_found(target: dict[str, Any]) -> str | None:

@@ -10,15 +10,14 @@ import torch
 
 from msda_dist.config.schema import Config
 from msda_dist.engine import loop
-from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.profiling import profiled
-from msda_dist.engine.refitting import refit
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
+from msda_dist.job.finishing import finish
 from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
 from msda_dist.job.result import describe_run, never_found, summary
@@ -26,7 +25,7 @@ from msda_dist.job.resuming import StartedRun, find_started_run
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
-from msda_dist.runs.folder import RESULT, TRACE, differences
+from msda_dist.runs.folder import RESULT, STATISTICS, TRACE, differences
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.storage import urls
 
@@ -108,12 +107,14 @@ def _train(
             raise Paused(f"Paused at step {step}.")
 
     method = learner.whole_method()
-    refitted = config.train.refit and refit(method, config.train.refit, splits, learner.inference)
-    result = evaluate(method, splits, learner.inference) | {"resumed_from_step": start or None}
-    if warning := never_found(result["target"]):
-        run_state.warnings["never found"] = warning
-        display.warn(warning)
-    result |= describe_run(prepared, learner.strategy, run_state, world) | {"refit": refitted}
+    result, statistics = finish(method, prepared, learner.inference)
+    result["resumed_from_step"] = start or None
+    if missed := never_found(result["target"]):
+        run_state.warnings["never found"] = missed
+        display.warn(missed)
+    result |= describe_run(prepared, learner.strategy, run_state, world)
+    if statistics:
+        world.on_rank_zero(lambda: statistics.write(storage.folder / STATISTICS))
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
     world.on_rank_zero(storage.push, has_deadline=True)
@@ -122,9 +123,10 @@ def _train(
 
 def _introduction(prepared: Prepared, world: World) -> str:
     splits, numerics = prepared.splits, prepared.numerics
-    labelled = ", ".join(subset.domain for subset in splits.labelled)
+    labelled = ", ".join(subset.domain for subset in splits.labelled) or "a stored model"
+    images = f"{sum(map(len, splits.labelled)):,} images, " * bool(splits.labelled)
     return (
-        f"{prepared.method.name}: {labelled} ({sum(map(len, splits.labelled)):,} images, "
+        f"{prepared.method.name}: {labelled} ({images}"
         f"{len(splits.classes)} classes) to {splits.target.domain} ({len(splits.target):,}). "
         f"{prepared.steps:,} steps on {world.size} × {world.device.type}, {numerics.precision}"
         + (", compiled." if numerics.compile_backend else ".")

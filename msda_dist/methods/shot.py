@@ -6,7 +6,7 @@ on the target alone. Each round, ŷ is the class of the nearest centroid by cosi
 weighted by p, and then of those that this assignment gives.
 
 From a stored model it reads no source. Otherwise it first trains on the sources, with smoothed
-labels. The paper's bottleneck and weight normalisation are left out, so that any model can start it.
+labels. The paper's bottleneck and weight normalisation are left out, so any model can start it.
 """
 
 import torch

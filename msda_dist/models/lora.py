@@ -25,7 +25,9 @@ def add_lora(backbone: Backbone, rank: int) -> None:
         )
     from peft import LoraConfig, inject_adapter_in_model
 
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=layers), backbone.net)
+    inject_adapter_in_model(
+        LoraConfig(r=rank, lora_alpha=rank, target_modules=layers), backbone.net
+    )
 
 
 def merge_lora(net: nn.Module) -> None:

@@ -39,7 +39,9 @@ def text_head(backbone: Backbone, prompts: Sequence[Sequence[str]]) -> np.ndarra
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             texts = text_embeddings(name, [text for own in prompts for text in own])
-            means = [F.normalize(own.mean(0), dim=0) for own in texts.split(list(map(len, prompts)))]
+            means = [
+                F.normalize(own.mean(0), dim=0) for own in texts.split(list(map(len, prompts)))
+            ]
             weight = np.stack(means) * float(texts[0].norm()) / backbone.width**0.5
             np.save(file := io.BytesIO(), weight - weight.mean(0))
             with replacing(path, is_shared=True) as scratch:

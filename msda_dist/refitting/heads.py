@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
+from msda_dist.refitting.familiarity import Prototypes, are_familiar
 from msda_dist.refitting.linear import Linear, balanced, fit, shares_of
 from msda_dist.refitting.neighbours import Neighbours
 from msda_dist.refitting.sources import Sources
@@ -90,6 +91,11 @@ class Site:
     def neighbours(self) -> Neighbours:
         return Neighbours(self.features)
 
+    @cached_property
+    def familiar(self) -> np.ndarray:
+        """A flag for each row that is like some class. Only those get pseudo-labels."""
+        return are_familiar(Prototypes.of(self.sources, self.features).nearness(self.features))
+
     def support(self, predictions: np.ndarray) -> np.ndarray:
         """How far each prediction is borne out, from 0 to 1, by the image's neighbours and by the
         classifiers that do not assume the sources' class mix. Its mean estimates the accuracy."""
@@ -120,8 +126,7 @@ class Site:
         start = self._centred_for(mix := self._starting_mix)
         head = self._self_train(start, self._offset(mix), {}, [])
         kept = total_variation(mix, self.sources.shares)
-        head, start = head.times(1 - kept), start.times(kept / self.sources.factor)
-        return Linear(head.weight + start.weight, head.bias + start.bias)
+        return head.times(1 - kept).plus(start.times(kept / self.sources.factor))
 
     def _self_train(
         self, head: Linear, offset: np.ndarray, labels: Labels, more: list[_Rows]
@@ -145,7 +150,7 @@ class Site:
         own[list(labels)] = np.eye(own.shape[1])[list(labels.values())]
         shared = self.neighbours.spread(own)
         guesses, confidences = shared.argmax(1), shared.max(1)
-        agreed = np.flatnonzero(guesses == own.argmax(1))
+        agreed = np.flatnonzero((guesses == own.argmax(1)) & self.familiar)
         ranked = agreed[np.argsort(-confidences[agreed], kind="stable")]
         by_class = (ranked[guesses[ranked] == label] for label in range(own.shape[1]))
         rows = np.concatenate([each[: int(np.ceil(_SUREST * len(each)))] for each in by_class])
@@ -158,7 +163,7 @@ class Site:
         sources = self.sources
         columns = zip((sources.centred, sources.labels, sources.weights), *parts, strict=True)
         features, labels, weights = map(np.concatenate, columns)
-        return fit(features, labels, weights, sources.classes)
+        return sources.with_names(fit(features, labels, weights, sources.classes))
 
     def _centred_for(self, mix: np.ndarray) -> Linear:
         return self.sources.on_centred.after_subtracting(self._offset(mix))

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor
+from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor, likeliest_ratio
 from msda_dist.refitting.neighbours import Neighbours
+from msda_dist.refitting.spread import Spread
 
 _FOLDS = 3
 _MOST_COMPARED = 2000
@@ -22,6 +23,10 @@ class Sources:
     sites: np.ndarray
     shares: np.ndarray
     """Each class's share of all the labelled images, of which the rows may be a sample."""
+    names: Linear | None = None
+    """The text head of a vision-language model."""
+    scale: float = 1
+    """The factor by which the network's features were scaled."""
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -50,12 +55,39 @@ class Sources:
         return self._means_of(self.centred)
 
     @cached_property
+    def spread(self) -> Spread:
+        return Spread.of(self.centred - self.means[self.labels])
+
+    @cached_property
+    def trust(self) -> float:
+        """The factor on the names' logits that best helps a classifier on a site it has not seen.
+
+        With one site, that is on images which it has not seen.
+        """
+        if self.names is None:
+            return 0
+        folds = np.unique(self.sites, return_inverse=True)[1] % _FOLDS
+        if np.sort([0, *np.bincount(folds)])[-2] < _LEAST_FOR_A_CENTRE:
+            folds = self._folds
+        logits = self._held_out(self.centred, folds)
+        return likeliest_ratio(logits, self.names.logits(self.centred), self.labels, self.weights)
+
+    @cached_property
+    def accuracy_of_names(self) -> float:
+        """It is balanced."""
+        names = self.names
+        return float(self.weights @ (names.predict(self.features) == self.labels)) if names else 0
+
+    def with_names(self, head: Linear) -> Linear:
+        return head.plus(self.names.times(self.trust)) if self.names else head
+
+    @cached_property
     def plain(self) -> Linear:
-        return self._fit(self.features).times(self.factor)
+        return self.with_names(self._fit(self.features)).times(self.factor)
 
     @cached_property
     def on_centred(self) -> Linear:
-        return self._fit(self.centred).times(self.factor)
+        return self.with_names(self._fit(self.centred)).times(self.factor)
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -79,11 +111,19 @@ class Sources:
 
     @cached_property
     def _held_out_logits(self) -> np.ndarray:
-        folds = np.argsort(np.argsort(self.labels, kind="stable")) % _FOLDS
+        logits = self._held_out(self.features, self._folds)
+        return logits + self.trust * self.names.logits(self.features) if self.names else logits
+
+    @cached_property
+    def _folds(self) -> np.ndarray:
+        return np.argsort(np.argsort(self.labels, kind="stable")) % _FOLDS
+
+    def _held_out(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
         logits = np.zeros((len(folds), self.classes), np.float32)
         for fold in np.unique(folds):
-            head = self._fit(self.features, folds != fold)
-            logits[folds == fold] = head.logits(self.features[folds == fold])
+            logits[folds == fold] = self._fit(features, folds != fold).logits(
+                features[folds == fold]
+            )
         return logits
 
     def _fit(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Linear:

@@ -37,7 +37,8 @@ def preview(store: Store, config: Config, columns: int) -> Image.Image:
             "strong": (strong_view(images, strong_params(draws, *shape)), []),
         }
     domains = store.manifest.domains
-    sources = [name for name in blocks if domains[name].labelled and name != data.target]
+    targets = [data.target] if data.target in domains else (data.target or "").split(",")
+    sources = [name for name in blocks if domains[name].labelled and name not in targets]
     for name, other in zip(sources, [*sources[1:], *sources[:1]], strict=True):
         blocks[name]["mixed"] = _mixed(blocks[name], blocks[other], name, config)
     titles = (f"{name}: {domain.count:,} images" for name, domain in domains.items())

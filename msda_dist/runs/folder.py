@@ -21,6 +21,7 @@ CHECKPOINTS = "checkpoints"
 SNAPSHOTS = "snapshots"
 MODEL = "model.json"
 WEIGHTS = "model.safetensors"
+STATISTICS = "statistics.safetensors"
 RESULT = "result.json"
 TRACE = "trace.json"
 
@@ -28,7 +29,7 @@ TRACE = "trace.json"
 def is_light(name: str) -> bool:
     """Whether a path within a run or a study is one that reports read: no weights, and no trace."""
     *folders, file = name.split("/")
-    return CHECKPOINTS not in folders and file not in (WEIGHTS, TRACE)
+    return CHECKPOINTS not in folders and file not in (WEIGHTS, STATISTICS, TRACE)
 
 
 class DifferentRun(Exception):
@@ -69,7 +70,7 @@ class RunFolder:
         """Refuse a folder of the user's own, before anything is written in it."""
         if (self / RECORD).exists():
             return
-        ours = CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, RESULT, TRACE
+        ours = CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, STATISTICS, RESULT, TRACE
         if clashes := [
             name for name in (*ours, "report.html", "figures") if (self / name).exists()
         ]:

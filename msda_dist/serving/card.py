@@ -12,6 +12,17 @@ _FITS = {
     "crop": "cut the largest centred window of that shape, and resize it to {size}",
     "pad": "resize it to fit within {size}, and centre it on grey (128)",
 }
+_STATISTICS = """
+A third output, `familiarity` `[batch]`, is about the share of the target's known images that are
+less familiar. Under 0.05, take the image for unknown.
+
+`statistics.safetensors` is for that, `msda drift` and `msda adapt --from`. It holds statistics of
+features (each class's mean, and one covariance), never images. The mean of a class with a single
+image is that image's features.
+"""
+_UNKNOWN = (
+    "It names a class for any image. Familiarity finds many that belong to none, but not all."
+)
 
 
 def model_card(description: Mapping[str, Any]) -> str:
@@ -36,6 +47,12 @@ def model_card(description: Mapping[str, Any]) -> str:
             confidence = (
                 "Its mean confidence there was set to its accuracy, and holds nowhere else."
             )
+    scored, unknown = (
+        "",
+        "It answers with one of its classes for any image, even one that belongs to none.",
+    )
+    if "statistics" in description:
+        scored, unknown = _STATISTICS, _UNKNOWN
     return f"""# Image classifier for {_code(training["target"])}
 
 | | |
@@ -47,7 +64,7 @@ def model_card(description: Mapping[str, Any]) -> str:
 | Trained on target labels | {labels} |
 | Accuracy on the target | {on_target} |
 | Accuracy on held-out labelled images | {on_held_out} |
-{_verdict(verdict) if verdict else ""}
+{_sites(training, verdict or {})}{_verdict(verdict) if verdict else ""}
 ## Use
 
 `msda predict FOLDER IMAGES --out predictions.csv` needs no more. For `model.onnx`:
@@ -61,10 +78,10 @@ It returns `logits` and `probabilities`, both `[batch, {len(classes)}]`. In trai
 so its confidences can differ a little from those of the steps above.
 
 `model.json` has the classes and the preprocessing, and `model.safetensors` the weights.
-
+{scored}
 ## Limits
 
-- It answers with one of its classes for any image, even one that belongs to none.
+- {unknown}
 - It was adapted to one domain. {confidence}
 - The licences of its training data and of its backbone's starting weights apply to it.
 {warnings}
@@ -79,6 +96,20 @@ def _accuracy(verdict: Mapping[str, Any]) -> str:
     if measured := verdict["measured"]:
         return f"{span(measured['accuracy'])}, measured on {measured['labelled']:,} labels."
     return f"About {span(verdict['estimate'])}: an estimate, made without labels."
+
+
+def _sites(training: Mapping[str, Any], verdict: Mapping[str, Any]) -> str:
+    """For a model of several new sites."""
+    if "sites" not in training:
+        return ""
+    cells = {n: "Unknown." if a is None else f"{a:.1%}" for n, a in training["sites"].items()}
+    for name, own in verdict.get("sites", {}).items():
+        cells[name] = f"{_accuracy(own)} Verdict: `{own['verdict']}`."
+    cells |= {
+        n: f"{a:.1%} of a source's held-out images." for n, a in training["old_sites"].items()
+    }
+    rows = "".join(f"| {_code(name)} | {cell} |\n" for name, cell in cells.items())
+    return f"\n| site | accuracy |\n|---|---|\n{rows}"
 
 
 def _verdict(verdict: Mapping[str, Any]) -> str:

@@ -7,13 +7,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
-from msda_dist.runs.folder import MODEL, RECORD, RESULT, WEIGHTS, RunFolder
+from msda_dist.refitting.statistics import Statistics
+from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
+from msda_dist.serving.familiarity import Familiarity
 from msda_dist.serving.model import Model
 from msda_dist.serving.onnx_file import check_onnx, with_other_weights, write_onnx
 from msda_dist.storage import ownership
@@ -21,8 +24,9 @@ from msda_dist.storage.files import PathLike, typed_path
 
 ONNX = "model.onnx"
 CARD = "README.md"
-FILES = ONNX, WEIGHTS, SOURCE, CARD, MODEL
+FILES = ONNX, WEIGHTS, STATISTICS, SOURCE, CARD, MODEL
 
+_OPTIONAL = STATISTICS, SOURCE
 _SCRATCH = ".exporting"
 
 
@@ -41,8 +45,7 @@ def export(run: PathLike, out: PathLike) -> float:
     check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()
     description = describe(model)
-    has_source = (model.folder / SOURCE).exists()
-    names = [name for name in FILES if name != SOURCE or has_source]
+    names = [name for name in FILES if name not in _OPTIONAL or (model.folder / name).exists()]
     was_ours = check_replaceable(folder, names)
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     is_new = not folder.exists()
@@ -51,7 +54,7 @@ def export(run: PathLike, out: PathLike) -> float:
         if not _reuse_graph(model, description, folder, scratch / ONNX):
             write_onnx(model, scratch / ONNX)
         difference = check_onnx(model, scratch / ONNX)
-        for name in (WEIGHTS, SOURCE)[: 1 + has_source]:
+        for name in {WEIGHTS, *_OPTIONAL} & {*names}:
             shutil.copyfile(model.folder / name, scratch / name)
         (scratch / CARD).write_text(model_card(description), "utf-8")
         scratch.write(MODEL, description)
@@ -59,7 +62,8 @@ def export(run: PathLike, out: PathLike) -> float:
             ownership.adopt(folder / name)
         # The description goes first and comes last, so a folder that has one is whole.
         (folder / MODEL).unlink(missing_ok=True)
-        ownership.remove(folder / SOURCE)
+        for name in _OPTIONAL:
+            ownership.remove(folder / name)
         for name in names:
             with ownership.writing(folder / name) as path:
                 (scratch / name).replace(path)
@@ -76,6 +80,12 @@ def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Pa
         return False
     old = RunFolder(folder).read(MODEL) or {}
     if any(old[key] != description[key] for key in ("architecture", "preprocessing", "classes")):
+        return False
+    if not (model.statistics and ownership.is_ours(folder / STATISTICS)):
+        return False
+    if not (earlier := Statistics.read(folder / STATISTICS)) or not all(
+        map(torch.equal, Familiarity(earlier).buffers(), Familiarity(model.statistics).buffers())
+    ):
         return False
     before, now = load_file(folder / WEIGHTS), load_file(model.folder / WEIGHTS)
     changed = {name: now[name].numpy() for name in now if not now[name].equal(before[name])}
@@ -112,15 +122,18 @@ def _of_an_earlier_release(folder: Path) -> set[str]:
 
 
 def describe(model: Model) -> dict[str, Any]:
-    if "training" in model.stored:  # It is an export already.
-        return model.stored
+    stored = {key: value for key, value in model.stored.items() if key != "statistics"}
+    stored |= {"statistics": STATISTICS} if model.statistics else {}
+    if "training" in stored:  # It is an export already.
+        return stored
     record, result = model.folder.read(RECORD), model.folder.read(RESULT)
     if not record or not result:
         raise InputError(f"{model.folder.path} is not a finished run. Give a run folder.")
     training = {
         "run_id": record["id"],
         "version": result["provenance"]["versions"]["msda_dist"],
-        "sources": record["config"]["data.sources"],
+        "sources": record["config"]["data.sources"]
+        or (model.statistics.sources if model.statistics else []),
         "target": result["target"]["domain"],
         "target_accuracy": result["target"]["accuracy"],
         "validation_accuracy": result["validation"]["accuracy"],
@@ -128,4 +141,8 @@ def describe(model: Model) -> dict[str, Any]:
         "refit": result.get("refit"),
         "target_labels": result.get("target_labels", 0),
     }
-    return model.stored | {"training": training}
+    if sites := result["target"].get("sites"):
+        training["sites"] = {name: own["accuracy"] for name, own in sites.items()}
+        held_out = result["validation"]["domains"].items()
+        training["old_sites"] = {name: own["accuracy"] for name, own in held_out}
+    return stored | {"training": training}

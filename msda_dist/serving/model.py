@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,12 +22,15 @@ from msda_dist.data.loading.decoding import to_input
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import infer
+from msda_dist.engine.refitting import plain_features
 from msda_dist.errors import InputError, first_line
+from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description
-from msda_dist.models.network import predict_images
-from msda_dist.runs.folder import MODEL, RECORD, RESULT, WEIGHTS, RunFolder
+from msda_dist.refitting.statistics import Statistics
+from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.snapshots import Arrays
+from msda_dist.serving.familiarity import Familiarity, threshold_for
 from msda_dist.serving.loading import load_network
 from msda_dist.storage.copies import local_copy, shown
 from msda_dist.storage.files import PathLike, typed_path
@@ -75,11 +78,31 @@ class Model:
             ) from None
         self.classes = self.description.classes
         self.height_width = self.description.architecture.height_width
+        self.statistics = statistics = Statistics.read(self.folder / STATISTICS)
+        if statistics and statistics.classes.means.shape[0] != len(self.classes):
+            raise InputError(f"{self.folder / STATISTICS} is another model's. Copy it again.")
+        self.scorer = Familiarity(statistics).to(self.device) if statistics else None
 
-    def predict(self, images: Iterable[Picture]) -> list[Prediction]:
-        """Classify PIL images, or the files at some paths."""
-        rows = self.probabilities(images)
-        return [Prediction(self.classes[row.argmax()], float(row.max())) for row in rows]
+    def predict(self, images: Iterable[Picture], unknown: float | None = None) -> list[Prediction]:
+        """Classify PIL images, or the files at some paths.
+
+        With `unknown`, the share of known images to keep, an unfamiliar one gets the class "".
+        """
+        least = 0.0 if unknown is None else threshold_for(unknown)
+        if least:
+            statistics_of(self)
+        return [
+            Prediction("" if familiarity < least else self.classes[p.argmax()], float(p.max()))
+            for rows in self._batches(images)
+            for p, familiarity in zip(
+                rows["probabilities"], rows.get("familiarity", repeat(1)), strict=False
+            )
+        ]
+
+    def familiarity(self, images: Iterable[Picture]) -> np.ndarray:
+        """For each image, about the share of the target's known images that are less familiar."""
+        statistics_of(self)
+        return self._over(images, "familiarity")
 
     def probabilities(self, images: Iterable[Picture]) -> np.ndarray:
         """An array [images, classes], in the order of `classes`."""
@@ -89,20 +112,35 @@ class Model:
         """The backbone's features, as an array [images, width]."""
         return self._over(images, "features", self.description.features)
 
-    def _over(self, images: Iterable[Picture], output: str, width: int) -> np.ndarray:
+    def _over(self, images: Iterable[Picture], output: str, *width: int) -> np.ndarray:
+        found = (rows[output] for rows in self._batches(images))
+        return np.concatenate([np.empty((0, *width), np.float32), *found])
+
+    def _batches(self, images: Iterable[Picture]) -> Iterator[Arrays]:
         if isinstance(images, Image.Image | str | os.PathLike):
             images = [images]
-        found = [np.empty((0, width), np.float32)]
         for rows in over_files(self, map(_as_file, images), self.description.pixels):
             for name, error in zip(rows["names"], rows["errors"], strict=True):
                 if error:
                     raise InputError(f"Cannot read {name}: {error}.")
-            found.append(rows[output])
-        return np.concatenate(found)
+            yield rows
+
+
+LACKS_STATISTICS = (
+    f"This model has no {STATISTICS}, as those of the first release do not. It has no familiarity, "
+    "and cannot find unknown images, check for drift or adapt without the sources. For those, run "
+    "`msda adapt` or `msda train` again."
+)
+
+
+def statistics_of(model: Model) -> Statistics:
+    if model.statistics is None:
+        raise InputError(LACKS_STATISTICS)
+    return model.statistics
 
 
 def _is_needed(name: str) -> bool:
-    return name in (MODEL, WEIGHTS, RECORD, RESULT, SOURCE)
+    return name in (MODEL, WEIGHTS, STATISTICS, RECORD, RESULT, SOURCE)
 
 
 def _as_file(image: Picture) -> ImageFile:
@@ -127,15 +165,25 @@ def _read(model: Model, content: bytes, rule: PixelRule | None) -> tuple[np.ndar
 
 @exact_fp32()
 def model_outputs(model: Model, images: Tensor) -> dict[str, Tensor]:
-    """The `logits`, `probabilities` and `features` of [rows, 3, height, width] in [0, 1]."""
-    logits, features = predict_images(model.network, images)
-    return {"logits": logits, "probabilities": logits.softmax(1), "features": features}
+    return network_outputs(model.network, model.scorer, images)
+
+
+def network_outputs(network: Any, scorer: Familiarity | None, images: Tensor) -> dict[str, Tensor]:
+    """The `logits`, `probabilities`, `features` and any `scorer`'s outputs, for images
+    [rows, 3, height, width] in [0, 1]."""
+    logits, features = network.predict(inputs := main_backbone(network).inputs_from(images))
+    found = {"logits": logits, "probabilities": logits.softmax(1), "features": features}
+    return found | (scorer(images, plain_features(network, inputs, features)) if scorer else {})
 
 
 def over_files(
-    model: Model, files: Iterable[ImageFile], rule: PixelRule | None, threads: int = 1
+    model: Model,
+    files: Iterable[ImageFile],
+    rule: PixelRule | None,
+    threads: int = 1,
+    outputs: Callable[[Model, Tensor], dict[str, Tensor]] = model_outputs,
 ) -> Iterator[Arrays]:
-    """Yield each batch's `model_outputs`, with the files' `names`, any reading `errors`, and
+    """Yield each batch's `outputs`, with the files' `names`, any reading `errors`, and
     whether they are `flat` or `veiled`."""
 
     def read(file: ImageFile) -> tuple[np.ndarray, str, bool, bool]:
@@ -154,7 +202,10 @@ def over_files(
             yield torch.from_numpy(pixels), known | {"names": names}
 
     with ThreadPoolExecutor(threads) as pool:
-        yield from infer(partial(model_outputs, model), batches(pool), model.device)
+        for rows in infer(partial(outputs, model), batches(pool), model.device):
+            if model.scorer and model.description.fit == "pad":  # Padding hides that it is blank.
+                rows["familiarity"] *= ~rows["flat"]
+            yield rows
 
 
 def _device(name: str) -> torch.device:

@@ -12,34 +12,38 @@ from torch import Tensor, nn
 
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import Failure, first_line
-from msda_dist.methods.base import Method
-from msda_dist.models.network import Network, predict_images
-from msda_dist.serving.model import Model
+from msda_dist.serving.model import Model, network_outputs
 
-INPUT, OUTPUTS = "images", ("logits", "probabilities")
+INPUT, FAMILIARITY = "images", "familiarity"
+OUTPUTS = "logits", "probabilities", FAMILIARITY
+"""A model without statistics has the first two."""
 TOLERANCE = 1e-3
 """It bounds the error of a probability, and that of a logit as a share of the largest."""
+_SLACK = 50
+"""Familiarity is a percentile, which is steep where a site's images are alike."""
 
 
 class _Deployed(nn.Module):
-    def __init__(self, network: Network | Method) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.scorer = model.network, model.scorer
+        self.outputs = OUTPUTS[: 2 + bool(model.scorer)]
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, _ = predict_images(self.network, images)
-        return logits, logits.softmax(1)
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        found = network_outputs(self.network, self.scorer, images)
+        return tuple(found[name] for name in self.outputs)
 
 
 def write_onnx(model: Model, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    deployed = _Deployed(model).eval()
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _Deployed(model.network).eval(),
+                deployed,
                 (_probes(2, model),),
                 input_names=[INPUT],
-                output_names=OUTPUTS,
+                output_names=deployed.outputs,
                 dynamic_shapes=({0: "batch"},),
                 verbose=False,
             )
@@ -65,9 +69,9 @@ def check_onnx(model: Model, path: Path) -> float:
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     differences = []
     for images in (_probes(1, model), _probes(5, model)):
-        ours = _Deployed(model.network)(images)
-        for expected, given in zip(ours, session.run(None, {INPUT: images.numpy()}), strict=True):
-            scale = max(1, float(expected.abs().max()))
+        theirs = session.run(None, {INPUT: images.numpy()})
+        for name, expected, given in zip(OUTPUTS, _Deployed(model)(images), theirs, strict=False):
+            scale = _SLACK if name == FAMILIARITY else max(1, float(expected.abs().max()))
             differences.append(np.abs(expected.numpy() - given).max() / scale)
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise Failure(

@@ -25,12 +25,15 @@ from msda_dist.data.images import UnreadableImage, extremes_of, pixel_warnings
 from msda_dist.data.pixel_rule import Levels, PixelRule, checked_levels
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
-from msda_dist.serving.model import ImageFile, Model, over_files
+from msda_dist.serving.familiarity import threshold_for
+from msda_dist.serving.model import LACKS_STATISTICS, ImageFile, Model, over_files, statistics_of
 from msda_dist.storage.ownership import WasOurs, always, has_record, never, writing
 from msda_dist.storage.spreadsheets import as_text
 
-_MOST_THREADS = 8
-_HEADER = re.compile(rb"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?\r\n")
+MOST_THREADS = 8
+_HEADER = re.compile(
+    rb"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?(,familiarity)?\r\n"
+)
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,13 @@ class Options:
     """Write names as they are, for programs."""
     levels: Sequence[float | str] | None = None
     drop_alpha: bool = False
+    unknown: float | None = None
+    """The share of known images to keep, if unfamiliar ones are to get no class."""
 
 
 class Outcome(NamedTuple):
     rows: Counter[str]
-    """How many are `ok`, `abstained` and `error`."""
+    """How many are `ok`, `abstained`, `unknown` and `error`."""
     read: str
     warnings: list[str]
 
@@ -62,6 +67,10 @@ def predict_files(
     _check_output(out, ".csv")
     top_k, outcomes = min(options.top_k, len(model.classes)), Counter[str]()
     least, account, odd = options.abstain_below, Account(), Counter[str]()
+    familiar = 0.0 if options.unknown is None else threshold_for(options.unknown)
+    if familiar:
+        statistics_of(model)
+    last = ["status", "familiarity"] if model.scorer else ["status"]
     with ExitStack() as exits:
         scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
         # An earlier release kept no record, and wrote features only beside predictions.
@@ -70,21 +79,25 @@ def predict_files(
         keep = exits.enter_context(
             _growing_array(options.features, model.description.features, was_ours)
         )
-        write = exits.enter_context(prediction_writer(out, top_k, status=True, raw=options.raw))
-        found = list(_files(places, scratch, account))
+        write = exits.enter_context(prediction_writer(out, top_k, last, options.raw))
+        found = list(files_in(places, scratch, account))
         files = (ImageFile(str(file), file.read) for file in found)
-        rule = _rule(model, options, found)
-        for rows in over_files(model, files, rule, min(_MOST_THREADS, cores())):
+        rule = rule_for(model, options, found)
+        for rows in over_files(model, files, rule, min(MOST_THREADS, cores())):
             keep(np.where(rows["errors"][:, None] != "", np.nan, rows["features"]))
             odd.update({name: int(rows[name].sum()) for name in ("flat", "veiled")})
-            for name, error, p in zip(
-                rows["names"], rows["errors"], rows["probabilities"], strict=True
+            scores = rows.get("familiarity", np.ones(len(rows["names"])))
+            for name, error, p, score in zip(
+                rows["names"], rows["errors"], rows["probabilities"], scores, strict=True
             ):
                 guesses = [(model.classes[n], p[n]) for n in np.argsort(-p, kind="stable")[:top_k]]
-                outcome = "error" if error else "abstained" if p.max() < least else "ok"
-                if outcome == "abstained":
+                outcome = (
+                    "unknown" if score < familiar else "abstained" if p.max() < least else "ok"
+                )
+                if (outcome := "error" if error else outcome) != "ok":
                     guesses[0] = "", p.max()
-                write(name, [] if error else guesses, f"error: {error}" if error else outcome)
+                cells = (f"error: {error}", "") if error else (outcome, f"{score:.6f}")
+                write(name, [] if error else guesses, *cells[: len(last)])
                 outcomes[outcome] += 1
                 if error:
                     account.fail(name, error)
@@ -94,10 +107,10 @@ def predict_files(
             raise InputError("\n  ".join([problem, *account.warnings()]))
     read = account.images.total()
     warnings = [*account.warnings(), *pixel_warnings("this call", read, odd["flat"], odd["veiled"])]
-    return Outcome(outcomes, account.summary(), warnings)
+    return Outcome(outcomes, account.summary(), warnings + [LACKS_STATISTICS] * (not model.scorer))
 
 
-def _files(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[FileRef]:
+def files_in(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[FileRef]:
     for place in places:
         found: Iterable[FileRef] = [DiskFile(place.parent, place.name)]
         if is_many := place.is_dir():
@@ -112,7 +125,7 @@ def _files(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[
                 yield file
 
 
-def _rule(model: Model, options: Options, files: Sequence[FileRef]) -> PixelRule | None:
+def rule_for(model: Model, options: Options, files: Sequence[FileRef]) -> PixelRule | None:
     """The model's rule, with the same levels for all deep images, as a domain has in a build."""
     rule, fixed = model.description.pixels, checked_levels(options.levels)
     if fixed or options.drop_alpha:
@@ -131,9 +144,9 @@ def _rule(model: Model, options: Options, files: Sequence[FileRef]) -> PixelRule
 
 @contextmanager
 def prediction_writer(
-    path: Path, top_k: int = 1, status: bool = False, raw: bool = False
+    path: Path, top_k: int = 1, last: Sequence[str] = (), raw: bool = False
 ) -> Iterator[Callable[..., None]]:
-    """Gives a function that writes a row, from a path, pairs of class and confidence, and a status.
+    """Gives a function that writes a row, from a path, pairs of class and confidence, and `last`.
 
     Unless it is `raw`, names stay text in a spreadsheet. The file appears once it is whole.
     """
@@ -149,7 +162,7 @@ def prediction_writer(
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(["path", "class", "confidence", *more, *["status"] * status])
+        writer.writerow(["path", "class", "confidence", *more, *last])
         yield write
 
 

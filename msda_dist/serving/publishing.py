@@ -18,18 +18,21 @@ def publish(
     register: str | None = None,
     uri: str | None = None,
     experiment: str | None = None,
+    takes: str = registering.TENSORS,
     say: Callable[[str], None] = lambda text: None,
 ) -> str | None:
     """Return the model's address in MLflow, if it is registered. An export needs no `out`."""
     if not register and (uri or experiment is not None):
         raise InputError("--uri and --experiment are for registering. Add --register NAME.")
+    if takes not in registering.TAKES or (takes == registering.IMAGES and not register):
+        raise InputError("--takes is `tensors` or `images`, and is for --register NAME.")
     if experiment == "":
         raise InputError("--experiment is empty. Give an experiment's name.")
     registry = registering.registry_uri(uri) if register else ""
 
     def registered(export: Path) -> str:
         named = experiment or TrackingSettings().experiment
-        address = registering.register(export, str(register), registry, named)
+        address = registering.register(export, str(register), registry, named, takes)
         say(f"Registered as {address} in {public(registry)}")
         return address
 

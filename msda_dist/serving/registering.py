@@ -1,23 +1,30 @@
-"""Registering an export in MLflow, as an ONNX model with a signature."""
+"""Registering an export in MLflow, as an ONNX model or as one that takes image files."""
 
 import io
+import re
+import shutil
+import tempfile
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import msda_dist
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.runs.folder import MODEL, RunFolder
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.runs.tracking import NOT_INSTALLED, tracking_uri
-from msda_dist.serving.exporting import CARD, ONNX
+from msda_dist.serving import image_model
+from msda_dist.serving.exporting import CARD, FILES, ONNX
 from msda_dist.serving.onnx_file import INPUT, OUTPUTS
 from msda_dist.storage import urls
+
+TAKES = TENSORS, IMAGES = "tensors", "images"
 
 _METADATA = "classes", "preprocessing", "verdict"
 
@@ -28,7 +35,7 @@ def registry_uri(uri: str | None) -> str:
     return tracking_uri(TrackingSettings(uri=uri))
 
 
-def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
+def register(export: Path, name: str, uri: str, experiment_name: str, takes: str) -> str:
     """Returns the address that `mlflow.pyfunc.load_model` takes."""
     mlflow, description = library(), RunFolder(export).read(MODEL)
     assert description
@@ -44,7 +51,9 @@ def register(export: Path, name: str, uri: str, experiment_name: str) -> str:
         ):
             mlflow.set_tag("msda.exported_from", description["training"]["run_id"])
             mlflow.log_artifact(str(export / CARD))
-            logged = _log(mlflow, export, description, name)
+            logged = (_log_files if takes == IMAGES else _log_onnx)(
+                mlflow, export, description, name
+            )
             mlflow.log_metrics(numbers := _numbers(description))
             for key, value in (_tags(description) | numbers).items():
                 client.set_model_version_tag(name, logged.registered_model_version, key, str(value))
@@ -80,23 +89,56 @@ def _numbers(description: dict[str, Any]) -> dict[str, float]:
     return numbers
 
 
-def _log(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> Any:
+def _log_onnx(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> Any:
     import onnx
 
-    def schema(names: tuple[str, ...], *shape: int) -> Any:
+    def schema(shapes: dict[str, tuple[int, ...]]) -> Any:
         spec, dtype = mlflow.types.TensorSpec, np.dtype("float32")
-        return mlflow.types.Schema([spec(dtype, (-1, *shape), each) for each in names])
+        return mlflow.types.Schema([spec(dtype, (-1, *own), each) for each, own in shapes.items()])
 
-    steps = description["preprocessing"]
+    steps, by_class = description["preprocessing"], (len(description["classes"]),)
+    shapes = [by_class, by_class, *[()] * ("statistics" in description)]
     return mlflow.onnx.log_model(
         onnx.load(export / ONNX),
         name="model",
         registered_model_name=name,
         signature=mlflow.models.ModelSignature(
-            schema((INPUT,), 3, steps["height"], steps["width"]),
-            schema(OUTPUTS, len(description["classes"])),
+            schema({INPUT: (3, steps["height"], steps["width"])}),
+            schema(dict(zip(OUTPUTS, shapes, strict=False))),
         ),
         metadata={key: description[key] for key in _METADATA if key in description},
         pip_requirements=[f"{each}=={version(each)}" for each in ("onnx", "onnxruntime")],
         save_as_external_data=False,
     )
+
+
+def _log_files(mlflow: Any, export: Path, description: dict[str, Any], name: str) -> Any:
+    """This package goes with the model, so that the server reads images exactly as we do."""
+    types = mlflow.types
+    columns = {"class": "string", "confidence": "double"}
+    columns |= {"familiarity": "double"} if "statistics" in description else {}
+    signature = mlflow.models.ModelSignature(
+        types.Schema([types.ColSpec("binary", image_model.INPUT)]),
+        types.Schema(
+            [types.ColSpec(kind, n) for n, kind in (columns | {"status": "string"}).items()]
+        ),
+        types.ParamSchema([types.ParamSpec("unknown", "double", 0.0)]),
+    )
+    needed = [
+        re.split(r"[^\w.-]", each)[0] for each in requires("msda_dist") or () if ";" not in each
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "export")).mkdir()
+        for file in (export / each for each in FILES if each != ONNX):
+            if file.exists():
+                shutil.copy(file, folder)
+        return mlflow.pyfunc.log_model(
+            name="model",
+            registered_model_name=name,
+            loader_module=image_model.__name__,
+            data_path=str(folder),
+            code_paths=list(msda_dist.__path__),
+            signature=signature,
+            metadata={key: description[key] for key in _METADATA if key in description},
+            pip_requirements=[f"{each}=={version(each).partition('+')[0]}" for each in needed],
+        )

@@ -1,11 +1,13 @@
 """Scoring a trained model on a labelled domain or split of any set of shards."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import BaseModel
+from sklearn.metrics import roc_auc_score
 
 from msda_dist.config.schema import Config, nest
 from msda_dist.data.loading.inputs import Pixels
@@ -21,16 +23,19 @@ from msda_dist.data.loading.splits import (
 )
 from msda_dist.data.loading.subsets import Subset, stored_splits
 from msda_dist.data.manifest import NO_LABEL
+from msda_dist.data.names import domains_named
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.settings import TrainSettings
 from msda_dist.engine.world import World
-from msda_dist.errors import InputError, unknown
+from msda_dist.errors import InputError
 from msda_dist.job.preparation import open_shards
 from msda_dist.progress import ProgressBar, no_progress
-from msda_dist.runs.accuracy import all_scores, ranked
+from msda_dist.refitting.drift import KNOWN_KEPT
+from msda_dist.runs.accuracy import accuracy, all_scores, ranked
 from msda_dist.runs.folder import RECORD, RESULT
+from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.model import BATCH, Model, model_outputs
 from msda_dist.settings import added, updated
 from msda_dist.storage.settings import StorageSettings
@@ -58,17 +63,18 @@ def score(
     settings = _DataOfRun(**nest(added(Config) | record["config"]) if record else {})
     store = open_shards(root if root else settings.data.root, settings.storage)
     manifest, domain = store.manifest, domain or settings.data.target
-    if domain is None or domain not in manifest.domains:
-        raise InputError("data.target: " + unknown("domain", str(domain), manifest.domains))
+    sites = domains_named(str(domain), manifest.domains, "data.target")
+    domain = ",".join(sites)
     is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
     splits = _own_splits(settings, record["identity"], store, is_oracle) if record else None
-    subset = _subset(store, domain, split, splits)
+    parts = {name: _subset(store, name, split, splits) for name in sites}
+    subset = sum(parts.values(), Subset(domain, ()))
     scored = subset.where(store.rows(subset)["label"] != NO_LABEL)
     if not len(scored):
         raise InputError(f"'{domain}' has no labels to score with there. Use `msda predict`.")
 
     labels = np.array(label_map(manifest, model.classes))
-    own = set(manifest.classes_of(domain))
+    own = {name for site in sites for name in manifest.classes_of(site)}
     lacked = [
         n for n, name in enumerate(manifest.classes) if name in own and labels[n] == UNSEEN_CLASS
     ]
@@ -76,10 +82,15 @@ def score(
     reader = Reader(store, model.height_width, model.description.fit)
     alone = World(0, 1, model.device)
     inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers=0)
-    rows = inference.over(scored, lambda x: ranked(model_outputs(model, x)["logits"]), track)
+    rows = inference.over(scored, partial(_outputs, model), track)
     trained = splits.labelled if splits else ()
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
-    return {
+    more = _open_set_scores(rows, len(model.classes)) if lacked and model.scorer else {}
+    if len(sites) > 1:
+        flags = {n: np.isin(rows["ids"], [each.id for each in part]) for n, part in parts.items()}
+        both = "labels", "predictions"
+        more["sites"] = {n: accuracy({k: rows[k][own] for k in both}) for n, own in flags.items()}
+    return more | {
         "domain": domain,
         "split": split,
         "count": len(subset),
@@ -89,12 +100,35 @@ def score(
     }
 
 
+def _outputs(model: Model, images: torch.Tensor) -> dict[str, torch.Tensor]:
+    found = model_outputs(model, images)
+    return ranked(found["logits"]) | {key: found[key] for key in found.keys() & {"familiarity"}}
+
+
+def _open_set_scores(rows: Arrays, classes: int) -> dict[str, Any]:
+    """The H-score is the harmonic mean of the known classes' accuracy and the unknown found."""
+    is_known, is_kept = rows["labels"] < classes, rows["familiarity"] >= 1 - KNOWN_KEPT
+    if is_known.all() or not is_known.any():
+        return {}
+    labels, right = rows["labels"], (rows["labels"] == rows["predictions"]) & is_kept
+    known = float(np.mean([right[labels == n].mean() for n in np.unique(labels[is_known])]))
+    found = float((~is_kept[~is_known]).mean())
+    return {
+        "auroc": float(roc_auc_score(is_known, rows["familiarity"])),
+        "h_score": 2 * known * found / ((known + found) or 1),
+        "known_accuracy": known,
+        "unknown_found": found,
+    }
+
+
 def _own_splits(
     settings: _DataOfRun, identity: dict[str, Any], store: Store, oracle: bool
 ) -> Splits | None:
     """The run's own, if these are the shards that it trained on."""
     manifest = store.manifest
-    for name in (*(settings.data.sources or ()), str(settings.data.target)):
+    for name in (
+        key.removeprefix("shards of ") for key in identity if key.startswith("shards of ")
+    ):
         if (
             name not in manifest.domains
             or fingerprint(manifest, name) != identity[f"shards of {name}"]
@@ -110,8 +144,8 @@ def _own_splits(
 
 
 def _subset(store: Store, domain: str, split: str | None, splits: Splits | None) -> Subset:
-    if split is None and splits and splits.test.domain == domain:
-        return splits.test
+    if split is None and splits and domain in splits.sites:
+        return splits.test.where(splits.sites_of(splits.test) == list(splits.sites).index(domain))
     if split is None:
         return target_subsets(store.manifest, domain, None)[1]
     if split == "all":

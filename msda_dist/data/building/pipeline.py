@@ -49,6 +49,12 @@ class DomainChanged(InputError):
     """The shards have a domain of this name, which was made from something else."""
 
 
+NO_CLASS = (
+    "These shards have no class, so nothing can train on them yet. Add a domain whose images are "
+    "in a folder for each class, or have a table of labels."
+)
+
+
 @dataclass(frozen=True)
 class Reading:
     """The user's options for reading labels and pixels."""
@@ -165,10 +171,7 @@ def _on_pixels(partition: Partition, receipts: list[Receipt], size: int) -> Iter
 
 def manifest_warnings(manifest: Manifest) -> Iterator[str]:
     if not manifest.classes:
-        yield (
-            "These shards have no class, so nothing can train on them yet. Add a domain whose "
-            "images are in a folder for each class, or have a table of labels."
-        )
+        yield NO_CLASS
     yield from manifest.deviations(manifest.domains)
     yield from class_notes({name: manifest.classes_of(name) for name in manifest.domains})
 

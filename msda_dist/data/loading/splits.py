@@ -51,7 +51,9 @@ class Splits:
     def sites_of(self, subset: Subset) -> np.ndarray:
         """The number of the site of each image in a part of the target."""
         ranges = list(self.sites.values())
-        own = [next(n for n, ids in enumerate(ranges) if s.first_id in ids) for s in subset.segments]
+        own = [
+            next(n for n, ids in enumerate(ranges) if s.first_id in ids) for s in subset.segments
+        ]
         return np.repeat(own, [len(segment.rows) for segment in subset.segments])
 
     def sample_of(self, subset: Subset, count: int) -> Subset:

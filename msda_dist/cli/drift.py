@@ -1,0 +1,55 @@
+"""`msda drift`"""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from msda_dist.cli.arguments import add_pixel_options
+from msda_dist.errors import InputError
+from msda_dist.storage.files import typed_path
+
+DRIFTED = 4
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "drift",
+        help="say whether new images differ from those that a model was adapted to",
+        description="It compares their look, their class mix and their share of unknown images. "
+        f"The exit status is {DRIFTED} if they have drifted, and 0 if not.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run or an export, in a folder or a bucket")
+    add("words", nargs="+", metavar="IMAGES", help="files, folders, zips or tars")
+    add("--site", metavar="NAME", help="of a model for several (default: the one that fits best)")
+    add("--json", action="store_true", help="print JSON")
+    add("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    add_pixel_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    paths = list(map(typed_path, arguments.words))
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give image files, or a folder of them.")
+    from msda_dist.serving.drifting import check_drift
+    from msda_dist.serving.model import Model
+    from msda_dist.serving.predicting import Options
+
+    options = Options(levels=arguments.levels, drop_alpha=arguments.drop_alpha)
+    found = check_drift(Model(arguments.model, arguments.device), paths, arguments.site, options)
+    print(json.dumps(found, indent=2) if arguments.json else _as_text(found), flush=True)
+    for warning in found["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return DRIFTED * found["drifted"]
+
+
+def _as_text(found: dict[str, Any]) -> str:
+    answer = "Drifted" if found["drifted"] else "Not drifted"
+    lines = [found["read"], f"{answer}: {found['images']:,} images, against '{found['site']}'."]
+    lines += [f"- {reason['text']}" for reason in found["reasons"]]
+    if found["drifted"]:
+        lines += ["The most changed images:", *(f"  {name}" for name in found["most_changed"])]
+    return "\n".join([*lines, *found["next"]])

@@ -1,0 +1,45 @@
+"""The familiarity of `refitting.familiarity`, as a part of a network that ONNX can hold."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from msda_dist.data.look import are_blank
+from msda_dist.errors import InputError
+from msda_dist.refitting.spread import whitened
+from msda_dist.refitting.statistics import Statistics
+
+_NARROWEST = 1e-4
+
+
+class Familiarity(nn.Module):
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__()
+        arrays = statistics.prototypes._asdict() | statistics.scale._asdict()
+        arrays["centre"] = arrays["centre"] / statistics.classes.scale
+        arrays["widths"] = np.diff(arrays["knots"]).clip(_NARROWEST)
+        for name, values in arrays.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+
+    def forward(self, images: Tensor, features: Tensor) -> dict[str, Tensor]:
+        own = dict(self.named_buffers())
+        directions = F.normalize(whitened(features - own["centre"], own["axes"], own["gains"]))
+        cosines = directions @ own["classes"].T
+        passed = (cosines.amax(1, keepdim=True) - own["knots"][:-1]) / own["widths"]
+        is_noise = (directions @ own["noise"].T).amax(1) > own["noise_limit"]
+        return {
+            "familiarity": passed.clamp(0, 1).mean(1).masked_fill(is_noise | are_blank(images), 0),
+            "directions": directions,
+            "nearest": cosines.argmax(1),
+        }
+
+
+def threshold_for(known_kept: float) -> float:
+    """An image is unknown if its familiarity is under this."""
+    if not 0 < known_kept < 1:
+        raise InputError(
+            f"The share of known images to keep is {known_kept}. Give one between 0 and 1, such "
+            "as 0.95."
+        )
+    return 1 - known_kept

@@ -1,0 +1,40 @@
+"""What MLflow loads for a model that takes image files. Registered models call it by this name."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from msda_dist.serving.familiarity import threshold_for
+from msda_dist.serving.model import ImageFile, Model, over_files, statistics_of
+
+INPUT = "image"
+
+
+class _ImageModel:
+    def __init__(self, folder: str) -> None:
+        self._model = Model(folder)
+
+    def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> Any:
+        """A row for each file's bytes. An unreadable one has its error as its `status`."""
+        import pandas  # It comes with MLflow.
+
+        model, least, found = self._model, 0.0, []
+        if known_kept := (params or {}).get("unknown"):
+            statistics_of(model)
+            least = threshold_for(known_kept)
+        files = (ImageFile("", io.BytesIO(content).getvalue) for content in table[INPUT])
+        for rows in over_files(model, files, model.description.pixels):
+            for row, (error, p) in enumerate(
+                zip(rows["errors"], rows["probabilities"], strict=True)
+            ):
+                score = float(rows["familiarity"][row]) if model.scorer else 1.0
+                status = f"error: {error}" if error else "unknown" if score < least else "ok"
+                name = model.classes[p.argmax()] if status == "ok" else ""
+                numbers = (0.0, 0.0) if error else (float(p.max()), score)
+                found.append((name, *numbers, status))
+        answer = pandas.DataFrame(found, columns=["class", "confidence", "familiarity", "status"])
+        return answer if model.scorer else answer.drop(columns="familiarity")
+
+
+def _load_pyfunc(folder: str) -> _ImageModel:
+    return _ImageModel(folder)

@@ -7,8 +7,7 @@ import sys
 import time
 from statistics import median
 
-from msda_dist.methods import registry
-from tests.jobs import learner_for
+from tests.jobs import WITHOUT_NAMES, learner_for
 
 ROUNDS, POINTS = 3, (0.1, 0.3, 0.55, 0.8)
 
@@ -22,7 +21,7 @@ def seconds_per_step(learner):
 
 
 if __name__ == "__main__":
-    learners = {name: learner_for([*sys.argv[1:], f"method.name={name}"]) for name in registry()}
+    learners = {name: learner_for([*sys.argv[1:], f"method.name={name}"]) for name in WITHOUT_NAMES}
     rounds = [{n: seconds_per_step(each) for n, each in learners.items()} for _ in range(ROUNDS)]
     for name in learners:
         print(f"{name} {median(each[name] for each in rounds):.3f}")

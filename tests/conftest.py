@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from msda_dist.data.building.pipeline import build_shards
 from tests.pictures import draw_domains
+from tests.towers import tiny_tower
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.register_profile("long", deadline=None, max_examples=1000, database=None)
@@ -83,3 +84,8 @@ def shards(images, tmp_path_factory):
     out = tmp_path_factory.mktemp("shards")
     build_shards(images, out, shard_samples=10)
     return out
+
+
+@pytest.fixture(scope="session")
+def tower(tmp_path_factory):
+    return tiny_tower(tmp_path_factory.mktemp("siglip"))

@@ -20,10 +20,15 @@ from msda_dist.engine.world import World
 from msda_dist.job import training
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
+from msda_dist.methods import registry
 from tests.warm import WarmProcess
 
 ROOT = Path(__file__).parent.parent
 ALONE = World(0, 1, torch.device("cpu"))
+
+
+WITHOUT_NAMES = [name for name, kind in registry().items() if not kind.needs_names_]
+"""The methods that run on any backbone."""
 
 
 def tiny(shards, *more):

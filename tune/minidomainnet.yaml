@@ -8,7 +8,7 @@ targets: all
 seeds: [0, 1, 2]
 methods: [
   source_only, dann, iwan, mcd, mme, wbn, simpal, mdan, darn, mdmn, dctn, m3sda, m3sda_beta, dael,
-  mfsan, ltc_msda, cdan, mcc, fixmatch, cmss, cmsda, cmsda_plus, oracle,
+  mfsan, ltc_msda, cdan, mcc, fixmatch, shot, cmss, cmsda, cmsda_plus, oracle,
 ]
 per_method:
   source_only:

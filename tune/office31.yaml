@@ -8,7 +8,7 @@ seeds: [0, 1, 2, 3, 4]
 resources: {ranks: 1}  # The batch is small, so each GPU takes a trial of its own.
 methods: [
   source_only, dann, iwan, mcd, mme, wbn, simpal, mdan, darn, mdmn, dctn, m3sda, m3sda_beta, dael,
-  mfsan, ltc_msda, cdan, mcc, fixmatch, cmss, cmsda, cmsda_plus, oracle,
+  mfsan, ltc_msda, cdan, mcc, fixmatch, shot, cmss, cmsda, cmsda_plus, oracle,
 ]
 per_method:
   source_only:

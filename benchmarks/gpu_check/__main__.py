@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.gpu_check import agreement, gpu_tests, recipes, speed
+from benchmarks.gpu_check import agreement, features, gpu_tests, recipes, speed
 from benchmarks.gpu_check.jobs import Host
 from benchmarks.gpu_check.report import INTERRUPTED, PASSED, SKIPPED, run_part
 
-PARTS = gpu_tests.PARTS | agreement.PARTS | recipes.PARTS | speed.PARTS
+PARTS = gpu_tests.PARTS | agreement.PARTS | recipes.PARTS | speed.PARTS | features.PARTS
 
 
 def parse():

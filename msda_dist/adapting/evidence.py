@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from msda_dist.adapting.names import are_useful
 from msda_dist.refitting.heads import Site
 
 _MOST_COMPARED, _ENOUGH = 512, 50
@@ -30,7 +29,7 @@ class Evidence:
     def agreement_with_names(self, name: str) -> float | None:
         """The text head has seen no label, so it is an independent opinion, if it is of any use."""
         sources = self.site.sources
-        if not (sources.names and are_useful(sources.accuracy_of_names, sources.classes)):
+        if not (sources.names and sources.are_known_by_name):
             return None
         return float((sources.names.predict(self.site.features) == self.predictions(name)).mean())
 

@@ -15,7 +15,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="classify image files into a CSV",
-        description="A row per image: path, class, confidence, any runners-up, status, familiarity.",
+        description="A row per image: path, class, confidence, runners-up, status, familiarity.",
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a run or an export, in a folder or a bucket")

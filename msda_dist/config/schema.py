@@ -89,6 +89,10 @@ class Config(Settings):
         return self.model.text_head or self.method_class.needs_names_
 
     @property
+    def starts_from_names(self) -> bool:
+        return self.model.text_head or not self.method_class.learns_
+
+    @property
     def refit(self) -> str | None:
         return self.train.refit or self.method_class.refit_
 

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
+import numpy as np
+import torch
 from filelock import FileLock
 from torch import Tensor
 
@@ -17,6 +20,8 @@ from msda_dist.models.backbone import Backbone
 from msda_dist.models.onednn import OneDnnLinear, is_faster_for
 
 _BATCH = {"cpu": 8, "cuda": 128}
+_SHARDS_AT_ONCE = {"cpu": 1, "cuda": 32}
+"""A GPU is through one shard before its loader workers have started."""
 
 
 def inputs_for(backbone: Backbone, reader: Reader) -> Inputs:
@@ -41,23 +46,31 @@ def features_of(backbone: Backbone, images: Tensor) -> Tensor:
 def fill_feature_cache(
     inference: Inference, subsets: Iterable[Subset], backbone: Backbone, say: Callable[[str], None]
 ) -> None:
-    """The ranks share the work, in full precision, and each machine keeps all of the result."""
-    world, cache = inference.world, inference.inputs
+    """The ranks share the work, and each machine keeps all of the result.
+
+    It is in full precision, but for a vision-language model on a GPU, which takes fp16.
+    """
+    world, cache, kind = inference.world, inference.inputs, inference.world.device.type
     if not isinstance(cache, CachedFeatures):
         return
-    pixels = replace(inference.of_pixels(), batch=_BATCH[world.device.type])
+    pixels, at_once = replace(inference.of_pixels(), batch=_BATCH[kind]), _SHARDS_AT_ONCE[kind]
     world.together(lambda: cache.folder.mkdir(parents=True, exist_ok=True))
     shards = list(dict.fromkeys(segment.shard for subset in subsets for segment in subset.segments))
-    for number, shard in enumerate(shards, 1):
+    for start in range(0, len(shards), at_once):
+        group = shards[start : start + at_once]
         with ExitStack() as exits:
-            if world.rank == 0:  # Another trial of a study may be at the same shard.
-                exits.enter_context(FileLock(cache.path(shard).with_suffix(".lock")))
-            if all(world.all_gather(cache.has(shard))):
+            # Another trial of a study may be at the same shards.
+            for path in sorted(set(map(cache.path, group))) if world.rank == 0 else ():
+                exits.enter_context(FileLock(path.with_suffix(".lock")))
+            kept = np.all(world.all_gather(list(map(cache.has, group))), 0)
+            if not (missing := list(compress(group, ~kept))):
                 continue
-            say(f"Computing features: shard {number} of {len(shards)}.")
-            whole = Subset("", (Segment(shard, range(shard.count), 0),))
+            say(f"Computing features: shard {start + 1} of {len(shards)}.")
+            whole = Subset("", tuple(Segment(shard, range(shard.count), 0) for shard in missing))
             with predicting(backbone, world, full_precision=True):
-                rows = pixels.over(
-                    whole, lambda images: {"features": features_of(backbone, images)}
-                )
-            world.together(partial(cache.keep, shard, rows["features"]))
+                if backbone.tower and kind == "cuda" and inference.dtype == torch.float32:
+                    backbone.low_precision = torch.float16
+                rows = pixels.over(whole, lambda x: {"features": features_of(backbone, x)})
+            ends = np.cumsum([shard.count for shard in missing])
+            for shard, own in zip(missing, np.split(rows["features"], ends[:-1]), strict=True):
+                world.together(partial(cache.keep, shard, own))

@@ -75,6 +75,10 @@ def weights_with(head: Linear, scale: float, weights: dict[str, Tensor]) -> dict
     return found | {name: torch.tensor(each, dtype=torch.float32) for name, each in own.items()}
 
 
+def is_worth_refitting(sources: Sources) -> bool:
+    return sources.are_clustered or sources.are_known_by_name
+
+
 def refit(method: Method, name: str, sources: Sources, splits: Splits, inference: Inference) -> str:
     """Do `train.refit`, and return the name of the classifier that the method now has."""
     is_taken = first_of_each(splits.sites_of(splits.target), most_rows(len(splits.classes)))

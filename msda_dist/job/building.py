@@ -26,7 +26,8 @@ def build_learner(prepared: Prepared, world: World, display: Display | None = No
     tune_for_fixed_shapes(world.device, numerics)
     recompute, ghost = config.engine.activation_checkpointing, config.model.norm == "ghost"
     inference = build_inference(prepared, world, display)
-    if (names := names_of(prepared.method, config, prepared.splits, inference)) is not None:
+    names = names_of(prepared.method, config, prepared.splits, inference)
+    if names is not None and config.starts_from_names:
         start_from_names(prepared.method, names, prepared.splits, inference)
     objective = Objective(prepared.method, world.device, numerics, recompute, ghost)
     strategy: Strategy

@@ -1,5 +1,6 @@
 """After the last step: the final model, its scores, and its statistics."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,14 @@ import torch
 
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.inference import Inference, predicting
-from msda_dist.engine.refitting import most_rows, outputs_of, refit, source_rows, sources_of
+from msda_dist.engine.refitting import (
+    is_worth_refitting,
+    most_rows,
+    outputs_of,
+    refit,
+    source_rows,
+    sources_of,
+)
 from msda_dist.engine.statistics import measure_statistics, rows_for_statistics
 from msda_dist.job.preparation import Prepared
 from msda_dist.job.starting import names_of
@@ -33,7 +41,11 @@ def finish(method: Method, prepared: Prepared, inference: Inference) -> Finished
         merge_lora(main_backbone(method).net)
     names = names_of(method, config, splits, inference)
     sources, domains = _sources(method, names, prepared, inference)
-    refitted = sources and config.refit and refit(method, config.refit, sources, splits, inference)
+    refitted, is_asked_for = None, config.train.refit or splits.given
+    if sources and config.refit:
+        is_worth = partial(is_worth_refitting, sources)
+        if is_asked_for or world.on_rank_zero(is_worth, has_deadline=True):
+            refitted = refit(method, config.refit, sources, splits, inference)
     scores = evaluate(method, splits, inference)
     scores["refit"], statistics = refitted, None
     with predicting(method, world, full_precision=True):

@@ -108,7 +108,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         method = _build_method(config, task)
     notes += on_passes
     identity = identity_of(config, splits) if notes else asked
-    if start and not config.uses_names:
+    if start and not config.starts_from_names:
         notes += (left := start_from_model(method, start, splits.classes))
         if left and not domains:
             raise InputError(f"{left[0]} Without sources it needs that. Undo the difference.")

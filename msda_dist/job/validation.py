@@ -29,7 +29,7 @@ def check_method_class(config: Config, splits: Splits) -> None:
         raise InputError("model.lora trains the backbone. Set model.frozen=false, or model.lora=0.")
     if config.refit and not splits.sources:
         raise InputError("train.refit needs sources. Without them, use `msda adapt --from`.")
-    if config.train.refit and not (method_class.learns_ or method_class.refit_):
+    if config.train.refit and not method_class.learns_:
         raise InputError(f"{method_class.name} learns nothing. Use trusted_names for train.refit.")
     prompts_of(config, splits.classes)  # A bad file fails before any features are computed.
     if method_class.needs_domain_ids and len(splits.sources) < 2:

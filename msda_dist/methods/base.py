@@ -79,7 +79,7 @@ class Method(nn.Module):
     source: ClassVar[bytes | None] = None
     """The file of a method from outside this package, as it was loaded."""
     needs_names_: ClassVar[bool] = False
-    """Whether it always starts from the text head."""
+    """Whether it needs the text head. If it does not learn, that is its classifier."""
     learns_: ClassVar[bool] = True
     """If not, a run is one step at a rate of 0, which only measures its loss."""
     refit_: ClassVar[str | None] = None

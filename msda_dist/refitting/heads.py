@@ -30,7 +30,6 @@ FAR = 0.25
 """Class shares are far apart if this share of the images would have to change class."""
 
 _LEAST_BIAS = 0.03
-_CLUSTERED = 0.9
 _ROUNDS, _SUREST = 3, 0.9
 _LABELS_WEIGHT = 2
 
@@ -65,7 +64,7 @@ class Site:
 
     @property
     def is_clustered(self) -> bool:
-        return self.sources.clustering >= _CLUSTERED
+        return self.sources.are_clustered
 
     @property
     def is_biased(self) -> bool:

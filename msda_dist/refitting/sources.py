@@ -10,6 +10,9 @@ from msda_dist.refitting.neighbours import Neighbours
 from msda_dist.refitting.spread import Spread
 
 _FOLDS = 3
+_CLUSTERED = 0.9
+SKILL_OF_NAMES = 0.6
+"""Names are of use if they get this far from chance to what labels achieve."""
 _MOST_COMPARED = 2000
 _LEAST_FOR_A_CENTRE = 20
 """A site with fewer images has a mean that says more of them than of the site."""
@@ -77,6 +80,17 @@ class Sources:
         """It is balanced."""
         names = self.names
         return float(self.weights @ (names.predict(self.features) == self.labels)) if names else 0
+
+    @property
+    def are_known_by_name(self) -> bool:
+        if self.names is None:
+            return False
+        chance, learnt = 1 / self.classes, self.confusion.diagonal().mean()
+        return bool(self.accuracy_of_names - chance >= SKILL_OF_NAMES * abs(learnt - chance))
+
+    @property
+    def are_clustered(self) -> bool:
+        return self.clustering >= _CLUSTERED
 
     def with_names(self, head: Linear) -> Linear:
         return head.plus(self.names.times(self.trust)) if self.names else head

@@ -1,7 +1,9 @@
 """What MLflow loads for a model that takes image files. Registered models call it by this name."""
 
+import base64
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msda_dist.serving.familiarity import threshold_for
@@ -22,7 +24,7 @@ class _ImageModel:
         if known_kept := (params or {}).get("unknown"):
             statistics_of(model)
             least = threshold_for(known_kept)
-        files = (ImageFile("", io.BytesIO(content).getvalue) for content in table[INPUT])
+        files = (ImageFile("", _content(each).getvalue) for each in table[INPUT])
         for rows in over_files(model, files, model.description.pixels):
             for row, (error, p) in enumerate(
                 zip(rows["errors"], rows["probabilities"], strict=True)
@@ -34,6 +36,14 @@ class _ImageModel:
                 found.append((name, *numbers, status))
         answer = pandas.DataFrame(found, columns=["class", "confidence", "familiarity", "status"])
         return answer if model.scorer else answer.drop(columns="familiarity")
+
+
+def _content(cell: bytes | str) -> io.BytesIO:
+    """MLflow decodes base64 for some of its request formats only."""
+    encoded = cell.encode() if isinstance(cell, str) else cell
+    with suppress(ValueError):
+        return io.BytesIO(base64.b64decode(b"".join(encoded.split()), validate=True))
+    return io.BytesIO(encoded)
 
 
 def _load_pyfunc(folder: str) -> _ImageModel:

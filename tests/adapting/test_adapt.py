@@ -113,7 +113,7 @@ def test_labels_teach_the_export_and_reach_its_card_and_the_registry(out, images
     assert (verdict["candidate"], verdict["labels"]["trained_on"]) == ("taught", 21)
     assert verdict["measured"][verdict["model"]]["accuracy"]["value"] > 0.7
     pixels = np.float32([Image.open(images / path) for path in rest]).transpose(0, 3, 1, 2) / 255
-    _, found = onnxruntime.InferenceSession(out / "model/model.onnx").run(None, {"images": pixels})
+    found = onnxruntime.InferenceSession(out / "model/model.onnx").run(None, {"images": pixels})[1]
     assert [sorted(turned)[n] for n in found.argmax(1)] == [turned[true_class(p)] for p in rest]
     assert "measured on 21 labels" in (out / "model/README.md").read_text()
     assert (out / "figures/confusion.png").exists()

@@ -9,12 +9,20 @@ from safetensors.torch import load_file
 
 from msda_dist.data.loading.inputs import Pixels
 from msda_dist.errors import InputError
-from msda_dist.methods import registry
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.runs.reader import RunReader
 from msda_dist.serving.model import Model, model_outputs
-from tests.jobs import advance, finish, learner_for, same_weights, tiny, torchrun, train
+from tests.jobs import (
+    WITHOUT_NAMES,
+    advance,
+    finish,
+    learner_for,
+    same_weights,
+    tiny,
+    torchrun,
+    train,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +85,7 @@ def test_a_damaged_cache_is_filled_again_by_two_ranks_as_by_one(frozen, cache):
         np.testing.assert_allclose(np.load(path), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", sorted(registry().keys() - {"wbn"}))
+@pytest.mark.parametrize("name", sorted(set(WITHOUT_NAMES) - {"wbn"}))
 def test_every_methods_stored_model_predicts_from_pixels_as_its_run_did(frozen, name):
     train(words := frozen(f"method.name={name}"))
     loader, (last,) = learner_for(words).loader, RunReader(Path("run")).snapshots(1)

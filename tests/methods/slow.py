@@ -225,6 +225,16 @@ def dctn(method, batch):
     return [(errors, {}), (errors + own, {}), (mean(d.values()), {}), (errors + confusion, {})]
 
 
+def shot(method, batch):
+    on_source, on_target = map(method.classifier, encode(method, batch))
+    uniform = mean(cross_entropy(row, c) for row in on_source for c in range(10))
+    shares = mean(softmax(row) for row in on_target)
+    labels = [(found or (0,))[0] for found in PSEUDO_LABELS]
+    own = entropy(on_target) + (shares * (shares + 1e-5).log()).sum()
+    own = own + 0.3 * mean(map(cross_entropy, on_target, labels))
+    return [(0.9 * pooled_error(batch, on_source) + 0.1 * uniform, {}), (own, {})]
+
+
 def _moments(method, batch, h_s, h_t):
     weight = 0.5 if method.options.passes == "per_domain" else 0.05
     domains = [h_s[rows] for rows in rows_by_source(batch).values()] + [h_t]

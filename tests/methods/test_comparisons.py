@@ -32,6 +32,7 @@ CASES = [
     "ltc_msda sigma=0.6 entropy_limit=2.3 passes=separate scaling=means",
     "fixmatch threshold=0.15",
     "mcc",
+    "shot",
     "cdan",
     "cdan entropy_weights=false",
 ]
@@ -55,6 +56,7 @@ def gradient(loss, module):
 
 def test_no_method_lacks_a_slow_version():
     elsewhere = {"source_only", "oracle", "dann", "cmss", "cmsda", "cmsda_plus"}
+    elsewhere |= {"zero_shot", "trusted_names"}
     assert {case.split()[0] for case in CASES} == registry().keys() - elsewhere
 
 
@@ -131,6 +133,23 @@ def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
     found = method.survey(images)
     torch.testing.assert_close((found["confidences"], found["labels"]), tuple(mix.max(1)))
     assert torch.equal(found["kept"], mix.amax(1) >= 0.9)
+
+
+def test_shot_labels_each_image_by_the_nearest_centroid_twice_over():
+    method, random = demo_learner("shot").method, torch.manual_seed(0)
+    features = torch.nn.functional.normalize(torch.randn(40, 6, generator=random))
+    members = torch.randn(40, 3, generator=random).softmax(1)
+    ids = torch.arange(40) + demo_learner("shot").loader.splits.target.ids.start
+    method.remember(ids, {"features": features, "probabilities": members})
+    for _ in range(2):
+        centroids = [
+            sum(m[c] * f for m, f in zip(members, features, strict=True)) for c in range(3)
+        ]
+        labels = [
+            max(range(3), key=lambda c: f @ centroids[c] / centroids[c].norm()) for f in features
+        ]
+        members = torch.eye(3)[labels]
+    assert method.pseudo_labels(ids)[0].tolist() == labels
 
 
 def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on():

@@ -1,13 +1,17 @@
-"""The conformance suite, over every built-in method. A new one is tested without further work."""
+"""The conformance suite, over the built-in methods. A new one is tested without further work."""
 
 import pytest
 
 from msda_dist.conformance import checks, suite
-from msda_dist.methods import registry
-from tests.jobs import ROOT, tiny, train
+from tests.jobs import ROOT, WITHOUT_NAMES, tiny, train
 
-TestQuickly = suite(*registry(), part="quick")
-TestAtLength = pytest.mark.slow(suite(*registry(), part="costly"))
+TestQuickly = suite(*WITHOUT_NAMES, part="quick")
+TestAtLength = pytest.mark.slow(suite(*WITHOUT_NAMES, part="costly"))
+
+
+_LORA = {"model.backbone": "test_vit", "model.pretrained": False, "model.lora": 4}
+_LORA |= {"data.image_size": 32, "optim.name": "adamw", "optim.lr": 0.003}
+TestLora = pytest.mark.slow(suite("cmsda_plus", settings=_LORA))
 
 
 class TestCompiled(suite("cmss", "ltc_msda", part="costly")):
@@ -28,7 +32,7 @@ def test_a_method_that_learns_only_the_sources_fails(tmp_path_factory, tmp_path)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", registry())
+@pytest.mark.parametrize("name", WITHOUT_NAMES)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_it_learns_on_a_gpu(shards, name, precision):
     words = "engine.device=cuda", f"engine.precision={precision}"

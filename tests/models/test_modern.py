@@ -6,14 +6,13 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from msda_dist.methods import registry
 from msda_dist.models.building import build_backbone
-from tests.jobs import advance, learner_for, tiny
+from tests.jobs import WITHOUT_NAMES, advance, learner_for, tiny
 
 TUNING = "optim.name=adamw", "optim.lr=0.001", "optim.layer_decay=0.5", "model.pretrained=false"
 
 
-@pytest.mark.parametrize("name", sorted(registry().keys() - {"wbn"}))
+@pytest.mark.parametrize("name", sorted(set(WITHOUT_NAMES) - {"wbn"}))
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext"])
 def test_every_method_moves_the_last_blocks_and_no_others(shards, name, backbone):
     words = f"model.backbone={backbone}", "model.trainable_blocks=2", "data.image_size=32"

@@ -20,6 +20,7 @@ from msda_dist.studies.folder import StudyFolder
 from tests.jobs import tiny, train
 from tests.pictures import contents, draw_domains
 from tests.specs import planned, tune_command, write_spec
+from tests.towers import tiny_tower
 
 IN_DEFAULT_FOLDERS = {
     "without a recipe": [
@@ -35,6 +36,7 @@ ADAPT = [
     *("adapt", "shards", "--target", "red", "--out", "adapt", "train.steps=20"),
     *("data.source_batch=12", "data.target_batch=8", "engine.precision=fp32", "engine.device=cpu"),
 ]
+ADAPT_FROM = [word.replace("red", "green") for word in ADAPT]
 
 
 def stop(config):
@@ -73,7 +75,28 @@ def adapt():
     assert main(ADAPT) == 0
 
 
-KINDS = {kind.__name__: kind for kind in (formats, runs, studies, adapt)}
+def remembering():
+    """An export with statistics, what it says of some images, and a folder of `adapt --from`."""
+    train(tiny("shards", "method.name=source_only", "train.steps=40"))
+    api.export("run", "export")
+    shutil.rmtree("run")
+    shutil.copytree("images/red", "red")
+    assert main(["predict", "export", "red", "--out", "predictions.csv"]) == 0
+    assert main([*ADAPT_FROM, "--from", "export"]) == 0
+
+
+def towers():
+    """A model on a vision-language backbone, whose own folder is gone."""
+    tower = tiny_tower(Path("tower"))
+    train(
+        tiny("shards", "method.name=trusted_names", f"model.backbone={tower}", "model.frozen=true")
+    )
+    shutil.rmtree(tower)
+    shutil.copytree("images/red", "red")
+    assert main(["predict", "run", "red", "--out", "predictions.csv"]) == 0
+
+
+KINDS = {kind.__name__: kind for kind in (formats, runs, studies, adapt, remembering, towers)}
 
 
 def store(kind):

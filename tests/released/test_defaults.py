@@ -30,6 +30,9 @@ LATER_METHODS = {
     "cdan": "views passes adversarial_weight domain_weight discriminator_width entropy_weights",
     "fixmatch": "views threshold consistency_weight",
     "mcc": "views passes temperature confusion_weight",
+    "shot": "views passes warm_start rounds pseudo_label_weight",
+    "trusted_names": "fourier neighbours own_share threshold delay consistency_weight",
+    "zero_shot": "views",
 }
 """Each method that is younger than the first release, with the options that it came with. Options
 that it gains later are marked `Added`."""

@@ -12,7 +12,7 @@ from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training
 from tests.jobs import logged, result_of
-from tests.released.storing import ADAPT, IN_DEFAULT_FOLDERS
+from tests.released.storing import ADAPT, ADAPT_FROM, IN_DEFAULT_FOLDERS
 from tests.specs import findings_of, planned
 
 
@@ -27,6 +27,7 @@ def unpacking(kind):
 
 
 runs, studies, adapted = map(unpacking, ("runs", "studies", "adapt"))
+remembering, towers = map(unpacking, ("remembering", "towers"))
 
 
 def test_the_old_command_finds_its_default_folder_and_continues(runs):
@@ -80,3 +81,36 @@ def test_adapts_model_predicts_what_it_predicted_then(adapted):
     for row in sample:
         (now,) = model.predict(Path("adapt", row["path"]))
         assert now.class_name == then[row["original"]]["class"]
+
+
+def predicts_as_then(folder):
+    model, rows = (
+        api.load_model(folder),
+        csv.DictReader(Path("predictions.csv").read_text().splitlines()),
+    )
+    for row in rows:
+        assert model.predict(row["path"])[0].class_name == row["class"]
+        assert model.familiarity(row["path"]) == pytest.approx(float(row["familiarity"]), abs=0.02)
+
+
+def test_statistics_give_the_same_familiarity_and_their_folder_goes_on(remembering, monkeypatch):
+    predicts_as_then("export")
+    before = json.loads(Path("adapt/verdict.json").read_text())
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    assert main(ADAPT_FROM) == 0
+    assert json.loads(Path("adapt/verdict.json").read_text())["verdict"] == before["verdict"]
+
+
+def test_a_vision_language_model_opens_without_its_backbones_files(towers):
+    predicts_as_then("run")
+
+
+def test_the_first_releases_model_says_what_it_lacks(adapted, capsys):
+    predict = ["predict", "adapt/model", "adapt/sample", "--out", "p.csv"]
+    assert main(predict) == 0
+    assert Path("p.csv").read_text().startswith("path,class,confidence,status\n")
+    assert "It has no familiarity" in capsys.readouterr().err
+    again = ["adapt", "shards", "--target", "blue", "--out", "new", "--from", "adapt/model"]
+    for words in [*predict, "--unknown"], ["drift", "adapt/model", "adapt/sample"], again:
+        assert main(words) == 2
+        assert "has no statistics.safetensors" in capsys.readouterr().err

@@ -10,14 +10,13 @@ from hypothesis import strategies as st
 
 from msda_dist.cli import main
 from msda_dist.errors import InputError, Outage
-from msda_dist.methods import registry
 from msda_dist.studies import tuning
 from msda_dist.studies.cluster import check_address, describe, trial_resources, wait_for_workers
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.search import draw, values_at
 from msda_dist.studies.spec import Range, Resources, Search, read_spec, shipped
-from tests.jobs import free_port, tiny
+from tests.jobs import WITHOUT_NAMES, free_port, tiny
 from tests.specs import planned, write_spec
 
 RATES = {"optim.lr": {"low": 0.001, "high": 0.1, "log": True}}
@@ -117,13 +116,14 @@ def test_a_slip_anywhere_in_a_study_is_found_before_it_starts(
 
 
 @pytest.mark.parametrize("name", shipped())
-def test_a_shipped_study_runs_small_by_overrides(shards, name):
+def test_a_shipped_study_runs_small_by_overrides(shards, tower, name):
     small = [word for word in tiny(shards, "seeds=0") if not word.startswith("run.dir")]
+    small += [f"model.backbone={tower}"] * ("siglip" in name)
     planner = Planner(*read_spec(name, [*small, "data.source_batch=16", "model.pretrained=false"]))
     study = planner.study(name, None)
     assert len(names(study)) > 2 and study.select != "oracle"
-    if planner.spec.recipe == name != "demo":
-        assert {row.method for row in study.rows} == registry().keys()
+    if planner.spec.recipe == name != "demo" and "siglip" not in name:
+        assert {row.method for row in study.rows} == set(WITHOUT_NAMES)
 
 
 def test_a_dry_run_lists_the_trials_with_their_cost_and_writes_nothing(shards, capsys):

@@ -7,20 +7,19 @@ data:
   validation: 0
   image_size: 224
   fit: squash
-  source_batch: 1024
-  target_batch: 1024
+  source_batch: 512
+  target_batch: 256
 method:
   name: trusted_names
 model:
   backbone: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
   frozen: true
-# These are for the methods that take steps, such as cmsda_plus.
 optim:
   name: adamw
   lr: 0.001
   weight_decay: 0.05
 train:
-  steps: 3000
+  steps: 1500
 per_method:
   dann: &narrow
     method: {discriminator_width: 256}

@@ -8,13 +8,12 @@ data:
   image_size: 224
   fit: squash
   source_batch: 512
-  target_batch: 512
+  target_batch: 256
 method:
   name: trusted_names
 model:
   backbone: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
   frozen: true
-# These are for the methods that take steps, such as cmsda_plus.
 optim:
   name: adamw
   lr: 0.001

@@ -14,7 +14,6 @@ method:
 model:
   backbone: google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
   frozen: true
-# These are for the methods that take steps, such as cmsda_plus.
 optim:
   name: adamw
   lr: 0.001

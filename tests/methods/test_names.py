@@ -1,0 +1,203 @@
+"""Vision-language backbones, the text head, and LoRA."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from msda_dist import api
+from msda_dist.adapting import autoconfig
+from msda_dist.cli import main
+from msda_dist.data.store import open_store
+from msda_dist.engine import feature_cache
+from msda_dist.models.building import build_backbone
+from msda_dist.models.prompts import prompts_for, text_head
+from msda_dist.refitting.linear import Linear
+from tests.jobs import advance, finish, learner_for, result_of, same_weights, tiny, torchrun, train
+from tests.sites import WIDTH, gaussian_site
+from tests.towers import tiny_tower
+
+SIGLIP = "google/siglip-base-patch16-224"
+
+
+@pytest.fixture
+def named(shards, tower):
+    return lambda *more: tiny(shards, f"model.backbone={tower}", "model.frozen=true", *more)
+
+
+@pytest.mark.parametrize("kind", ["siglip", "clip"])
+def test_the_tower_and_the_text_head_give_the_librarys_own_logits(kind):
+    folder, texts = str(tiny_tower(Path(kind).resolve(), kind)), ["a cat", "some dogs", "eel"]
+    ours, images = build_backbone(folder, True, (16, 16)).eval(), torch.rand(5, 3, 16, 16)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        texts, padding="max_length", max_length=40, return_tensors="pt"
+    )
+    with torch.no_grad():
+        found = ours(images).numpy() @ text_head(ours, [[text] for text in texts]).T
+        stock = transformers.AutoModel.from_pretrained(folder)
+        logits = stock(tokens.input_ids, (images - ours.mean) / ours.std).logits_per_image
+    np.testing.assert_allclose(found, logits - logits.mean(1, keepdim=True), atol=1e-4)
+
+
+def test_a_description_replaces_its_classs_templates():
+    found = prompts_for(["Back_pack", "b"], ["a {}, {seen}", "{}"], {"b": "a bee"})
+    assert found == [["a back pack, {seen}", "back pack"], ["a bee"]]
+
+
+def test_zero_shot_learns_nothing_and_any_method_can_start_from_it(named):
+    result = train(named("method.name=zero_shot"))
+    assert result["target"]["accuracy"] == result["names"]["zero_shot_accuracy"]
+    train(named("method.name=zero_shot", "train.seed=1", "data.sources=blue", "run.dir=other"))
+    head = load_file("run/model.safetensors")["classifier.weight"]
+    assert torch.equal(head, load_file("other/model.safetensors")["classifier.weight"])
+    method = learner_for(named("method.name=dann", "model.text_head=true")).method
+    assert torch.equal(method.classifier.weight, head)
+    learner = learner_for(named("method.name=cmsda", "model.text_head=true"))
+    features, _ = learner.loader.inputs.read(list(learner.loader.splits.target))
+    wanted, found = (each.eval().predict(features)[0] for each in (method, learner.method))
+    torch.testing.assert_close(found.softmax(1), wanted.softmax(1), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_names_are_trusted_as_far_as_the_sources_bear_them_out(is_right):
+    """The sources are too few to learn from. Wrong names are those of the next class."""
+    site, truth = gaussian_site(noise=0.45, sizes=(21, 21))
+    weight = 6 * np.roll(np.eye(3, WIDTH, dtype=np.float32), 1 - is_right, 0)
+    sources = replace(site.sources, names=Linear(weight, np.zeros(3, np.float32)))
+    without, with_names = (
+        (each.head("centred").predict(site.features) == truth).mean()
+        for each in (site, replace(site, sources=sources))
+    )
+    assert sources.are_known_by_name == is_right
+    assert with_names > without + 0.04 if is_right else (sources.trust, with_names) == (0, without)
+
+
+def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
+    shards, tower, images
+):
+    own = shutil.copytree(tower, Path("tower").resolve())
+    words = tiny(shards, f"model.backbone={own}", "model.frozen=true", "method.name=trusted_names")
+    result = train([*words, "train.refit=auto"])
+    assert result["refit"] and result["names"]["trust"] >= 0
+    finish(torchrun(2, [*words, "train.refit=auto", "run.dir=two"]))
+    assert result_of("two")["target"] == result["target"]
+    shutil.rmtree(own)
+    api.export("run", "export")
+    files = sorted(images.glob("red/*/*"))
+    found = api.load_model("export").predict(files)
+    right = [each.class_name == file.parent.name for each, file in zip(found, files, strict=True)]
+    assert np.mean(right) == result["target"]["accuracy"]
+
+
+def test_with_neither_names_nor_clusters_it_is_cmsda_plus(named, monkeypatch):
+    monkeypatch.setattr("msda_dist.refitting.sources._CLUSTERED", 2)
+    monkeypatch.setattr("msda_dist.refitting.sources.SKILL_OF_NAMES", 1e6)
+    assert train(named("method.name=trusted_names"))["refit"] is None
+    train(named("method.name=cmsda_plus", "run.dir=other"))
+    assert same_weights("run", "other")
+
+
+def test_features_of_many_shards_at_once_are_those_of_one_at_a_time(named, monkeypatch):
+    found = []
+    for count in 1, 3:
+        monkeypatch.setenv("XDG_CACHE_HOME", str(Path(str(count)).resolve()))
+        monkeypatch.setitem(feature_cache._SHARDS_AT_ONCE, "cpu", count)
+        loader = learner_for(named()).loader
+        found.append(loader.inputs.read(list(loader.splits.labelled[1]))[0])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "expected"),
+    [
+        (["model.backbone=small_cnn"], "", "needs a SigLIP or CLIP model"),
+        (["model.prompts=a photo"], "", "needs {}"),
+        (["model.descriptions=d.yaml"], "dgo: x", "Did you mean 'dog'"),
+        (["model.descriptions=d.yaml"], "dog: " + "long " * 20, "Shorten it"),
+        (["model.lora=2"], "", "model.lora trains the backbone"),
+        (["model.lora=2", "model.frozen=false", "model.backbone=small_cnn"], "", "a transformer"),
+    ],
+)
+def test_a_mistake_is_named(named, capsys, words, text, expected):
+    Path("d.yaml").write_text(text)
+    assert main(["train", *named("method.name=zero_shot", *words)]) == 2
+    assert expected in capsys.readouterr().err
+
+
+def test_lora_changes_each_matrix_by_its_rank_and_is_merged(named, tower):
+    words = named("model.frozen=false", "model.lora=2", "method.name=source_only", "optim.lr=0.3")
+    train(words)
+    before, after = (
+        build_backbone(str(tower), True, (16, 16)).state_dict(),
+        load_file("run/model.safetensors"),
+    )
+    assert {f"backbone.{name}" for name in before} == {n for n in after if "classifier" not in n}
+    changes = {name: after[f"backbone.{name}"] - old for name, old in before.items()}
+    moved = {name: change for name, change in changes.items() if change.any()}
+    assert any("qkv" in name for name in moved)
+    assert all(torch.linalg.matrix_rank(each, rtol=1e-2) <= 2 for each in moved.values())
+    advance(learner := learner_for(words), range(6))
+    images = torch.rand(3, 3, 16, 16)
+    merged = api.load_model("run").network.predict(images)[0]
+    torch.testing.assert_close(
+        merged, learner.method.eval().predict(images)[0], atol=1e-4, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "minutes", "is_used"), [(0.9, 9, 1), (0.5, 9, 0), (0.9, 1.01, 0)]
+)
+def test_adapt_takes_names_if_there_is_time_and_they_are_useful(
+    shards, tower, monkeypatch, accuracy, minutes, is_used
+):
+    recipes, read = (
+        {"pacs-dinov2": "small_cnn", "frozen-siglip": str(tower)},
+        autoconfig.read_recipe,
+    )
+
+    def small(name):
+        return read(name) | {"model": {"backbone": recipes[name], "frozen": True}}
+
+    monkeypatch.setattr(autoconfig, "read_recipe", small)
+    monkeypatch.setattr(autoconfig, "_SMALL_IMAGES", 0)
+    monkeypatch.setattr(autoconfig, "_FROZEN_SIZES", (16,))
+    monkeypatch.setattr(autoconfig, "_NAMES_COST", 3.2 if minutes > 2 else 1e4)
+    probe = autoconfig.zero_shot_on_sources
+    monkeypatch.setattr(autoconfig, "zero_shot_on_sources", lambda c: accuracy + probe(c) / 100)
+    fixed = {"data.root": str(shards), "data.target": "red"}
+    plan, _ = autoconfig.choose(open_store(str(shards)), fixed, {}, False, minutes)
+    assert plan.config("adapted", fixed).model.text_head == is_used
+
+
+def test_labels_score_zero_shot_among_adapts_candidates(images, tower):
+    settings = {"model": {"backbone": tower, "frozen": True, "text_head": True}, "train.steps": 4}
+    settings |= {"data.image_size": 16}
+    api.adapt(images, "red", "out", settings)
+    lines = Path("out/sample.csv").read_text("utf-8-sig").splitlines()[1:]
+    rows = (f"{line.split(',')[0]},{line.split('/')[-2]}" for line in lines)
+    Path("out/sample.csv").write_text("\n".join(["path,label", *rows]))
+    assert "zero_shot" in api.adapt(images, "red", "out")["measured"]["candidates"]
+    assert json.loads(Path("out/model/model.json").read_text())["architecture"]["tower"]
+
+
+@pytest.mark.slow
+def test_the_real_siglip_knows_pacss_sketches_by_name(real_data):
+    try:
+        backbone = build_backbone(SIGLIP, True, (224, 224)).eval()
+    except api.Failure as error:
+        pytest.skip(f"needs the weights of {SIGLIP}: {error}")
+    from PIL import Image
+
+    folders = sorted((real_data / "pacs/sketch").iterdir())
+    files = [file for folder in folders for file in sorted(folder.iterdir())[:2]]
+    pixels = np.float32([Image.open(file).convert("RGB").resize((224, 224)) for file in files])
+    head = text_head(backbone, prompts_for([each.name for each in folders], ["a {}"], {}))
+    with torch.no_grad():
+        features = backbone(torch.tensor(pixels).permute(0, 3, 1, 2) / 255).numpy()
+    assert ((features @ head.T).argmax(1) == np.arange(14) // 2).sum() >= 13

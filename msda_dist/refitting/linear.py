@@ -4,7 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq, minimize, minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -13,7 +13,6 @@ _DECAY = 1e-4
 _SCALE, _ITERATIONS = 10, 40
 """L-BFGS needs fewer iterations on longer features."""
 _LOG_FACTORS = -5.0, 3.0
-_LEAST_FACTOR = 0.25
 
 
 class Linear(NamedTuple):
@@ -70,31 +69,15 @@ def shares_of(labels: np.ndarray, classes: int) -> np.ndarray:
 
 
 def likeliest_factor(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """Temperature scaling."""
+    """Temperature scaling. Labels are smoothed as Platt's are, in case every one is predicted."""
+    doubt = 1 / (len(labels) + 2)
 
     def loss(log_factor: float) -> float:
-        return _loss(logits * np.exp(log_factor), labels, weights)
+        logs = log_softmax(logits * np.exp(log_factor), 1).clip(-30)
+        own = logs[np.arange(len(labels)), labels]
+        return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(1)))
 
     return float(np.exp(minimize_scalar(loss, bounds=_LOG_FACTORS, method="bounded").x))
-
-
-def likeliest_ratio(
-    first: np.ndarray, second: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> float:
-    """Stacking: the factor on the `second` logits beside the `first`, at their best temperature."""
-
-    def loss(factors: np.ndarray) -> float:
-        return _loss(factors[0] * first + factors[1] * second, labels, weights)
-
-    found = minimize(loss, [1, 0.5], bounds=[(_LEAST_FACTOR, None), (0, None)], tol=1e-5).x
-    return float(found[1] / found[0])
-
-
-def _loss(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """Cross-entropy. Labels are smoothed as Platt's are, in case every one is predicted."""
-    doubt, logs = 1 / (len(labels) + 2), log_softmax(logits, 1).clip(-30)
-    own = logs[np.arange(len(labels)), labels]
-    return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(1)))
 
 
 def factor_for(logits: np.ndarray, accuracy: float) -> float:

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor, likeliest_ratio
+from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor
 from msda_dist.refitting.neighbours import Neighbours
 from msda_dist.refitting.spread import Spread
 
 _FOLDS = 3
+_LEAST_FACTOR = 0.25
 _CLUSTERED = 0.9
 SKILL_OF_NAMES = 0.6
 """Names are of use if they get this far from chance to what labels achieve."""
@@ -63,17 +64,20 @@ class Sources:
 
     @cached_property
     def trust(self) -> float:
-        """The factor on the names' logits that best helps a classifier on a site it has not seen.
+        """The factor on the names' logits that makes them as well calibrated as a classifier's.
 
-        With one site, that is on images which it has not seen.
+        That is judged on sources which it has not seen or, if there is one, on such images.
         """
         if self.names is None:
             return 0
         folds = np.unique(self.sites, return_inverse=True)[1] % _FOLDS
         if np.sort([0, *np.bincount(folds)])[-2] < _LEAST_FOR_A_CENTRE:
             folds = self._folds
-        logits = self._held_out(self.centred, folds)
-        return likeliest_ratio(logits, self.names.logits(self.centred), self.labels, self.weights)
+        of_names, learnt = (
+            likeliest_factor(logits, self.labels, self.weights)
+            for logits in (self.names.logits(self.centred), self._held_out(self.centred, folds))
+        )
+        return of_names / max(learnt, _LEAST_FACTOR)
 
     @cached_property
     def accuracy_of_names(self) -> float:

@@ -75,7 +75,8 @@ def test_names_are_trusted_as_far_as_the_sources_bear_them_out(is_right):
         for each in (site, replace(site, sources=sources))
     )
     assert sources.are_known_by_name == is_right
-    assert with_names > without + 0.04 if is_right else (sources.trust, with_names) == (0, without)
+    assert with_names > without + (0.04 if is_right else -0.01)
+    assert (sources.trust > 0.1) == is_right
 
 
 def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(

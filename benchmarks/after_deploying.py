@@ -1,0 +1,195 @@
+"""Unknown images, drift and adapting without the sources, on a frozen DINOv2's features.
+
+python -m benchmarks.after_deploying SHARDS ... [--unknown SHARDS=OTHER|COUNT ...] [--alter DOMAIN ...]
+
+Each domain is the target in turn. `--unknown` adds the same domain of the shards OTHER to a target,
+or takes the last COUNT classes from the sources. `--alter` blurs a target and changes its exposure.
+"""
+
+import argparse
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance, ImageFilter
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from msda_dist.cli.tables import print_table
+from msda_dist.config.resolving import config_from
+from msda_dist.data.loading.inputs import Pixels
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import whole_domain
+from msda_dist.data.look import look_of, noise_images
+from msda_dist.data.store import open_store
+from msda_dist.engine.feature_cache import features_of, fill_feature_cache, inputs_for
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.refitting import site_of, sources_of
+from msda_dist.models.building import build_backbone
+from msda_dist.refitting.class_statistics import ClassStatistics
+from msda_dist.refitting.drift import Batch
+from msda_dist.refitting.linear import shares_of
+from msda_dist.refitting.statistics import Statistics
+from tests.jobs import ALONE
+
+SIZE, BATCH, DRAWS = (224, 224), 200, 30
+ALTERATIONS = {
+    "blur": lambda image: image.filter(ImageFilter.GaussianBlur(1)),
+    "darker": lambda image: ImageEnhance.Brightness(image).enhance(0.75),
+    "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.33),
+}
+
+
+@cache
+def backbone():
+    name = config_from("pacs-dinov2", {"data.root": "x"}).model.backbone
+    return build_backbone(name, True, SIZE, frozen=True).eval()
+
+
+@torch.no_grad()
+def computed(images):
+    features = torch.cat([features_of(backbone(), each) for each in images.split(8)])
+    return {
+        "features": backbone().adapter.scaled(features).numpy(),
+        "looks": look_of(images).numpy(),
+    }
+
+
+@cache
+def noise():
+    return computed(noise_images(SIZE))["features"]
+
+
+@cache
+def domains(root):
+    store, found = open_store(root), {}
+    inputs, labels = inputs_for(backbone(), Reader(store, SIZE, "squash")), store.manifest.classes
+    inference = Inference(inputs, range(len(labels)), ALONE, torch.float32, 64, 0)
+    for name in store.manifest.domains:
+        fill_feature_cache(
+            inference, [subset := whole_domain(store.manifest, name)], backbone(), print
+        )
+        found[name] = inference.over(subset, lambda x: {"features": backbone().adapter.scaled(x)})
+        found[name] |= inference.of_pixels().over(subset, lambda x: {"looks": look_of(x)})
+    return found
+
+
+def take(rows, which):
+    return {key: each[which] for key, each in rows.items()}
+
+
+def joined(parts):
+    return {key: np.concatenate([each[key] for each in parts]) for key in parts[0]}
+
+
+def sources_for(root, target, classes=np.inf):
+    others = [own for name, own in domains(root).items() if name != target]
+    rows = joined([own | {"sites": np.full(len(own["ids"]), n)} for n, own in enumerate(others)])
+    rows = take(rows, rows["labels"] < classes)
+    return sources_of(rows, shares_of(rows["labels"], rows["labels"].max() + 1))
+
+
+def classifier(sources, rows):
+    head = (site := site_of(sources, rows["features"])).head(site.choice)
+    return lambda new: head.predict(new["features"] * sources.scale)
+
+
+def remembered(sources, rows, predict):
+    """A function from rows to their `Batch`, and the site's `Reference`."""
+    target, everyone = rows | {"predictions": predict(rows)}, {"": slice(None)}
+    statistics = Statistics.of((), sources, target, everyone, noise())
+
+    def batch(new):
+        features, prototypes = new["features"] * sources.scale, statistics.prototypes
+        nearest = ((directions := prototypes.directions(features)) @ prototypes.classes.T).argmax(1)
+        familiarity = statistics.scale.familiarity(prototypes, features)
+        return Batch(directions, new["looks"], nearest, familiarity, predict(new))
+
+    return batch, statistics.sites[""]
+
+
+def unknown(root, other, name):
+    rows = domains(root)[name]
+    if other.isdigit():
+        classes = rows["labels"].max() + 1 - int(other)
+        sources, is_known = sources_for(root, name, classes), rows["labels"] < classes
+    else:
+        sources, both = sources_for(root, name), joined([rows, domains(other)[name]])
+        rows, is_known = both, np.arange(len(both["ids"])) < len(rows["ids"])
+    known, predict = take(rows, is_known), classifier(sources, rows)
+    among, alone = (
+        (p(known) == known["labels"]).mean() for p in (predict, classifier(sources, known))
+    )
+    seen, unseen = (remembered(sources, each, predict)[0](rows) for each in (rows, known))
+    return {
+        "AUROC": roc_auc_score(is_known, seen.familiarity),
+        "AUROC, adapted without them": roc_auc_score(is_known, unseen.familiarity),
+        "known kept": 1 - seen.are_unknown[is_known].mean(),
+        "unknown found": seen.are_unknown[~is_known].mean(),
+        "accuracy": among,
+        "lost to them": alone - among,
+    }
+
+
+def without_sources(root, name):
+    rows, sources = domains(root)[name], sources_for(root, name)
+    kinds = {"with the sources": sources, "without": ClassStatistics.of(sources).drawn()}
+    return {
+        kind: balanced_accuracy_score(rows["labels"], classifier(own, rows)(rows))
+        for kind, own in kinds.items()
+    }
+
+
+def altered(root, name):
+    store = open_store(root)
+    samples = list(whole_domain(store.manifest, name).between(0, BATCH))
+    images = list(map(Image.fromarray, Reader(store, SIZE, "squash").read(samples)[0].numpy()))
+    for kind, alter in ALTERATIONS.items():
+        yield kind, computed(Pixels.for_model(torch.tensor(np.stack(list(map(alter, images))))))
+
+
+def drift(root, name, alters):
+    """The share of batches that raise an alarm. No batch has an image that the model has seen."""
+    rows, sources, random = domains(root)[name], sources_for(root, name), np.random.default_rng(0)
+    predict, alarms = classifier(sources, take(rows, slice(BATCH, None))), defaultdict(list)
+
+    def note(kind, new, seen):
+        batch, reference = seen
+        alarms[kind].append(any(change.is_drift for change in reference.changes(batch(new))))
+
+    for _ in range(DRAWS):
+        order = random.permutation(len(rows["ids"]))
+        seen = remembered(sources, take(rows, order[BATCH:]), predict)
+        note("fresh", take(rows, order[:BATCH]), seen)
+        for other in (own for each, own in domains(root).items() if each != name):
+            note("other sites", take(other, random.permutation(len(other["ids"]))[:BATCH]), seen)
+    seen = remembered(sources, take(rows, slice(BATCH, None)), predict)
+    for kind, new in altered(root, name) if alters else ():
+        note(kind, new, seen)
+    return {kind: np.mean(own) for kind, own in alarms.items()}
+
+
+def show(found):
+    keys = list(dict.fromkeys(key for own in found.values() for key in own))
+    found["mean"] = {k: np.mean([own[k] for own in found.values() if k in own]) for k in keys}
+    cells = (
+        [n, *(f"{100 * own[k]:.1f}" if k in own else "" for k in keys)] for n, own in found.items()
+    )
+    print_table([["%", *keys], *cells])
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shards", nargs="+")
+    parser.add_argument("--unknown", nargs="+", default=[])
+    parser.add_argument("--alter", nargs="+", default=[])
+    arguments = parser.parse_args()
+    if pairs := [word.split("=") for word in arguments.unknown]:
+        show({n: unknown(root, other, n) for root, other in pairs for n in domains(root)})
+    targets = [(root, name) for root in arguments.shards for name in domains(root)]
+    show({name: without_sources(root, name) for root, name in targets})
+    show({name: drift(root, name, name in arguments.alter) for root, name in targets})
+
+
+if __name__ == "__main__":
+    main()

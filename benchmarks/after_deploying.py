@@ -1,6 +1,6 @@
 """Unknown images, drift and adapting without the sources, on a frozen DINOv2's features.
 
-python -m benchmarks.after_deploying SHARDS ... [--unknown SHARDS=OTHER|COUNT ...] [--alter DOMAIN ...]
+python -m benchmarks.after_deploying SHARDS ... [--unknown SHARDS=OTHER|COUNT] [--alter DOMAIN]
 
 Each domain is the target in turn. `--unknown` adds the same domain of the shards OTHER to a target,
 or takes the last COUNT classes from the sources. `--alter` blurs a target and changes its exposure.

@@ -13,14 +13,14 @@ from msda_dist.job.preparation import prepare
 from msda_dist.job.starting import names_of
 from msda_dist.models.backbone import main_backbone
 from msda_dist.refitting.linear import balanced
-from msda_dist.refitting.sources import SKILL_OF_NAMES
 
 _IMAGES, _BATCH = 64, 8
+_LEAST_SKILL = 0.6
 
 
 def are_useful(accuracy: float, classes: int) -> bool:
-    """No label has been learnt from yet, so they are held against a perfect score."""
-    return accuracy >= 1 / classes + SKILL_OF_NAMES * (1 - 1 / classes)
+    """They must get most of the way from chance to a perfect score."""
+    return accuracy >= 1 / classes + _LEAST_SKILL * (1 - 1 / classes)
 
 
 def zero_shot_on_sources(config: Config) -> float:

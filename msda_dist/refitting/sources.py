@@ -12,7 +12,7 @@ from msda_dist.refitting.spread import Spread
 _FOLDS = 3
 _LEAST_FACTOR = 0.25
 _CLUSTERED = 0.9
-SKILL_OF_NAMES = 0.6
+_SKILL_OF_NAMES = 0.75
 """Names are of use if they get this far from chance to what labels achieve."""
 _MOST_COMPARED = 2000
 _LEAST_FOR_A_CENTRE = 20
@@ -90,7 +90,7 @@ class Sources:
         if self.names is None:
             return False
         chance, learnt = 1 / self.classes, self.confusion.diagonal().mean()
-        return bool(self.accuracy_of_names - chance >= SKILL_OF_NAMES * abs(learnt - chance))
+        return bool(self.accuracy_of_names - chance >= _SKILL_OF_NAMES * abs(learnt - chance))
 
     @property
     def are_clustered(self) -> bool:

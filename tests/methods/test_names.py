@@ -98,7 +98,7 @@ def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
 
 def test_with_neither_names_nor_clusters_it_is_cmsda_plus(named, monkeypatch):
     monkeypatch.setattr("msda_dist.refitting.sources._CLUSTERED", 2)
-    monkeypatch.setattr("msda_dist.refitting.sources.SKILL_OF_NAMES", 1e6)
+    monkeypatch.setattr("msda_dist.refitting.sources._SKILL_OF_NAMES", 1e6)
     assert train(named("method.name=trusted_names"))["refit"] is None
     train(named("method.name=cmsda_plus", "run.dir=other"))
     assert same_weights("run", "other")

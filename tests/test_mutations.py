@@ -48,7 +48,7 @@ MUTATIONS = [
     ("data/manifest.py", '".." in PurePosixPath(path).parts', "False", "data/test_store.py"),
     (
         "data/loading/splits.py",
-        "name != target and domain.labelled",
+        "name not in targets and domain.labelled",
         "domain.labelled",
         "data/loading/test_splits.py",
     ),

@@ -114,7 +114,7 @@ def _of_an_earlier_release(folder: Path) -> set[str]:
         return set()
     with suppress(InputError, KeyError, TypeError):
         stored = RunFolder(folder).read(MODEL) or {}
-        card, names = model_card(stored).encode(), {ONNX, WEIGHTS, MODEL}
+        card, names = model_card(stored).encode(), {ONNX, WEIGHTS, STATISTICS, MODEL}
         if (folder / CARD).exists() and (folder / CARD).read_bytes() == card:
             names.add(CARD)
         return names | (set() if stored["training"]["method"] in registry() else {SOURCE})

@@ -73,6 +73,9 @@ def predict_files(
     last = ["status", "familiarity"] if model.scorer else ["status"]
     with ExitStack() as exits:
         scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+        if not (found := list(files_in(places, scratch, account))):
+            problem = f"Found no image in {', '.join(map(str, places))}. Check the path."
+            raise InputError("\n  ".join([problem, *account.warnings()]))
         # An earlier release kept no record, and wrote features only beside predictions.
         is_old = out.is_file() and not has_record(out) and is_predictions(out)
         was_ours = always if is_old else never
@@ -80,7 +83,6 @@ def predict_files(
             _growing_array(options.features, model.description.features, was_ours)
         )
         write = exits.enter_context(prediction_writer(out, top_k, last, options.raw))
-        found = list(files_in(places, scratch, account))
         files = (ImageFile(str(file), file.read) for file in found)
         rule = rule_for(model, options, found)
         for rows in over_files(model, files, rule, min(MOST_THREADS, cores())):
@@ -102,9 +104,6 @@ def predict_files(
                 if error:
                     account.fail(name, error)
             advance(outcomes.total())
-        if not outcomes:
-            problem = f"Found no image in {', '.join(map(str, places))}. Check the path."
-            raise InputError("\n  ".join([problem, *account.warnings()]))
     read = account.images.total()
     warnings = [*account.warnings(), *pixel_warnings("this call", read, odd["flat"], odd["veiled"])]
     return Outcome(outcomes, account.summary(), warnings + [LACKS_STATISTICS] * (not model.scorer))

@@ -50,6 +50,7 @@ def test_a_target_of_other_things_and_a_model_that_has_not_learnt():
     strange = np.random.default_rng(0).normal(size=site.features.shape).astype(np.float32)
     strange[:, :3] = 0
     strange[:, 15] += 20
+    site.sources.features[:, 15] = 0
     assert "unfamiliar" in kinds(judged(evidence_of(replace(site, features=strange))))
     found = judged(evidence_of(site, recall=0.4))
     assert (kinds(found), found["estimate"]["low"]) == ({"undertrained"}, 0)

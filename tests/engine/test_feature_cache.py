@@ -55,7 +55,7 @@ def passes(monkeypatch):
 def test_each_image_passes_once_for_all_runs_and_the_backbone_stays(frozen, passes):
     train(frozen())
     train(frozen("run.dir=other", "train.seed=1", "data.target=blue", "method.name=cmss"))
-    assert sum(passes) == 100 + 2 * 4  # Each run also tries its final model on four of noise.
+    assert sum(passes) == 100 + 2 * 15  # Each run also shows its final model 15 of noise.
     stored = load_file("run/model.safetensors")
     for name, tensor in torch.load("weights.pth").items():
         assert torch.equal(stored[f"backbone.net.{name}"], tensor)

@@ -29,7 +29,7 @@ def predict(*words):
 
 def test_predictions_on_files_give_the_runs_accuracy(run, images):
     rows = predict(run, images / "red")
-    assert list(rows[0]) == ["path", "class", "confidence", "status"]
+    assert list(rows[0]) == ["path", "class", "confidence", "status", "familiarity"]
     right = [Path(row["path"]).parent.name == row["class"] for row in rows]
     assert (len(rows), np.mean(right)) == (25, result_of(run)["target"]["accuracy"])
 

@@ -24,6 +24,7 @@ def run(shards, tmp_path_factory):
 def quick_export(monkeypatch):
     """The ONNX file takes seconds, and has tests of its own."""
     monkeypatch.setattr(exporting, "write_onnx", lambda model, path: path.write_text("graph"))
+    monkeypatch.setattr(exporting, "with_other_weights", lambda *_: False)
     monkeypatch.setattr(exporting, "check_onnx", lambda model, path: 0.0)
 
 

@@ -26,6 +26,7 @@ _LEAST_FAMILIARITY, _LEAST_SKILL, _LEAST_SUPPORT = 0.5, 0.3, 0.7
 _RIGHT_IN_DISPUTE = 0.6
 """A fine-tuned network has learnt features that the other classifiers lack."""
 _MARGIN = 0.05
+_VANISHING, _LEAST_EXPECTED, _MOST_LACKING = 0.25, 5, 0.1
 
 
 def kind_of(candidate: str) -> str:
@@ -100,6 +101,13 @@ def _doubts(
             f"have {site.sources.shares[worst]:.0%}. Either the class mix has changed or the "
             "model is biased, and only labels can tell which."
         )  # fmt: skip
+    elif lost := _nearly_lost(own, site.sources.shares):
+        label, share = lost
+        yield "class_shares", (
+            f"The model calls only {share:.0%} of the target '{classes[label]}', where the sources "
+            f"have {site.sources.shares[label]:.0%}. Either the class mix has changed or the model "
+            "is biased, and only labels can tell which."
+        )  # fmt: skip
     agreement, usual = evidence.agreement_with_names(candidate), site.sources.accuracy_of_names
     if agreement is not None and agreement < _LEAST_SUPPORT * usual:
         yield "negative_transfer/names", (
@@ -111,6 +119,18 @@ def _doubts(
             f"Other classifiers and similar images bear out only {support:.0%} of the model's "
             "predictions."
         )  # fmt: skip
+
+
+def _nearly_lost(predictions: np.ndarray, expected: np.ndarray) -> tuple[int, float] | None:
+    """The class that lacks most, and its share, if vanishing classes could hide many errors.
+
+    All our classifiers can take one class for another, and so bear each other out.
+    """
+    shares = shares_of(predictions, len(expected))
+    is_lost = (shares < _VANISHING * expected) & (expected * len(predictions) >= _LEAST_EXPECTED)
+    lacking = (expected - shares) * is_lost
+    label = int(lacking.argmax())
+    return (label, float(shares[label])) if lacking.sum() > _MOST_LACKING else None
 
 
 def _absent(predictions: np.ndarray, classes: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -31,6 +31,7 @@ def kinds(verdict):
         ({}, "adapted", set()),
         ({"mix": (1, 1), "noise": 0.5}, "source_only", set()),
         ({"mix": (30, 1, 1)}, "uncertain", {"class_shares"}),
+        ({"mix": (1, 39, 20, 20, 20)}, "uncertain", {"class_shares"}),
         ({"mix": (1, 1), "bias": 1.2, "noise": 0.5}, "uncertain", {"class_shares"}),
     ],
 )

@@ -11,6 +11,8 @@ from msda_dist.refitting.sources import Sources
 from msda_dist.refitting.spread import Spread
 
 _ROWS, _LEAST_OF_A_CELL = 3000, 10
+_WIDER = 2
+"""On so many Gaussian rows, a classifier would lean on small differences that sites undo."""
 
 
 class ClassStatistics(NamedTuple):
@@ -46,7 +48,9 @@ class ClassStatistics(NamedTuple):
         classes, sites = len(self.means), len(self.offsets)
         pairs = max(_LEAST_OF_A_CELL, _ROWS // classes // sites) // 2
         cells = np.tile(np.arange(classes * sites), pairs).repeat(2)
-        half = Spread(self.axes, self.variances).draw(len(cells) // 2, np.random.default_rng(0))
+        half = Spread(self.axes, _WIDER * self.variances).draw(
+            len(cells) // 2, np.random.default_rng(0)
+        )
         residues = np.stack([half, -half], 1).reshape(len(cells), -1)
         features = self.means[cells % classes] + self.offsets[cells // classes] + residues
         names = Linear(self.names, np.zeros(classes, np.float32)) if len(self.names) else None

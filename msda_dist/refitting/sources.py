@@ -66,18 +66,19 @@ class Sources:
     def trust(self) -> float:
         """The factor on the names' logits that makes them as well calibrated as a classifier's.
 
-        That is judged on sources which it has not seen or, if there is one, on such images.
+        That is judged on sources which it has not seen. A single source says less of how names
+        fare elsewhere, so they get half.
         """
         if self.names is None:
             return 0
         folds = np.unique(self.sites, return_inverse=True)[1] % _FOLDS
-        if np.sort([0, *np.bincount(folds)])[-2] < _LEAST_FOR_A_CENTRE:
+        if is_single := np.sort([0, *np.bincount(folds)])[-2] < _LEAST_FOR_A_CENTRE:
             folds = self._folds
         of_names, learnt = (
             likeliest_factor(logits, self.labels, self.weights)
             for logits in (self.names.logits(self.centred), self._held_out(self.centred, folds))
         )
-        return of_names / max(learnt, _LEAST_FACTOR)
+        return of_names / max(learnt, _LEAST_FACTOR) / (1 + int(is_single))
 
     @cached_property
     def accuracy_of_names(self) -> float:

@@ -69,8 +69,8 @@ _GHOST = _EXACT | {
 _IN_ONE_JOB = [_EXACT, _GHOST]
 _MOST_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
 """In a phase, beside DDP's buckets. Any other method may make 8."""
-_FP32 = {"train.steps": 6, "data.source_batch": 20}
-"""DeepSpeed has no fp64, and on these few rows rounding can grow past any tolerance in 12 steps."""
+_FP32 = {"train.steps": 6, "data.source_batch": 32, "data.target_batch": 16}
+"""DeepSpeed has no fp64, and with fewer rows or more steps rounding can grow past any tolerance."""
 
 
 def suite(

@@ -11,7 +11,14 @@ TestAtLength = pytest.mark.slow(suite(*WITHOUT_NAMES, part="costly"))
 
 _LORA = {"model.backbone": "test_vit", "model.pretrained": False, "model.lora": 4}
 _LORA |= {"data.image_size": 32, "optim.name": "adamw", "optim.lr": 0.003}
-TestLora = pytest.mark.slow(suite("cmsda_plus", settings=_LORA))
+
+
+@pytest.mark.slow
+class TestLora(suite("cmsda_plus", settings=_LORA)):
+    """A random transformer learns nothing in these few steps, with LoRA or without."""
+
+    test_it_learns_on_the_demo = None
+    test_it_learns_though_sources_lack_classes_and_batches_lack_a_source = None
 
 
 class TestCompiled(suite("cmss", "ltc_msda", part="costly")):

@@ -23,6 +23,8 @@ LONGEST_FILES = [
     "test_zero.py",
     "test_kills.py",
     "test_adapt.py",
+    "test_after_deploying.py",
+    "test_docs.py",
     "test_pages.py",
     "test_mlflow.py",
     "test_exporting.py",

@@ -41,7 +41,7 @@ def finish(method: Method, prepared: Prepared, inference: Inference) -> Finished
         merge_lora(main_backbone(method).net)
     names = names_of(method, config, splits, inference)
     sources, domains = _sources(method, names, prepared, inference)
-    refitted, is_asked_for = None, config.train.refit or splits.given
+    refitted, is_asked_for = None, bool(config.train.refit or splits.given)
     if sources and config.refit:
         is_worth = partial(is_worth_refitting, sources)
         if is_asked_for or world.on_rank_zero(is_worth, has_deadline=True):

@@ -101,6 +101,8 @@ def test_options_leave_the_update_alone(outcomes, extra):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_it_neither_stalls_a_step_nor_outwaits_our_time_out(shards, monkeypatch, stage):
+    linear = torch.nn.functional.linear  # Stage 3 replaces it for good, so it is put back.
+    monkeypatch.setattr(torch.nn.functional, "linear", linear)
     with init_distributed(EngineSettings(device="cpu", strategy="deepspeed", timeout=77)) as world:
         learner = learner_for(tiny(shards, *zero(stage)), world)
         engine, waits, reductions = learner.strategy._engine, [], []

@@ -41,7 +41,9 @@ def test_keys_label_the_images_and_the_saved_table_is_read_back(shards):
             browser.get(Path("label.html").absolute().as_uri())
             assert browser.execute_script("return document.images[0].naturalWidth") == 16
             browser.switch_to.active_element.send_keys(*keys)
-            browser.refresh()
+            if given:
+                time.sleep(1)  # The browser stores drafts in the background.
+                browser.refresh()
             (saved := Path("sample.csv")).unlink()
             browser.find_element("id", "save").click()
             for _ in range(200):

@@ -9,8 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from msda_dist.config.resolving import config_from
-from msda_dist.config.schema import flatten
+from msda_dist.config.resolving import as_overrides, config_from
 from msda_dist.data.building import pipeline
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import Failure, InputError
@@ -67,7 +66,7 @@ def adapt(
         typed_path(folder),
         target if isinstance(target, str) else ",".join(target),
         typed_path(out),
-        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings or {})},
+        as_overrides(settings or {}),
         gentle,
         minutes,
         _reading(columns, keep_labels, levels, drop_alpha),

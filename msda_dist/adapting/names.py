@@ -4,7 +4,7 @@ import numpy as np
 
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.inputs import Pixels
-from msda_dist.data.loading.strata import strata
+from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.feature_cache import features_of
 from msda_dist.engine.inference import Inference, predicting
@@ -28,12 +28,9 @@ def zero_shot_on_sources(config: Config) -> float:
     with init_distributed(config.engine) as world:
         prepared = prepare(config, world)
         splits, backbone = prepared.splits, main_backbone(prepared.method).to(world.device)
-        inputs, most = (
-            Pixels(prepared.loader.inputs.reader),
-            len(splits.classes) * len(splits.sources),
-        )
-        cells = (c for each in splits.labelled for c in strata([each], "classes", prepared.store))
-        sample = sum((c.subset.between(0, -(-_IMAGES // most)) for c in cells), Subset("", ()))
+        most = -(-_IMAGES // (len(splits.classes) * len(splits.sources)))
+        parts = (some_of_each_class([each], most, prepared.store) for each in splits.labelled)
+        sample, inputs = sum(parts, Subset("", ())), Pixels(prepared.loader.inputs.reader)
         inference = Inference(inputs, splits.label_map, world, backbone.mean.dtype, _BATCH, 0)
         with predicting(backbone, world, full_precision=True):
             rows = inference.over(

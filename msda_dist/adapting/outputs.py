@@ -13,8 +13,7 @@ from torch import Tensor
 from msda_dist.adapting.folder import OUTPUTS, START, is_source_free, model_of, runs_in
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.strata import strata
-from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import Inference, concatenated
 from msda_dist.engine.refitting import most_rows, plain_features, source_rows, sources_of
@@ -192,8 +191,7 @@ def _held_out(outputs: Callable, splits: Splits, inference: Inference) -> Arrays
 
 
 def _recalls(outputs: Callable, splits: Splits, inference: Inference) -> list[float]:
-    cells = strata(splits.labelled, "classes", inference.inputs.reader.store)
-    known = sum((cell.subset.between(0, _PER_CLASS) for cell in cells), Subset("", ()))
+    known = some_of_each_class(splits.labelled, _PER_CLASS, inference.inputs.reader.store)
     rows = inference.over(known, outputs)
     rows["predictions"] = rows["logits"].argmax(1)
     return Confusion(rows, len(splits.classes)).recalls.tolist()

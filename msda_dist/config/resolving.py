@@ -38,9 +38,14 @@ def config_from_words(words: Sequence[str]) -> Config:
     return config_from(names[0] if names else None, overrides)
 
 
+def as_overrides(settings: Mapping[str, Any]) -> Values:
+    """A program's settings by dotted key, with paths as text."""
+    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings)}
+
+
 def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
     """With neither a recipe nor `data.root`, the recipe is the demo."""
-    overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flatten(settings)}
+    overrides = as_overrides(settings)
     if not recipe and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
         recipe = "demo"
     if not recipe or is_built_in(recipe):

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits, first_of_each
-from msda_dist.data.loading.strata import strata
-from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.engine.inference import Inference, concatenated, predicting
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import FrozenBackbone, main_backbone
@@ -44,8 +43,7 @@ def source_rows(network: Any, splits: Splits, inference: Inference, count: int) 
     subsets = splits.labelled[: len(splits.sources)]
     most = max(2, count // len(splits.classes) // len(subsets))
     for site, subset in enumerate(subsets):
-        cells = strata([subset], "classes", store)
-        sample = sum((cell.subset.between(0, most) for cell in cells), Subset(subset.domain, ()))
+        sample = some_of_each_class([subset], most, store)
         rows = inference.over(sample, lambda inputs: outputs_of(network, inputs))
         found.append(rows | {"sites": np.full(len(sample), site)})
     rows = concatenated(found)

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.data.look import are_blank
-from msda_dist.errors import InputError
 from msda_dist.refitting.spread import whitened
 from msda_dist.refitting.statistics import Statistics
 
@@ -33,13 +32,3 @@ class Familiarity(nn.Module):
             "directions": directions,
             "nearest": cosines.argmax(1),
         }
-
-
-def threshold_for(known_kept: float) -> float:
-    """An image is unknown if its familiarity is under this."""
-    if not 0 < known_kept < 1:
-        raise InputError(
-            f"The share of known images to keep is {known_kept}. Give one between 0 and 1, such "
-            "as 0.95."
-        )
-    return 1 - known_kept

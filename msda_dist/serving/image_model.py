@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from msda_dist.serving.familiarity import threshold_for
-from msda_dist.serving.model import ImageFile, Model, over_files, statistics_of
+from msda_dist.serving.model import ImageFile, Model, least_familiarity, over_files
 
 INPUT = "image"
 
@@ -20,10 +19,8 @@ class _ImageModel:
         """A row for each file's bytes. An unreadable one has its error as its `status`."""
         import pandas  # It comes with MLflow.
 
-        model, least, found = self._model, 0.0, []
-        if known_kept := (params or {}).get("unknown"):
-            statistics_of(model)
-            least = threshold_for(known_kept)
+        model, found = self._model, []
+        least = least_familiarity(model, (params or {}).get("unknown") or None)
         files = (ImageFile("", _content(each).getvalue) for each in table[INPUT])
         for rows in over_files(model, files, model.description.pixels):
             for row, (error, p) in enumerate(

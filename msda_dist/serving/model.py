@@ -30,7 +30,7 @@ from msda_dist.refitting.statistics import Statistics
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.snapshots import Arrays
-from msda_dist.serving.familiarity import Familiarity, threshold_for
+from msda_dist.serving.familiarity import Familiarity
 from msda_dist.serving.loading import load_network
 from msda_dist.storage.copies import local_copy, shown
 from msda_dist.storage.files import PathLike, typed_path
@@ -88,9 +88,7 @@ class Model:
 
         With `unknown`, the share of known images to keep, an unfamiliar one gets the class "".
         """
-        least = 0.0 if unknown is None else threshold_for(unknown)
-        if least:
-            statistics_of(self)
+        least = least_familiarity(self, unknown)
         return [
             Prediction("" if familiarity < least else self.classes[p.argmax()], float(p.max()))
             for rows in self._batches(images)
@@ -137,6 +135,19 @@ def statistics_of(model: Model) -> Statistics:
     if model.statistics is None:
         raise InputError(LACKS_STATISTICS)
     return model.statistics
+
+
+def least_familiarity(model: Model, known_kept: float | None) -> float:
+    """An image is unknown if its familiarity is under this. Without a share to keep, none is."""
+    if known_kept is None:
+        return 0
+    if not 0 < known_kept < 1:
+        raise InputError(
+            f"The share of known images to keep is {known_kept}. Give one between 0 and 1, such "
+            "as 0.95."
+        )
+    statistics_of(model)
+    return 1 - known_kept
 
 
 def _is_needed(name: str) -> bool:

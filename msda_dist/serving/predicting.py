@@ -25,8 +25,13 @@ from msda_dist.data.images import UnreadableImage, extremes_of, pixel_warnings
 from msda_dist.data.pixel_rule import Levels, PixelRule, checked_levels
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
-from msda_dist.serving.familiarity import threshold_for
-from msda_dist.serving.model import LACKS_STATISTICS, ImageFile, Model, over_files, statistics_of
+from msda_dist.serving.model import (
+    LACKS_STATISTICS,
+    ImageFile,
+    Model,
+    least_familiarity,
+    over_files,
+)
 from msda_dist.storage.ownership import WasOurs, always, has_record, never, writing
 from msda_dist.storage.spreadsheets import as_text
 
@@ -67,9 +72,7 @@ def predict_files(
     _check_output(out, ".csv")
     top_k, outcomes = min(options.top_k, len(model.classes)), Counter[str]()
     least, account, odd = options.abstain_below, Account(), Counter[str]()
-    familiar = 0.0 if options.unknown is None else threshold_for(options.unknown)
-    if familiar:
-        statistics_of(model)
+    familiar = least_familiarity(model, options.unknown)
     last = ["status", "familiarity"] if model.scorer else ["status"]
     with ExitStack() as exits:
         scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))

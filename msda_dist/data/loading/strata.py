@@ -55,3 +55,9 @@ def _by_class(subset: Subset, store: Store) -> list[tuple[str, Subset]]:
             found[label].append(segment._replace(rows=rows[labels == label]))
     classes = store.manifest.classes
     return [(classes[label], Subset(subset.domain, tuple(own))) for label, own in found.items()]
+
+
+def some_of_each_class(subsets: Sequence[Subset], most: int, store: Store) -> Subset:
+    """The first `most` images of each stratum that sampling by classes has."""
+    cells = strata(subsets, "classes", store)
+    return sum((cell.subset.between(0, most) for cell in cells), Subset("", ()))

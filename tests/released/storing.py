@@ -4,6 +4,8 @@ After a format's version rises: python -m tests.released.storing tests/released/
 KIND is one of `KINDS`.
 """
 
+import csv
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,9 @@ import zipfile
 from contextlib import chdir, suppress
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
@@ -19,7 +24,7 @@ from msda_dist.job import training
 from msda_dist.studies.folder import StudyFolder
 from tests.jobs import tiny, train
 from tests.pictures import contents, draw_domains
-from tests.specs import planned, tune_command, write_spec
+from tests.specs import planned, trained, tune_command, write_spec
 from tests.towers import tiny_tower
 
 IN_DEFAULT_FOLDERS = {
@@ -37,6 +42,13 @@ ADAPT = [
     *("data.source_batch=12", "data.target_batch=8", "engine.precision=fp32", "engine.device=cpu"),
 ]
 ADAPT_FROM = [word.replace("red", "green") for word in ADAPT]
+LABELS = {
+    **{"red/cat/0.png": "cat", "red/dog/1.png": "dog", "red/eel/2.png": "other"},
+    **{"red/cat/3.png": "cat", "red/dog/4.png": "dog", "red/eel/5.png": "eel"},
+    "red/cat/6.png": "cat",
+}
+"""The labels that hold at the end of `labelled`."""
+FROZEN = tiny("deep", "method.name=source_only", "model.frozen=true")
 
 
 def stop(config):
@@ -96,7 +108,44 @@ def towers():
     assert main(["predict", "run", "red", "--out", "predictions.csv"]) == 0
 
 
-KINDS = {kind.__name__: kind for kind in (formats, runs, studies, adapt, remembering, towers)}
+def labelled():
+    """Two rounds. A file corrects one of the sample's labels, and the sample one of the file's."""
+
+    def fill_in(labels):
+        with Path("adapt/sample.csv").open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))
+        lines = [f"{r['path']},{labels.get(r['original'], '')},{r['original']}" for r in rows]
+        Path("adapt/sample.csv").write_text("\n".join(["path,label,original", *lines, ""]))
+
+    assert main(ADAPT) == 0
+    typed = dict(list(LABELS.items())[:3]) | {"red/cat/3.png": "eel"}
+    fill_in(typed)
+    by_path = dict(list(LABELS.items())[3:]) | {"red/dog/4.png": "cat"}
+    Path("mine.csv").write_text("path,label\n" + "".join(f"{p},{c}\n" for p, c in by_path.items()))
+    assert main([*ADAPT, "--labels", "mine.csv"]) == 0
+    fill_in(typed | {"red/dog/4.png": "dog"})
+    assert main(ADAPT) == 0
+
+
+def features():
+    """Shards of 12-bit images, and a run on a frozen backbone with its feature cache."""
+    for path in Path("images").rglob("*.png"):
+        Image.fromarray(np.asarray(Image.open(path)).max(2).astype(np.uint16) * 16).save(path)
+    api.build_shards("images", "deep")
+    shutil.rmtree("shards")
+    os.environ["XDG_CACHE_HOME"] = str(Path("cache").resolve())
+    train(FROZEN)
+
+
+def defaults():
+    """A finished study on a built-in recipe, with the defaults that it began with."""
+    trained(write_spec("shards", "study.yaml", recipe="minidomainnet"))
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (formats, runs, studies, adapt, remembering, towers, labelled, features, defaults)
+}
 
 
 def store(kind):

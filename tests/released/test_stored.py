@@ -11,8 +11,8 @@ from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training
-from tests.jobs import logged, result_of
-from tests.released.storing import ADAPT, ADAPT_FROM, IN_DEFAULT_FOLDERS
+from tests.jobs import logged, result_of, train
+from tests.released.storing import ADAPT, ADAPT_FROM, FROZEN, IN_DEFAULT_FOLDERS, LABELS
 from tests.specs import findings_of, planned
 
 
@@ -28,6 +28,15 @@ def unpacking(kind):
 
 runs, studies, adapted = map(unpacking, ("runs", "studies", "adapt"))
 remembering, towers = map(unpacking, ("remembering", "towers"))
+labelled, features, defaults = map(unpacking, ("labelled", "features", "defaults"))
+
+
+def rows_of(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+def verdict_of(out):
+    return json.loads(Path(out, "verdict.json").read_text())
 
 
 def test_the_old_command_finds_its_default_folder_and_continues(runs):
@@ -60,27 +69,60 @@ def test_a_study_gives_the_table_that_it_gave_then(studies, name):
     assert config_from_words([f"{name}/best.yaml"]).method.name == row.method
 
 
+def test_a_study_with_stored_defaults_has_nothing_left_to_run(defaults, capsys):
+    assert main(["tune", "study.yaml", "--out", "study"]) == 0
+    assert "0 trials to run, 1 finished before" in capsys.readouterr().out
+
+
 def test_adapt_trains_nothing_again_and_comes_to_the_same_verdict(adapted, monkeypatch):
-    before = {name: Path("adapt", name).read_text() for name in ("verdict.json", "predictions.csv")}
-    Path("adapt/report.html").unlink()
+    before, then = verdict_of("adapt"), rows_of("adapt/predictions.csv")
+    for name in "report.html", "predictions.csv":
+        Path("adapt", name).unlink()
     monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
     assert main(ADAPT) == 0
-    assert Path("adapt/predictions.csv").read_text() == before["predictions.csv"]
-    verdict = json.loads(Path("adapt/verdict.json").read_text())
-    assert verdict["verdict"] == json.loads(before["verdict.json"])["verdict"]
+    now = rows_of("adapt/predictions.csv")
+    assert [(r["path"], r["class"]) for r in now] == [(r["path"], r["class"]) for r in then]
+    assert [float(row["confidence"]) for row in now] == pytest.approx(
+        [float(row["confidence"]) for row in then], abs=1e-3
+    )
+    assert verdict_of("adapt")["verdict"] == before["verdict"]
     assert Path("adapt/report.html").exists()
 
 
 def test_adapts_model_predicts_what_it_predicted_then(adapted):
-    def rows(name):
-        return list(csv.DictReader(Path("adapt", name).read_text("utf-8-sig").splitlines()))
-
-    then = {row["path"]: row for row in rows("predictions.csv")}
-    sample, model = rows("sample.csv"), api.load_model("adapt/model")
+    then = {row["path"]: row for row in rows_of("adapt/predictions.csv")}
+    sample, model = rows_of("adapt/sample.csv"), api.load_model("adapt/model")
     assert len(sample) == 9
     for row in sample:
         (now,) = model.predict(Path("adapt", row["path"]))
         assert now.class_name == then[row["original"]]["class"]
+
+
+def test_a_labelled_folder_goes_on_with_all_its_labels(labelled, monkeypatch):
+    before = verdict_of("adapt")
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    assert main(ADAPT) == 0
+    now = verdict_of("adapt")
+    assert now["labels"]["given"] == before["labels"]["given"] == len(LABELS)
+    assert now["measured"]["labelled"] == len(LABELS)
+    by_class = [sum(row) for row in now["measured"]["confusion"]]
+    assert by_class == [[*LABELS.values()].count(name) for name in ("cat", "dog", "eel", "other")]
+
+
+def test_the_record_of_written_files_still_guards_an_edited_one(labelled, capsys):
+    with Path("adapt/model/README.md").open("a") as card:
+        card.write("My note.")
+    assert main(ADAPT) == 2
+    assert "README.md has been changed" in capsys.readouterr().err
+
+
+def test_deep_shards_and_a_feature_cache_give_the_model_that_they_gave_then(features, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    assert main(["shards", "verify", "deep"]) == 0
+    assert api.evaluate("run", "deep")["accuracy"] == result_of("run")["target"]["accuracy"]
+    train([*FROZEN, "run.dir=again"])
+    now, then = ([line["loss"] for line in logged(run)] for run in ("again", "run"))
+    assert now == pytest.approx(then, rel=1e-2)
 
 
 def predicts_as_then(folder):

@@ -10,7 +10,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 BARS = {
-    "plain_loop": ("plain loop", "#9aa0a6"),
+    "plain_loop": ("plain loop", "#c4c7cb"),
+    "careful_loop": ("careful loop", "#80868b"),
     "end_to_end": ("ours, end to end", "#1a66b3"),
     "step": ("our step alone", "#9cc3e8"),
 }
@@ -19,7 +20,13 @@ if __name__ == "__main__":
     out, *paths = sys.argv[1:]
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "msda"}
     figure, (panels,) = plt.subplots(
-        1, len(paths), figsize=(8, 2), sharex=True, sharey=True, squeeze=False, layout="constrained"
+        1,
+        len(paths),
+        figsize=(8, 2.4),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
     )
     for panel, path in zip(panels, paths, strict=True):
         figures = json.loads(Path(path).read_text())

@@ -1,1 +1,1 @@
-"""Measuring where a recipe's time goes, against a plain loop and the device's own limit."""
+"""Measuring where a recipe's time goes, against a user's own loops and the device's own limit."""

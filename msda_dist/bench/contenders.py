@@ -8,7 +8,6 @@ from threading import Event
 import torch
 from torch.utils._pytree import tree_map
 
-from msda_dist.bench.plain import PLAIN
 from msda_dist.bench.timing import Contender
 from msda_dist.collectives import as_if_alone
 from msda_dist.config.resolving import replaced
@@ -27,8 +26,10 @@ from msda_dist.job.preparation import Prepared, prepare
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models import onednn
 from msda_dist.runs.display import Display
+from msda_dist.settings import updated
 
 ENDLESS = 10**9
+PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, fast_convolutions=False)
 
 
 class Training:
@@ -50,15 +51,20 @@ class Training:
     def step(self) -> None:
         self._done = next(self._steps)
 
-    def waiting(self) -> float:
-        return self.monitor.seconds_waiting
+    def contender(self) -> Contender:
+        workers = self.learner.loader.workers
+        return Contender(self.step, workers, lambda: self.monitor.seconds_waiting)
 
     def save(self) -> None:
         self._checkpointer.save(self._done)
 
 
 def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
-    """It reads from the shards until the bytes are on the device."""
+    """It reads from the shards until the pixels are on the device.
+
+    It decodes on the host, because what decoding costs a device shows only beside a step.
+    """
+    loader = replace(loader, data=updated(loader.data, {"decode": "host"}))
     pin = world.device.type == "cuda"
     batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
@@ -67,7 +73,7 @@ def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Conten
             raise loaded
         to_device(loaded, world.device)
 
-    return Contender(step, 2 * loader.workers)
+    return Contender(step, loader.workers)
 
 
 def augmentation(learner: Learner, world: World) -> Contender:

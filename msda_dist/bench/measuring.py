@@ -12,7 +12,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from msda_dist.bench import contenders
-from msda_dist.bench.plain import PLAIN, PlainLoop
+from msda_dist.bench.contenders import PLAIN
+from msda_dist.bench.peers import PeerLoop, peer_config
 from msda_dist.bench.timing import Contender, Stopwatch, spread
 from msda_dist.bench.verdict import verdict
 from msda_dist.config.resolving import replaced
@@ -29,19 +30,27 @@ from msda_dist.job.preparation import Prepared, check_batches, prepare
 from msda_dist.job.result import describe_machine, peak_memory_of_ranks
 from msda_dist.job.training import explaining_memory
 from msda_dist.runs.settings import RunSettings
-from msda_dist.settings import updated
+from msda_dist.settings import Values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _STAGES = (
     "plain_loop",
+    "careful_loop",
     "loader",
-    "loader_decoding_elsewhere",
     "augmentation",
     "step",
     "step_with_sync_norm",
     "independent_jobs",
     "end_to_end",
+    "end_to_end_decoding_elsewhere",
+)
+_RATIOS = (
+    ("end_to_end", "careful_loop"),
+    ("end_to_end", "plain_loop"),
+    ("end_to_end", "step"),
+    ("step", "independent_jobs"),
+    ("step_with_sync_norm", "independent_jobs"),
 )
 
 Say = Callable[[str], None]
@@ -94,17 +103,16 @@ class _Bench:
         self._watch.seconds(training.step, 2)
         peaks = peak_memory_of_ranks(world)
 
-        plain = PlainLoop(self._prepared(), world, self._scratch)
-        exits.callback(plain.close)
-        plain_workers = self._best_workers(plain)
+        peers = {name: self._peer(name, exits) for name in ("plain_loop", "careful_loop")}
         step_flops = self._step_flops()
         product, product_flops = contenders.matrix_product(prepared.numerics, world.device)
         field = {
-            "plain_loop": Contender(plain.step, 2 * plain_workers),
-            **self._loaders(prepared, exits),
+            **peers,
+            "loader": contenders.loading_alone(prepared.loader, world, exits),
             "augmentation": contenders.augmentation(training.learner, world),
             "step": contenders.step_alone(training.learner),
-            "end_to_end": Contender(training.step, 2 * prepared.loader.workers, training.waiting),
+            "end_to_end": training.contender(),
+            **self._other_trainings(prepared, exits),
             "checkpoint": Contender(training.save, once=True),
             "matrix_product": product,
         }
@@ -118,13 +126,15 @@ class _Bench:
         seconds, waiting = self._watch.race(field, self._effort.rounds, self._say)
 
         shares = _checkpoint_shares(seconds, self._run_settings)
-        seconds["end_to_end"] = _divided(seconds["end_to_end"], [1 - each for each in shares])
+        for name in seconds:
+            if name.startswith("end_to_end"):
+                seconds[name] = _divided(seconds[name], [1 - each for each in shares])
         images = prepared.loader.images_per_step
         step_rates = _rates(step_flops, seconds["step"])
         product_rates = _rates(product_flops, seconds["matrix_product"])
         return {
             "format_version": FORMAT_VERSION,
-            "setup": self._setup(prepared, prepared.loader.workers, plain_workers),
+            "setup": self._setup(prepared, peers),
             "images_per_second": {
                 name: spread(_rates(images, seconds[name])) for name in _STAGES if name in seconds
             },
@@ -133,14 +143,12 @@ class _Bench:
                 "matrix_product": spread(product_rates),
             },
             "ratios": {
-                "end_to_end_to_plain_loop": _ratio(seconds, "end_to_end", "plain_loop"),
-                "end_to_end_to_step": _ratio(seconds, "end_to_end", "step"),
-                "step_to_matrix_product": spread(_divided(step_rates, product_rates)),
                 **{
-                    f"{name}_to_independent_jobs": _ratio(seconds, name, "independent_jobs")
-                    for name in ("step", "step_with_sync_norm")
-                    if {name, "independent_jobs"} <= seconds.keys()
+                    f"{one}_to_{other}": _ratio(seconds, one, other)
+                    for one, other in _RATIOS
+                    if {one, other} <= seconds.keys()
                 },
+                "step_to_matrix_product": spread(_divided(step_rates, product_rates)),
             },
             "techniques": _techniques(rungs, seconds, images),
             "data_wait_share": spread(waiting["end_to_end"]),
@@ -149,9 +157,9 @@ class _Bench:
             "seconds_to_first_step": to_first_step,
         }
 
-    def _prepared(self) -> Prepared:
+    def _prepared(self, config: Config | None = None) -> Prepared:
         """A fresh model, with the numerics that the recipe's own length chooses."""
-        prepared = self._world.together(lambda: prepare(self._config, self._world))
+        prepared = self._world.together(lambda: prepare(config or self._config, self._world))
         return replace(prepared, steps=contenders.ENDLESS)
 
     def _learner(self, numerics: Numerics) -> Learner:
@@ -166,34 +174,42 @@ class _Bench:
             eager.step()
         return counter.get_total_flops()
 
-    def _best_workers(self, plain: PlainLoop) -> int:
+    def _peer(self, name: str, exits: ExitStack) -> Contender:
+        """A peer, with the number of workers at which it is fastest."""
+        prepared = self._prepared(peer_config(self._config))
+        peer = PeerLoop(prepared, self._world, self._scratch, careful=name == "careful_loop")
+        exits.callback(peer.close)
         most = min(self._world.all_gather(cores_per_rank()))
         tried = sorted({0, 1, most} if most <= 4 else {most // 4, most // 2, most})
         seconds, count = {}, 0
         for workers in reversed(tried):
-            self._say(f"Trying the plain loop with {workers} workers a loader")
-            plain.use_workers(workers)
-            contender = Contender(plain.step, 2 * workers)
-            plain.step()
+            self._say(f"Trying the {name.replace('_', ' ')} with {workers} workers a loader")
+            peer.use_workers(workers)
+            contender = Contender(peer.step, workers)
             count = count or max(2, self._watch.warm_up(contender))
             seconds[workers], _ = self._watch.turn(contender, count)
-        plain.use_workers(best := min(seconds, key=seconds.__getitem__))
-        return best
+        peer.use_workers(best := min(seconds, key=seconds.__getitem__))
+        return Contender(peer.step, best)
 
-    def _loaders(self, prepared: Prepared, exits: ExitStack) -> dict[str, Contender]:
-        loaders = {"loader": prepared.loader}
-        if self._world.device.type == "cuda":
-            data = prepared.config.data
-            other = updated(data, {"decode": "host" if data.decode != "host" else "device"})
-            loaders["loader_decoding_elsewhere"] = replace(prepared.loader, data=other)
-        return {n: contenders.loading_alone(f, self._world, exits) for n, f in loaders.items()}
+    def _other_trainings(self, prepared: Prepared, exits: ExitStack) -> dict[str, Contender]:
+        """The whole job again for each other way to feed it, to time that beside a step."""
+        changes: dict[str, Values] = {}
+        decodes_on_host = prepared.config.data.decode == "host"
+        if self._world.device.type == "cuda" or not decodes_on_host:
+            elsewhere = "device" if decodes_on_host else "host"
+            changes["end_to_end_decoding_elsewhere"] = {"data.decode": elsewhere}
+        trainings = {}
+        for name, change in changes.items():
+            config = replaced(self._config, {**change, "run.dir": str(self._scratch / name)})
+            trainings[name] = contenders.Training(self._prepared(config), self._world, exits)
+        return {name: training.contender() for name, training in trainings.items()}
 
     def _ladder(self, prepared: Prepared) -> dict[str, Numerics]:
         if not self._effort.techniques:
             return {}
         return contenders.ladder(prepared, self._world.device, self._effort.compiling)
 
-    def _setup(self, prepared: Prepared, workers: int, plain_workers: int) -> dict[str, Any]:
+    def _setup(self, prepared: Prepared, peers: dict[str, Contender]) -> dict[str, Any]:
         config, numerics = prepared.config, prepared.numerics
         learned = [p for p in prepared.method.parameters() if p.requires_grad]
         return {
@@ -209,8 +225,8 @@ class _Bench:
             "compiled": numerics.compile_backend is not None,
             "cuda_graphs": numerics.cuda_graphs,
             "decode": config.data.decode,
-            "workers": workers,
-            "plain_loop_workers": plain_workers,
+            "workers": prepared.loader.workers,
+            **{f"{name}_workers": peer.workers for name, peer in peers.items()},
             "rounds": self._effort.rounds,
             "on_gpu": self._world.device.type == "cuda",
             "torch": str(torch.__version__),

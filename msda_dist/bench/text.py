@@ -4,13 +4,24 @@ from typing import Any
 
 _STAGES = {
     "plain_loop": "plain loop",
+    "careful_loop": "careful loop",
     "loader": "our loader alone",
-    "loader_decoding_elsewhere": "our loader, with the other data.decode",
     "augmentation": "our augmentation alone",
     "step": "our step alone",
     "step_with_sync_norm": "our step with model.norm=sync",
     "independent_jobs": "our step in independent one-rank jobs",
     "end_to_end": "our training, end to end",
+    "end_to_end_decoding_elsewhere": "our training, with the other data.decode",
+}
+_RATIOS = {
+    "end_to_end_to_careful_loop": ("end to end against the careful loop", "{:.2f}×"),
+    "end_to_end_to_plain_loop": ("end to end against the plain loop", "{:.2f}×"),
+    "end_to_end_to_step": ("end to end against the step alone", "{:.0%}"),
+    "step_to_independent_jobs": ("the step, against independent jobs", "{:.0%}"),
+    "step_with_sync_norm_to_independent_jobs": (
+        "with model.norm=sync, against independent jobs",
+        "{:.0%}",
+    ),
 }
 _TECHNIQUES = {
     "fp32": "the step in eager fp32",
@@ -25,12 +36,13 @@ _TECHNIQUES = {
 
 def heading(figures: dict[str, Any]) -> str:
     setup = figures["setup"]
+    ours = "Ours is compiled, and the two loops are not.\n" if setup["compiled"] else ""
     return (
         f"{setup['method']}, {setup['backbone'].partition('@')[0]} at "
         f"{'×'.join(map(str, setup['image_size']))}, {setup['images_per_step']} images a step, "
-        f"{setup['precision']}{', compiled' * setup['compiled']}, on {setup['ranks']} × "
-        f"{setup['device']}.\nLoader workers: {setup['workers']} for us, "
-        f"{setup['plain_loop_workers']} for the plain loop."
+        f"on {setup['ranks']} × {setup['device']}. Every loop trains in {setup['precision']}.\n"
+        f"{ours}Loader workers: {setup['workers']} for us, {setup['careful_loop_workers']} for the "
+        f"careful loop, {setup['plain_loop_workers']} for the plain one."
     )
 
 
@@ -43,11 +55,9 @@ def table(figures: dict[str, Any]) -> list[list[str]]:
     for name, spread in figures["images_per_second"].items():
         add(f"{_STAGES[name]}, images/s", spread, "{:,.0f}")
     ratios, flops = figures["ratios"], figures["flops_per_second"]
-    add("end to end against the plain loop", ratios["end_to_end_to_plain_loop"], "{:.2f}×")
-    add("end to end against the step alone", ratios["end_to_end_to_step"], "{:.0%}")
-    for name, label in ("step", "the step"), ("step_with_sync_norm", "with model.norm=sync"):
-        if ratio := ratios.get(f"{name}_to_independent_jobs"):
-            add(f"{label}, against independent jobs", ratio, "{:.0%}")
+    for name, (label, form) in _RATIOS.items():
+        if name in ratios:
+            add(label, ratios[name], form)
     add("time spent waiting for data", figures["data_wait_share"], "{:.1%}")
     add("one checkpoint, s", figures["checkpoint"]["seconds"], "{:.2f}")
     add("matrix product, GFLOP/s a rank", flops["matrix_product"], "{:,.0f}", 1e-9)

@@ -14,8 +14,8 @@ from msda_dist.engine.world import World
 @dataclass(frozen=True)
 class Contender:
     step: Callable[[], object]
-    queue: int = 0
-    """Batches that its workers prepare while it waits for its turn. They are not timed."""
+    workers: int = 0
+    """Its loader's processes. Each prepares two batches while it waits for its turn."""
     waited: Callable[[], float] = float
     """The seconds that it has spent waiting for data so far."""
     once: bool = False
@@ -44,14 +44,17 @@ class Stopwatch:
         contender.step()
         seconds = self.seconds(contender.step)
         if seconds < self.turn_seconds / 10:
-            seconds = self.seconds(contender.step, max(5, 2 * contender.queue))
+            seconds, _ = self.turn(contender, 5)
         return max(1, math.ceil(self.turn_seconds / seconds))
 
     def turn(self, contender: Contender, count: int) -> tuple[float, float]:
         """Seconds per step, and the share of them spent waiting for data."""
-        # In a turn shorter than the queue, the loader is far ahead and the queue is always full.
-        for _ in range(contender.queue if count > contender.queue else 0):
-            contender.step()
+        if workers := contender.workers:
+            # A full queue would hide a slow loader, and workers that start together deliver in
+            # bursts. So the queue and one burst go untimed, and a turn has whole bursts.
+            for _ in range(3 * workers):
+                contender.step()
+            count = workers * math.ceil(count / workers)
         before = contender.waited()
         seconds = self.seconds(contender.step, count)
         return seconds, max(self.world.all_gather(contender.waited() - before)) / count / seconds

@@ -28,7 +28,7 @@ def verdict(figures: dict[str, Any]) -> str:
 
 
 def _for_the_loader(setup: dict[str, Any], speed: dict[str, float]) -> str:
-    if speed.get("loader_decoding_elsewhere", 0) > _WORTH_SWITCHING * speed["loader"]:
+    if speed.get("end_to_end_decoding_elsewhere", 0) > _WORTH_SWITCHING * speed["end_to_end"]:
         return f"set data.decode={'device' if setup['decode'] == 'host' else 'host'}"
     if setup["on_gpu"] and setup["workers"] < setup["cores_per_rank"] - 1:
         return f"raise data.workers to {setup['cores_per_rank'] - 1}"

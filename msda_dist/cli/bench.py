@@ -15,8 +15,9 @@ def register(commands: Any) -> None:
         "bench",
         help="measure a recipe's speed, and name its bottleneck",
         usage="msda bench [RECIPE] [key=value ...] [options]",
-        description="Time a plain research loop and each part of ours, in turns. For several "
-        "ranks, run `torchrun --nproc_per_node=N -m msda_dist bench` with the same arguments.",
+        description="Time a plain research loop, a careful engineer's loop and each part of ours, "
+        "in turns. For several ranks, run `torchrun --nproc_per_node=N -m msda_dist bench` with "
+        "the same arguments.",
     )
     add_recipe(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -5,11 +5,17 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
+from msda_dist.bench.peers import PeerLoop, peer_config
+from msda_dist.bench.timing import Contender, Stopwatch
 from msda_dist.bench.verdict import verdict
 from msda_dist.cli import main
+from msda_dist.config.resolving import config_from_words
 from msda_dist.data.loading.batch_loader import BatchLoader
-from tests.jobs import finish, logged, same_weights, tiny, torchrun, train
+from msda_dist.data.loading.workers import loading
+from msda_dist.job.preparation import prepare
+from tests.jobs import ALONE, finish, logged, same_weights, tiny, torchrun, train
 
 BRIEF = ["--rounds", "2", "--seconds", "0.05", "--skip", "compilation"]
 
@@ -22,7 +28,9 @@ def test_a_slow_loader_is_measured_and_named(shards, capsys, monkeypatch):
     assert main(["bench", *tiny(shards), "--json", *BRIEF]) == 0
     figures = json.loads(capsys.readouterr().out)
     speed = figures["images_per_second"]
-    assert list(speed) == ["plain_loop", "loader", "augmentation", "step", "end_to_end"]
+    peers = ["plain_loop", "careful_loop"]
+    assert list(speed) == [*peers, "loader", "augmentation", "step", "end_to_end"]
+    assert all(figures["ratios"][f"end_to_end_to_{peer}"]["max"] > 0 for peer in peers)
     assert all(each["min"] <= each["median"] <= each["max"] for each in speed.values())
     assert figures["setup"]["images_per_step"] == 12 + 6  # The target's two views count once.
     assert max(speed["loader"]["max"], speed["end_to_end"]["max"]) < 18 / 0.2
@@ -46,6 +54,48 @@ def test_a_frozen_backbones_arithmetic_is_not_credited_to_the_step(shards, capsy
     assert figures["flops_per_second"]["step"]["max"] * seconds == expected
 
 
+@pytest.mark.parametrize("careful", [False, True])
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)]
+)
+def test_a_peer_trains_stock_layers_in_the_runs_precision(
+    shards, tmp_path, careful, precision, dtype
+):
+    ghost = "model.norm=ghost", "model.ghost_groups=3"
+    config = config_from_words(tiny(shards, f"engine.precision={precision}", *ghost))
+    prepared = prepare(peer_config(config), ALONE)
+    peer, net = PeerLoop(prepared, ALONE, tmp_path, careful), prepared.method.backbone.net
+    assert all(type(each).__module__.startswith("torch.") for each in net.modules() if each != net)
+
+    first = next(each for each in net.modules() if isinstance(each, torch.nn.Conv2d))
+    passes = []
+    first.register_forward_hook(lambda _, given, made: passes.append((given[0], made)))
+    peer.use_workers(0)
+    peer.step()
+    assert [len(made) for _, made in passes] == [12, 6, 6]
+    for given, made in passes:
+        assert made.dtype == dtype
+        assert made.is_contiguous(memory_format=torch.channels_last) == careful
+        assert 0.2 < given.abs().max() <= 1  # This network takes pixels from −1 to 1.
+    assert bool(peer._optimiser.defaults["fused"]) == careful
+    assert first.weight.grad.any()
+
+
+def test_a_full_queue_does_not_hide_a_slow_loader():
+    with loading(lambda _: time.sleep(0.1), range(99), workers=4, pin=False) as batches:
+        next(batches)
+        time.sleep(0.5)
+        seconds, _ = Stopwatch(ALONE, 1).turn(Contender(lambda: next(batches), workers=4), 6)
+    assert seconds > 0.5 * 0.1 / 4
+
+
+def test_decoding_on_the_device_is_timed_in_a_training_run(shards, capsys):
+    words = tiny(shards, "data.decode=device")
+    assert main(["bench", *words, "--json", *BRIEF, "--skip", "techniques"]) == 0
+    speed = json.loads(capsys.readouterr().out)["images_per_second"]
+    assert [name for name in speed if "decoding" in name] == ["end_to_end_decoding_elsewhere"]
+
+
 def test_under_torchrun_one_table_is_printed(shards):
     words = ["bench", *tiny(shards, "method.name=cmss"), *BRIEF, "--skip", "techniques"]
     output = finish(torchrun(2, words, "msda_dist"))
@@ -58,7 +108,7 @@ def test_under_torchrun_one_table_is_printed(shards):
     ("speeds", "waiting", "gain", "expected"),
     [
         ({"end_to_end": 50, "loader": 50}, 0.5, 1, "raise data.workers to 15"),
-        ({"loader": 50, "loader_decoding_elsewhere": 99}, 0.5, 1, "set data.decode=device"),
+        ({"end_to_end": 50, "end_to_end_decoding_elsewhere": 99}, 0.5, 1, "set data.decode=device"),
         ({"end_to_end": 60, "augmentation": 150}, 0, 1, "augmentation, at 40%"),
         ({}, 0, 1.5, "set engine.compile=true, which measured 1.50×"),
         ({}, 0, 1, "add ranks"),

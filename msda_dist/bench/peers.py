@@ -1,6 +1,7 @@
-"""The loop of a research script: eager fp32, `ImageFolder`, and Pillow on one image at a time.
+"""The loops that a user would write: eager, with `ImageFolder` and torchvision's transforms.
 
-It calls the method's own loss, so its forward and backward passes are ours.
+They call the method's own loss in the run's precision, so their forward and backward passes are
+ours, but for our own convolutions and ghost groups.
 """
 
 import random
@@ -16,6 +17,8 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from msda_dist.config.resolving import replaced
+from msda_dist.config.schema import Config
 from msda_dist.data.batch import Batch, LabelledStream, UnlabelledStream, View
 from msda_dist.data.images import GREY
 from msda_dist.data.loading.decoding import is_jpeg
@@ -29,17 +32,37 @@ from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 from msda_dist.models.backbone import main_backbone
 
-PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, fast_convolutions=False)
 _IMAGES_UNPACKED = 2048
 
 
-class PlainLoop:
-    def __init__(self, prepared: Prepared, world: World, scratch: Path) -> None:
+def peer_config(config: Config) -> Config:
+    """Ghost groups would slow a peer down, so it has stock BatchNorm. Micro-batches need them."""
+    if config.model.norm == "ghost" and config.engine.micro_batches == 1:
+        return replaced(config, {"model.norm": "local"})
+    return config
+
+
+class PeerLoop:
+    """A research script's loop, or with `careful` an engineer's.
+
+    The careful one has channels-last and a fused optimiser, sends its images as uint8, and never
+    waits for the device to read the loss.
+    """
+
+    def __init__(self, prepared: Prepared, world: World, scratch: Path, careful: bool) -> None:
         config, method, splits = prepared.config, prepared.method, prepared.splits
-        self._prepared, self._world = prepared, world
-        objective = Objective(method, world.device, PLAIN)
+        self._prepared, self._world, self._careful = prepared, world, careful
+        precision = prepared.numerics.precision
+        numerics = Numerics(precision, None, fast_convolutions=False)
+        objective = Objective(method, world.device, numerics)
+        self._dtype = numerics.dtype
+        self._layout = torch.channels_last if careful else torch.contiguous_format
+        for parameter in objective.parameters():
+            if parameter.dim() == 4:
+                parameter.data = parameter.data.to(memory_format=self._layout)
         self._phases = objective.phases_at(0)
-        self._optimiser = build_optimiser(method, config.optim, fused=False)
+        self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
+        self._optimiser = build_optimiser(method, config.optim, fused=careful)
         for group in self._optimiser.param_groups:
             group["lr"] *= 1e-6  # As in our own warm-up: the same work, and no divergence.
         self._model: nn.Module = objective
@@ -76,21 +99,23 @@ class PlainLoop:
     def close(self) -> None:
         self._loaders = []
 
-    def step(self) -> float:
+    def step(self) -> None:
         batch = self._batch()
         for phase in self._phases:
             loss, *_ = self._model(batch, phase)
             self._optimiser.zero_grad()
-            loss.backward()
-            self._optimiser.step()
-        return loss.item()
+            self._scaler.scale(loss).backward()
+            self._scaler.step(self._optimiser)
+            self._scaler.update()
+        if not self._careful:
+            loss.item()
 
     def _batch(self) -> Batch:
         device, prepared = self._world.device, self._prepared
         (source, labels), *target = map(next, self._loaders)
-        labels = labels.to(device) % len(prepared.splits.classes)
+        labels = labels.to(device, non_blocking=True) % len(prepared.splits.classes)
         views, slots = self._on_device(source)
-        shares = torch.ones(len(labels), device=device)
+        shares = torch.ones(len(labels), dtype=self._dtype, device=device)
         if mixing := prepared.method.needs.mixing:
             share = random.betavariate(mixing.alpha, mixing.alpha)
             images, keys = views["strong"]
@@ -101,17 +126,22 @@ class PlainLoop:
         return Batch(
             LabelledStream(views, slots, slots, domains, labels, labels.roll(1), shares),
             UnlabelledStream(target_views, target_slots, target_slots),
-            torch.zeros((), device=device),
+            torch.zeros((), dtype=self._dtype, device=device),
         )
 
     def _on_device(self, views: dict[str, Tensor]) -> tuple[dict[str, View], Tensor]:
         device, rows = self._world.device, max(map(len, views.values()), default=0)
         slots = torch.arange(rows, device=device) + rows * self._world.rank
         backbone = main_backbone(self._prepared.method)
-        inputs = {
-            n: backbone.inputs_from(v.to(device, non_blocking=True)) for n, v in views.items()
-        }
-        return {name: View(each, slots) for name, each in inputs.items()}, slots
+        made = {}
+        for name, images in views.items():
+            images = images.to(device, non_blocking=True).to(
+                self._dtype, memory_format=self._layout
+            )
+            made[name] = View(
+                backbone.inputs_from(images / 255 if self._careful else images), slots
+            )
+        return made, slots
 
     def _views(self, names: Sequence[str]) -> Callable[[Image.Image], dict[str, Tensor]]:
         settings, size = self._prepared.config.augment, self._prepared.config.data.height_width
@@ -124,10 +154,12 @@ class PlainLoop:
             weak.insert(0, transforms.RandomResizedCrop(size, (settings.crop_area, 1)))
         bilinear = transforms.InterpolationMode.BILINEAR
         operations = transforms.RandAugment(settings.rounds, interpolation=bilinear, fill=GREY)
-        cutout = transforms.RandomErasing(1, (settings.cutout**2,) * 2, (1, 1), 0.5)
+        to_tensor = transforms.PILToTensor() if self._careful else transforms.ToTensor()
+        grey = GREY if self._careful else GREY / 255
+        cutout = transforms.RandomErasing(1, (settings.cutout**2,) * 2, (1, 1), grey)
         views = {
-            "weak": transforms.Compose([*weak, transforms.ToTensor()]),
-            "strong": transforms.Compose([*weak, operations, transforms.ToTensor(), cutout]),
+            "weak": transforms.Compose([*weak, to_tensor]),
+            "strong": transforms.Compose([*weak, operations, to_tensor, cutout]),
         }
 
         def make(image: Image.Image) -> dict[str, Tensor]:

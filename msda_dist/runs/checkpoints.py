@@ -10,13 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from msda_dist.storage.files import check_version, flush, write_bytes, write_json
+from msda_dist.storage.stored_json import parse_json
 
 FORMAT_VERSION = 1
 TENSORS = "state.safetensors"
 MARKER = "checkpoint.json"
+
+_FIRST_NOTES: dict[str, Any] = {
+    "starting_weights": dict,
+    "timed_steps": int,
+    "timed_seconds": int | float,
+    "warnings": dict,
+}
+"""The notes of a marker that has no checksum of them, as those of 0.1.0 do not."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
             "notes": checkpoint.run_state,
+            "notes_sha256": _digest(checkpoint.run_state),
         }
         write_json(scratch / MARKER, marker | {"sha256": hashlib.sha256(content).hexdigest()})
         flush(scratch)
@@ -72,7 +83,7 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
     for step, path in stored(folder).items():
         try:
             return _load(path, step)
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        except (FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError) as error:
             is_oldest = step == min(stored(folder))
             action = "Starting the run again" if is_oldest else "Falling back to the one before"
             warn(f"The checkpoint {path} is damaged ({error}). {action}.")
@@ -80,12 +91,27 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
 
 
 def _load(path: Path, step: int) -> Checkpoint:
-    marker = json.loads((path / MARKER).read_bytes())
+    marker = parse_json((path / MARKER).read_bytes())
     check_version(marker["format_version"], FORMAT_VERSION, str(path))
     content = (path / TENSORS).read_bytes()
     if marker["step"] != step or hashlib.sha256(content).hexdigest() != marker["sha256"]:
         raise ValueError(f"{TENSORS} does not match {MARKER}")
+    if not _has_sound_notes(marker):
+        raise ValueError(f"the notes in {MARKER} have been changed")
     return Checkpoint(step, safetensors.torch.load(content), marker["notes"])
+
+
+def _has_sound_notes(marker: dict[str, Any]) -> bool:
+    notes = marker["notes"]
+    if "notes_sha256" in marker:
+        return marker["notes_sha256"] == _digest(notes)
+    return set(notes) == set(_FIRST_NOTES) and all(
+        isinstance(notes[name], kind) for name, kind in _FIRST_NOTES.items()
+    )
+
+
+def _digest(notes: Any) -> str:
+    return hashlib.sha256(json.dumps(notes).encode()).hexdigest()
 
 
 def _remove(path: Path) -> None:

@@ -1,0 +1,47 @@
+"""Parsing JSON that was stored, and so may be damaged or another person's."""
+
+import json
+from typing import Any
+
+from msda_dist.errors import InputError
+
+MAX_DEPTH = 64
+"""Far above what we write, and far below what would overflow the stack of a later reader."""
+
+
+class MissingField(InputError, KeyError):
+    """It is a `KeyError` too, for the readers that have a better message or a way round."""
+
+    __str__ = InputError.__str__
+
+
+class _Fields(dict[str, Any]):
+    def __init__(self, fields: dict[str, Any], where: str) -> None:
+        super().__init__(fields)
+        self._where = where
+
+    def __missing__(self, key: str) -> Any:
+        raise MissingField(f"{self._where} is damaged: it lacks '{key}'. Restore it.")
+
+
+def parse_json(content: bytes | str, where: str | None = None) -> Any:
+    """Raise `ValueError` unless `content` is JSON that is nested at most `MAX_DEPTH` deep.
+
+    With `where`, the file's name, a field that is looked up and absent raises `MissingField`.
+    """
+    too_deep = ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    try:
+        value = json.loads(content, object_hook=(lambda o: _Fields(o, where)) if where else None)
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            return value
+        level = [
+            item
+            for each in containers
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise too_deep

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 import traceback
 from functools import cache
@@ -11,6 +12,7 @@ from pathlib import Path
 from msda_dist.errors import InputError, first_line, unknown
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method, MethodOptions
+from msda_dist.runs import method_source
 from msda_dist.storage.files import is_file, typed_path
 
 ENTRY_POINTS = "msda_dist.methods"
@@ -56,6 +58,18 @@ def canonical(name: str) -> str:
     if place.endswith(".py") or is_file(nearby):
         place = str((typed_path(place) if place.endswith(".py") else nearby).resolve())
     return f"{place}:{class_name}" if class_name else place
+
+
+def check_trusted(name: str, named_in: str) -> None:
+    """Refuse the method that a stored file names, if it is a file that this user has never run."""
+    place, _ = _split(name := canonical(name))
+    if not (place.endswith(".py") and is_file(place)):
+        return
+    if not any(map(method_source.is_trusted, (Path(place).read_bytes(), os.fsencode(name)))):
+        raise InputError(
+            f"{named_in} names the Python code in {place}, which has not trained on this machine. "
+            f"Read it, and if you trust it set {method_source.TRUST}=1."
+        )
 
 
 def find(name: str) -> type[Method]:

@@ -5,47 +5,80 @@ would both get wrong.
 """
 
 import re
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from msda_dist.config.schema import FORMAT_VERSION
+from msda_dist.config.plugins import check_trusted
+from msda_dist.config.schema import FORMAT_VERSION, flatten
 from msda_dist.errors import InputError, unknown
 from msda_dist.storage.files import check_version, typed_path
 
 MAX_RECIPE_BYTES = 2**20
-_MOST_VALUES, _MOST_LEVELS = 200_000, 20
+_MOST_VALUES, _MOST_CHARACTERS, _MOST_LEVELS = 200_000, 20_000_000, 20
 
+_RECORDS = "run.json", "study.json", "plan.json"
+"""What marks the folder of a run, of a study and of `msda adapt`."""
 _BUILT_IN = files("msda_dist.config") / "recipes"
 
 
 class _Loader(yaml.BaseLoader):
     def construct_document(self, node: yaml.Node) -> Any:
-        """An alias counts each time it is used: a few lines of them can stand for billions."""
-        pending, count = [(node, 0)], 0
-        while pending:
-            each, level = pending.pop()
-            if isinstance(each, yaml.CollectionNode):
-                pending += [(v[1] if isinstance(v, tuple) else v, level + 1) for v in each.value]
-                count += len(each.value)
-            if count > _MOST_VALUES or level > _MOST_LEVELS:
-                limits = f"the limits are {_MOST_VALUES:,}, and {_MOST_LEVELS} levels deep"
-                raise yaml.MarkedYAMLError(None, None, f"it has too many values; {limits}")
+        _check_size(node)
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' appears twice", key.start_mark
-                )
-            seen.add(str(key.value))
+            if key.value in seen:
+                raise _invalid(f"'{key.value}' appears twice", key)
+            seen.add(key.value)
             key.tag = self.DEFAULT_SCALAR_TAG  # A key is text, even `null` or none at all.
-        return super().construct_mapping(node, deep)
+        mapping = super().construct_mapping(node, deep)
+        return {k: _templates(v) if _is_prompts(k) else v for k, v in mapping.items()}
+
+
+def _check_size(root: yaml.Node) -> None:
+    """An alias counts each time it is used: a few lines of them can stand for billions.
+
+    A value's characters include those of the keys above it, which make its dotted key.
+    """
+    pending, values, characters = [(root, 0, 0)], 0, 0
+    while pending:
+        node, level, key_length = pending.pop()
+        if isinstance(node, yaml.ScalarNode):
+            characters += key_length + len(node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(item, level + 1, key_length) for item in node.value]
+            values += len(node.value)
+        else:
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise _invalid("a key is a list or a mapping", key)
+                pending.append((value, level + 1, key_length + len(key.value)))
+            values += len(node.value)
+        if values > _MOST_VALUES or characters > _MOST_CHARACTERS or level > _MOST_LEVELS:
+            raise _invalid(
+                f"it has too many values; the limits are {_MOST_VALUES:,} values, "
+                f"{_MOST_CHARACTERS:,} characters and {_MOST_LEVELS} levels"
+            )
+
+
+def _invalid(problem: str, node: yaml.Node | None = None) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(None, None, problem, node.start_mark if node else None)
+
+
+def _is_prompts(key: str) -> bool:
+    return key in ("prompts", "model.prompts")
+
+
+def _templates(value: Any) -> Any:
+    """YAML reads the template `{}`, a class's name alone, as an empty mapping."""
+    if isinstance(value, list):
+        return list(map(_templates, value))
+    return "{}" if value == {} else value
 
 
 _Loader.add_implicit_resolver("!null", re.compile("^(~|null|Null|NULL|None|)$"), [*"~nN", ""])
@@ -60,8 +93,11 @@ def is_built_in(name: str) -> bool:
     return name in built_in_recipes() and not typed_path(name).is_file()
 
 
-def read_recipe(name: str) -> dict[str, Any]:
-    """Read the file of that name if there is one, and otherwise the built-in recipe."""
+def read_recipe(name: str, runs_its_method: bool = True) -> dict[str, Any]:
+    """Read the file of that name if there is one, and otherwise the built-in recipe.
+
+    One that a run or a study stored may be another person's, so its method must be trusted.
+    """
     path = typed_path(name)
     if path.is_file():
         content = read_limited(path, "recipe")
@@ -75,7 +111,14 @@ def read_recipe(name: str) -> dict[str, Any]:
         raise InputError(f"There is no recipe file {name}. Write settings as key=value.")
     else:
         raise InputError(unknown("recipe", name, built_in_recipes()))
-    return read_document(content, name, FORMAT_VERSION, "recipe", "sections such as `data:`")
+    recipe = read_document(content, name, FORMAT_VERSION, "recipe", "sections such as `data:`")
+    if runs_its_method and path.is_file() and _is_stored(path):
+        check_trusted(str(dict(flatten(recipe)).get("method.name")), name)
+    return recipe
+
+
+def _is_stored(path: Path) -> bool:
+    return any(path.with_name(record).exists() for record in _RECORDS)
 
 
 def read_limited(path: Path, what: str) -> bytes:
@@ -105,8 +148,16 @@ def read_mapping(path: Path, hint: str) -> dict[str, Any]:
 def read_word(word: str) -> tuple[str, Any]:
     key, _, text = (part.strip() for part in word.partition("="))
     if text in ("", "null", "None") or text.startswith(("[", "{", '"', "'")):
-        with suppress(InputError):  # Text may start with a bracket too.
-            return key, _parse(text, key)
+        try:
+            value = _parse(text, key)
+        except InputError:  # Text may start with a bracket too.
+            if _is_prompts(key) and text.startswith("[") and text.endswith("]"):
+                raise InputError(
+                    f"{key}: put each template of a list in quotes, as in ['a {{}}', '{{}}']."
+                ) from None
+        else:
+            if value != {}:  # It would set nothing, and so pass unchecked.
+                return key, _templates(value) if _is_prompts(key) else value
     return key, text
 
 
@@ -116,5 +167,7 @@ def _parse(content: bytes | str, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line} is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError):
+    except RecursionError:
+        raise InputError(f"{where} is nested too deeply: the limit is {_MOST_LEVELS}.") from None
+    except yaml.YAMLError:
         raise InputError(f"{where} is not YAML text. Save it as UTF-8.") from None

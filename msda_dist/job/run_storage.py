@@ -30,7 +30,7 @@ from msda_dist.runs.folder import (
 from msda_dist.runs.sync import Bucket
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import urls
-from msda_dist.storage.files import write_bytes
+from msda_dist.storage.files import detach, write_bytes
 from msda_dist.storage.remote import Remote, TransferFailed
 
 RUNS = Path("runs")
@@ -60,7 +60,7 @@ class RunStorage:
         if (result := self.folder.read(RESULT)) is None:
             write_bytes(self.folder / CONFIG, as_recipe(config).encode())
             if config.method_class.source:
-                method_source.keep(self.folder, config.method_class.source)
+                method_source.keep(self.folder, config.method_class.source, config.method.name)
         if self._bucket:
             self._bucket.take_over()
             self._bucket.push()
@@ -94,6 +94,7 @@ class RunStorage:
     def resume(self) -> checkpoints.Checkpoint | None:
         """The latest sound checkpoint, with the log cut back to it and MLflow following."""
         checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
+        detach(self.folder / METRICS)
         metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
         tracking = self._config.tracking
         self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))

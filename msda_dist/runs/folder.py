@@ -11,6 +11,8 @@ from typing import Any
 from msda_dist.errors import InputError
 from msda_dist.storage import ownership
 from msda_dist.storage.files import check_version, locked, write_json
+from msda_dist.storage.links import refuse_links_out
+from msda_dist.storage.stored_json import parse_json
 
 FORMAT_VERSION = 1
 
@@ -49,20 +51,15 @@ class RunFolder:
     def read(self, name: str) -> dict[str, Any] | None:
         """Read one of the JSON files. The result is None if it is absent."""
         try:
-            stored = json.loads((self / name).read_bytes())
-            check_version(stored["format_version"], FORMAT_VERSION, str(self / name))
+            return parse_run_file((self / name).read_bytes(), str(self / name))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self / name} is damaged, or is not ours. Restore it, or use another run folder."
-            ) from None
-        return stored
 
     def write(self, name: str, fields: Mapping[str, Any]) -> None:
         write_json(self / name, {"format_version": FORMAT_VERSION, **fields})
 
     def locked(self) -> AbstractContextManager[None]:
+        refuse_links_out(self.path, (CHECKPOINTS, SNAPSHOTS, METRICS, TRACE))
         busy = f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
         return locked(self.path, busy)
 
@@ -111,6 +108,17 @@ class RunFolder:
         """A run that failed before its first step leaves nothing to protect."""
         logged = (self / METRICS).exists() and (self / METRICS).stat().st_size > 0
         return logged or any((self / CHECKPOINTS).glob("step-*")) or (self / RESULT).exists()
+
+
+def parse_run_file(content: bytes, where: str) -> dict[str, Any]:
+    try:
+        stored = parse_json(content, where)
+        check_version(stored["format_version"], FORMAT_VERSION, where)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{where} is damaged, or is not ours. Restore it, or use another run folder."
+        ) from None
+    return stored
 
 
 def title(record: Mapping[str, Any]) -> str:

@@ -13,12 +13,14 @@ SOURCE = "method.py"
 TRUST = "MSDA_TRUST_METHOD"
 
 
-def keep(folder: RunFolder, source: bytes) -> None:
+def keep(folder: RunFolder, source: bytes, name: str) -> None:
+    """`name`, the run's `method.name`, is trusted too, so that its author may edit the file."""
     path = folder / SOURCE
     if path.exists() and path.read_bytes() != source and not _marker(path.read_bytes()).exists():
         raise InputError(f"{path} is not this run's method, and would be replaced. Move it away.")
     write_bytes(path, source)
     trust(source)
+    trust(os.fsencode(name))
 
 
 def trust(source: bytes) -> None:

@@ -7,15 +7,15 @@ import json
 import shutil
 import uuid
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.runs import checkpoints
-from msda_dist.runs.folder import CHECKPOINTS, RECORD, RESULT, RunFolder
+from msda_dist.runs.folder import CHECKPOINTS, RECORD, RESULT, RunFolder, parse_run_file
 from msda_dist.storage.copies import file_states, is_copied
 from msda_dist.storage.files import replacing
+from msda_dist.storage.links import path_inside
 from msda_dist.storage.remote import Remote
 
 OWNER = "owner.json"
@@ -44,11 +44,11 @@ class FolderSync:
         """Fetch the remote files `names`. A finished run needs none of its checkpoints."""
         for name in sorted(filter(is_copied, names), key=_copy_order):
             if not name.startswith(CHECKPOINTS + "/"):
-                self._fetch(name, self._folder / name)
+                self._fetch(name, path_inside(self._folder.path, name))
         local_steps = checkpoints.stored(self._folder / CHECKPOINTS)
         for step, prefix in _whole_checkpoints(names).items():
             if step not in local_steps and RESULT not in names:
-                scratch = self._folder / CHECKPOINTS / ".partial"
+                scratch = path_inside(self._folder.path, f"{CHECKPOINTS}/.partial")
                 shutil.rmtree(scratch, ignore_errors=True)
                 for file in (checkpoints.TENSORS, checkpoints.MARKER):
                     self._fetch(f"{prefix}/{file}", scratch / file)
@@ -102,7 +102,7 @@ class Bucket(FolderSync):
                 raise InputError(f"{self.remote} holds files but no run. Set another run.dir.")
             return
         local = self._folder.read(RECORD)
-        if local and local["id"] != json.loads(self.remote.read(RECORD))["id"]:
+        if local and local["id"] != _record_in(self.remote)["id"]:
             raise InputError(
                 f"{self._folder.path} is the working folder of {self.remote}, but holds another "
                 "run. Move it away."
@@ -143,9 +143,12 @@ def started_run(remote: Remote) -> dict[str, Any] | None:
     remote.check_writable("run.dir")
     names = remote.names()
     if RECORD in names and (RESULT in names or _whole_checkpoints(names)):
-        with suppress(ValueError):  # Fetching the run will name the damaged file.
-            return json.loads(remote.read(RECORD))
+        return _record_in(remote)
     return None
+
+
+def _record_in(remote: Remote) -> dict[str, Any]:
+    return parse_run_file(remote.read(RECORD), f"{remote}/{RECORD}")
 
 
 def _whole_checkpoints(names: Collection[str]) -> dict[int, str]:

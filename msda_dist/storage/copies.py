@@ -9,6 +9,7 @@ from pathlib import Path
 from msda_dist.errors import Failure, InputError
 from msda_dist.storage import urls
 from msda_dist.storage.files import PathLike, typed_path
+from msda_dist.storage.links import leads_out, path_inside
 from msda_dist.storage.ownership import RECORDS, record_of
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
@@ -26,19 +27,22 @@ def is_copied(name: str) -> bool:
 
 
 def file_states(folder: Path) -> dict[str, tuple[int, int]]:
-    """The size and the time of each file that is copied, by its path within the folder."""
+    """The size and the time of each file that is copied, by its path within the folder.
+
+    A link that leads out is not: it could send any file of this machine to a bucket.
+    """
     states = {}
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
-        if is_copied(name) and path.is_file():
+        if is_copied(name) and path.is_file() and not leads_out(path, folder):
             states[name] = path.stat().st_size, path.stat().st_mtime_ns
     return states
 
 
 def download_all(remote: Remote, names: Iterable[str], folder: Path) -> None:
     def download(name: str) -> None:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        remote.download(name, folder / name)
+        (path := path_inside(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        remote.download(name, path)
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         list(pool.map(download, names))

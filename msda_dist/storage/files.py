@@ -5,14 +5,16 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from msda_dist.errors import InputError, as_failure, is_full_disk
 from msda_dist.storage import urls
+from msda_dist.storage.links import path_inside
 
 PathLike = str | os.PathLike[str]
 
@@ -47,8 +49,10 @@ def replacing(path: Path, is_shared: bool = False) -> Iterator[Path]:
     """Yield a scratch path to write, which replaces `path` if the block raises nothing.
 
     Several processes may write a path that `is_shared` at once, even from several machines.
+    A link at either name is replaced, and what it leads to stays as it is.
     """
     scratch = path.with_name(f".{uuid.uuid4().hex if is_shared else path.name}.partial")
+    scratch.unlink(missing_ok=True)
     try:
         yield scratch
         flush(scratch)
@@ -68,12 +72,27 @@ def locked(folder: Path, busy: str) -> Iterator[None]:
     It is a record lock, so it ends with this process and workers do not inherit it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK).open("a") as file:
+    if (lock := folder / LOCK).is_symlink():
+        lock.unlink(missing_ok=True)
+    with lock.open("a") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise InputError(busy) from None
         yield
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    detach(path)
+    return path.open("ab")
+
+
+def detach(path: Path) -> None:
+    """Make a file safe to change in place: refuse a link that leads out, and copy a hard link."""
+    path_inside(path.parent, path.name)
+    if path.is_file() and path.stat().st_nlink > 1:
+        with replacing(path) as scratch:
+            shutil.copyfile(path, scratch)
 
 
 def flush(path: Path) -> None:

@@ -3,7 +3,6 @@
 Each such file has its checksum in the hidden folder `.msda` beside it.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,8 @@ from pathlib import Path
 
 from msda_dist.errors import InputError
 from msda_dist.storage.files import check_version, replacing, sha256, write_json
+from msda_dist.storage.links import make_subfolder
+from msda_dist.storage.stored_json import parse_json
 
 FORMAT_VERSION = 1
 RECORDS = ".msda"
@@ -107,7 +108,7 @@ def strangers(folder: Path, ours: tuple[str, ...] = ()) -> list[str]:
 def _checksums(path: Path) -> list[str] | None:
     record = path.parent / record_of(path.name)
     try:
-        stored = json.loads(record.read_bytes())
+        stored = parse_json(record.read_bytes())
         check_version(stored["format_version"], FORMAT_VERSION, str(record))
         return list(stored["sha256"])
     except (FileNotFoundError, NotADirectoryError):
@@ -117,6 +118,6 @@ def _checksums(path: Path) -> list[str] | None:
 
 
 def _record(path: Path, checksums: list[str]) -> None:
-    (path.parent / RECORDS).mkdir(exist_ok=True)
+    make_subfolder(path.parent, RECORDS)
     stored = {"format_version": FORMAT_VERSION, "sha256": checksums}
     write_json(path.parent / record_of(path.name), stored)

@@ -16,7 +16,8 @@ class MissingField(InputError, KeyError):
 
 
 class _Fields(dict[str, Any]):
-    def __init__(self, fields: dict[str, Any], where: str) -> None:
+    def __init__(self, fields: Any = (), where: str = "A stored file") -> None:
+        """`dataclasses.asdict` copies a mapping by calling its type, as it would `dict`."""
         super().__init__(fields)
         self._where = where
 

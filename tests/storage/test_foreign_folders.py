@@ -2,7 +2,9 @@
 
 import json
 import os
+import pickle
 import shutil
+from dataclasses import asdict, make_dataclass
 from pathlib import Path
 
 import pytest
@@ -163,3 +165,9 @@ values = st.recursive(
 @given(values)
 def test_sound_json_reads_as_it_was_written(value):
     assert parse_json(json.dumps(value), "a.json") == parse_json(json.dumps(value)) == value
+
+
+def test_its_fields_can_be_copied_as_a_dictionary_can():
+    fields = parse_json('{"a": {"b": 1}}', "a.json")
+    assert asdict(make_dataclass("Holder", ["fields"])(fields)) == {"fields": fields}
+    assert pickle.loads(pickle.dumps(fields)) == fields

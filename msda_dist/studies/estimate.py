@@ -11,7 +11,7 @@ from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
 from msda_dist.job.preparation import prepare
 from msda_dist.studies.folder import Study, StudyFolder
-from msda_dist.studies.planning import Planner
+from msda_dist.studies.planning import Planner, most_snapshots
 from msda_dist.studies.spec import Resources
 from msda_dist.studies.validation import cost_key
 
@@ -34,13 +34,14 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
                 costs[key] = _measure(config, resources)
             cost = costs[key]
             sample = sum(min(len(p), run.snapshot_images) for p in (*splits.labelled, splits.test))
-            images = run.snapshots * sample + len(splits.test) + sum(map(len, splits.validation))
+            snapshots = most_snapshots(config)
+            images = snapshots * sample + len(splits.test) + sum(map(len, splits.validation))
             predicting = images * cost.image_seconds / resources.ranks
             own = start_up + steps * cost.step_seconds + predicting
             saves = 1 + own // (60 * (run.checkpoint_minutes or own))
             saves += steps // (run.checkpoint_every or steps + 1)
             disk += min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
-            disk += sample * (run.snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
+            disk += sample * (snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
             seconds, count, minutes = seconds + own, count + 1, f"{own / 60:.1f}"
         seed = str(config.train.seed)
         table.append([label, settings, splits.test.domain, seed, f"{steps:,}", minutes])

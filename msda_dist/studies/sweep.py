@@ -11,7 +11,7 @@ from msda_dist.engine.snapshots import snapshot_steps
 from msda_dist.runs.method_source import trust
 from msda_dist.runs.reader import RunReader
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
-from msda_dist.studies.planning import Planner
+from msda_dist.studies.planning import Planner, most_snapshots
 from msda_dist.studies.results import StudyResults
 from msda_dist.studies.trial_runner import Progress, TrialSpec
 
@@ -42,7 +42,9 @@ class Sweep:
         self._asha = {}
         search = planner.search
         for row in (row for row in study.rows if row.kind == "space" and search.asha):
-            asha = self._asha[row.label] = make_asha(planner.common.run.snapshots, search.reduction)
+            asha = self._asha[row.label] = make_asha(
+                most_snapshots(planner.common), search.reduction
+            )
             for number, candidate in enumerate(row.candidates):
                 for rung, score in enumerate(candidate.rungs, 1):
                     asha.promotes(number, rung, score)
@@ -102,7 +104,8 @@ class Sweep:
     def _spec(self, job: Job, trial: Trial) -> TrialSpec:
         config = self._planner.configs[trial.name]
         values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
-        pauses = self._pauses(job.row, trial)
+        if pauses := self._pauses(job.row, trial):
+            values["run.snapshots"] = most_snapshots(config)
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
         if source := config.method_class.source:
             trust(source)
@@ -112,7 +115,7 @@ class Sweep:
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
         """The step of each of ASHA's rungs."""
         config = self._planner.configs[trial.name]
-        snapshots = sorted(snapshot_steps(config.run.snapshots, self._planner.steps(config)))
+        snapshots = sorted(snapshot_steps(most_snapshots(config), self._planner.steps(config)))
         times = self._asha[row.label].times if row.label in self._asha else []
         return {rung: snapshots[time - 1] for rung, time in enumerate(times, 1)}
 

@@ -10,7 +10,7 @@ from msda_dist.errors import InputError
 from msda_dist.job.preparation import check_batches, prepare
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.studies.folder import Study
-from msda_dist.studies.planning import Planner
+from msda_dist.studies.planning import Planner, most_snapshots
 from msda_dist.studies.search import extremes
 
 
@@ -36,12 +36,12 @@ def check(planner: Planner, study: Study) -> None:
         check_batches(config.data, spec.resources.ranks)
         if spec.select == "source_validation" and not planner.splits(config).validation:
             raise InputError("select=source_validation needs a hold-out. Set data.validation=0.05.")
-        if config.run.snapshots < snapshots:
+        if most_snapshots(config) < snapshots:
             raise InputError(
                 f"This way of choosing reads snapshots. Set run.snapshots={snapshots:d} or more."
             )
-        steps, usual = planner.steps(config), planner.common.run.snapshots
-        if snapshots > 1 and not usual == config.run.snapshots <= steps:
+        steps, usual = planner.steps(config), most_snapshots(planner.common)
+        if snapshots > 1 and not usual == most_snapshots(config) <= steps:
             raise InputError(
                 "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "
                 "at least as many steps."

@@ -38,10 +38,22 @@ def test_scores_equal_scikit_learns_and_a_slow_calibration_loop(seed, count, cla
     }
     assert {key: found[key] for key in expected} == pytest.approx(expected)
     assert found["confusion"] == metrics.confusion_matrix(labels, guesses, labels=every).tolist()
+    for row, of_class in zip(found["confusion"], found["classes"].values(), strict=True):
+        assert of_class["predicted_as"] == {label: n for label, n in enumerate(row) if n}
     precisions = metrics.precision_score(labels, guesses, labels=every, average=None)
     assert [each["precision"] or 0 for each in found["classes"].values()] == pytest.approx(
         precisions
     )
+
+
+def test_the_scores_of_ten_times_the_classes_take_ten_times_the_bytes():
+    def size(classes):
+        labels = np.arange(2 * classes) % classes
+        rows = {"labels": labels, "predictions": np.roll(labels, 1), "top5": labels[:, None]}
+        rows["confidences"] = np.ones(len(labels))
+        return len(json.dumps(all_scores(rows, [f"{n:05}" for n in range(classes)])))
+
+    assert size(10_000) < 11 * size(1000)
 
 
 def test_eval_repeats_the_runs_own_scores(run, capsys):

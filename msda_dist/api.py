@@ -137,9 +137,18 @@ def train(recipe: PathLike | None = None, settings: Mapping[str, Any] | None = N
     return training.run(config_from(os.fspath(recipe) if recipe else None, settings or {}))
 
 
-def load_model(folder: PathLike, device: str = "auto") -> Model:
-    """Load the model of a run folder or an export, on the device `cpu`, `cuda` or `auto`."""
-    return Model(folder, device)
+def load_model(
+    folder: PathLike,
+    device: str = "auto",
+    *,
+    levels: tuple[float, float] | None = None,
+    drop_alpha: bool = False,
+) -> Model:
+    """Load the model of a run folder or an export, on the device `cpu`, `cuda` or `auto`.
+
+    `levels` and `drop_alpha` replace the model's own, as they do in `msda predict`.
+    """
+    return Model(folder, device, levels=levels, drop_alpha=drop_alpha)
 
 
 def evaluate(

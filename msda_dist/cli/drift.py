@@ -36,14 +36,15 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError(f"{path} does not exist. Give image files, or a folder of them.")
     from msda_dist.serving.drifting import check_drift
     from msda_dist.serving.model import Model
-    from msda_dist.serving.predicting import Options
 
-    options = Options(levels=arguments.levels, drop_alpha=arguments.drop_alpha)
-    found = check_drift(Model(arguments.model, arguments.device), paths, arguments.site, options)
+    model = Model(
+        arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
+    )
+    found = check_drift(model, paths, arguments.site)
     print(json.dumps(found, indent=2) if arguments.json else _as_text(found), flush=True)
     for warning in found["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)
-    return DRIFTED * found["drifted"]
+    return DRIFTED if found["drifted"] else 0
 
 
 def _as_text(found: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from heapq import nlargest
 from typing import Any
 
 from msda_dist.cli.tables import print_table
@@ -70,6 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if lacked := scores["unknown_classes"]:
         print(f"Warning: the model lacks {', '.join(lacked)}. Accuracy counts them as errors.")
+    for warning in scores["warnings"]:
+        print(f"Warning: {warning}")
 
 
 def _confusions(scores: dict[str, Any]) -> list[list[str]]:
@@ -78,9 +81,14 @@ def _confusions(scores: dict[str, Any]) -> list[list[str]]:
     if len(names) <= _WIDEST_MATRIX:
         rows = [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]
         return [["true ↓, predicted →", *names], *rows]
-    errors = [(n, a, b) for a, row in enumerate(matrix) for b, n in enumerate(row) if n and a != b]
-    rows = [[names[a], names[b], f"{n:,}"] for n, a, b in sorted(errors, reverse=True)]
-    return [["true (--json has the matrix)", "predicted", "images"], *rows[:_MOST_CONFUSIONS]]
+    errors = [
+        (count, true, guess)
+        for true, of_class in scores["classes"].items()
+        for guess, count in of_class["predicted_as"].items()
+        if guess != true
+    ]
+    rows = [[true, guess, f"{n:,}"] for n, true, guess in nlargest(_MOST_CONFUSIONS, errors)]
+    return [["true (--json has all)", "predicted", "images"], *rows]
 
 
 def _percent(share: float | None) -> str:

@@ -43,25 +43,26 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.serving.predicting import Options, predict_files
     from msda_dist.storage.copies import output_file, shown
 
-    model, say = Model(arguments.model, arguments.device), now_and_then()
+    model = Model(
+        arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
+    )
+    say = now_and_then()
     with (
         output_file(arguments.out) as out,
         output_file(arguments.features) if arguments.features else nullcontext() as features,
     ):
-        pixels = arguments.levels, arguments.drop_alpha
         options = Options(
             arguments.top_k,
             arguments.abstain_below,
             features,
             arguments.raw,
-            *pixels,
             arguments.unknown,
         )
         rows, read, warnings = predict_files(
             model, paths, out, options, lambda n: say(f"{n:,} images")
         )
     print(read)
-    unknown = f"{rows['unknown']:,} unknown, " * (arguments.unknown is not None)
+    unknown = "" if arguments.unknown is None else f"{rows['unknown']:,} unknown, "
     print(
         f"{rows.total():,} rows in {shown(arguments.out)}: {rows['ok']:,} classified, "
         f"{unknown}{rows['abstained']:,} abstained, {rows['error']:,} unreadable.",

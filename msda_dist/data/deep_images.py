@@ -1,12 +1,15 @@
 """Images of more than 8 bits a value. Pillow would cut their colours down before we saw them."""
 
 import io
-from typing import NamedTuple
+import math
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from msda_dist.data.pixel_rule import Levels, PixelRule
+from msda_dist.data.libraries import needed_for
+from msda_dist.data.pixel_rule import Kind, Levels
 
 MAX_PIXELS = 100_000_000
 
@@ -15,7 +18,8 @@ _JPEG_2000 = b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"
 _PNG_DEPTH_AT = 24
 _WHITE_IS_ZERO, _RGB = 0, 2
 _ALPHAS = 1, 2
-_MOST_BANDS = 4
+_MOST_BANDS, _PAGES_LOOKED_AT = 4, 16
+_OUTLYING_PIXELS, _LEAST_PIXELS, _PIXELS_LOOKED_AT = 0.001, 16, 2**20
 
 
 class Deep(NamedTuple):
@@ -25,15 +29,21 @@ class Deep(NamedTuple):
     orientation: int = 1
     is_inverted: bool = False
 
-    def extremes(self) -> Levels:
-        values = self.colours
-        if values.dtype.kind != "f":
-            return Levels("integer", float(values.min()), float(values.max()))
-        values = values[np.isfinite(values)]
-        return Levels("float", *map(float, (values.min(), values.max()) if values.size else (0, 0)))
+    def value_range(self) -> Levels:
+        """The range without the outermost pixels, which may be hot or dead."""
+        step = math.ceil(math.sqrt(math.prod(self.colours.shape[:2]) / _PIXELS_LOOKED_AT))
+        sample = self.colours[::step, ::step]
+        values, bands = sample[np.isfinite(sample)], sample.shape[2]
+        kind: Kind = "float" if values.dtype.kind == "f" else "integer"
+        if not values.size:
+            return Levels(kind, 0, 0)
+        pixels = values.size / bands
+        outliers = bands * math.ceil(_OUTLYING_PIXELS * pixels) if pixels >= _LEAST_PIXELS else 0
+        ends = [outliers, values.size - 1 - outliers]
+        return Levels(kind, *map(float, np.partition(values, ends)[ends]))
 
-    def in_8_bits(self, rule: PixelRule) -> Image.Image:
-        bands = _scaled(self.colours, rule.levels_for(self.extremes()))
+    def in_8_bits(self, levels: Levels) -> Image.Image:
+        bands = _scaled(self.colours, levels)
         bands = 255 - bands if self.is_inverted else bands
         if self.alpha is not None:
             full = 1 if self.alpha.dtype.kind == "f" else np.iinfo(self.alpha.dtype).max
@@ -50,12 +60,13 @@ def read_deep(content: bytes) -> Deep | None:
     is_png = content.startswith(_PNG) and content[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 1] == b"\x10"
     if not (is_png or content.startswith((b"P2", b"P5", b"Pf", *_JPEG_2000))):
         return None
-    import imagecodecs
-
     file = Image.open(io.BytesIO(content), formats=["PNG", "JPEG2000", "PPM"])
     check_size(*file.size)
     if file.format == "PPM":
         return None if file.mode == "L" else _split(np.asarray(file))
+    with needed_for("A 16-bit PNG or a JPEG 2000", "imagecodecs"):
+        import imagecodecs
+
     values = (imagecodecs.png_decode if is_png else imagecodecs.jpeg2k_decode)(content)
     if values.dtype == np.uint8:
         return None
@@ -67,10 +78,24 @@ def check_size(width: int, height: int) -> None:
         raise ValueError(f"{width}×{height} is above the limit of {MAX_PIXELS:,} pixels")
 
 
-def _from_tiff(content: bytes) -> Deep | None:
-    import tifffile
+def has_more_pages(content: bytes) -> bool:
+    """Whether it is a TIFF with a second page that is neither a smaller copy nor a mask."""
+    if not content.startswith(_TIFF):
+        return False
+    with _opened_tiff(content) as file:
+        later = islice(file.pages, 1, _PAGES_LOOKED_AT)
+        return any(not (page.keyframe.is_reduced or page.keyframe.is_mask) for page in later)
 
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
+
+def _opened_tiff(content: bytes) -> Any:
+    with needed_for("TIFF", "tifffile[codecs]"):
+        import tifffile
+
+    return tifffile.TiffFile(io.BytesIO(content))
+
+
+def _from_tiff(content: bytes) -> Deep | None:
+    with _opened_tiff(content) as file:
         page = file.pages.first
         if page.samplesperpixel > _MOST_BANDS and page.photometric <= _RGB:
             raise ValueError(f"it has {page.samplesperpixel} bands: save the three that matter")
@@ -93,7 +118,7 @@ def _split(values: np.ndarray) -> Deep:
 
 def _scaled(values: np.ndarray, levels: Levels) -> np.ndarray:
     """Whole numbers fall into 256 equal bins, so 12 bits lose exactly their lowest four."""
-    span, above = levels.white - levels.black, values.astype(np.float32) - levels.black
+    span, above = levels.span, values.astype(np.float32) - levels.black
     is_whole = levels.kind == "integer" and span >= 255
     scaled = above * (256 / (span + 1)) if is_whole else above * (255 / span) + 0.5
     return np.nan_to_num(scaled).clip(0, 255).astype(np.uint8)

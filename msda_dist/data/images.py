@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,9 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from msda_dist.data.deep_images import MAX_PIXELS, check_size, read_deep
+from msda_dist.data.deep_images import MAX_PIXELS, Deep, check_size, has_more_pages, read_deep
+from msda_dist.data.libraries import MissingLibrary, needed_for
+from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import Levels, PixelRule
 from msda_dist.errors import first_line
 
@@ -33,12 +35,13 @@ _LOSSLESS_UP_TO = 64
 _JPEG_QUALITY = 92
 _FLAT_RANGE, _OUTLIERS, _LEAST_PIXELS = 24, 0.002, 64
 """An image is nearly flat if each band, without its outliers, spans no more levels than this."""
-_TIFF_MODES = "L", "RGB", "RGBA", "CMYK", "F"
-_MANY = 0.2
+_PNG_MODES, _TIFF_MODES = ("L", "RGB", "RGBA"), ("CMYK", "F")
+_HEIF_BRANDS = b"hei", b"hev", b"mif1", b"msf1"
+_FAR_OUTSIDE = 0.25
 _USUAL = PixelRule()
 
 # Pillow warns of odd metadata, and of large images, for which we have our own limit. The filter is
-# global because `catch_warnings` is not safe in the threads that read images for predictions.
+# global because `catch_warnings` is not safe in the threads of a program that serves a model.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
@@ -54,14 +57,15 @@ class Stored(NamedTuple):
     """The RGB pixels before any loss to JPEG. They are equal in every lossless format."""
     shrinking: float
     """The original's shorter side over the stored one's."""
-    is_veiled: bool = False
-    """Whether most of it was partly transparent, as if its alpha were really another band."""
+    seen: frozenset[Oddity] = frozenset()
+    """What the conversion came across."""
 
-    def is_flat(self) -> bool:
+    def oddities(self) -> frozenset[Oddity]:
         counts = np.array(Image.fromarray(self.pixels).histogram()).reshape(3, 256)
         below = counts.cumsum(1) / (total := counts[0].sum())
         span = (below < 1 - _OUTLIERS).sum(1) - (below <= _OUTLIERS).sum(1)
-        return bool(total >= _LEAST_PIXELS and span.max() <= _FLAT_RANGE)
+        is_flat = total >= _LEAST_PIXELS and span.max() <= _FLAT_RANGE
+        return self.seen | {Oddity.FLAT} if is_flat else self.seen
 
 
 def content_hash(pixels: np.ndarray) -> int:
@@ -70,10 +74,11 @@ def content_hash(pixels: np.ndarray) -> int:
     return int.from_bytes(digest[:8], "little")
 
 
-def extremes_of(content: bytes) -> Levels | None:
-    """The least and the greatest value of an image of more than 8 bits."""
+def value_range_of(content: bytes) -> Levels | None:
+    """The range of an image of more than 8 bits. A missing library is found here, early."""
     with suppress(UnreadableImage), _as_unreadable():  # Storing it will say why.
-        return deep.extremes() if (deep := read_deep(content)) else None
+        _prepare_for_heic(content)
+        return deep.value_range() if (deep := read_deep(content)) else None
     return None
 
 
@@ -84,7 +89,7 @@ def to_stored(content: bytes, size: int, rule: PixelRule | None = _USUAL) -> Sto
     """
     with _as_unreadable():
         deep = read_deep(content) if rule else None
-        file = deep.in_8_bits(rule) if deep and rule else _opened(content)
+        file, seen = _with_levels(deep, rule) if deep and rule else (_opened(content), set())
         check_size(*file.size)
         shrinking = max(1, min(file.size) / size)
         to_srgb = _to_srgb(file.info.get("icc_profile"), _colour_mode(file)) if rule else None
@@ -94,8 +99,12 @@ def to_stored(content: bytes, size: int, rule: PixelRule | None = _USUAL) -> Sto
             with suppress(ValueError, KeyError):  # The loader's decoder takes less than Pillow.
                 simplejpeg.decode_jpeg_header(content)
                 return Stored("jpg", content, simplejpeg.decode_jpeg(content), 1)
+        if _has_more_frames(file, content):
+            seen.add(Oddity.PAGES)
         file.draft(None, (2 * size, 2 * size))  # A large JPEG decodes faster at a smaller size.
         image, is_veiled = _as_shown(file, to_srgb, drop_alpha=bool(rule and rule.drop_alpha))
+        if is_veiled:
+            seen.add(Oddity.VEILED)
         if shrinking > 1:
             scale = size / min(image.size)
             shrunk = round(image.width * scale), round(image.height * scale)
@@ -104,7 +113,8 @@ def to_stored(content: bytes, size: int, rule: PixelRule | None = _USUAL) -> Sto
         lossless = shrinking == 1 or size <= _LOSSLESS_UP_TO
         image.save(stored := io.BytesIO(), "PNG" if lossless else "JPEG", quality=_JPEG_QUALITY)
         pixels = np.asarray(image.convert("RGB"))
-        return Stored("png" if lossless else "jpg", stored.getvalue(), pixels, shrinking, is_veiled)
+        suffix = "png" if lossless else "jpg"
+        return Stored(suffix, stored.getvalue(), pixels, shrinking, frozenset(seen))
 
 
 def as_file(image: Image.Image) -> bytes:
@@ -115,30 +125,53 @@ def as_file(image: Image.Image) -> bytes:
             if (file.size, file.mode, file.tobytes()) == (image.size, image.mode, image.tobytes()):
                 return Path(file.filename).read_bytes()  # type: ignore[arg-type]
         image = ImageOps.exif_transpose(image)
-        is_odd = image.mode not in _TIFF_MODES or "transparency" in image.info
+        is_odd = image.mode not in _PNG_MODES + _TIFF_MODES or "transparency" in image.info
         if is_odd and not image.mode.startswith("I"):
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        image.save(copy := io.BytesIO(), "TIFF", compression="raw")
+        if image.mode in _PNG_MODES:
+            image.save(copy := io.BytesIO(), "PNG", compress_level=0)
+        else:
+            image.save(copy := io.BytesIO(), "TIFF", compression="raw")
         return copy.getvalue()
 
 
 def _opened(content: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(content), formats=_decoders())
-
-
-@cache
-def _decoders() -> list[str]:
-    from pillow_heif import register_heif_opener
-
-    register_heif_opener()
+    _prepare_for_heic(content)
     Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    return Image.open(io.BytesIO(content), formats=[n for n in _FORMATS if n in Image.OPEN])
+
+
+def _prepare_for_heic(content: bytes) -> None:
+    """HEIC and AVIF share a container, whose first box lists its brands. Pillow reads AVIF."""
+    brands = content[8 : min(int.from_bytes(content[:4]), 256)]
+    if content[4:8] == b"ftyp" and brands.startswith(_HEIF_BRANDS) and b"avi" not in brands:
+        with needed_for("HEIC", "msda-dist[heic]"):
+            from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+
+
+def _with_levels(deep: Deep, rule: PixelRule) -> tuple[Image.Image, set[Oddity]]:
+    levels = rule.levels_for(values := deep.value_range())
+    oddities = set() if rule.known(values.kind) else {Oddity.NO_LEVELS}
+    if not rule.fixed and not levels.holds(values, _FAR_OUTSIDE):
+        oddities.add(Oddity.CLIPPED)
+    return deep.in_8_bits(levels), oddities
+
+
+def _has_more_frames(file: Image.Image, content: bytes) -> bool:
+    """The later frames of a phone's JPEG (MPO) are previews and gain maps."""
+    if file.format in (None, "TIFF"):
+        return has_more_pages(content)
+    return file.format != "MPO" and getattr(file, "is_animated", False)
 
 
 @contextmanager
 def _as_unreadable() -> Iterator[None]:
     try:
         yield
+    except MissingLibrary:
+        raise
     except Image.UnidentifiedImageError:
         raise UnreadableImage("not an image in a format that we read") from None
     except Image.DecompressionBombError:
@@ -189,19 +222,3 @@ def _as_shown(
     (image := image.convert("RGBA")).putalpha(alpha)
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return on_white.convert("RGB"), 2 * sum(alpha.histogram()[1:255]) > alpha.width * alpha.height
-
-
-def pixel_warnings(where: str, count: int, flat: int, veiled: int) -> Iterator[str]:
-    """Warnings about `count` images, of which some are nearly flat and some veiled."""
-    many = max(1, _MANY * count)
-    if veiled >= many:
-        yield (
-            f"{veiled:,} of the {count:,} images of {where} are partly transparent nearly "
-            "everywhere, and were put on white. If their fourth band is no transparency but, "
-            "say, infrared, give --drop-alpha."
-        )
-    if flat >= many:
-        yield (
-            f"{flat:,} of the {count:,} images of {where} are nearly flat: black, white or of one "
-            "colour. Look at them. If they have more than 8 bits, give --levels BLACK,WHITE."
-        )

@@ -1,28 +1,38 @@
 """How a file's values become 8-bit RGB. Shards record the rule, and a model carries it."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from msda_dist.errors import InputError
 
-_FULL_SCALES = 255, 1023, 4095, 16383, 65535
-_LEAST_FILLED = 0.25
-
 Kind = Literal["integer", "float"]
+
+_WHOLE_SCALES = [(0, 2**bits - 1) for bits in (8, 10, 12, 14, 16)]
+_FULL_SCALES = {"integer": _WHOLE_SCALES, "float": [(0, 1), (-1, 1), *_WHOLE_SCALES]}
+_LEAST_FILLED = 0.25
+_OVERSHOOT = 0.01
+_OUTLYING_IMAGES, _LEAST_IMAGES = 0.02, 8
 
 
 class Levels(NamedTuple):
-    """The values that become black and white, or the least and the greatest in some images."""
+    """The values that become black and white, or the range that an image's values lie in."""
 
     kind: Kind
     black: float
     white: float
 
-    def holds(self, other: "Levels") -> bool:
-        return self.kind == other.kind and self.black <= other.black <= other.white <= self.white
+    @property
+    def span(self) -> float:
+        return self.white - self.black
+
+    def holds(self, values: "Levels", overshoot: float = _OVERSHOOT) -> bool:
+        """The values may pass each end by `overshoot`, a share of the span."""
+        margin = overshoot * self.span
+        return self.black - margin <= values.black and values.white <= self.white + margin
 
     def __str__(self) -> str:
         return f"{self.kind} values from {self.black:g} (black) to {self.white:g} (white)"
@@ -34,35 +44,68 @@ class PixelRule(BaseModel, frozen=True):
     fixed: tuple[float, float] | None = None
     """The user's own black and white, for every image of more than 8 bits."""
     found: tuple[Levels, ...] = ()
-    """The levels that were found for each domain."""
+    """The levels for each kind of value. Older models list their sources' after the first."""
+    other_sites: tuple[Levels, ...] = ()
+    """In a model of several targets, the levels of those that differ from the first."""
     drop_alpha: bool = False
 
-    def levels_for(self, extremes: Levels) -> Levels:
-        """The narrowest found levels that hold the values, or else the usual ones that do."""
+    def known(self, kind: Kind) -> list[Levels]:
+        """One range for this kind of value or none, unless a model's sites differ."""
         if self.fixed:
-            return Levels(extremes.kind, *self.fixed)
-        holding = [each for each in self.found if each.holds(extremes)]
-        return min(holding, key=lambda each: each.white - each.black, default=_usual(extremes))
+            return [Levels(kind, *self.fixed)]
+        first = [each for each in self.found if each.kind == kind][:1]
+        return first + [each for each in self.other_sites if each.kind == kind]
+
+    def levels_for(self, values: Levels) -> Levels:
+        """The levels of an image with these values. No other image has a say."""
+        choices = sorted(self.known(values.kind), key=lambda each: each.span) or [_usual(values)]
+        return next((each for each in choices if each.holds(values)), choices[-1])
 
     def fitted(self, images: Iterable[Levels | None]) -> Self:
-        """The rule that gives all these images the same levels, so that they stay comparable."""
-        widest: dict[Kind, Levels] = {}
+        """The rule that gives a domain's images the same levels. A few outliers do not count."""
+        by_kind: dict[Kind, list[Levels]] = defaultdict(list)
         for each in filter(None, images):
-            kind, low, high = widest.get(each.kind, each)
-            widest[kind] = Levels(kind, min(low, each.black), max(high, each.white))
-        found = tuple(self.levels_for(widest[kind]) for kind in sorted(widest))
-        return self.model_copy(update={"found": found})
+            by_kind[each.kind].append(each)
+        found = []
+        for kind, ranges in sorted(by_kind.items()):
+            count = len(ranges)
+            outliers = math.ceil(_OUTLYING_IMAGES * count) if count >= _LEAST_IMAGES else 0
+            low = sorted(each.black for each in ranges)[outliers]
+            high = sorted(each.white for each in ranges)[-1 - outliers]
+            found.append(self.levels_for(Levels(kind, low, high)))
+        return self.model_copy(update={"found": tuple(found)})
 
 
-def for_a_model(target: PixelRule | None, sources: Iterable[PixelRule | None]) -> PixelRule | None:
-    """The target's rule, with the levels of every domain that the model has seen."""
-    if target is None:
+def for_a_model(
+    targets: Sequence[PixelRule | None], sources: Iterable[PixelRule | None]
+) -> PixelRule | None:
+    """The first target's rule. For a kind of value that it lacks, the next domain's levels."""
+    if (target := targets[0]) is None:
         return None
-    rules = [target, *filter(None, sources)]
-    first = next((rule for rule in rules if rule.found), target)
-    found = dict.fromkeys(each for rule in rules if not rule.fixed for each in rule.found)
-    fixed = target.fixed or first.fixed
-    return PixelRule(fixed=fixed, found=tuple(found), drop_alpha=target.drop_alpha)
+    rules = list(filter(None, [*targets, *sources]))
+    found: dict[Kind, Levels] = {}
+    for levels in (each for rule in rules for each in rule.found):
+        found.setdefault(levels.kind, levels)
+    of_sites = dict.fromkeys(each for rule in filter(None, targets) for each in rule.found)
+    others = tuple(each for each in of_sites if each != found[each.kind])
+    first_deep = next((rule for rule in rules if rule.found), target)
+    return PixelRule(
+        fixed=None if others else target.fixed or first_deep.fixed,
+        found=tuple(found.values()),
+        other_sites=others,
+        drop_alpha=target.drop_alpha,
+    )
+
+
+def with_options(
+    rule: PixelRule | None, levels: Iterable[float | str] | None, drop_alpha: bool
+) -> PixelRule | None:
+    """A model's rule, under the user's `--levels` and `--drop-alpha`."""
+    if fixed := checked_levels(levels):
+        rule = (rule or PixelRule()).model_copy(update={"fixed": fixed})
+    if drop_alpha:
+        rule = (rule or PixelRule()).model_copy(update={"drop_alpha": True})
+    return rule
 
 
 def checked_levels(levels: Iterable[float | str] | None) -> tuple[float, float] | None:
@@ -72,15 +115,16 @@ def checked_levels(levels: Iterable[float | str] | None) -> tuple[float, float] 
         black, white = map(float, levels)
         if -math.inf < black < white < math.inf:
             return black, white
-    except ValueError:
+    except (TypeError, ValueError):
         pass
     raise InputError("--levels takes the values of black and of white, such as 0,4095.")
 
 
-def _usual(extremes: Levels) -> Levels:
+def _usual(values: Levels) -> Levels:
     """A full scale that the values fill a quarter of, if there is one. Otherwise their own."""
-    kind, low, high = extremes
-    for white in (1, *_FULL_SCALES) if kind == "float" else _FULL_SCALES:
-        if low >= 0 and _LEAST_FILLED * white <= high <= white:
-            return Levels(kind, 0, white)
+    kind, low, high = values
+    for black, white in _FULL_SCALES[kind]:
+        is_filled = high >= _LEAST_FILLED * white and min(low, 0) <= _LEAST_FILLED * black
+        if is_filled and (scale := Levels(kind, black, white)).holds(values):
+            return scale
     return Levels(kind, min(low, 0), high if high > min(low, 0) else 1)

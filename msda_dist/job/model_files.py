@@ -36,7 +36,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
     is_linear = isinstance(architecture.head, LinearHead | ProjectionHead) and not needs_method
     domains = [subset.domain for subset in prepared.splits.labelled]
     rules = {name: domain.pixels for name, domain in prepared.store.manifest.domains.items()}
-    first, *others = (rules[name] for name in prepared.splits.sites)
+    targets = [rules[name] for name in prepared.splits.sites]
     description = Description(
         classes=prepared.splits.classes,
         architecture=architecture,
@@ -48,7 +48,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
         method=prepared.config.method.model_dump(mode="json"),
         rebuilt_by=None if is_linear else import_spec(type(method)) | {"domains": domains},
         needs_method=needs_method,
-        pixels=for_a_model(first, [*others, *map(rules.get, domains)]),
+        pixels=for_a_model(targets, map(rules.get, domains)),
     )
     folder.write(MODEL, description.to_json())
 

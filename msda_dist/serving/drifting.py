@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ from torch import Tensor
 
 from msda_dist.data.building.readers.account import Account
 from msda_dist.data.look import LOOKS, look_of
-from msda_dist.engine.hardware import cores
+from msda_dist.data.oddities import OddityCounts
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
 from msda_dist.refitting.drift import FEATURES, MIX, UNKNOWN, Batch, Change
-from msda_dist.serving.model import ImageFile, Model, model_outputs, over_files, statistics_of
-from msda_dist.serving.predicting import MOST_THREADS, Options, files_in, rule_for
+from msda_dist.serving.model import Model, model_outputs, over_images, statistics_of
+from msda_dist.serving.predicting import files_in, read_on_all_cores
 
 FORMAT_VERSION = 1
 
@@ -28,19 +29,17 @@ _NEXT = {
 } | dict.fromkeys(LOOKS, "Check the camera, its focus and the light.")
 
 
-def check_drift(
-    model: Model, places: Sequence[Path], site: str | None = None, options: Options | None = None
-) -> dict[str, Any]:
+def check_drift(model: Model, places: Sequence[Path], site: str | None = None) -> dict[str, Any]:
     """What `msda drift --json` prints. Without a `site`, the one that fits best is compared."""
-    references, account = statistics_of(model).sites, Account()
+    references, account, odd = statistics_of(model).sites, Account(), OddityCounts()
     if site is not None and site not in references:
         raise InputError("--site: " + unknown("site", site, references))
-    names, batch = _read(model, places, options or Options(), account)
+    names, batch = _read(model, places, account, odd)
     by_site = {n: own.changes(batch) for n, own in references.items() if site in (None, n)}
     site = min(by_site, key=lambda name: _misfit(by_site[name]))
     drifts = [change for change in by_site[site] if change.is_drift]
     ranked = np.argsort(-drifts[0].by_image, kind="stable")[:_SHOWN] if drifts else range(0)
-    warnings = list(account.warnings())
+    warnings = [*account.warnings(), *odd.warnings("this call")]
     if (known := int(references[site].counts.sum())) < _LEAST_IMAGES:
         warnings.append(f"The model knows only {known} image(s) of '{site}', too few to rely on.")
     return {
@@ -63,20 +62,16 @@ def check_drift(
 
 
 def _read(
-    model: Model, places: Sequence[Path], options: Options, account: Account
+    model: Model, places: Sequence[Path], account: Account, odd: OddityCounts
 ) -> tuple[list[str], Batch]:
     found = []
     with tempfile.TemporaryDirectory() as scratch:
         files = list(files_in(places, Path(scratch), account))
         if len(files) > _MOST_IMAGES:
             raise InputError(f"Found {len(files):,} images. Give {_MOST_IMAGES:,} at most.")
-        named = (ImageFile(str(file), file.read) for file in files)
-        rule, threads = rule_for(model, options, files), min(MOST_THREADS, cores())
-        for rows in over_files(model, named, rule, threads, _outputs):
-            is_read = rows["errors"] == ""
-            for name, error in zip(rows["names"][~is_read], rows["errors"][~is_read], strict=True):
-                account.fail(name, error)
-            found.append({key: rows[key][is_read] for key in ("names", *Batch._fields)})
+        with closing(read_on_all_cores(model, files, account, odd)) as images:
+            for rows in over_images(model, (each for each in images if not each.error), _outputs):
+                found.append({key: rows[key] for key in ("names", *Batch._fields)})
     if (count := sum(len(rows["names"]) for rows in found)) < _LEAST_IMAGES:
         problem = (
             f"Found {count} readable image(s) in {', '.join(map(str, places))}. Give "

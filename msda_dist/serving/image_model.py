@@ -1,12 +1,13 @@
 """What MLflow loads for a model that takes image files. Registered models call it by this name."""
 
 import base64
-import io
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from msda_dist.serving.model import ImageFile, Model, least_familiarity, over_files
+from msda_dist.data.building.readers.file_refs import MemoryFile
+from msda_dist.serving.model import Model, least_familiarity, over_images
 
 INPUT = "image"
 
@@ -21,8 +22,8 @@ class _ImageModel:
 
         model, found = self._model, []
         least = least_familiarity(model, (params or {}).get("unknown") or None)
-        files = (ImageFile("", _content(each).getvalue) for each in table[INPUT])
-        for rows in over_files(model, files, model.description.pixels):
+        files = (MemoryFile(Path(), "", _content(each)) for each in table[INPUT])
+        for rows in over_images(model, map(model.reader.read, files)):
             for row, (error, p) in enumerate(
                 zip(rows["errors"], rows["probabilities"], strict=True)
             ):
@@ -35,12 +36,12 @@ class _ImageModel:
         return answer if model.scorer else answer.drop(columns="familiarity")
 
 
-def _content(cell: bytes | str) -> io.BytesIO:
+def _content(cell: bytes | str) -> bytes:
     """MLflow decodes base64 for some of its request formats only."""
     encoded = cell.encode() if isinstance(cell, str) else cell
     with suppress(ValueError):
-        return io.BytesIO(base64.b64decode(b"".join(encoded.split()), validate=True))
-    return io.BytesIO(encoded)
+        return base64.b64decode(b"".join(encoded.split()), validate=True)
+    return encoded
 
 
 def _load_pyfunc(folder: str) -> _ImageModel:

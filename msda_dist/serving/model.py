@@ -1,13 +1,13 @@
 """A trained model, from a run folder or an export."""
 
-import io
 import os
+import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice, repeat
+from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,10 @@ from PIL import Image
 from pydantic import ValidationError
 from torch import Tensor
 
-from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.images import Stored, UnreadableImage, as_file, to_stored
-from msda_dist.data.loading.decoding import to_input
-from msda_dist.data.pixel_rule import PixelRule
+from msda_dist.data.building.readers.file_refs import DiskFile, MemoryFile
+from msda_dist.data.images import UnreadableImage, as_file
+from msda_dist.data.oddities import Oddity, OddityCounts
+from msda_dist.data.pixel_rule import with_options
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import infer
 from msda_dist.engine.refitting import plain_features
@@ -32,17 +32,11 @@ from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.familiarity import Familiarity
 from msda_dist.serving.loading import load_network
+from msda_dist.serving.reading import ImageReader, ReadImage, in_batches
 from msda_dist.storage.copies import local_copy, shown
 from msda_dist.storage.files import PathLike, typed_path
 
-BATCH = 64
-
 Picture = Image.Image | PathLike
-
-
-class ImageFile(NamedTuple):
-    name: str
-    read: Callable[[], bytes]
 
 
 class Prediction(NamedTuple):
@@ -55,11 +49,21 @@ class Model:
 
     classes: tuple[str, ...]
 
-    def __init__(self, folder: PathLike, device: str = "auto") -> None:
+    def __init__(
+        self,
+        folder: PathLike,
+        device: str = "auto",
+        *,
+        levels: Sequence[float | str] | None = None,
+        drop_alpha: bool = False,
+    ) -> None:
         with ExitStack() as exits:
             self.folder = RunFolder(exits.enter_context(local_copy(folder, _is_needed)))
             self._load(shown(folder), device)
             weakref.finalize(self, exits.pop_all().close)  # A bucket's copy lives as long.
+        described = self.description
+        rule = with_options(described.pixels, levels, drop_alpha)
+        self.reader = ImageReader(described.stored_size, self.height_width, described.fit, rule)
 
     def _load(self, folder: str, device: str) -> None:
         if (stored := self.folder.read(MODEL)) is None:
@@ -117,11 +121,17 @@ class Model:
     def _batches(self, images: Iterable[Picture]) -> Iterator[Arrays]:
         if isinstance(images, Image.Image | str | os.PathLike):
             images = [images]
-        for rows in over_files(self, map(_as_file, images), self.description.pixels):
-            for name, error in zip(rows["names"], rows["errors"], strict=True):
+        odd = OddityCounts()
+        for rows in over_images(self, (_read(self.reader, each) for each in images)):
+            for name, error, oddities in zip(
+                rows["names"], rows["errors"], rows["oddities"], strict=True
+            ):
                 if error:
                     raise InputError(f"Cannot read {name}: {error}.")
+                odd.add(name, oddities)
             yield rows
+        for warning in odd.warnings("this call", (Oddity.PAGES, Oddity.CLIPPED, Oddity.NO_LEVELS)):
+            warnings.warn(warning, stacklevel=2)
 
 
 LACKS_STATISTICS = (
@@ -154,24 +164,15 @@ def _is_needed(name: str) -> bool:
     return name in (MODEL, WEIGHTS, STATISTICS, RECORD, RESULT, SOURCE)
 
 
-def _as_file(image: Picture) -> ImageFile:
-    """A PIL image is encoded at once, because the caller may reuse it for the next frame."""
+def _read(reader: ImageReader, image: Picture) -> ReadImage:
+    """A PIL image is read at once, because the caller may reuse it for the next frame."""
     if not isinstance(image, Image.Image):
-        return ImageFile(str(image), DiskFile(typed_path(image), "").read)
+        return reader.read(DiskFile(typed_path(image), ""))
     try:
-        return ImageFile(str(image), io.BytesIO(as_file(image)).getvalue)
+        found = reader.read(MemoryFile(Path(), str(image), as_file(image)))
     except UnreadableImage as error:
         raise InputError(f"Cannot read {image}: {error}.") from None
-
-
-def read_pixels(model: Model, content: bytes) -> np.ndarray:
-    """A file's bytes as uint8 [height, width, 3]."""
-    return _read(model, content, model.description.pixels)[0]
-
-
-def _read(model: Model, content: bytes, rule: PixelRule | None) -> tuple[np.ndarray, Stored]:
-    stored = to_stored(content, model.description.stored_size, rule)
-    return to_input(stored.content, model.height_width, model.description.fit), stored
+    return found._replace(oddities=found.oddities - {Oddity.PAGES})  # The caller chose the page.
 
 
 @exact_fp32()
@@ -187,36 +188,16 @@ def network_outputs(network: Any, scorer: Familiarity | None, images: Tensor) ->
     return found | (scorer(images, plain_features(network, inputs, features)) if scorer else {})
 
 
-def over_files(
+def over_images(
     model: Model,
-    files: Iterable[ImageFile],
-    rule: PixelRule | None,
-    threads: int = 1,
+    images: Iterable[ReadImage],
     outputs: Callable[[Model, Tensor], dict[str, Tensor]] = model_outputs,
 ) -> Iterator[Arrays]:
-    """Yield each batch's `outputs`, with the files' `names`, any reading `errors`, and
-    whether they are `flat` or `veiled`."""
-
-    def read(file: ImageFile) -> tuple[np.ndarray, str, bool, bool]:
-        try:
-            pixels, stored = _read(model, file.read(), rule)
-            return pixels, "", stored.is_flat(), stored.is_veiled
-        except UnreadableImage as error:
-            return np.zeros((*model.height_width, 3), np.uint8), str(error), False, False
-
-    def batches(pool: ThreadPoolExecutor) -> Iterator[tuple[Tensor, Arrays]]:
-        remaining = iter(files)
-        while batch := list(islice(remaining, BATCH)):
-            pixels, *more = map(np.array, zip(*pool.map(read, batch), strict=True))
-            known = dict(zip(("errors", "flat", "veiled"), more, strict=True))
-            names = np.array([file.name for file in batch], object)
-            yield torch.from_numpy(pixels), known | {"names": names}
-
-    with ThreadPoolExecutor(threads) as pool:
-        for rows in infer(partial(outputs, model), batches(pool), model.device):
-            if model.scorer and model.description.fit == "pad":  # Padding hides that it is blank.
-                rows["familiarity"] *= ~rows["flat"]
-            yield rows
+    """Yield each batch's `outputs`, with the images' `names`, `errors` and `oddities`."""
+    for rows in infer(partial(outputs, model), in_batches(images), model.device):
+        if model.scorer and model.description.fit == "pad":  # Padding hides that it is blank.
+            rows["familiarity"][[Oddity.FLAT in each for each in rows["oddities"]]] = 0
+        yield rows
 
 
 def _device(name: str) -> torch.device:

@@ -4,8 +4,8 @@ import csv
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -21,21 +21,14 @@ from msda_dist.data.building.readers.file_refs import (
     is_archive,
     is_image,
 )
-from msda_dist.data.images import UnreadableImage, extremes_of, pixel_warnings
-from msda_dist.data.pixel_rule import Levels, PixelRule, checked_levels
+from msda_dist.data.oddities import OddityCounts
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
-from msda_dist.serving.model import (
-    LACKS_STATISTICS,
-    ImageFile,
-    Model,
-    least_familiarity,
-    over_files,
-)
+from msda_dist.serving.model import LACKS_STATISTICS, Model, least_familiarity, over_images
+from msda_dist.serving.reading import ReadImage
 from msda_dist.storage.ownership import WasOurs, always, has_record, never, writing
 from msda_dist.storage.spreadsheets import as_text
 
-MOST_THREADS = 8
 _HEADER = re.compile(
     rb"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?(,familiarity)?\r\n"
 )
@@ -48,8 +41,6 @@ class Options:
     features: Path | None = None
     raw: bool = False
     """Write names as they are, for programs."""
-    levels: Sequence[float | str] | None = None
-    drop_alpha: bool = False
     unknown: float | None = None
     """The share of known images to keep, if unfamiliar ones are to get no class."""
 
@@ -71,7 +62,7 @@ def predict_files(
     """The files appear once they are whole."""
     _check_output(out, ".csv")
     top_k, outcomes = min(options.top_k, len(model.classes)), Counter[str]()
-    least, account, odd = options.abstain_below, Account(), Counter[str]()
+    least, account, odd = options.abstain_below, Account(), OddityCounts()
     familiar = least_familiarity(model, options.unknown)
     last = ["status", "familiarity"] if model.scorer else ["status"]
     with ExitStack() as exits:
@@ -86,11 +77,9 @@ def predict_files(
             _growing_array(options.features, model.description.features, was_ours)
         )
         write = exits.enter_context(prediction_writer(out, top_k, last, options.raw))
-        files = (ImageFile(str(file), file.read) for file in found)
-        rule = rule_for(model, options, found)
-        for rows in over_files(model, files, rule, min(MOST_THREADS, cores())):
+        images = exits.enter_context(closing(read_on_all_cores(model, found, account, odd)))
+        for rows in over_images(model, images):
             keep(np.where(rows["errors"][:, None] != "", np.nan, rows["features"]))
-            odd.update({name: int(rows[name].sum()) for name in ("flat", "veiled")})
             scores = rows.get("familiarity", np.ones(len(rows["names"])))
             for name, error, p, score in zip(
                 rows["names"], rows["errors"], rows["probabilities"], scores, strict=True
@@ -104,12 +93,11 @@ def predict_files(
                 cells = (f"error: {error}", "") if error else (outcome, f"{score:.6f}")
                 write(name, [] if error else guesses, *cells[: len(last)])
                 outcomes[outcome] += 1
-                if error:
-                    account.fail(name, error)
             advance(outcomes.total())
-    read = account.images.total()
-    warnings = [*account.warnings(), *pixel_warnings("this call", read, odd["flat"], odd["veiled"])]
-    return Outcome(outcomes, account.summary(), warnings + [LACKS_STATISTICS] * (not model.scorer))
+    warnings = [*account.warnings(), *odd.warnings("this call")]
+    if not model.scorer:
+        warnings.append(LACKS_STATISTICS)
+    return Outcome(outcomes, account.summary(), warnings)
 
 
 def files_in(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[FileRef]:
@@ -127,21 +115,16 @@ def files_in(places: Sequence[Path], scratch: Path, account: Account) -> Iterato
                 yield file
 
 
-def rule_for(model: Model, options: Options, files: Sequence[FileRef]) -> PixelRule | None:
-    """The model's rule, with the same levels for all deep images, as a domain has in a build."""
-    rule, fixed = model.description.pixels, checked_levels(options.levels)
-    if fixed or options.drop_alpha:
-        rule = rule or PixelRule()
-        drop_alpha = options.drop_alpha or rule.drop_alpha
-        rule = PixelRule(fixed=fixed or rule.fixed, found=rule.found, drop_alpha=drop_alpha)
-
-    def extremes(file: FileRef) -> Levels | None:
-        with suppress(UnreadableImage):
-            return extremes_of(file.read())
-        return None
-
-    may_be_deep = (file for file in files if not file.name.lower().endswith((".jpg", ".jpeg")))
-    return rule.fitted(map(extremes, may_be_deep)) if rule and not rule.fixed else rule
+def read_on_all_cores(
+    model: Model, files: Sequence[FileRef], account: Account, odd: OddityCounts
+) -> Generator[ReadImage, None, None]:
+    """Each unreadable file goes into `account`, and each other one into `odd`."""
+    for image in model.reader.read_ahead(files, cores()):
+        if image.error:
+            account.fail(image.name, image.error)
+        else:
+            odd.add(image.name, image.oddities)
+        yield image
 
 
 @contextmanager

@@ -127,6 +127,8 @@ def _log_files(mlflow: Any, export: Path, description: dict[str, Any], name: str
     needed = [
         re.split(r"[^\w.-]", each)[0] for each in requires("msda_dist") or () if ";" not in each
     ]
+    if find_spec("pillow_heif"):  # The server reads HEIC if this machine does.
+        needed = sorted({*needed, "pillow-heif"})
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "export")).mkdir()
         for file in (export / each for each in FILES if each != ONNX):

@@ -1,5 +1,6 @@
 """Scoring a trained model on a labelled domain or split of any set of shards."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import BaseModel
-from sklearn.metrics import roc_auc_score
 
 from msda_dist.config.schema import Config, nest
 from msda_dist.data.loading.inputs import Pixels
@@ -22,10 +22,11 @@ from msda_dist.data.loading.splits import (
     whole_domain,
 )
 from msda_dist.data.loading.subsets import Subset, stored_splits
-from msda_dist.data.manifest import NO_LABEL
+from msda_dist.data.manifest import NO_LABEL, Manifest
 from msda_dist.data.names import domains_named
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
+from msda_dist.engine.hardware import cores
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.settings import TrainSettings
 from msda_dist.engine.world import World
@@ -36,7 +37,8 @@ from msda_dist.refitting.drift import KNOWN_KEPT
 from msda_dist.runs.accuracy import accuracy, all_scores, ranked
 from msda_dist.runs.folder import RECORD, RESULT
 from msda_dist.runs.snapshots import Arrays
-from msda_dist.serving.model import BATCH, Model, model_outputs
+from msda_dist.serving.model import Model, model_outputs
+from msda_dist.serving.reading import BATCH
 from msda_dist.settings import added, updated
 from msda_dist.storage.settings import StorageSettings
 
@@ -81,7 +83,7 @@ def score(
     labels[lacked] = len(model.classes) + np.arange(len(lacked))
     reader = Reader(store, model.height_width, model.description.fit)
     alone = World(0, 1, model.device)
-    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers=0)
+    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, cores())
     rows = inference.over(scored, partial(_outputs, model), track)
     trained = splits.labelled if splits else ()
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
@@ -96,8 +98,22 @@ def score(
         "count": len(subset),
         "trained_on": len(seen) if splits else None,
         "unknown_classes": [manifest.classes[n] for n in lacked],
+        "warnings": [] if splits else list(_other_levels(model, manifest, sites)),
         **all_scores(rows, [*model.classes, *(manifest.classes[n] for n in lacked)]),
     }
+
+
+def _other_levels(model: Model, manifest: Manifest, sites: Sequence[str]) -> Iterator[str]:
+    """Shards hold 8 bits, so the levels of their build cannot be undone."""
+    for site in sites:
+        stored, rule = manifest.domains[site].pixels, model.description.pixels
+        for levels in stored.found if stored and rule else ():
+            if rule and (known := rule.known(levels.kind)) and levels not in known:
+                yield (
+                    f"'{site}' was stored as {levels}, and the model reads files as {known[0]}. "
+                    "For the score that `msda predict` would get, build it with "
+                    f"--levels={known[0].black:g},{known[0].white:g}."
+                )
 
 
 def _outputs(model: Model, images: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -107,6 +123,8 @@ def _outputs(model: Model, images: torch.Tensor) -> dict[str, torch.Tensor]:
 
 def _open_set_scores(rows: Arrays, classes: int) -> dict[str, Any]:
     """The H-score is the harmonic mean of the known classes' accuracy and the unknown found."""
+    from sklearn.metrics import roc_auc_score
+
     is_known, is_kept = rows["labels"] < classes, rows["familiarity"] >= 1 - KNOWN_KEPT
     if is_known.all() or not is_known.any():
         return {}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import pillow_heif
 import pytest
 import tifffile
 from PIL import Image, ImageCms
@@ -14,6 +13,7 @@ from PIL import Image, ImageCms
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.images import to_stored
+from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
 from tests.jobs import tiny, train
 
@@ -75,11 +75,12 @@ def test_fixed_levels_and_the_first_releases_rule():
 def test_a_fourth_band_is_noticed_and_can_be_dropped(depth):
     bands = depth(np.dstack([EIGHT_BITS, np.full((12, 20), 20, np.uint8)]))
     content = tiff(bands, extrasamples=["unassalpha"])
-    assert to_stored(content, 256).is_veiled and to_stored(content, 256).is_flat()
+    assert to_stored(content, 256).oddities() >= {Oddity.VEILED, Oddity.FLAT}
     assert (pixels(content, drop_alpha=True) == EIGHT_BITS).all()
 
 
 def test_heic_is_read_upright():
+    pillow_heif = pytest.importorskip("pillow_heif")
     smooth = Image.fromarray(EIGHT_BITS[:2, :3]).resize((96, 64), Image.Resampling.BILINEAR)
     smooth.getexif()[274] = 6
     smooth.info["exif"] = smooth.getexif().tobytes()
@@ -124,8 +125,10 @@ def test_deep_copies_are_stored_and_predicted_as_the_8_bit_ones(images, capsys):
         return [line.split(",")[1:] for line in Path("out.csv").read_text().splitlines()]
 
     deep_copy(images, DEPTHS["0 to 1"], "float")
-    for run in "eight-run", "twelve-run":
-        assert confidences(run, "eight") == confidences(run, "twelve") == confidences(run, "float")
+    for run, levels in {"eight-run": ["--levels", "0,4095"], "twelve-run": []}.items():
+        expected = confidences(run, "eight")
+        assert confidences(run, "twelve", *levels) == expected
+        assert confidences(run, "float", "--levels", "0,1") == expected
     model = api.load_model("twelve-run")
     dark = [Path(name, "red/cat/0.tif") for name in ("eight", "twelve")]
     assert model.predict(dark[0]) == model.predict(dark[1]), "the levels travel with the model"
@@ -138,3 +141,29 @@ def test_deep_copies_are_stored_and_predicted_as_the_8_bit_ones(images, capsys):
     assert "25 of the 25 images of this call are nearly flat" in capsys.readouterr().err
     assert before != confidences("eight-run", "twelve", "--levels", "0,4095")
     assert main(["shards", "build", "twelve", "--out", "twelve-shards", "--levels", "0,99"]) == 2
+
+
+def frames(kind):
+    first, second = Image.fromarray(EIGHT_BITS), Image.fromarray(255 - EIGHT_BITS)
+    first.save(file := io.BytesIO(), kind, save_all=True, append_images=[second])
+    return file.getvalue()
+
+
+def with_a_thumbnail():
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(EIGHT_BITS)
+        writer.write(EIGHT_BITS[::2, ::2], subfiletype=1)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "is_noticed"),
+    [
+        *(pytest.param(frames(kind), True, id=kind) for kind in ("TIFF", "GIF", "PNG", "WEBP")),
+        pytest.param(tiff(np.ones((2, 8, 8), np.uint16), photometric="minisblack"), True, id="16"),
+        pytest.param(frames("MPO"), False, id="a phone's preview"),
+        pytest.param(with_a_thumbnail(), False, id="a thumbnail"),
+    ],
+)
+def test_pages_that_are_left_out_are_noticed(content, is_noticed):
+    assert (Oddity.PAGES in to_stored(content, 256).oddities()) == is_noticed

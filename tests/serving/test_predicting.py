@@ -1,9 +1,14 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 import tracemalloc
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +18,11 @@ from PIL import Image, ImageSequence
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.building.readers.file_refs import DiskFile, MemoryFile
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.store import open_store
-from msda_dist.serving.model import read_pixels
+from msda_dist.serving.reading import BATCH
 from tests.jobs import result_of
 from tests.pictures import CLASSES
 
@@ -78,13 +84,14 @@ def test_memory_does_not_grow_with_the_number_of_images(run, images):
     assert peaks[2] - peaks[1] < np.load("h.npy").nbytes / 2
 
 
+@pytest.mark.filterwarnings("ignore:.*images of this call")
 def test_every_real_format_reaches_the_model_as_it_does_through_shards(run, real_data):
     built = build_shards(real_data / "image_formats", "out", domain="x", unlabelled=["x"])
     model, store = api.load_model(run), open_store("out")
     reader = Reader(store, model.height_width, model.description.fit)
     through_shards, _ = reader.read(list(stored_splits(store.manifest, "x")["train"]))
     paths = [Path(row["path"]) for row in predict(run, real_data / "image_formats")]
-    direct = [read_pixels(model, path.read_bytes()).tobytes() for path in paths]
+    direct = [model.reader.read(DiskFile(path, "")).pixels.tobytes() for path in paths]
     assert not built.skipped and len(paths) == 41
     assert sorted(direct) == sorted(each.numpy().tobytes() for each in through_shards)
     assert model.predict(Image.open(path) for path in paths) == model.predict(paths)
@@ -131,3 +138,58 @@ def test_frames_that_share_one_pil_image_are_each_predicted(run):
     frames[0].save("frames.tiff", save_all=True, append_images=frames[1:])
     model, found = api.load_model(run), ImageSequence.Iterator(Image.open("frames.tiff"))
     np.testing.assert_array_equal(model.features(found), model.features(frames))
+
+
+def test_the_build_and_predict_warn_of_pages_that_are_left_out(run, capsys):
+    Path("site").mkdir()
+    page = Image.linear_gradient("L")
+    page.save("site/stack.tif", save_all=True, append_images=[page.rotate(90)])
+    predict(run, "site")
+    with pytest.warns(UserWarning, match="pages are left out"):
+        api.load_model(run).predict("site/stack.tif")
+    for said in capsys.readouterr().err, " ".join(build_shards("site", "out").notes):
+        assert "pages are left out" in said and "site/stack.tif" in said
+
+
+def test_other_processes_read_the_next_batch_before_the_model_asks_for_it(run, images):
+    @dataclass(frozen=True)
+    class Watched(MemoryFile):
+        def _read(self):
+            Path(self.name).write_text(str(os.getpid()))
+            return self.content
+
+    content = (images / "red/cat/0.png").read_bytes()
+    files = [Watched(Path(), f"{number}.read", content) for number in range(6 * BATCH)]
+    with closing(api.load_model(run).reader.read_ahead(files, 2)) as found:
+        assert [each.name for each in islice(found, BATCH)] == [f.name for f in files[:BATCH]]
+        deadline = time.monotonic() + 60
+        while not Path(files[2 * BATCH - 1].name).exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+    readers = {path.read_text() for path in Path().glob("*.read")} - {""}
+    assert len(readers - {str(os.getpid())}) == 2 and not Path(files[-1].name).exists()
+
+
+FORMAT_LIBRARIES = "pyarrow", "python_calamine", "imagecodecs", "tifffile", "pillow_heif"
+
+
+def test_common_formats_need_no_other_library_and_heic_names_its_own(run, images, monkeypatch):
+    shutil.copytree(images / "red", "in/red")
+    picture = Image.open("in/red/cat/0.png")
+    for suffix in "jpg", "bmp", "gif", "webp", "avif", "ppm":
+        picture.save(f"in/red/cat/other.{suffix}")
+    for name in FORMAT_LIBRARIES:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert not build_shards("in", "out").skipped
+    assert api.load_model(run).predict(picture.rotate(90))
+    Path("in/red/cat/phone.jpg").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99))
+    with pytest.raises(api.InputError, match=r"phone\.jpg: HEIC .*pip install 'msda-dist\[heic\]'"):
+        build_shards("in", "again")
+    (status,) = {row["status"] for row in predict(run, "in")} - {"ok"}
+    assert "pip install 'msda-dist[heic]'" in status
+
+
+def test_reading_code_imports_no_formats_library_until_it_is_needed():
+    late = {*FORMAT_LIBRARIES, "webdataset", "torch"}
+    script = f"import sys, msda_dist.data.building.stats; print({late} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -13,7 +13,8 @@ from msda_dist.data.building.pool import ParallelMap
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.writer import Receipt, ShardSpec
-from msda_dist.data.images import UnreadableImage, extremes_of
+from msda_dist.data.images import UnreadableImage, value_range_of
+from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import Levels, PixelRule
@@ -32,7 +33,7 @@ class Partition:
     ) -> None:
         chunks = _chunks([entry.original for entry in entries], 256)
         found = list(chain.from_iterable(parallel_map(_looked_at, chunks, f"Reading {name}")))
-        self.rule = rule.fitted(extremes for _, extremes in found)
+        self.rule = rule.fitted(values for _, values in found)
         self.name, self._entry_count = name, len(entries)
         self.skipped: list[tuple[FileRef, str]] = []
         """Each unreadable file, with the reason."""
@@ -106,14 +107,16 @@ def _folder_name(domain: str) -> str:
 
 
 def _looked_at(originals: Sequence[FileRef]) -> list[tuple[bytes | str, Levels | None]]:
-    """Return each file's SHA-256, or the reason why it cannot be read, and any deep extremes."""
+    """Return each file's SHA-256, or the reason why it cannot be read, and any range of values."""
     found: list[tuple[bytes | str, Levels | None]] = []
     for original in originals:
         try:
             content = original.read()
-            found.append((hashlib.sha256(content).digest(), extremes_of(content)))
+            found.append((hashlib.sha256(content).digest(), value_range_of(content)))
         except UnreadableImage as error:
             found.append((str(error), None))
+        except MissingLibrary as error:
+            raise MissingLibrary(f"Cannot read {original}: {error}") from None
     return found
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msda_dist.data.building.findings import conflicting_labels, pixel_notes
 from msda_dist.data.building.output import open_output
 from msda_dist.data.building.partition import Partition
 from msda_dist.data.building.pool import ParallelMap, worker_pool
@@ -17,8 +18,7 @@ from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.normalise import normalise
 from msda_dist.data.building.readers.sources import read_sources
 from msda_dist.data.building.readers.tables import COLUMNS
-from msda_dist.data.building.writer import HEAVY_SHRINKING, Receipt, write_shard
-from msda_dist.data.images import pixel_warnings
+from msda_dist.data.building.writer import write_shard
 from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import PixelRule, checked_levels
@@ -63,6 +63,8 @@ class Reading:
     keep_labels: Collection[str] = ()
     levels: Sequence[float | str] | None = None
     drop_alpha: bool = False
+    name_encoding: str | None = None
+    """That of the names in an archive, if they are not UTF-8."""
 
     def __post_init__(self) -> None:
         """Equal options are equal, whether they were typed or stored."""
@@ -137,11 +139,12 @@ def build_shards(
             for each in partitions
         }
         receipts = iter(parallel_map(write_shard, list(chain(*specs.values())), "Writing shards"))
-        for partition in partitions:
-            done = [(spec, next(receipts)) for spec in specs[partition]]
+        written = {each: [(spec, next(receipts)) for spec in specs[each]] for each in partitions}
+        for partition, done in written.items():
             name, summary = partition.name, partition.summary(done, len(classes))
             domains[name] = copy.annotate(name, summary) if copy else summary
-            context.notes += _on_pixels(partition, [receipt for _, receipt in done], size)
+            context.notes += pixel_notes(name, done)
+        context.notes += conflicting_labels(chain(*written.values()))
         manifest = Manifest(
             format_version=FORMAT_VERSION, stored_size=size, classes=classes, domains=domains
         )
@@ -154,19 +157,6 @@ def build_shards(
     lines = [f"{file}: {why}" for file, why in skipped]
     found = {entry.domain for entry in entries}
     return BuildResult(manifest, added, lines, notes, context.account.summary(), found)
-
-
-def _on_pixels(partition: Partition, receipts: list[Receipt], size: int) -> Iterator[str]:
-    name = f"'{partition.name}'"
-    if shrunk := sum(receipt.shrunk_heavily for receipt in receipts):
-        yield (
-            f"{shrunk:,} image(s) of {name} were shrunk more than {HEAVY_SHRINKING} times, to "
-            f"{size} px. If small details tell the classes apart, raise --size or crop the images."
-        )
-    for levels in () if partition.rule.fixed else partition.rule.found:
-        yield f"The deep images of {name} are read as {levels}. --levels BLACK,WHITE sets others."
-    counts = ((len(each.labels), each.flat, each.veiled) for each in receipts)
-    yield from pixel_warnings(name, *map(sum, zip(*counts, strict=True)))
 
 
 def manifest_warnings(manifest: Manifest) -> Iterator[str]:
@@ -190,7 +180,8 @@ def _new_partitions(
     for partition in partitions:
         if (old := built.get(partition.name)) is None:
             continue
-        is_other_rule = rule != PixelRule() and old.pixels != partition.rule
+        options = old.pixels and (old.pixels.fixed, old.pixels.drop_alpha)
+        is_other_rule = rule != PixelRule() and options != (rule.fixed, rule.drop_alpha)
         if is_other_rule or old.origin != partition.origin:
             what = "other --levels or --drop-alpha" if is_other_rule else "other images or labels"
             raise DomainChanged(

@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from msda_dist.data.libraries import needed_for
 from msda_dist.errors import RunStopped
 from msda_dist.progress import ProgressBar
 
@@ -21,7 +22,8 @@ def worker_pool(workers: int, track: ProgressBar) -> Iterator[ParallelMap]:
     if workers == 1:
         yield lambda work, items, title: list(track(map(work, items), len(items), title))
         return
-    import webdataset  # noqa: F401  # The workers inherit it, which saves each the import.
+    with needed_for("Writing shards", "webdataset"):
+        import webdataset  # noqa: F401  # The workers inherit it, which saves each the import.
 
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _end_with_parent)
     try:

@@ -13,8 +13,10 @@ from pydantic import BaseModel
 
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
+from msda_dist.data.libraries import needed_for
 from msda_dist.data.manifest import INDEX_ROW, NO_GROUP, NO_LABEL, Shard, StoredFile
 from msda_dist.data.names import name_key
+from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
@@ -42,11 +44,13 @@ class Receipt(BaseModel):
     shard: Shard | None = None
     """None if no image could be read."""
     labels: list[int] = []
+    contents: list[int]
+    """The hash of each stored image's pixels."""
     unreadable: dict[int, str] = {}
     """Why each unreadable image was skipped, by its position among the entries."""
     shrunk_heavily: int = 0
-    flat: int = 0
-    veiled: int = 0
+    oddities: dict[int, list[Oddity]] = {}
+    """Also by position."""
 
 
 def write_shard(spec: ShardSpec) -> Receipt:
@@ -64,10 +68,11 @@ def write_shard(spec: ShardSpec) -> Receipt:
 
 
 def _write(spec: ShardSpec) -> Receipt:
-    from webdataset import TarWriter  # Imports torch, which listing and verifying do without.
+    with needed_for("Writing shards", "webdataset"):
+        from webdataset import TarWriter  # Imports torch, which listing and verifying do without.
 
     tar, index = (spec.folder / f"{spec.stem}.{suffix}" for suffix in ("tar", "idx"))
-    receipt = Receipt(digest=spec.digest)
+    receipt = Receipt(digest=spec.digest, contents=[])
     index_fields: list[tuple[int, int, int]] = []
     with (
         replacing(tar) as scratch,
@@ -94,11 +99,12 @@ def _write(spec: ShardSpec) -> Receipt:
                 sample["cls"] = str(label).encode()
             writer.write(sample)
             group = _hash(entry.group.encode()) if entry.group else NO_GROUP
-            index_fields.append((label, group, content_hash(stored.pixels)))
+            receipt.contents.append(content_hash(stored.pixels))
+            index_fields.append((label, group, receipt.contents[-1]))
             receipt.labels.append(label)
             receipt.shrunk_heavily += stored.shrinking > HEAVY_SHRINKING
-            receipt.flat += stored.is_flat()
-            receipt.veiled += stored.is_veiled
+            if oddities := stored.oddities():
+                receipt.oddities[position] = sorted(oddities)
     if not index_fields:
         return receipt
 

@@ -77,9 +77,9 @@ def test_an_unreadable_file_is_listed_and_many_are_refused(images):
 
 
 def test_large_images_shrink_to_the_stored_size():
-    for name in ("a", "b"):
+    for turn, name in enumerate(("a", "b")):
         Path("in/d", name).mkdir(parents=True)
-        Image.linear_gradient("L").resize((400, 200)).save(f"in/d/{name}/x.bmp")
+        Image.linear_gradient("L").rotate(90 * turn).resize((400, 200)).save(f"in/d/{name}/x.bmp")
     assert not build_shards("in", "out", size=100).notes
     assert "shrunk more than 4 times" in build_shards("in", "small", size=40).notes[0]
     samples = list(webdataset.WebDataset("out/d/train-00000.tar", shardshuffle=False))
@@ -178,3 +178,16 @@ def test_a_build_ends_cleanly_where_an_open_file_cannot_be_removed(images, monke
     monkeypatch.setattr(os, "unlink", unlink)
     build_shards(images, "out")
     assert not list(Path("out").glob(".*"))
+
+
+def test_copies_of_an_image_with_different_labels_are_named(images):
+    shutil.copytree(images, "in")
+    shutil.copy("in/red/cat/0.png", "in/red/dog/copy.png")
+    Image.open("in/red/cat/3.png").save("in/blue/eel/elsewhere.bmp")
+    shutil.copy("in/red/cat/6.png", "in/red/cat/harmless.png")
+    (note,) = build_shards("in", "out").notes
+    assert note.startswith("2 image(s) have identical copies whose labels differ")
+    assert note.splitlines()[1:] == [
+        "  in/blue/eel/elsewhere.bmp ('eel') = in/red/cat/3.png ('cat')",
+        "  in/red/cat/0.png ('cat') = in/red/dog/copy.png ('dog')",
+    ]

@@ -9,7 +9,6 @@ import numpy as np
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.readers.file_refs import FileRef, MemoryFile
 from msda_dist.errors import InputError, first_line
-from msda_dist.randomness import permutation
 
 ArrayPath = tuple[str | int, ...]
 """Locates an array in a file: a variable's name, and then indices into its cells."""
@@ -20,6 +19,8 @@ def from_matlab(
 ) -> Iterator[Entry]:
     """A subset of `most` images is the same in every build, and does not depend on labels."""
     from scipy.io import loadmat
+
+    from msda_dist.randomness import permutation  # It imports torch.
 
     try:
         content = loadmat(io.BytesIO(file.read()), variable_names=[images[0], labels[0]])

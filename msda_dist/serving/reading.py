@@ -1,0 +1,77 @@
+"""From image files to batches of a model's input. Each file is read without regard to others."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msda_dist.data.building.readers.file_refs import FileRef
+from msda_dist.data.images import Fit, UnreadableImage, to_stored
+from msda_dist.data.libraries import MissingLibrary
+from msda_dist.data.loading.decoding import to_input
+from msda_dist.data.loading.workers import loading
+from msda_dist.data.oddities import Oddity
+from msda_dist.data.pixel_rule import PixelRule
+from msda_dist.errors import Failure
+from msda_dist.runs.snapshots import Arrays
+
+BATCH = 64
+_FILES_PER_TASK = 16
+
+
+class ReadImage(NamedTuple):
+    name: str
+    pixels: np.ndarray
+    """uint8 [height, width, 3]; black if there is an `error`."""
+    error: str = ""
+    oddities: frozenset[Oddity] = frozenset()
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    """It takes each file through the build's conversion and then through the loader's."""
+
+    stored_size: int
+    height_width: tuple[int, int]
+    fit: Fit
+    rule: PixelRule | None
+
+    def read(self, file: FileRef) -> ReadImage:
+        try:
+            stored = to_stored(file.read(), self.stored_size, self.rule)
+        except (UnreadableImage, MissingLibrary) as error:
+            black = np.zeros((*self.height_width, 3), np.uint8)
+            return ReadImage(str(file), black, str(error).removesuffix("."))
+        pixels = to_input(stored.content, self.height_width, self.fit)
+        return ReadImage(str(file), pixels, oddities=stored.oddities())
+
+    def read_ahead(self, files: Sequence[FileRef], workers: int) -> Iterator[ReadImage]:
+        """Read in order, in processes that work on while the caller does.
+
+        Threads would not scale, because Pillow holds the GIL as it encodes.
+        """
+
+        def read_some(start: int) -> list[ReadImage]:
+            return list(map(self.read, files[start : start + _FILES_PER_TASK]))
+
+        starts = range(0, len(files), _FILES_PER_TASK)
+        workers = min(workers, len(starts)) if len(starts) > 1 else 0
+        with loading(read_some, starts, workers, pin=False) as tasks:
+            for images in tasks:
+                if isinstance(images, Failure):
+                    raise images
+                yield from images
+
+
+def in_batches(images: Iterable[ReadImage]) -> Iterator[tuple[Tensor, Arrays]]:
+    """Each batch's pixels, with its `names`, `errors` and `oddities`."""
+    remaining = iter(images)
+    while batch := list(islice(remaining, BATCH)):
+        names, pixels, errors, oddities = zip(*batch, strict=True)
+        columns = {"names": names, "errors": errors, "oddities": oddities}
+        known = {key: np.array(values, object) for key, values in columns.items()}
+        yield torch.from_numpy(np.stack(pixels)), known

@@ -5,6 +5,7 @@ they began with, and a later command is read with the stored ones.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any, Self
@@ -15,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from msda_dist.config.plugins import built_in_parent
 from msda_dist.config.recipe_files import is_built_in, read_recipe
-from msda_dist.config.schema import Config, is_harmless
+from msda_dist.config.schema import Config, flatten, is_harmless
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method
@@ -48,13 +49,14 @@ class Defaults(BaseModel):
         """The first release stored none, so its own come with the package."""
         if "defaults" not in record:
             return first_release()
-        try:
-            return cls.model_validate(record["defaults"])
-        except ValidationError:
-            raise InputError(
-                "The defaults that are stored with this run or study are damaged. Restore its "
-                "files, or use another folder."
-            ) from None
+        with suppress(ValidationError):
+            stored = cls.model_validate(record["defaults"])
+            if all(map(_is_only_settings, (*stored.values.values(), *stored.recipes.values()))):
+                return stored
+        raise InputError(
+            "The defaults that are stored with this run or study are damaged. Restore its "
+            "files, or use another folder."
+        )
 
     def with_recipe(self, name: str | None) -> Self:
         """Keep a built-in recipe as it is when first used. A user's file is always read anew."""
@@ -81,6 +83,17 @@ class Defaults(BaseModel):
         """What replaces a built-in method's defaults under `model.frozen`."""
         is_ours = registry().get(method_class.name) is method_class
         return self.values.get(method_class.name + _FROZEN, {}) if is_ours else {}
+
+
+def _is_only_settings(values: Values) -> bool:
+    """A stored folder may be another person's. Our defaults name no code and no place to write."""
+    built_in = list(registry())
+    for key, value in flatten(values):
+        if key.endswith("method.name") and value not in built_in:
+            return False
+        if key.endswith(("run.dir", "storage.cache_dir", "tracking.uri")) and value:
+            return False
+    return True
 
 
 @cache

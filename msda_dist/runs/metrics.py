@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from msda_dist.storage.stored_json import parse_json
+
 
 def append(path: Path, line: Mapping[str, float]) -> None:
     """JSON has no NaN, so a value that is not finite is left out."""
@@ -24,8 +26,10 @@ def read(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
         for text in file:
             offset += len(text)
             try:
-                line = json.loads(text)
+                line = parse_json(text)
             except ValueError:
+                return
+            if not (isinstance(line, dict) and isinstance(line.get("step"), int)):
                 return
             if text.endswith(b"\n"):
                 yield line, offset

@@ -11,6 +11,7 @@ from safetensors.numpy import save
 
 from msda_dist.errors import InputError
 from msda_dist.storage.files import check_version, write_bytes
+from msda_dist.storage.stored_json import parse_json
 
 FORMAT_VERSION = 1
 THUMBNAILS = "thumbnails.safetensors"
@@ -58,7 +59,10 @@ def stored(folder: Path) -> list[Path]:
 
 def read(path: Path, only: Sequence[str] = ()) -> Snapshot:
     rows, metadata = _read(path, only)
-    names = json.loads(metadata["domains"]), json.loads(metadata["classes"])
+    try:
+        names = parse_json(metadata["domains"]), parse_json(metadata["classes"])
+    except (KeyError, ValueError):
+        raise _damaged(path) from None
     return Snapshot(int(path.stem.removeprefix("step-")), *names, rows)
 
 
@@ -77,4 +81,8 @@ def _read(path: Path, only: Sequence[str] = ()) -> tuple[Arrays, dict[str, str]]
             check_version(int(metadata["format_version"]), FORMAT_VERSION, str(path))
             return {name: file.get_tensor(name) for name in names}, metadata
     except (SafetensorError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is damaged. Copy it again, or delete it.") from None
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Copy it again, or delete it.")

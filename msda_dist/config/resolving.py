@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from msda_dist.config.default_norm import default_norm
 from msda_dist.config.defaults import CONFIG, Defaults, is_resolved
 from msda_dist.config.keys import check_key
 from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
@@ -50,7 +51,7 @@ def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
         recipe = "demo"
     if not recipe or is_built_in(recipe):
         return resolve(recipe or {}, overrides)
-    config = resolve(read_recipe(recipe), overrides)
+    config = resolve(read_recipe(recipe, runs_its_method="method.name" not in overrides), overrides)
     config._command = replace(config.command, file=typed_path(recipe).resolve())
     return config
 
@@ -71,6 +72,10 @@ def resolve(
     command = Command(recipe, overrides, defaults)
     config = _resolved(command, method_class)
     config._command = command
+    if config.model.norm == "auto":
+        norm = default_norm(config.data, config.model.ghost_groups)
+        config = replaced(config, {"model.norm": norm})
+        config._command = command  # It was not typed.
     return _with_absolute_paths(config)
 
 

@@ -1,5 +1,6 @@
 """Fitting a recipe's ghost groups to a new run's batches and ranks. A resumed run keeps its own."""
 
+from msda_dist.config.default_norm import AMPLE_GROUP
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError
@@ -8,9 +9,6 @@ from msda_dist.methods.base import Method
 from msda_dist.models.norm import has_batch_norm
 
 NORM, GROUPS = "model.norm", "model.ghost_groups"
-
-_AMPLE_GROUP = 8
-"""The images that a group should have of each batch. BatchNorm gets noisy with fewer."""
 
 
 def groups_were_typed(config: Config) -> bool:
@@ -24,7 +22,7 @@ def fit_groups(method: Method, config: Config, ranks: int) -> tuple[Config, list
     wanted, data = config.model.ghost_groups, config.data
     batches = [data.source_batch, *([data.target_batch] if method.needs.target else [])]
     if fitting := fitting_groups(method, config, ranks):
-        ample = [n for n in fitting if n <= wanted and min(batches) // n >= _AMPLE_GROUP]
+        ample = [n for n in fitting if n <= wanted and min(batches) // n >= AMPLE_GROUP]
         key, value = GROUPS, str(groups := max(ample, default=fitting[0]))
         config = replaced(config, {GROUPS: groups})
     elif fitting_groups(method, replaced(config, {"engine.micro_batches": 1}), ranks):

@@ -16,9 +16,10 @@ class ModelSettings(Settings):
     pretrained: Weights | None = None
     """`true`, `false`, a weights file, or the folder of a run or an export. Default: `true`, but
     `false` for our own two networks."""
-    norm: Literal["local", "sync", "ghost", "frozen"] = "local"
-    """BatchNorm statistics: `local` to each rank, `sync` over the global batch, `ghost` over
-    `model.ghost_groups` fixed groups of it, or `frozen`."""
+    norm: Literal["auto", "local", "sync", "ghost", "frozen"] = "auto"
+    """BatchNorm statistics: `ghost` over `model.ghost_groups` fixed groups of the global batch,
+    `sync` over all of it, `local` to each rank, or `frozen`. `auto`: `ghost` where the batches suit
+    the groups, and otherwise `sync`."""
     ghost_groups: PositiveInt = 8
     """Under `model.norm=ghost`, the number of groups. Every rank count that divides it gives the
     same result."""

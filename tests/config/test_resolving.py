@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from msda_dist.config.defaults import first_release
+from msda_dist.config.defaults import Defaults, first_release
 from msda_dist.config.keys import declared, reference
 from msda_dist.config.recipe_files import built_in_recipes
 from msda_dist.config.resolving import as_recipe, config_from_words, replaced, resolve
@@ -138,3 +138,22 @@ def test_frozen_features_have_their_own_defaults_unless_a_run_began_without_them
     assert weight() == 0.03
     assert weight(**{"model.frozen": "false"}) == weight(first_release()) == 1
     assert weight(**{"method.consistency_weight": 2}) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "norm"),
+    [(64, 64, "ghost"), (768, 256, "ghost"), (64, 32, "sync"), (68, 68, "sync"), (96, 96, "sync")],
+)
+def test_the_default_norm_follows_from_the_batches_alone(source, target, norm):
+    words = "data.root=any", f"data.source_batch={source}", f"data.target_batch={target}"
+    for method in "source_only", "cmsda":
+        assert config_from_words([*words, f"method.name={method}"]).model.norm == norm
+
+
+@pytest.mark.parametrize("values", [{"method.name": "theirs.py"}, {"run": {"dir": "/elsewhere"}}])
+@pytest.mark.parametrize("place", ["values", "recipes"])
+def test_stored_defaults_name_no_code_and_no_folder(values, place):
+    stored = Defaults.today().model_dump()
+    assert Defaults.stored_in({"defaults": stored}) == Defaults.today()
+    with pytest.raises(InputError, match="damaged"):
+        Defaults.stored_in({"defaults": stored | {place: {"config": values}}})

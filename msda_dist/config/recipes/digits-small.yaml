@@ -11,6 +11,7 @@ augment:
   flip: false
 model:
   backbone: small_cnn
+  norm: sync  # Ghost groups of eight digits cost a point or two.
 optim:
   lr: 0.05
 train:

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS
+from msda_dist.runs.stopwatch import Stopwatch
 
 
 def register(commands: Any) -> None:
@@ -34,7 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
 
         print(reference())
         return
+    stopwatch = Stopwatch()
     from msda_dist.config.resolving import config_from_words
-    from msda_dist.job import training
 
-    training.run(config_from_words(arguments.words))
+    config = config_from_words(arguments.words)
+    from msda_dist.job import training  # Only now, so that a wrong key is refused quickly.
+
+    training.run(config, stopwatch=stopwatch)

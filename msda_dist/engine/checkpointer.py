@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from torch import Tensor
 
@@ -13,6 +13,7 @@ from msda_dist.errors import Failure
 from msda_dist.runs import checkpoints
 from msda_dist.runs.folder import CHECKPOINTS, METRICS, RunFolder
 from msda_dist.runs.settings import RunSettings
+from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.storage.files import flush
 
 
@@ -27,6 +28,7 @@ class Checkpointer:
     after_save: Callable[[], None]
     """Only rank 0 calls it."""
     clock: Callable[[], float] = time.monotonic
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def __post_init__(self) -> None:
         self._saved_at = self.clock()
@@ -40,9 +42,11 @@ class Checkpointer:
     def save(self, step: int) -> None:
         if step > self.saved_step:
             self.learner.check_finite()
-            state = self.learner.state()
-            self.world.on_rank_zero(lambda: self._write(step, state))
-            self.world.on_rank_zero(self.after_save, has_deadline=True)
+            with self.stopwatch.timing("checkpoints"):
+                state = self.learner.state()
+                self.run_state.seconds = self.stopwatch.read()
+                self.world.on_rank_zero(lambda: self._write(step, state))
+                self.world.on_rank_zero(self.after_save, has_deadline=True)
         self.saved_step, self._saved_at = step, self.clock()
 
     def _write(self, step: int, state: dict[str, Tensor]) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.threads import local_ranks
 from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
 from msda_dist.engine.world import rank_count
 from msda_dist.errors import InputError
@@ -52,7 +53,7 @@ class Numerics:
         _keep_compiled_code()
         # Cutting the graph at DDP's buckets hides their all-reduces, but then every start traces it
         # again. That pays only over a network.
-        torch._dynamo.config.optimize_ddp = rank_count() > _local_ranks()
+        torch._dynamo.config.optimize_ddp = rank_count() > local_ranks()
         mode = "reduce-overhead" if graphs and self.cuda_graphs else None
         return torch.compile(  # type: ignore[return-value]
             function, backend=self.compile_backend, mode=mode, fullgraph=True, dynamic=False
@@ -156,11 +157,7 @@ def choose_workers(setting: int | str, device: torch.device) -> int:
 
 
 def cores_per_rank() -> int:
-    return max(1, cores() // _local_ranks())
-
-
-def _local_ranks() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, cores() // local_ranks())
 
 
 def cores() -> int:

@@ -62,15 +62,16 @@ class Inference:
         A label is the model's, `UNSEEN_CLASS` or `NO_LABEL`. The subset must not be empty.
         """
         rank, size, device = self.world.rank, self.world.size, self.world.device
-        own = subset.between(len(subset) * rank // size, len(subset) * (rank + 1) // size)
-        starts = range(0, len(own), self.batch)
+        share = list(subset.between(len(subset) * rank // size, len(subset) * (rank + 1) // size))
+        starts = range(0, len(share), self.batch)
+        label_map = None if self.label_map is None else np.array([*self.label_map, NO_LABEL])
 
         def load(start: int) -> tuple[Tensor, Arrays]:
-            samples = list(own.between(start, start + self.batch))
+            samples = share[start : start + self.batch]
             values, labels = self.inputs.read(samples)
             known = {"ids": np.array([sample.id for sample in samples])}
-            if self.label_map is not None:
-                known["labels"] = np.array([*self.label_map, NO_LABEL])[labels]
+            if label_map is not None:
+                known["labels"] = label_map[labels]
             return values, known
 
         def run() -> list[Arrays]:
@@ -97,6 +98,7 @@ def concatenated(batches: list[Arrays]) -> Arrays:
 def predicting(model: nn.Module, world: World | None, full_precision: bool) -> Iterator[None]:
     """`model` is in evaluation mode. With a `world`, every rank gets rank 0's buffers."""
     low = {backbone: backbone.low_precision for backbone in backbones(model).values()}
+    was_training = model.training
     try:
         with torch.no_grad(), exact_fp32() if full_precision else nullcontext():
             for buffer in model.buffers() if world and world.size > 1 else ():
@@ -106,6 +108,6 @@ def predicting(model: nn.Module, world: World | None, full_precision: bool) -> I
             model.eval()
             yield
     finally:
-        model.train()
+        model.train(was_training)
         for backbone, precision in low.items():
             backbone.low_precision = precision

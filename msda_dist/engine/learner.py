@@ -37,6 +37,7 @@ class Learner:
         self.objective: Objective = strategy.objective
         self.method = self.objective.method
         self.splits, self.images_per_step = loader.splits, loader.images_per_step
+        self.is_compiled = numerics.compile_backend is not None
         world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.

@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.snapshots import Snapshots, snapshot_steps
+from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.snapshots import Snapshots, snapshot_count, snapshot_steps
 from msda_dist.engine.strategy import StepMetrics
 from msda_dist.engine.world import World
 from msda_dist.runs import gpus, metrics
@@ -18,6 +20,7 @@ from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import METRICS, SNAPSHOTS, RunFolder
 from msda_dist.runs.settings import RunSettings
+from msda_dist.runs.stopwatch import Stopwatch
 
 _EVALUATED = "target", "validation"
 
@@ -31,6 +34,8 @@ class RunState:
     timed_seconds: float = 0
     """They include logging and saving, but not evaluation or a first step, which compiles."""
     warnings: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The stopwatch's reading at the latest checkpoint."""
 
 
 @dataclass
@@ -41,21 +46,33 @@ class Monitor:
     display: Display
     run_state: RunState
     world: World
+    stopwatch: Stopwatch
 
     def __post_init__(self) -> None:
-        learner, images = self.learner, self.settings.snapshot_images
+        learner, settings = self.learner, self.settings
         self.method, self.inference, self.splits = learner.method, learner.inference, learner.splits
-        self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.splits, images, self.inference)
-        self._snapshot_steps = snapshot_steps(self.settings.snapshots, self.learner.steps)
+        self._snapshots = Snapshots(self.folder / SNAPSHOTS, self.splits, settings)
+        count = snapshot_count(settings, learner.steps, learner.images_per_step, self.splits)
+        self._snapshot_steps = snapshot_steps(count, learner.steps)
         self._gpu = gpus.GpuMeter(self.world.device)
         self.seconds_waiting = 0.0
-        self.start(0)
+        self._first_step = 1
+        self._restart_clock(0)
+
+    @cached_property
+    def final_outputs(self) -> ModelOutputs:
+        """Those of the model after the last step, which the last snapshot and the result share."""
+        outputs = ModelOutputs(self.learner.whole_method(), self.inference)
+        if self._snapshot_steps:  # Always first, so that a resumed run batches the images alike.
+            outputs.keep(self._snapshots.images)
+        return outputs
 
     def showing_progress(self, step: int) -> AbstractContextManager[None]:
         return self.display.progress(step, self.learner.steps)
 
     def start(self, step: int) -> None:
         self._first_step = step + 1
+        self.stopwatch.switch("compiling" if self.learner.is_compiled else "steps")
         self._restart_clock(step)
 
     def waited(self, seconds: float) -> None:
@@ -72,6 +89,8 @@ class Monitor:
     def observe(self, step: int, measured: StepMetrics) -> None:
         """Record update number `step`. Only a logged step waits for the device and other ranks."""
         line = None
+        if step == self._first_step:
+            self.stopwatch.switch("steps")
         if self.logs(step):
             self.learner.check_finite()
             line = self._training_line(step, measured)
@@ -110,14 +129,22 @@ class Monitor:
     def _inspect(self, step: int) -> dict[str, float]:
         line: dict[str, float] = {}
         if step in self._snapshot_steps:
-            target, line = self._snapshots.take(self.learner.whole_method(), step)
+            with self.stopwatch.timing("snapshots"):
+                target, line = self._snapshots.take(self._outputs_for_snapshot(step), step)
             features, predictions = target["features"], target["probabilities"].argmax(1)
             self._warn(step, collapse_warnings(features, predictions, self.splits.class_shares))
         if self._evaluates(step):
-            scores = evaluate(self.learner.whole_method(), self.splits, self.inference)
+            with self.stopwatch.timing("evaluation"):
+                outputs = ModelOutputs(self.learner.whole_method(), self.inference)
+                scores = evaluate(outputs, self.splits)
             found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}
             line |= {name: value for name, value in found.items() if value is not None}
         return line
+
+    def _outputs_for_snapshot(self, step: int) -> ModelOutputs:
+        if step == self.learner.steps:
+            return self.final_outputs
+        return ModelOutputs(self.learner.whole_method(), self.inference, full_precision=False)
 
     def _evaluates(self, step: int) -> bool:
         every = self.settings.evaluate_every

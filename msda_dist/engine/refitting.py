@@ -8,9 +8,10 @@ from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.loading.strata import some_of_each_class
-from msda_dist.engine.inference import Inference, concatenated, predicting
-from msda_dist.methods.base import Method
-from msda_dist.models.backbone import FrozenBackbone, main_backbone
+from msda_dist.data.loading.subsets import joined
+from msda_dist.engine.inference import Inference
+from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.outputs import plain_features as plain_features
 from msda_dist.randomness import permutation
 from msda_dist.refitting.heads import Site
 from msda_dist.refitting.linear import Linear
@@ -25,30 +26,20 @@ def most_rows(classes: int) -> int:
     return max(_ROWS, _ROWS_OF_A_CLASS * classes)
 
 
-def plain_features(network: Any, inputs: Tensor, features: Tensor) -> Tensor:
-    """A frozen backbone's are taken before its adapter, which has learnt the sources' ways."""
-    if isinstance(backbone := main_backbone(network), FrozenBackbone):
-        return backbone.adapter.scaled(inputs).float()
-    return features.float()
-
-
-def outputs_of(network: Any, inputs: Tensor) -> dict[str, Tensor]:
-    logits, features = network.predict(inputs)
-    return {"predictions": logits.argmax(1), "features": plain_features(network, inputs, features)}
-
-
 def source_rows(network: Any, splits: Splits, inference: Inference, count: int) -> Arrays:
+    return source_sample(ModelOutputs(network, inference), splits, count)
+
+
+def source_sample(outputs: ModelOutputs, splits: Splits, count: int) -> Arrays:
     """The `features`, `labels` and `sites` of about `count` training images, of every class."""
-    found, store = [], inference.inputs.reader.store
-    subsets = splits.labelled[: len(splits.sources)]
+    store, subsets = outputs.inference.inputs.reader.store, splits.labelled[: len(splits.sources)]
     most = max(2, count // len(splits.classes) // len(subsets))
-    for site, subset in enumerate(subsets):
-        sample = some_of_each_class([subset], most, store)
-        rows = inference.over(sample, lambda inputs: outputs_of(network, inputs))
-        found.append(rows | {"sites": np.full(len(sample), site)})
-    rows = concatenated(found)
-    order = permutation(len(rows["ids"]), "refit")
-    return {name: rows[name][order] for name in ("features", "labels", "sites")}
+    samples = [some_of_each_class([subset], most, store) for subset in subsets]
+    rows = outputs.of(joined(samples), "plain_features", "labels")
+    sites = np.repeat(np.arange(len(samples)), list(map(len, samples)))
+    order = permutation(len(sites), "refit")
+    columns = {"features": rows["plain_features"], "labels": rows["labels"], "sites": sites}
+    return {name: values[order] for name, values in columns.items()}
 
 
 def sources_of(rows: Arrays, shares: tuple[float, ...], names: np.ndarray | None = None) -> Sources:
@@ -77,23 +68,22 @@ def is_worth_refitting(sources: Sources) -> bool:
     return sources.are_clustered or sources.are_known_by_name
 
 
-def refit(method: Method, name: str, sources: Sources, splits: Splits, inference: Inference) -> str:
-    """Do `train.refit`, and return the name of the classifier that the method now has."""
+def refit(outputs: ModelOutputs, name: str, sources: Sources, splits: Splits) -> str:
+    """Do `train.refit` to the network, and return the name of the classifier that it now has."""
     is_taken = first_of_each(splits.sites_of(splits.target), most_rows(len(splits.classes)))
-    if splits.given:
-        is_taken |= np.isin([sample.id for sample in splits.target], list(splits.given))
-    with predicting(method, inference.world, full_precision=True):
-        target = inference.without_labels().over(
-            splits.target.where(is_taken), lambda inputs: outputs_of(method, inputs)
-        )
+    is_taken |= np.isin(splits.target.sample_ids(), list(splits.given))
+    outputs.keep(sample := splits.target.where(is_taken))
+    target = outputs.of(sample, "plain_features")
 
     def fitted() -> tuple[str, Linear]:
-        site, rows = site_of(sources, target["features"]), enumerate(target["ids"].tolist())
+        site, rows = site_of(sources, target["plain_features"]), enumerate(target["ids"].tolist())
         if labels := {row: splits.given[each] for row, each in rows if each in splits.given}:
             return "taught", site.taught(labels)
         chosen = site.choice if name == "auto" else name
         return chosen, site.head(chosen)
 
-    chosen, head = inference.world.on_rank_zero(fitted, has_deadline=True)
-    method.load_state_dict(weights_with(head, sources.scale, method.state_dict()), strict=False)
+    chosen, head = outputs.inference.world.fit_on_rank_zero(fitted)
+    weights = weights_with(head, sources.scale, outputs.network.state_dict())
+    outputs.network.load_state_dict(weights, strict=False)
+    outputs.classify_again(weights["classifier.weight"].numpy(), weights["classifier.bias"].numpy())
     return chosen

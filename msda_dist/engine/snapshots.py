@@ -8,62 +8,96 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits
-from msda_dist.engine.inference import Inference, concatenated, predicting
+from msda_dist.data.loading.subsets import Subset, joined
+from msda_dist.engine.inference import predicting
+from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.methods.base import Method
 from msda_dist.runs import snapshots
 from msda_dist.runs.accuracy import accuracy
-from msda_dist.runs.scores import label_free_scores
+from msda_dist.runs.scores import label_free_scores, softmax
+from msda_dist.runs.settings import RunSettings
 from msda_dist.runs.snapshots import THUMBNAILS, Arrays, Snapshot
 
 _THUMBNAIL_HEIGHT = 48
+_SOURCES_IN_FULL = 8
+"""More sources than this share the sample of so many."""
+_MOST_SNAPSHOTS = 4
+_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT = 8
+"""Training on an image costs about three forward passes, so snapshots take about 4% of a run."""
 
 
 def snapshot_steps(count: int, steps: int) -> set[int]:
     return {-(-steps * number // count) for number in range(1, count + 1)}
 
 
+def snapshot_count(settings: RunSettings, steps: int, images_a_step: int, splits: Splits) -> int:
+    """What `run.snapshots` comes to. The last is free, since it shares the final pass."""
+    if settings.snapshots != "auto":
+        return settings.snapshots
+    domains, held_out = _samples(splits, settings.snapshot_images)
+    cost = sum(map(len, domains)) + len(held_out)
+    affordable = steps * images_a_step // (_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT * cost)
+    return min(_MOST_SNAPSHOTS, 1 + affordable)
+
+
+def _samples(splits: Splits, images: int) -> tuple[list[Subset], Subset]:
+    """The first images of each domain's shuffled shards, the target last; and of the hold-outs."""
+    of_a_source = min(images, -(-images * _SOURCES_IN_FULL // max(1, len(splits.labelled))))
+    of_a_hold_out = -(-images // max(1, len(splits.validation)))
+    sources = [subset.between(0, of_a_source) for subset in splits.labelled]
+    held_out = joined(subset.between(0, of_a_hold_out) for subset in splits.validation)
+    return [*sources, splits.sample_of(splits.test, images)], held_out
+
+
 class Snapshots:
-    """The target is the last domain. Its sample is the first images of its shuffled shards."""
+    def __init__(self, folder: Path, splits: Splits, settings: RunSettings) -> None:
+        domains, self._held_out = _samples(splits, settings.snapshot_images)
+        self._folder, self._all_scores = folder, settings.all_scores
+        self._sample = joined(domains)
+        self._domains = np.repeat(np.arange(len(domains)), list(map(len, domains)))
+        self._names = [subset.domain for subset in domains], list(splits.classes)
 
-    def __init__(self, folder: Path, splits: Splits, images: int, inference: Inference) -> None:
-        self._folder, self._inference = folder, inference
-        self._subsets = [subset.between(0, images) for subset in splits.labelled]
-        self._subsets.append(splits.sample_of(splits.test, images))
-        self._held_out = [subset.between(0, images) for subset in splits.validation]
-        self._names = [subset.domain for subset in self._subsets], list(splits.classes)
+    @property
+    def images(self) -> Subset:
+        """All that a snapshot passes through the model."""
+        return self._sample + self._held_out
 
-    def take(self, method: Method, step: int) -> tuple[Arrays, dict[str, float]]:
+    def take(self, outputs: ModelOutputs, step: int) -> tuple[Arrays, dict[str, float]]:
         """Write the snapshot. Returns the target's rows, and what to log of them."""
-        world = self._inference.world
-
-        def describe(images: Tensor) -> dict[str, Tensor]:
-            logits, features = method.predict(images)
-            scores = {f"scores/{name}": own.float() for name, own in method.scores(images).items()}
-            return {
-                "probabilities": logits.softmax(1).float(),
-                "features": features.half(),
-            } | scores
-
-        def predictions(images: Tensor) -> dict[str, Tensor]:
-            return {"predictions": method.predict(images)[0].argmax(1)}
-
-        with predicting(method, world, full_precision=False):
-            domains = [self._inference.over(subset, describe) for subset in self._subsets]
-            held_out = [self._inference.over(subset, predictions) for subset in self._held_out]
-        for number, rows in enumerate(domains):
-            rows["domains"] = np.full(len(rows["ids"]), number)
+        inference, world = outputs.inference, outputs.inference.world
+        rows = outputs.of(self._sample, "labels", "logits", "features")
+        rows["probabilities"] = softmax(rows.pop("logits"))
+        with np.errstate(over="ignore"):  # A diverged model's features may not fit.
+            rows["features"] = rows["features"].astype(np.float16)
+        rows |= {"domains": self._domains} | self._methods_scores(outputs)
         if world.on_rank_zero(lambda: not (self._folder / THUMBNAILS).exists()):
-            for subset, rows in zip(self._subsets, domains, strict=True):
-                rows |= self._inference.of_pixels().over(subset, _thumbnails)
-        snapshot, target = Snapshot(step, *self._names, concatenated(domains)), domains[-1]
+            rows["thumbnails"] = inference.of_pixels().over(self._sample, _thumbnails)["thumbnails"]
+        snapshot = Snapshot(step, *self._names, rows)
         world.on_rank_zero(lambda: snapshots.write(self._folder, snapshot))
-        validation = accuracy(concatenated(held_out)) if held_out else None
+
+        target = {name: snapshot.target(name) for name in ("labels", "probabilities", "features")}
+        validation = None
+        if len(self._held_out):
+            validation = accuracy(outputs.of(self._held_out, "labels", "predictions"))
         scores = world.on_rank_zero(
-            lambda: label_free_scores(target["probabilities"], target["features"], validation)
+            lambda: label_free_scores(
+                target["probabilities"], target["features"], validation, self._all_scores
+            )
         )
         logged = {f"score/{name}": value for name, value in scores.items()}
         on_sample = accuracy(target | {"predictions": target["probabilities"].argmax(1)})
         return target, ({} if on_sample is None else {"target/sample_accuracy": on_sample}) | logged
+
+    def _methods_scores(self, outputs: ModelOutputs) -> Arrays:
+        method = outputs.network
+        if type(method).scores is Method.scores:
+            return {}
+
+        def scores(images: Tensor) -> dict[str, Tensor]:
+            return {f"scores/{name}": rows.float() for name, rows in method.scores(images).items()}
+
+        with predicting(method, outputs.inference.world, full_precision=False):
+            return outputs.inference.without_labels().over(self._sample, scores)
 
 
 def _thumbnails(images: Tensor) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from msda_dist import collectives
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.threads import node_threads
 from msda_dist.errors import Failure, InputError, RunStopped, as_failure
 
 T = TypeVar("T")
@@ -68,6 +69,10 @@ class World:
         if isinstance(box[0], Failure):
             raise box[0]
         return box[0]
+
+    def fit_on_rank_zero(self, work: Callable[[], T]) -> T:
+        """As `on_rank_zero`, for arithmetic that may take long. It gets all the node's threads."""
+        return self.on_rank_zero(node_threads()(work), has_deadline=True)
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:

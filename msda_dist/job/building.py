@@ -1,5 +1,7 @@
 """Putting the engine's parts together for a prepared run."""
 
+from contextlib import nullcontext
+
 from msda_dist.engine import advice
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
@@ -17,15 +19,22 @@ from msda_dist.job.run_storage import RunStorage
 from msda_dist.job.starting import names_of, start_from_names
 from msda_dist.models.backbone import main_backbone
 from msda_dist.runs.display import Display
+from msda_dist.runs.stopwatch import Stopwatch
 
 
-def build_learner(prepared: Prepared, world: World, display: Display | None = None) -> Learner:
+def build_learner(
+    prepared: Prepared,
+    world: World,
+    display: Display | None = None,
+    stopwatch: Stopwatch | None = None,
+) -> Learner:
     config, numerics = prepared.config, prepared.numerics
     if display:
         _advise(prepared, world, display)
     tune_for_fixed_shapes(world.device, numerics)
     recompute, ghost = config.engine.activation_checkpointing, config.model.norm == "ghost"
-    inference = build_inference(prepared, world, display)
+    with stopwatch.timing("features") if stopwatch and config.model.frozen else nullcontext():
+        inference = build_inference(prepared, world, display)
     names = names_of(prepared.method, config, prepared.splits, inference)
     if names is not None and config.starts_from_names:
         start_from_names(prepared.method, names, prepared.splits, inference)
@@ -70,9 +79,11 @@ def build_watchers(
     storage: RunStorage,
     display: Display,
     world: World,
+    stopwatch: Stopwatch | None = None,
 ) -> tuple[Monitor, Checkpointer]:
-    settings = prepared.config.run
-    return (
-        Monitor(learner, storage.folder, settings, display, run_state, world),
-        Checkpointer(learner, storage.folder, settings, run_state, world, start, storage.try_push),
+    settings, folder, stopwatch = prepared.config.run, storage.folder, stopwatch or Stopwatch()
+    monitor = Monitor(learner, folder, settings, display, run_state, world, stopwatch)
+    checkpointer = Checkpointer(
+        learner, folder, settings, run_state, world, start, storage.try_push, stopwatch=stopwatch
     )
+    return monitor, checkpointer

@@ -4,29 +4,29 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from msda_dist.engine.evaluation import evaluate
-from msda_dist.engine.inference import Inference, predicting
+from msda_dist.engine.evaluation import evaluate_with_scores
+from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.engine.refitting import (
     is_worth_refitting,
     most_rows,
-    outputs_of,
     refit,
-    source_rows,
+    source_sample,
     sources_of,
 )
-from msda_dist.engine.statistics import measure_statistics, rows_for_statistics
+from msda_dist.engine.statistics import rows_for_statistics, statistics_of, target_sample
 from msda_dist.job.preparation import Prepared
 from msda_dist.job.starting import names_of
-from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.lora import merge_lora
 from msda_dist.refitting.sources import Sources
 from msda_dist.refitting.statistics import Statistics
 from msda_dist.runs.accuracy import accuracy
 from msda_dist.runs.folder import STATISTICS
+from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.runs.stored_model import stored_model
+
+_ROWS_AT_ONCE = 8192
 
 
 class Finished(NamedTuple):
@@ -34,32 +34,40 @@ class Finished(NamedTuple):
     statistics: Statistics | None
 
 
-def finish(method: Method, prepared: Prepared, inference: Inference) -> Finished:
-    """Every rank calls this. It changes `method` into the model that is stored."""
-    config, splits, world = prepared.config, prepared.splits, inference.world
+def finish(outputs: ModelOutputs, prepared: Prepared, stopwatch: Stopwatch) -> Finished:
+    """Every rank calls this. It changes `outputs.network` into the model that is stored."""
+    config, splits, world = prepared.config, prepared.splits, outputs.inference.world
+    stopwatch.switch("refit" if config.refit else "statistics")
     if config.model.lora:
-        merge_lora(main_backbone(method).net)
-    names = names_of(method, config, splits, inference)
-    sources, domains = _sources(method, names, prepared, inference)
+        merge_lora(main_backbone(outputs.network).net)
+    names = names_of(outputs.network, config, splits, outputs.inference)
+    sources, domains = None, tuple[str, ...]()
+    if config.refit or config.run.statistics:
+        sources, domains = _sources(outputs, names, prepared)
     refitted, is_asked_for = None, bool(config.train.refit or splits.given)
     if sources and config.refit:
         is_worth = partial(is_worth_refitting, sources)
-        if is_asked_for or world.on_rank_zero(is_worth, has_deadline=True):
-            refitted = refit(method, config.refit, sources, splits, inference)
-    scores = evaluate(method, splits, inference)
-    scores["refit"], statistics = refitted, None
-    with predicting(method, world, full_precision=True):
-        if sources:
-            statistics = measure_statistics(method, sources, domains, splits, inference)
-        if names is not None:
-            scores["names"] = {"zero_shot_accuracy": _zero_shot(method, names, prepared, inference)}
-            if sources and refitted:
-                scores["names"]["trust"] = world.on_rank_zero(lambda: sources.trust)
-    return Finished(scores, statistics)
+        if is_asked_for or world.fit_on_rank_zero(is_worth):
+            refitted = refit(outputs, config.refit, sources, splits)
+
+    stopwatch.switch("evaluation")
+    if config.run.statistics:
+        sample = target_sample(splits)
+        outputs.keep(sample.where(np.isin(sample.sample_ids(), splits.test.sample_ids())))
+    scores = evaluate_with_scores(outputs, splits, config.run.all_scores) | {"refit": refitted}
+    if names is not None:
+        scores["names"] = {"zero_shot_accuracy": _zero_shot(outputs, names, prepared)}
+        if sources and refitted:
+            scores["names"]["trust"] = world.on_rank_zero(lambda: sources.trust)
+
+    stopwatch.switch("statistics")
+    if sources and config.run.statistics:
+        return Finished(scores, statistics_of(outputs, sources, domains, splits))
+    return Finished(scores, None)
 
 
 def _sources(
-    method: Method, names: np.ndarray | None, prepared: Prepared, inference: Inference
+    outputs: ModelOutputs, names: np.ndarray | None, prepared: Prepared
 ) -> tuple[Sources | None, tuple[str, ...]]:
     """They come with their names. A run without sources has only what its start remembers."""
     config, splits = prepared.config, prepared.splits
@@ -69,25 +77,20 @@ def _sources(
         known = Statistics.read(start.folder / STATISTICS) if start and is_alike else None
         return (known.classes.drawn(), known.sources) if known else (None, ())
     count = (most_rows if config.refit else rows_for_statistics)(len(splits.classes))
-    with predicting(method, inference.world, full_precision=True):
-        rows = source_rows(method, splits, inference, count)
+    rows = source_sample(outputs, splits, count)
     if not np.isfinite(rows["features"]).all():
         return None, ()
     domains = tuple(subset.domain for subset in splits.labelled[: len(splits.sources)])
     return sources_of(rows, splits.class_shares, names), domains
 
 
-def _zero_shot(
-    method: Method, names: np.ndarray, prepared: Prepared, inference: Inference
-) -> float | None:
+def _zero_shot(outputs: ModelOutputs, names: np.ndarray, prepared: Prepared) -> float | None:
     """A backbone that has been trained is no longer the one that the names were made for."""
-    if not main_backbone(method).is_frozen:
+    if not main_backbone(outputs.network).is_frozen:
         return None
-    weight = torch.from_numpy(names).to(inference.world.device, torch.float32)
-    rows = inference.over(
-        prepared.splits.test,
-        lambda inputs: {
-            "predictions": (outputs_of(method, inputs)["features"] @ weight.T).argmax(1)
-        },
-    )
-    return accuracy(rows)
+    test, labels, predictions = prepared.splits.test, [], []
+    for start in range(0, len(test), _ROWS_AT_ONCE):
+        rows = outputs.of(test.between(start, start + _ROWS_AT_ONCE), "labels", "plain_features")
+        labels.append(rows["labels"])
+        predictions.append((rows["plain_features"] @ names.T).argmax(1))
+    return accuracy({"labels": np.concatenate(labels), "predictions": np.concatenate(predictions)})

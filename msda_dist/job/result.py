@@ -13,6 +13,7 @@ from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
 from msda_dist.methods.zero_shot import ZeroShot
+from msda_dist.runs.stopwatch import Stopwatch
 
 _WORTH_SHOWING = 0.02
 
@@ -49,6 +50,13 @@ def describe_run(
             "data": prepared.splits.fingerprints,
             "starting_weights": run_state.starting_weights,
         },
+    }
+
+
+def seconds_by_part(stopwatch: Stopwatch) -> dict[str, float]:
+    parts = {"steps": 0.0} | stopwatch.read()
+    return {
+        name: round(value, 3) for name, value in {"total": sum(parts.values()), **parts}.items()
     }
 
 

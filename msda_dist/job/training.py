@@ -20,12 +20,13 @@ from msda_dist.job.building import build_learner, build_watchers
 from msda_dist.job.finishing import finish
 from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
-from msda_dist.job.result import describe_run, never_found, summary
+from msda_dist.job.result import describe_run, never_found, seconds_by_part, summary
 from msda_dist.job.resuming import StartedRun, find_started_run
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import RESULT, STATISTICS, TRACE, differences
+from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.storage import urls
 
@@ -40,8 +41,12 @@ class Paused(RunStopped):
     """The run has reached the step at which its caller wanted it to wait."""
 
 
-def run(config: Config, pause_at: int | None = None) -> Run:
-    """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`."""
+def run(config: Config, pause_at: int | None = None, stopwatch: Stopwatch | None = None) -> Run:
+    """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`.
+
+    A command passes the `stopwatch` that it started before its imports.
+    """
+    stopwatch = stopwatch or Stopwatch()
     if config.tracking.enabled:
         tracking_uri(config.tracking)
     with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
@@ -57,10 +62,9 @@ def run(config: Config, pause_at: int | None = None) -> Run:
         if result := world.on_rank_zero(storage.open, has_deadline=in_a_bucket):
             display.say(f"This run has already finished, in {storage}.")
         else:
-            run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
-            learner = build_learner(prepared, world, display)
+            learner = build_learner(prepared, world, display, stopwatch)
             stop = exits.enter_context(stop_requests())
-            result = _train(prepared, learner, run_state, storage, stop, pause_at, display, world)
+            result = _train(prepared, learner, stopwatch, storage, stop, pause_at, display, world)
             display.say(f"The run is in {storage}")
         display.say(summary(result))
         return Run(storage.folder.path, result)
@@ -76,7 +80,7 @@ def _prepared(config: Config, earlier: StartedRun | None, world: World) -> Prepa
 def _train(
     prepared: Prepared,
     learner: Learner,
-    run_state: RunState,
+    stopwatch: Stopwatch,
     storage: RunStorage,
     stop: Event,
     pause_at: int | None,
@@ -84,6 +88,7 @@ def _train(
     world: World,
 ) -> dict[str, Any]:
     config, splits, loader = prepared.config, prepared.splits, prepared.loader
+    run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
     display.say(_introduction(prepared, world))
     for warning in prepared.store.manifest.deviations(splits.fingerprints):
         run_state.warnings[warning] = warning
@@ -91,12 +96,14 @@ def _train(
     start = 0
     if checkpoint := world.on_rank_zero(storage.resume):
         start, run_state = checkpoint.step, RunState(**checkpoint.run_state)
+        stopwatch.add(run_state.seconds)
         display.say(f"Continuing from step {start}.")
-        learner.restore(checkpoint.tensors, start, world.together(lambda: loader.load(start)))
+        with stopwatch.timing("compiling" if learner.is_compiled else "start_up"):
+            learner.restore(checkpoint.tensors, start, world.together(lambda: loader.load(start)))
         del checkpoint
 
     monitor, checkpointer = build_watchers(
-        prepared, learner, run_state, start, storage, display, world
+        prepared, learner, run_state, start, storage, display, world, stopwatch
     )
     steps = loop.train(learner, monitor, checkpointer, stop, world)
     recorded = config.run.profile_steps if world.rank == 0 else 0
@@ -106,8 +113,10 @@ def _train(
             steps.close()
             raise Paused(f"Paused at step {step}.")
 
-    method = learner.whole_method()
-    result, statistics = finish(method, prepared, learner.inference)
+    stopwatch.switch("evaluation")
+    method = monitor.final_outputs.network
+    result, statistics = finish(monitor.final_outputs, prepared, stopwatch)
+    stopwatch.switch("writing")
     result["resumed_from_step"] = start or None
     if missed := never_found(result["target"]):
         run_state.warnings["never found"] = missed
@@ -116,6 +125,7 @@ def _train(
     if statistics:
         world.on_rank_zero(lambda: statistics.write(storage.folder / STATISTICS))
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
+    result["seconds"] = world.on_rank_zero(lambda: seconds_by_part(stopwatch))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
     world.on_rank_zero(storage.push, has_deadline=True)
     return result

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr
+import torch
 
 MEANINGS = {
     "source_validation": "accuracy on held-out source images",
@@ -13,18 +13,28 @@ MEANINGS = {
     "class_ami": "agreement of the target's predictions with its feature clusters (ClassAMI)",
     "ensv": "agreement with the mean prediction of all candidates (EnsV)",
 }
+COSTLY_ABOVE_CLASSES = 500
+"""BNM's singular values and ClassAMI's k-means take time that grows with the classes squared."""
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(logits).softmax(1).float().numpy()
 
 
 def label_free_scores(
-    probabilities: np.ndarray, features: np.ndarray, validation: float | None
+    probabilities: np.ndarray,
+    features: np.ndarray,
+    validation: float | None,
+    all_scores: bool = False,
 ) -> dict[str, float]:
     """The scores of a single run, from the target's [rows, classes] and [rows, width]."""
     scores = {} if validation is None else {"source_validation": validation}
     if np.isfinite(probabilities).all() and np.isfinite(features).all():
         p = probabilities.astype(np.float64)
-        scores["infomax"] = entr(p.mean(0)).sum() - entr(p).sum(1).mean()
-        scores["bnm"] = np.linalg.norm(p, "nuc") / len(p)
-        scores["class_ami"] = _class_ami(p, features.astype(np.float32))
+        scores["infomax"] = _entropy(p.mean(0)) - _entropy(p).mean()
+        if all_scores or p.shape[1] <= COSTLY_ABOVE_CLASSES:
+            scores["bnm"] = np.linalg.norm(p, "nuc") / len(p)
+            scores["class_ami"] = _class_ami(p, features.astype(np.float32))
     return {name: round(float(value), 6) for name, value in scores.items()}
 
 
@@ -32,6 +42,10 @@ def ensemble_agreement(candidates: Sequence[np.ndarray]) -> list[float]:
     """EnsV of each candidate, from their probabilities [rows, classes] for the same images."""
     consensus = np.mean(candidates, 0).argmax(1)
     return [float((each.argmax(1) == consensus).mean()) for each in candidates]
+
+
+def _entropy(probabilities: np.ndarray) -> np.ndarray:
+    return torch.special.entr(torch.from_numpy(probabilities)).sum(-1).numpy()
 
 
 def _class_ami(probabilities: np.ndarray, features: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """The `run` and `tracking` sections of the config. None of their keys can change a result."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from msda_dist.settings import PathOrUrl, Settings
@@ -22,10 +24,15 @@ class RunSettings(Settings):
     """How many of the latest to keep. With 1 there is none to fall back on."""
     evaluate_every: PositiveInt | None = None
     """Steps between full evaluations, for the log only. Default: at the end alone."""
-    snapshots: NonNegativeInt = 4
-    """How many snapshots to take, evenly spaced, the last at the end."""
+    snapshots: Literal["auto"] | NonNegativeInt = "auto"
+    """How many snapshots to take, evenly spaced, the last at the end. `auto`: up to 4, as far as
+    they cost under about 4% of the steps' time."""
     snapshot_images: int = Field(default=256, ge=1, le=10_000)
-    """Images of each domain in a snapshot."""
+    """Images of each domain in a snapshot. More than 8 sources share those of 8."""
+    all_scores: bool = False
+    """Compute the scores `bnm` and `class_ami` even above 500 classes, where they are slow."""
+    statistics: bool = True
+    """Store the statistics that unknown images, drift and `msda adapt --from` need."""
     profile_steps: NonNegativeInt = Field(default=0, le=100)
     """Steps to record with `torch.profiler` in `trace.json`, after a start's first five."""
 

@@ -11,6 +11,7 @@ from msda_dist.cli import main
 from msda_dist.engine import advice, toolchain
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.hardware import Numerics, choose_numerics
+from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
@@ -156,7 +157,7 @@ def test_scores_cached_features_and_predictions_use_no_tf32(shards, kernels, tmp
 
     monkeypatch.setattr(Backbone, "one_pass", watched)
     for work in (
-        lambda: evaluate(learner.whole_method(), learner.loader.splits, learner.inference),
+        lambda: evaluate(ModelOutputs(learner.whole_method(), learner.inference), learner.splits),
         lambda: learner_for(frozen),
         lambda: model.predict(Image.new("RGB", (16, 16), "white")),
     ):

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-from scipy.special import betaincinv
 from torch import Tensor
 
 from msda_dist.data.augment.params import boxes, packed
@@ -27,6 +26,8 @@ class Mixing:
 
     def params(self, draws: Draws, height: int, width: int) -> Tensor:
         """Draw the share that each image keeps, and for CutMix the box that it gives up."""
+        from scipy.special import betaincinv  # Reading a config should not wait for SciPy.
+
         uniform = draws.uniform("mix", 3)
         shares = betaincinv(self.alpha, self.alpha, uniform[:, 0])
         if self.own_dominates:

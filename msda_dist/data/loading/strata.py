@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.data.settings import Sampling
 from msda_dist.data.store import Store
 
@@ -60,4 +60,4 @@ def _by_class(subset: Subset, store: Store) -> list[tuple[str, Subset]]:
 def some_of_each_class(subsets: Sequence[Subset], most: int, store: Store) -> Subset:
     """The first `most` images of each stratum that sampling by classes has."""
     cells = strata(subsets, "classes", store)
-    return sum((cell.subset.between(0, most) for cell in cells), Subset("", ()))
+    return joined(cell.subset.between(0, most) for cell in cells)

@@ -1,6 +1,6 @@
 """Subsets of a domain's samples, such as a training set or a hold-out, as rows of its shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +47,11 @@ class Subset:
         ends = [segment.first_id + segment.shard.count for segment in self.segments]
         return range(min(segment.first_id for segment in self.segments), max(ends))
 
+    def sample_ids(self) -> np.ndarray:
+        """Each sample's id, in order."""
+        ids = [np.asarray(rows, np.int64) + first_id for _, rows, first_id in self.segments]
+        return np.concatenate(ids) if ids else np.empty(0, np.int64)
+
     def between(self, start: int, stop: int) -> "Subset":
         kept = []
         for segment in self.segments:
@@ -63,6 +68,11 @@ class Subset:
             if own.any():
                 kept.append(segment._replace(rows=np.asarray(segment.rows, np.int32)[own]))
         return Subset(self.domain, tuple(kept))
+
+
+def joined(subsets: Iterable[Subset]) -> Subset:
+    """The samples of several subsets in turn, under no domain's name."""
+    return Subset("", tuple(segment for subset in subsets for segment in subset.segments))
 
 
 def stored_splits(manifest: Manifest, domain: str) -> dict[str, Subset]:

@@ -1,0 +1,121 @@
+"""What a run spends beside its steps: the final pass, snapshots, scores and the stopwatch."""
+
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from threadpoolctl import threadpool_info
+
+from msda_dist import api
+from msda_dist.config.resolving import config_from_words
+from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.snapshots import snapshot_count
+from msda_dist.job import training
+from msda_dist.models.backbone import Backbone
+from msda_dist.runs.scores import label_free_scores
+from msda_dist.runs.settings import RunSettings
+from msda_dist.runs.stopwatch import Stopwatch
+from tests.jobs import ALONE, ROOT, learner_for, same_weights, tiny, train
+
+
+@pytest.mark.parametrize("more", [[], ["method.name=source_only", "train.refit=centred"]])
+def test_an_image_passes_through_the_final_model_once(shards, monkeypatch, more):
+    passes, one_pass = Counter(), Backbone.one_pass
+
+    def counted(self, images, keys=None):
+        if not self.training:
+            passes.update(image.numpy().tobytes() for image in images)
+        return one_pass(self, images, keys)
+
+    monkeypatch.setattr(Backbone, "one_pass", counted)
+    result = train(tiny(shards, "run.snapshot_images=8", *more))
+    assert len(passes) >= 31 + 44 + 25 and set(passes.values()) == {1}
+    assert Path("run/statistics.safetensors").exists()
+    assert api.evaluate("run")["accuracy"] == result["target"]["accuracy"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kept_outputs_equal_fresh_ones_in_any_order(shards, seed):
+    learner, random = learner_for(tiny(shards)), np.random.default_rng(seed)
+    whole = learner.splits.test + learner.splits.labelled[0]
+    outputs, fresh = (ModelOutputs(learner.method, learner.inference) for _ in range(2))
+    for _ in range(2):
+        outputs.keep(whole.where(random.random(len(whole)) < 0.3))
+    asked, columns = whole.where(random.random(len(whole)) < 0.7), ("labels", "logits", "features")
+    found = outputs.of(asked, *columns)
+    assert found["ids"].tolist() == [sample.id for sample in asked]
+    torch.testing.assert_close(found, fresh.of(asked, *columns))
+
+
+def test_a_run_without_statistics_passes_no_source_and_ends_alike(shards, unbroken, monkeypatch):
+    monkeypatch.setattr("msda_dist.job.finishing.source_sample", None)
+    train(tiny(shards, "train.steps=12", "run.statistics=false"))
+    assert not Path("run/statistics.safetensors").exists() and same_weights("run", unbroken)
+
+
+def test_snapshots_take_a_bounded_share_unless_their_number_is_typed(shards):
+    splits = learner_for(tiny(shards)).splits  # A snapshot has all its 100 images.
+    counts = [snapshot_count(RunSettings(), steps, 20, splits) for steps in (1, 39, 40, 120, 10**6)]
+    assert counts == [1, 1, 2, 4, 4]
+    assert snapshot_count(RunSettings(snapshots=6), 1, 20, splits) == 6
+    train(tiny(shards, "run.snapshots=auto"))
+    assert [path.name for path in Path("run/snapshots").glob("step*")] == [
+        "step-00000006.safetensors"
+    ]
+
+
+def test_costly_scores_of_many_classes_wait_to_be_asked_for():
+    rows = np.eye(501)[:20], np.eye(20), None
+    assert label_free_scores(*rows).keys() == {"infomax"}
+    assert label_free_scores(*rows, all_scores=True).keys() == {"infomax", "bnm", "class_ami"}
+
+
+def test_a_stopwatch_charges_each_second_once():
+    clock = SimpleNamespace(now=2)
+    stopwatch = Stopwatch("a", since=0, clock=lambda: clock.now)
+    stopwatch.switch("b")
+    clock.now = 3
+    with stopwatch.timing("c"):
+        clock.now = 7
+    clock.now = 15
+    assert stopwatch.read() == {"a": 2, "b": 9, "c": 4}
+
+
+def test_the_result_says_where_the_seconds_of_every_start_went(shards):
+    config, started = config_from_words(tiny(shards)), time.monotonic()
+    with pytest.raises(training.Paused):
+        training.run(config, 3, Stopwatch(since=started - 100))
+    seconds = training.run(config).result["seconds"]
+    total = seconds.pop("total")
+    assert 100 < seconds["start_up"] < total <= 100 + time.monotonic() - started
+    assert sum(seconds.values()) == pytest.approx(total, abs=0.01)
+    assert all(seconds[part] > 0 for part in ("steps", "snapshots", "statistics", "checkpoints"))
+
+
+@pytest.mark.parametrize(("ranks", "threads"), [(1, 1), (8, 3)])
+def test_a_fit_gets_the_threads_of_the_ranks_that_wait(monkeypatch, ranks, threads):
+    def counts():
+        pools = (each for each in threadpool_info() if each["user_api"] == "blas")
+        return torch.get_num_threads(), {pool["num_threads"] for pool in pools}
+
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    before = counts()
+    assert ALONE.fit_on_rank_zero(counts) == (threads, {threads} if ranks > 1 else before[1])
+    assert counts() == before
+
+
+def test_a_misspelt_key_is_refused_before_any_large_import_but_torchs():
+    large = "sklearn", "scipy", "timm", "torchvision", "transformers", "torch._dynamo", "pyarrow"
+    code = (
+        "import sys; from msda_dist.cli import main; status = main(['train', 'optim.lrr=1']); "
+        f"print(status, [name for name in {large} if name in sys.modules])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert done.stdout == "2 []\n" and "optim.lr" in done.stderr

@@ -53,6 +53,7 @@ def adapt(
     keep_labels: Collection[str] = (),
     levels: tuple[float, float] | None = None,
     drop_alpha: bool = False,
+    name_encoding: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Do `msda adapt`, and return the content of `verdict.json`. `start_from` is `--from`."""
@@ -69,7 +70,7 @@ def adapt(
         as_overrides(settings or {}),
         gentle,
         minutes,
-        _reading(columns, keep_labels, levels, drop_alpha),
+        _reading(columns, keep_labels, levels, drop_alpha, name_encoding),
         typed_path(labels) if labels else None,
         more,
         start_from,
@@ -80,12 +81,16 @@ def adapt(
 
 
 def drift(
-    model: PathLike | Model, images: PathLike | Sequence[PathLike], site: str | None = None
+    model: PathLike | Model,
+    images: PathLike | Sequence[PathLike],
+    site: str | None = None,
+    *,
+    name_encoding: str | None = None,
 ) -> dict[str, Any]:
     """Return what `msda drift --json` prints. `images` are files, folders, zips or tars."""
     places = [images] if isinstance(images, str | os.PathLike) else images
     loaded = model if isinstance(model, Model) else Model(model)
-    return drifting.check_drift(loaded, list(map(typed_path, places)), site)
+    return drifting.check_drift(loaded, list(map(typed_path, places)), site, name_encoding)
 
 
 def _reading(
@@ -93,9 +98,10 @@ def _reading(
     kept: Collection[str],
     levels: tuple[float, float] | None,
     drop_alpha: bool,
+    name_encoding: str | None,
 ) -> pipeline.Reading:
     names = [kept] if isinstance(kept, str) else kept
-    return pipeline.Reading(columns or {}, names, levels, drop_alpha)
+    return pipeline.Reading(columns or {}, names, levels, drop_alpha, name_encoding)
 
 
 def build_shards(
@@ -113,6 +119,7 @@ def build_shards(
     keep_labels: Collection[str] = (),
     levels: tuple[float, float] | None = None,
     drop_alpha: bool = False,
+    name_encoding: str | None = None,
 ) -> dict[str, int]:
     """Do `msda shards build`, and return each domain's number of images. Notes become warnings."""
     built = pipeline.build_shards(
@@ -124,7 +131,7 @@ def build_shards(
         images=images,
         unlabelled=[unlabelled] if isinstance(unlabelled, str) else unlabelled,
         rename=rename,
-        reading=_reading(columns, keep_labels, levels, drop_alpha),
+        reading=_reading(columns, keep_labels, levels, drop_alpha, name_encoding),
         workers=workers or cores(),
     )
     for note in (*(f"Skipped {line}" for line in built.skipped), *built.notes):

@@ -40,12 +40,16 @@ def _real(text: str) -> float:
         return math.nan
 
 
-def add_pixel_options(parser: argparse.ArgumentParser) -> None:
+def add_image_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--levels", type=lambda text: text.split(","), metavar="BLACK,WHITE",
-        help="for images of more than 8 bits, such as 0,4095 (default: from their values)",
+        help="for images of more than 8 bits, such as 0,4095 (default: the domain's or model's)",
     )  # fmt: skip
     parser.add_argument("--drop-alpha", action="store_true", help="ignore images' fourth band")
+    parser.add_argument(
+        "--name-encoding", metavar="NAME",
+        help="of the names in a zip or tar, if they are not UTF-8; such as cp850 or cp932",
+    )  # fmt: skip
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -53,16 +57,22 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{column}-column", metavar="NAME", help=f"a table's {column}s")
     parser.add_argument(
         "--keep-label", action="append", default=[], metavar="NAME",
-        help="this is a class of its own, though it reads as NA or as 01 does; may be repeated",
+        help="this is a class of its own, though it reads as NA, 01 or a|b; may be repeated",
     )  # fmt: skip
-    add_pixel_options(parser)
+    add_image_options(parser)
 
 
 def reading_of(arguments: argparse.Namespace) -> "Reading":
     from msda_dist.data.building.pipeline import Reading
 
     columns = {c: name for c in _COLUMNS if (name := getattr(arguments, f"{c}_column"))}
-    return Reading(columns, arguments.keep_label, arguments.levels, arguments.drop_alpha)
+    return Reading(
+        columns,
+        arguments.keep_label,
+        arguments.levels,
+        arguments.drop_alpha,
+        arguments.name_encoding,
+    )
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import json
 import sys
 from typing import Any
 
-from msda_dist.cli.arguments import add_pixel_options
+from msda_dist.cli.arguments import add_image_options
 from msda_dist.errors import InputError
 from msda_dist.storage.files import typed_path
 
@@ -25,7 +25,7 @@ def register(commands: Any) -> None:
     add("--site", metavar="NAME", help="of a model for several (default: the one that fits best)")
     add("--json", action="store_true", help="print JSON")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    add_pixel_options(parser)
+    add_image_options(parser)
     parser.set_defaults(run=run)
 
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     model = Model(
         arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
     )
-    found = check_drift(model, paths, arguments.site)
+    found = check_drift(model, paths, arguments.site, arguments.name_encoding)
     print(json.dumps(found, indent=2) if arguments.json else _as_text(found), flush=True)
     for warning in found["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)

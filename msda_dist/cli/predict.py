@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-from msda_dist.cli.arguments import add_overwrite, add_pixel_options, fraction, positive
+from msda_dist.cli.arguments import add_image_options, add_overwrite, fraction, positive
 from msda_dist.errors import InputError
 from msda_dist.progress import now_and_then
 from msda_dist.storage.files import typed_path
@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
     add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    add_pixel_options(parser)
+    add_image_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
@@ -57,6 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
             features,
             arguments.raw,
             arguments.unknown,
+            arguments.name_encoding,
         )
         rows, read, warnings = predict_files(
             model, paths, out, options, lambda n: say(f"{n:,} images")

@@ -136,6 +136,10 @@ def as_file(image: Image.Image) -> bytes:
 
 
 def _opened(content: bytes) -> Image.Image:
+    if not any(content[:4096]):
+        raise ValueError("it is empty, as a cloud drive's placeholder or a cut copy is")
+    if content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise ValueError("it is a web page, as a failed download leaves")
     _prepare_for_heic(content)
     Image.init()
     return Image.open(io.BytesIO(content), formats=[n for n in _FORMATS if n in Image.OPEN])

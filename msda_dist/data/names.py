@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 
 from msda_dist.errors import InputError, unknown
@@ -13,6 +13,8 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_NUMBER = re.compile(r"(^|[-_.])(0\d{2,})$")
+_SHARD_DIGITS = 5
 _PLACEHOLDERS = frozenset(
     {"na", "n/a", "#n/a", "<na>", "nan", "null", "-1", "?"}
     | {"no_label", "no label", "no-label", "nolabel", "unlabelled", "unlabeled"}
@@ -62,14 +64,29 @@ def whole_number(label: str) -> int | None:
 
 
 def domain_and_split(stem: str) -> tuple[str, str | None]:
-    """Parse a file's name, such as `art_painting_crossval_kfold` or `site-train-000012`."""
-    words = re.split(r"([-_. ]+)", re.sub(r"(^|[-_.])0\d{2,}$|_kfold$", "", clean_name(stem)))
+    """Parse a file's name, such as `art_painting_crossval_kfold` or `site-train-000012`.
+
+    Without a split's name, a number is part of the domain's name, as in `site_001`.
+    """
+    words = re.split(r"([-_. ]+)", _NUMBER.sub("", clean_name(stem)).removesuffix("_kfold"))
     for position in reversed(range(0, len(words), 2)):
         if split := SPLITS.get(words[position].lower()):
             return "".join(words[: max(position - 1, 0)] + words[position + 1 :]).strip(
                 "-_. "
             ), split
-    return "".join(words), None
+    return clean_name(stem).removesuffix("_kfold"), None
+
+
+def without_shard_number(stem: str, is_present: Callable[[str], bool]) -> str:
+    """Programs number shards from 0, or with many digits. People number sites `site_001`.
+
+    `is_present` says whether a file with another stem lies beside this one.
+    """
+    if match := _NUMBER.search(stem):
+        digits = len(match[2])
+        if digits >= _SHARD_DIGITS or is_present(stem[:-digits] + "0" * digits):
+            return stem[: match.start()]
+    return stem
 
 
 def domains_named(text: str, domains: Collection[str], option: str) -> tuple[str, ...]:

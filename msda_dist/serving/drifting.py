@@ -29,12 +29,14 @@ _NEXT = {
 } | dict.fromkeys(LOOKS, "Check the camera, its focus and the light.")
 
 
-def check_drift(model: Model, places: Sequence[Path], site: str | None = None) -> dict[str, Any]:
+def check_drift(
+    model: Model, places: Sequence[Path], site: str | None = None, name_encoding: str | None = None
+) -> dict[str, Any]:
     """What `msda drift --json` prints. Without a `site`, the one that fits best is compared."""
     references, account, odd = statistics_of(model).sites, Account(), OddityCounts()
     if site is not None and site not in references:
         raise InputError("--site: " + unknown("site", site, references))
-    names, batch = _read(model, places, account, odd)
+    names, batch = _read(model, places, name_encoding, account, odd)
     by_site = {n: own.changes(batch) for n, own in references.items() if site in (None, n)}
     site = min(by_site, key=lambda name: _misfit(by_site[name]))
     drifts = [change for change in by_site[site] if change.is_drift]
@@ -62,11 +64,15 @@ def check_drift(model: Model, places: Sequence[Path], site: str | None = None) -
 
 
 def _read(
-    model: Model, places: Sequence[Path], account: Account, odd: OddityCounts
+    model: Model,
+    places: Sequence[Path],
+    name_encoding: str | None,
+    account: Account,
+    odd: OddityCounts,
 ) -> tuple[list[str], Batch]:
     found = []
     with tempfile.TemporaryDirectory() as scratch:
-        files = list(files_in(places, Path(scratch), account))
+        files = list(files_in(places, Path(scratch), account, name_encoding))
         if len(files) > _MOST_IMAGES:
             raise InputError(f"Found {len(files):,} images. Give {_MOST_IMAGES:,} at most.")
         with closing(read_on_all_cores(model, files, account, odd)) as images:

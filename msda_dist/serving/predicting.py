@@ -1,7 +1,6 @@
 """Predicting for any number of files, a batch at a time, into a CSV."""
 
 import csv
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -16,11 +15,11 @@ from msda_dist.data.building.readers.account import Account
 from msda_dist.data.building.readers.file_refs import (
     DiskFile,
     FileRef,
-    in_archive,
-    in_folder,
     is_archive,
     is_image,
 )
+from msda_dist.data.building.readers.listing import in_archive, in_folder
+from msda_dist.data.building.readers.nested_tables import PREDICTION_COLUMNS
 from msda_dist.data.oddities import OddityCounts
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
@@ -28,10 +27,6 @@ from msda_dist.serving.model import LACKS_STATISTICS, Model, least_familiarity, 
 from msda_dist.serving.reading import ReadImage
 from msda_dist.storage.ownership import WasOurs, always, has_record, never, writing
 from msda_dist.storage.spreadsheets import as_text
-
-_HEADER = re.compile(
-    rb"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?(,familiarity)?\r\n"
-)
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,7 @@ class Options:
     """Write names as they are, for programs."""
     unknown: float | None = None
     """The share of known images to keep, if unfamiliar ones are to get no class."""
+    name_encoding: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -67,7 +63,7 @@ def predict_files(
     last = ["status", "familiarity"] if model.scorer else ["status"]
     with ExitStack() as exits:
         scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
-        if not (found := list(files_in(places, scratch, account))):
+        if not (found := list(files_in(places, scratch, account, options.name_encoding))):
             problem = f"Found no image in {', '.join(map(str, places))}. Check the path."
             raise InputError("\n  ".join([problem, *account.warnings()]))
         # An earlier release kept no record, and wrote features only beside predictions.
@@ -100,13 +96,15 @@ def predict_files(
     return Outcome(outcomes, account.summary(), warnings)
 
 
-def files_in(places: Sequence[Path], scratch: Path, account: Account) -> Iterator[FileRef]:
+def files_in(
+    places: Sequence[Path], scratch: Path, account: Account, name_encoding: str | None
+) -> Iterator[FileRef]:
     for place in places:
         found: Iterable[FileRef] = [DiskFile(place.parent, place.name)]
         if is_many := place.is_dir():
             found = in_folder(place, hidden=account.pass_over)
         elif is_many := is_archive(place.name) and place.exists():
-            found = in_archive(place, scratch, account.pass_over)
+            found = in_archive(place, scratch, account.pass_over, name_encoding)
         for file in found:
             if is_many and not is_image(file.name):
                 account.pass_over(file)
@@ -154,8 +152,8 @@ def prediction_writer(
 def is_predictions(path: Path) -> bool:
     """Whether a file's columns and its line ends are those that we write."""
     with path.open("rb") as file:
-        header = file.readline(10_000)
-    return _HEADER.fullmatch(header) is not None
+        header, line_end, _ = file.readline(10_000).decode(errors="replace").partition("\r\n")
+    return bool(line_end and PREDICTION_COLUMNS.fullmatch(header))
 
 
 @contextmanager

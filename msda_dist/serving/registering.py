@@ -23,6 +23,7 @@ from msda_dist.serving import image_model
 from msda_dist.serving.exporting import CARD, FILES, ONNX
 from msda_dist.serving.onnx_file import INPUT, OUTPUTS
 from msda_dist.storage import urls
+from msda_dist.storage.links import path_inside
 
 TAKES = TENSORS, IMAGES = "tensors", "images"
 
@@ -131,7 +132,7 @@ def _log_files(mlflow: Any, export: Path, description: dict[str, Any], name: str
         needed = sorted({*needed, "pillow-heif"})
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "export")).mkdir()
-        for file in (export / each for each in FILES if each != ONNX):
+        for file in (path_inside(export, each) for each in FILES if each != ONNX):
             if file.exists():
                 shutil.copy(file, folder)
         return mlflow.pyfunc.log_model(

@@ -2,9 +2,14 @@
 
 import argparse
 import json
+from collections.abc import Collection
 from typing import Any
 
 from msda_dist.cli.tables import print_table
+
+WIDEST_TABLE = 12
+"""With more domains than this, they do not get a column each."""
+_MOST_LEAKS = 20
 
 
 def register(actions: Any) -> None:
@@ -22,26 +27,44 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(found, indent=2))
         return
-    domains = found["domains"].values()
-
-    counts = [(name, [d["classes"][name] for d in domains]) for name in found["classes"]]
-    counts.append(("(no label)", [d["count"] - d["labelled"] for d in domains]))
-    counts.append(("(all)", [d["count"] for d in domains]))
-    splits = [s for s in ("train", "val", "test") if any(s in d["splits"] for d in domains)]
-    if len(splits) > 1:
-        counts += [(f"({s})", [d["splits"].get(s, 0) for d in domains]) for s in splits]
-    counts.append(("(repeats of another image)", [d["repeats"] for d in domains]))
-    rows = [["class", *found["domains"]]]
-    rows += [[name, *(f"{count:,}" for count in row)] for name, row in counts]
-    ratios = (f"{d['imbalance']:.1f}×" if d["imbalance"] else "" for d in domains)
-    print_table([*rows, ["(imbalance: largest class over smallest)", *ratios]])
-    shards, size = (sum(domain[key] for domain in domains) for key in ("shards", "bytes"))
+    domains = found["domains"]
+    by_class, totals = _by_class(found), _totals(domains.values())
+    if len(domains) <= WIDEST_TABLE:
+        rows = [[name, *(f"{n:,}" for n in counts)] for name, counts in by_class.items()]
+        print_table([["class", *domains], *rows, *([f"({n})", *r] for n, r in totals.items())])
+    else:
+        rows = [[name, f"{sum(n):,}", f"{sum(map(bool, n)):,}"] for name, n in by_class.items()]
+        print_table([["class", "images", "domains"], *rows])
+        print()
+        print_table([["domain", *totals], *zip(domains, *totals.values(), strict=True)])
+    shards, size = (sum(each[key] for each in domains.values()) for key in ("shards", "bytes"))
     print(f"{shards} shards, {size / 1e6:,.1f} MB, at most {found['stored_size']} px.")
-    for shared in found["shared_images"]:
-        print(
-            f"Leak: {' and '.join(shared['between'])} share {shared['count']:,} identical image(s)."
-        )
-    if not found["shared_images"]:
+    leaks = sorted(found["shared_images"], key=lambda each: -each["count"])
+    for leak in leaks[:_MOST_LEAKS]:
+        print(f"Leak: {' and '.join(leak['between'])} share {leak['count']:,} identical image(s).")
+    if smaller := leaks[_MOST_LEAKS:]:
+        print(f"--json has {len(smaller):,} more leak(s).")
+    if not leaks:
         print("No identical image is shared between domains or between splits.")
     for note in found["notes"]:
         print(f"Warning: {note}")
+
+
+def _by_class(found: dict[str, Any]) -> dict[str, list[int]]:
+    domains = found["domains"].values()
+    return {name: [each["classes"][name] for each in domains] for name in found["classes"]}
+
+
+def _totals(domains: Collection[dict[str, Any]]) -> dict[str, list[str]]:
+    """Each figure, for each domain."""
+    counts = {
+        "no label": [each["count"] - each["labelled"] for each in domains],
+        "all": [each["count"] for each in domains],
+    }
+    splits = [s for s in ("train", "val", "test") if any(s in each["splits"] for each in domains)]
+    if len(splits) > 1:
+        counts |= {s: [each["splits"].get(s, 0) for each in domains] for s in splits}
+    counts["repeats of another image"] = [each["repeats"] for each in domains]
+    ratios = [f"{each['imbalance']:.1f}×" if each["imbalance"] else "" for each in domains]
+    figures = {name: [f"{n:,}" for n in row] for name, row in counts.items()}
+    return figures | {"imbalance: largest class over smallest": ratios}

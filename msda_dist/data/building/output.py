@@ -19,6 +19,7 @@ from msda_dist.progress import ProgressBar
 from msda_dist.storage import urls
 from msda_dist.storage.cache import cache_home
 from msda_dist.storage.files import LOCK, locked, typed_path, write_json
+from msda_dist.storage.links import path_inside, refuse_links_out
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
@@ -49,8 +50,8 @@ class FolderOutput:
 
     def _move(self, names: Sequence[str], track: ProgressBar) -> None:
         for name in names:
-            (self.path / name).parent.mkdir(exist_ok=True)
-            (self.staging / name).replace(self.path / name)
+            (place := path_inside(self.path, name)).parent.mkdir(exist_ok=True)
+            (self.staging / name).replace(place)
 
 
 class BucketOutput(FolderOutput):
@@ -81,6 +82,7 @@ class BucketOutput(FolderOutput):
 def open_output(out: str) -> Iterator[FolderOutput]:
     """Lock the output. A refused build removes the folders that it made, and no others."""
     output = BucketOutput(out) if urls.is_url(out) else FolderOutput(typed_path(out))
+    refuse_links_out(output.path, [_STAGING])
     is_new, is_continued = not output.path.exists(), output.staging.exists()
 
     busy = f"Another build is writing to {output}. Wait for it, or change --out."
@@ -107,7 +109,7 @@ def open_output(out: str) -> Iterator[FolderOutput]:
 
 def _empty(staging: Path) -> None:
     for path in staging.iterdir():
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         elif path.name != LOCK:
             path.unlink()

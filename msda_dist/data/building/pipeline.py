@@ -116,14 +116,13 @@ def build_shards(
         shutil.rmtree(scratch := output.staging / ".expanded", ignore_errors=True)
         scratch.mkdir()
         context = ReadContext(scratch, output.path, domain, typed_path(images) if images else None)
-        context.columns, context.kept = (
-            reading.columns,
-            frozenset(map(name_key, reading.keep_labels)),
-        )
+        context.columns, context.name_encoding = reading.columns, reading.name_encoding
+        context.kept = frozenset(map(name_key, reading.keep_labels))
         copy = BenchmarkCopy(description, sources, context) if description else None
         entries = copy.entries() if copy else read_sources(sources, context)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
-        if context.unusable and not any(entry.class_name for entry in entries) and not old:
+        # One class is a folder such as `images`, and no sign that the labels were found.
+        if context.unusable and len({e.class_name for e in entries} - {None}) < 2 and not old:
             raise next(iter(context.unusable.values()))
         context.settle(entries)
         context.notes += map(str, context.unusable.values())

@@ -1,22 +1,27 @@
 """Counting a set of shards: by domain and class, its imbalance, and its repeated images."""
 
+from collections import Counter
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from msda_dist.data.building.pipeline import manifest_warnings
-from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.store import Store
+
+_MOST_IN_PAIRS = 10
 
 
 def shard_stats(store: Store) -> dict[str, Any]:
     """Compute what `msda shards info` shows. Only the indexes are read, and no shard."""
     manifest = store.manifest
     indexes = {
-        name: {split: store.rows(subset) for split, subset in stored_splits(manifest, name).items()}
-        for name in manifest.domains
+        name: {
+            split: np.concatenate([store.index(shard) for shard in stored.shards])
+            for split, stored in domain.splits.items()
+        }
+        for name, domain in manifest.domains.items()
     }
     return {
         "classes": manifest.classes,
@@ -57,12 +62,25 @@ def _without_overlap(splits: list[np.ndarray]) -> np.ndarray:
 
 def _shared(indexes: dict[str, dict[str, np.ndarray]]) -> list[dict[str, Any]]:
     """Count the images whose pixels recur in two domains, or in two splits of one domain."""
-    domains = {name: np.concatenate(list(splits.values())) for name, splits in indexes.items()}
-    pairs = list(combinations(domains.items(), 2))
+    found = _overlaps(
+        {name: np.concatenate([*splits.values()]) for name, splits in indexes.items()}
+    )
     for name, splits in indexes.items():
-        pairs += combinations(((f"{name}/{split}", rows) for split, rows in splits.items()), 2)
+        found += _overlaps({f"{name}/{split}": rows for split, rows in splits.items()})
+    return found
+
+
+def _overlaps(parts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """One sort finds them all. An image that is in many parts lists them at once, not in pairs."""
+    names, contents = list(parts), [np.unique(rows["content"]) for rows in parts.values()]
+    owners = np.repeat(np.arange(len(names)), [len(each) for each in contents])
+    order = np.argsort(every := np.concatenate(contents), kind="stable")
+    _, starts, copies = np.unique(every[order], return_index=True, return_counts=True)
+    counts = Counter[tuple[int, ...]]()
+    for start, count in zip(starts[copies > 1], copies[copies > 1], strict=True):
+        sharing = tuple(owners[order[start : start + count]].tolist())
+        counts.update(combinations(sharing, 2) if count <= _MOST_IN_PAIRS else [sharing])
     return [
-        {"between": [one, other], "count": count}
-        for (one, first), (other, second) in pairs
-        if (count := len(np.intersect1d(first["content"], second["content"])))
+        {"between": [names[n] for n in sharing], "count": count}
+        for sharing, count in sorted(counts.items())
     ]

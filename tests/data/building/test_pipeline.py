@@ -3,16 +3,19 @@ import json
 import os
 import shutil
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import webdataset
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.stats import shard_stats
+from msda_dist.data.building.stats import _overlaps, shard_stats
 from msda_dist.data.store import open_store
 from msda_dist.errors import InputError
 from tests.jobs import same_weights, started, tiny, train
@@ -191,3 +194,18 @@ def test_copies_of_an_image_with_different_labels_are_named(images):
         "  in/blue/eel/elsewhere.bmp ('eel') = in/red/cat/3.png ('cat')",
         "  in/red/cat/0.png ('cat') = in/red/dog/copy.png ('dog')",
     ]
+
+
+@given(st.lists(st.lists(st.integers(0, 9), min_size=1), min_size=1, max_size=10))
+def test_shared_images_are_those_of_comparing_every_pair(contents):
+    parts = {str(n): {"content": np.array(each)} for n, each in enumerate(contents)}
+    assert _overlaps(parts) == [
+        {"between": [str(a), str(b)], "count": count}
+        for a, b in combinations(range(len(contents)), 2)
+        if (count := len({*contents[a]} & {*contents[b]}))
+    ]
+
+
+def test_an_image_that_is_in_600_domains_is_listed_once():
+    parts = {str(n): {"content": np.array([0, n + 1])} for n in range(600)}
+    assert _overlaps(parts) == [{"between": list(parts), "count": 1}]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from msda_dist.data.building.readers.file_refs import FileRef, is_archive, is_hidden, is_image
+from msda_dist.data.building.readers.file_refs import FileRef, is_archive, is_image
+from msda_dist.data.building.readers.listing import is_hidden, is_recycled
+from msda_dist.data.building.readers.stand_ins import IN_THE_CLOUD, stands_for
 
 _CONVERTERS = {
     ("DICOM", "`dcmj2pnm +on2 IN OUT.png`, from DCMTK"): ".dcm .dicom .ima",
@@ -23,7 +25,10 @@ _UNSUPPORTED = {
 }
 _LABEL_FILES = ".csv .tsv .txt .lst .list .json .jsonl .parquet .xlsx .xls .ods .xml .cls"
 _DOCUMENTS = "readme", "license", "licence", "copying", "thumbs", "desktop"
-_HARMLESS = _HIDDEN, _DOCUMENT = "hidden or system", "neither images nor labels"
+_HIDDEN, _RECYCLED = "hidden or system", "recycle bins and snapshots"
+_DOCUMENT = "neither images nor labels"
+UNNEEDED_LIST = "lists that this benchmark's protocol does not need"
+_HARMLESS = _HIDDEN, _RECYCLED, _DOCUMENT, UNNEEDED_LIST
 
 
 @dataclass
@@ -52,7 +57,7 @@ class Account:
 
     def summary(self) -> str:
         kinds = ", ".join(f"{n:,} {suffix}" for suffix, n in (+self.images).most_common())
-        text = f"Read {self.images.total():,} image(s)" + f" ({kinds})" * bool(kinds)
+        text = f"Read {self.images.total():,} image(s)" + (f" ({kinds})" if kinds else "")
         text += f" and {self.label_files:,} label file(s)." if self.label_files else "."
         return " ".join([text, *self._lines(harmless=True)])
 
@@ -62,7 +67,8 @@ class Account:
     def _lines(self, harmless: bool) -> Iterator[str]:
         for (reason, suffix), count in self._passed_over.most_common():
             if (reason in _HARMLESS) == harmless:
-                files = " ".join(filter(None, (f"{count:,}", suffix, "file(s)")))
+                noun = "file(s) or folder(s)" if reason in (_HIDDEN, _RECYCLED) else "file(s)"
+                files = " ".join(filter(None, (f"{count:,}", suffix, noun)))
                 yield f"Passed over {files}, such as {self._examples[reason, suffix]}: {reason}."
 
 
@@ -72,6 +78,10 @@ def _suffix(name: str) -> str:
 
 
 def _reason(name: str) -> str:
+    if is_recycled(name):
+        return _RECYCLED
+    if stands_for(name.rpartition("/")[2]):
+        return IN_THE_CLOUD
     if is_hidden(name):
         return _HIDDEN
     if is_image(name):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from msda_dist.data.building.readers.account import UNNEEDED_LIST
 from msda_dist.data.building.readers.descriptions import Benchmark, benchmarks
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import (
@@ -53,6 +54,7 @@ class BenchmarkCopy:
                 f"This copy of {self.benchmark.title} lacks {', '.join(absent)}. Results with "
                 "fewer sources are not comparable with published ones."
             )
+        self._explain_unneeded_lists()
         return [entry for entries in found.values() for entry in entries]
 
     def classes(self) -> tuple[str, ...]:
@@ -83,6 +85,16 @@ class BenchmarkCopy:
         counts: dict[str, int] = {split: each.count for split, each in domain.splits.items()}
         update = {"protocol": self.benchmark.protocol, "benchmark": self.benchmark.name}
         return domain.model_copy(update={**update, "deviations": self.deviations(name, counts)})
+
+    def _explain_unneeded_lists(self) -> None:
+        """A domain's lists are worth a warning only if they lack one that its split needs."""
+        benchmark = self.benchmark
+        split_by_lists = set(filter(self._lists, benchmark.domains))
+        for file in self._lists_and_arrays:
+            domain = benchmark.domain_called(domain_and_split(Path(file.name).stem)[0])
+            is_unneeded = domain in split_by_lists or (domain and benchmark.lists == "ignored")
+            if is_unneeded and file.name.lower().endswith(".txt"):
+                self._reading.explain(file, UNNEEDED_LIST)
 
     def _collect(self, files: list[FileRef], container: str) -> None:
         archives = []

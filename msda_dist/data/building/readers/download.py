@@ -15,6 +15,7 @@ from msda_dist.data.building.readers.descriptions import Benchmark
 from msda_dist.errors import InputError, first_line, unknown
 from msda_dist.progress import watch
 from msda_dist.storage import urls
+from msda_dist.storage.links import path_inside
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 4, 30
 _NETWORK_FAULTS = urllib.error.URLError, HTTPException, ConnectionError, TimeoutError
@@ -38,7 +39,7 @@ def addresses(benchmark: Benchmark, domains: Sequence[str], mirror: str | None) 
 
 def fetch(url: str, to: Path) -> str | None:
     """Download `url`, continuing from `to.partial`. Return what went wrong, or None on success."""
-    partial = to.with_name(to.name + ".partial")
+    partial = path_inside(to.parent, to.name + ".partial")
     to.parent.mkdir(parents=True, exist_ok=True)
     retrying = Retrying(
         stop=stop_after_attempt(_ATTEMPTS),

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from msda_dist.data.building.readers.account import Account
-from msda_dist.data.building.readers.file_refs import FileRef, in_archive, in_folder
+from msda_dist.data.building.readers.file_refs import FileRef
+from msda_dist.data.building.readers.listing import in_archive, in_folder
 from msda_dist.errors import InputError
 
 
@@ -34,11 +35,16 @@ class ReadContext:
     """The user's own names for a table's `path`, `label` and other columns."""
     kept: frozenset[str] = frozenset()
     """The `name_key` of each label that the user wants as it is written."""
+    name_encoding: str | None = None
     notes: list[str] = field(default_factory=list)
     by_folder: set[str] = field(default_factory=set)
     """Domains whose labels are folders' names, and so may be no labels at all."""
     irregular: set[str] = field(default_factory=set)
     """The domains of `by_folder` in which some image is not directly in a class folder."""
+    below_classes: dict[str, list[str]] = field(default_factory=dict)
+    """For domains of `by_folder`, the folders that recur below several of their classes."""
+    archives: dict[str, list[Path]] = field(default_factory=dict)
+    """The archives of each domain that took its name from them or from a folder in them."""
     unusable: dict[str, InputError] = field(default_factory=dict)
     """Why each table that was found could not be used."""
     account: Account = field(default_factory=Account)
@@ -50,7 +56,8 @@ class ReadContext:
         return files
 
     def in_archive(self, path: Path) -> list[FileRef]:
-        self._listed += (files := in_archive(path, self.scratch, self.account.pass_over))
+        files = in_archive(path, self.scratch, self.account.pass_over, self.name_encoding)
+        self._listed += files
         self._explained[os.path.abspath(path)] = None  # noqa: PTH100
         return files
 
@@ -58,6 +65,10 @@ class ReadContext:
         self.account.label_files += self._explained.get(file.place, "") is not None
         self._explained[file.place] = None
         self.unusable.pop(file.place, None)
+
+    def explain(self, file: FileRef, reason: str) -> None:
+        """Say why a file is passed over, unless it was used."""
+        self._explained.setdefault(file.place, reason)
 
     def leave(self, file: FileRef, problem: InputError) -> None:
         """A label file cannot be used. That is an error only if the build then has no labels."""

@@ -46,7 +46,8 @@ def from_archive(files: list[NestedFile], name: str, context: ReadContext) -> li
     """An archive holds domain folders, or is itself one domain and gives that its name."""
     files = files if context.domain else _below_wrappers(files)
     holds_classes = _depth(files) == 1 and len(_top_folders(files)) > 1
-    if holds_classes or (_top_folders(files) <= SPLITS.keys() and _depth(files) < 3):
+    is_wrapped = _top_folders(files) == {"images"} and _depth(files) < 3
+    if holds_classes or is_wrapped or (_top_folders(files) <= SPLITS.keys() and _depth(files) < 3):
         return as_domain(files, context.domain or name, context)
     return from_folder(files, name, context)
 
@@ -56,7 +57,7 @@ def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> lis
     while len(tops := _top_folders(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 1:
         files = _one_level_down(files)
     level = _split_level(files, domain)
-    entries = []
+    entries, classes_above = [], defaultdict(set)
     for folders, file in files:
         path, split = (
             "/".join((domain, *folders, clean_name(file.name.rpartition("/")[2]))),
@@ -68,7 +69,12 @@ def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> lis
         entries.append(Entry(file, domain, split, folders[0] if folders else None, path))
         if len(folders) != 1:
             context.irregular.add(domain)
+        if len(folders) > 1:
+            classes_above[folders[1]].add(folders[0])
     context.by_folder.add(domain)
+    context.below_classes[domain] = sorted(
+        name for name, classes in classes_above.items() if len(classes) > 1
+    )
     return entries
 
 

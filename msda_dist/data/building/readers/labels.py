@@ -1,12 +1,39 @@
-"""Labels that are not what they seem: placeholders, one number in two spellings, and dummies."""
+"""Labels that are not what they seem: placeholders, lists, numbers spelt twice, and dummies."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.names import is_placeholder, name_key, whole_number
+from msda_dist.errors import InputError
 
 _LEAST_IMAGES, _LEAST_TO_BE_NAMES = 4, 20
+_LEAST_COMBINED = 0.2
+
+
+def check_single_labels(entries: Iterable[Entry], kept: Collection[str]) -> None:
+    """Refuse labels that list several, such as `dent|chip`, where `dent` is a label too.
+
+    Names also hold spaces and commas, as `baseball bat` does. So with those every part must be a
+    label, and a fifth of all labels must be made that way.
+    """
+    examples = {name_key(entry.class_name): entry for entry in entries if entry.class_name}
+
+    def are_labels(label: str, separators: str) -> list[bool]:
+        parts = [part.strip() for part in re.split(separators, label) if part.strip()]
+        return [part in examples for part in parts] if len(parts) > 1 else [False]
+
+    loose = sorted(label for label in examples if label not in kept)
+    listing = [n for n in loose if any(are_labels(n, "[|;\n]")) or re.fullmatch(r"\[.+,.+\]", n)]
+    joined = [n for n in loose if all(are_labels(n, "[,+/&]")) or all(are_labels(n, " "))]
+    if several := listing or (joined if len(joined) >= _LEAST_COMBINED * len(examples) else []):
+        entry = examples[several[0]]
+        raise InputError(
+            f"{entry.original} has several labels, {entry.class_name!r}, and we take one. Cells "
+            f"hold several labels in {len(several):,} combination(s). Keep one label in each, or "
+            "make a combination a class of its own with --keep-label NAME."
+        )
 
 
 def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[str]) -> list[str]:

@@ -5,6 +5,7 @@ the split.
 """
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -12,12 +13,17 @@ from msda_dist.data.building.readers import grids
 from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.building.readers.file_refs import FileRef, is_image
 from msda_dist.data.building.readers.folders import NestedFile, with_folders
-from msda_dist.data.building.readers.resolve_paths import id_key
+from msda_dist.data.building.readers.resolve_paths import id_key, images_not_there
 from msda_dist.data.building.readers.table_entries import entries_of
 from msda_dist.data.building.readers.tables import Row, Table, open_tables, unknown_columns
+from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.names import clean_name, domain_and_split, loose_key, name_key
 from msda_dist.errors import InputError
 
+PREDICTION_COLUMNS = re.compile(
+    r"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?(,familiarity)?"
+)
+_OUR_CONFIDENCE = re.compile(r"([01]\.\d{6})?")
 _ANY_CLASS = "\0"
 """The folder in which a table's images seem to lie, until they have their labels."""
 
@@ -26,11 +32,21 @@ def labelled_tables(file: FileRef, context: ReadContext) -> list[Table]:
     """The file's tables, if it has any that describe images. If not, the account says why."""
     try:
         tables = open_tables(file, context.columns)
+    except MissingLibrary:
+        raise
     except InputError as error:
         context.leave(file, error)
         return []
-    if any("confidence" in map(name_key, table.header) for table in tables):
-        return []  # These are predictions.
+    header = ",".join(tables[0].header)
+    if "label" not in context.columns and PREDICTION_COLUMNS.fullmatch(header):
+        _, cells = next(tables[0].cells(), (0, [""] * 3))
+        if not _OUR_CONFIDENCE.fullmatch(cells[2]):  # It was typed, or saved again.
+            problem = (
+                f"{file} has the columns of `msda predict`, and predictions are not labels. If it "
+                "does hold labels, give --label-column class."
+            )
+            context.leave(file, InputError(problem))
+        return []
     if not any(table.has_labels for table in tables):
         context.leave(file, unknown_columns(file, tables[0].header))
     return tables
@@ -112,7 +128,7 @@ def _named(
         else:
             missing.append(entry.path)
     if not named:
-        context.leave(file, InputError(f"The images that {file} names are not beside it."))
+        context.leave(file, images_not_there(file, missing[0], (i for _, i in images)))
         return []
     for path in missing:
         context.account.pass_over(path, f"named in {file}, but not there")

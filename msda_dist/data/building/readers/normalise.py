@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 
 from msda_dist.data.building.readers.classes import rename_classes
 from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.labels import doubts, tidy_labels
+from msda_dist.data.building.readers.labels import check_single_labels, doubts, tidy_labels
+from msda_dist.data.building.readers.layout_checks import check_folders, misplaced_classes
 from msda_dist.data.names import commonest_spellings, name_key
 from msda_dist.errors import InputError, UnknownName, unknown
 
@@ -18,6 +19,7 @@ def normalise(
     renames: Mapping[str, str],
 ) -> list[Entry]:
     """`built` has the classes of each domain that the shards hold already."""
+    check_folders(entries, context)
     spellings = commonest_spellings(entry.domain for entry in entries)
     for name in unlabelled:
         if name_key(name) not in spellings:
@@ -27,10 +29,12 @@ def normalise(
         entry.domain = spellings[name_key(entry.domain)]
     renamed = {name_key(name.rpartition("/")[2]) for name in renames} | {*map(name_key, renames)}
     old_classes = sorted({name for own in built.values() for name in own})
+    declared = {spellings[name_key(name)] for name in unlabelled}
+    written = (e for e in entries if e.domain not in declared and e.domain not in context.by_folder)
+    check_single_labels(written, context.kept | renamed | {*map(name_key, old_classes)})
     context.notes += tidy_labels(entries, context.kept | renamed, old_classes)
     rename_classes(entries, renames)
 
-    declared = {spellings[name_key(name)] for name in unlabelled}
     without_labels = set(declared)
     classes = {name: set(map(name_key, own)) for name, own in built.items()}
     classes |= {name: set() for name in spellings.values()}
@@ -38,6 +42,8 @@ def normalise(
         if entry.class_name is not None and entry.domain not in without_labels:
             classes[entry.domain].add(name_key(entry.class_name))
     _check_domains_are_not_classes(context.by_folder - without_labels, classes)
+    undeclared = {name: keys for name, keys in classes.items() if name not in declared}
+    context.notes += misplaced_classes(undeclared, context)
     without_labels |= _without_real_classes(classes, context)
     for entry in entries:
         if entry.domain in without_labels:
@@ -53,7 +59,7 @@ def _check_domains_are_not_classes(domains: set[str], classes: dict[str, set[str
     suspects = [name for name in flat if not known or name_key(name) in known]
     if len(suspects) > 1:
         raise InputError(
-            f"The folders {', '.join(suspects[:3])}{', …' * (len(suspects) > 3)} look like "
+            f"The folders {', '.join(suspects[:3])}{', …' if suspects[3:] else ''} look like "
             "classes, not domains. For one domain add --domain NAME; for several, give the folder "
             "above it, which holds <domain>/<class>/<image>."
         )

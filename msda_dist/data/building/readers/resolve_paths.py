@@ -2,30 +2,38 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 from msda_dist.data.building.readers.entries import ReadContext
 from msda_dist.data.building.readers.file_refs import DiskFile, FileRef, is_image
+from msda_dist.data.building.readers.listing import MAX_DEPTH, in_folder
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.names import clean_name, domain_and_split, name_key
-from msda_dist.errors import InputError
+from msda_dist.errors import InputError, nearest
 
-_PATHS_TRIED = 64
+_PATHS_TRIED, _FILES_COMPARED, _LONGEST_NAME = 64, 10_000, 255
 _ID = "/"
 """It marks the keys of images' ids in a listing, since no name can hold it."""
 
 
+def read_bytes(file: FileRef) -> bytes:
+    try:
+        return file.read()
+    except UnreadableImage as error:
+        raise InputError(f"Cannot read {file}: {error}.") from None
+
+
 def read_text(file: FileRef) -> str:
     try:
-        return file.read().decode("utf-8-sig")
+        return read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(
             f'{file} is not UTF-8 text. Save it as UTF-8; a spreadsheet calls that "CSV UTF-8".'
         ) from None
-    except UnreadableImage as error:
-        raise InputError(f"Cannot read {file}: {error}.") from None
 
 
 def tidy_path(written: str) -> str:
@@ -50,7 +58,7 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
     sample = paths[:: -(-len(paths) // _PATHS_TRIED)]
     above = Path(os.path.abspath(base)).parent  # noqa: PTH100
     starts = [base, base / "images"] + ([] if context.images else [above, above / "images"])
-    folders = sample[0].split("/")[:-1]
+    folders = sample[0].split("/")[:-1][:MAX_DEPTH]
     prefixes = ["", *("/".join(folders[:n]) + "/" for n in range(1, len(folders) + 1))]
 
     def hits(candidate: tuple[str, Path]) -> int:
@@ -61,10 +69,7 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
     if not hits(best) and (inner := _folder_of_the_ids(file, base, lambda s: hits(("", s)))):
         prefix, start = best = "", inner
     if not hits(best):
-        raise InputError(
-            f"The images that {file} names are not there, such as {base / sample[0]}. Paths start "
-            "at that file's folder; --images DIR gives another start."
-        )
+        raise images_not_there(file, sample[0], _some_files(base))
     if best != ("", base):
         dropped = f", without '{prefix}'" if prefix else ""
         context.notes.append(f"Found the images of {file} in {start}{dropped}.")
@@ -74,6 +79,29 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
         recorded = os.path.relpath(name, start) if name.startswith("/") else name
         found.append((DiskFile(start, name), clean_name(recorded)))
     return found
+
+
+def images_not_there(file: FileRef, listed: str, present: Iterable[FileRef]) -> InputError:
+    """It shows a listed path beside the image whose name is most like it."""
+    images = {posixpath.basename(each.name): each for each in present if is_image(each.name)}
+    problem = f"The images that {file} names are not there"
+    start = "Paths start at that file's folder; --images DIR gives another start."
+    name = posixpath.basename(listed)[-_LONGEST_NAME:]
+    if (match := nearest(name, images, cutoff=0.4)) is None:
+        return InputError(f"{problem}, such as {listed[:500]}. {start}")
+    is_same = id_key(match) == id_key(name)
+    fix = start if is_same else "The names differ: make them the same, in the table or on the disk."
+    return InputError(
+        f"{problem}.\n  listed:  {listed[:500]}\n  nearest: {images[match]}\n  {fix}"
+        + ("" if is_same else " If the images are elsewhere, give --images DIR.")
+    )
+
+
+def _some_files(folder: Path) -> list[FileRef]:
+    files: list[FileRef] = []
+    with suppress(OSError, InputError):
+        files.extend(islice(in_folder(folder), _FILES_COMPARED))
+    return files
 
 
 def _folder_of_the_ids(file: FileRef, base: Path, hits: Callable[[Path], int]) -> Path | None:

@@ -14,6 +14,7 @@ from msda_dist.data.building.readers.file_refs import (
     archive_stem,
     is_archive,
     is_image,
+    shard_stem,
 )
 from msda_dist.data.building.readers.lists import (
     Line,
@@ -59,6 +60,12 @@ def read_sources(sources: Sequence[Path], context: ReadContext) -> list[Entry]:
             raise InputError("\n  ".join([problem, *context.account.warnings()]))
         entries += found
         list_files += named
+    for domain, archives in context.archives.items():
+        if len(archives) > 1:
+            context.notes.append(
+                f"Read {len(archives):,} archives, such as {archives[0]} and {archives[1]}, as one "
+                f"domain, '{domain}'. If each is a domain, put each in a folder of that name."
+            )
     return entries + _read_list_files(list_files, context)
 
 
@@ -136,14 +143,19 @@ def _has_labels(file: FileRef, context: ReadContext) -> bool | None:
 def _archive(path: Path, above: tuple[str, ...], context: ReadContext) -> list[Entry]:
     """`above` are the folders between the SOURCE and the archive."""
     files, stem = context.in_archive(path), clean_name(archive_stem(path.name))
-    name, split = domain_and_split(stem)
+    is_tar = path.suffix.lower() != ".zip"
+    name, split = domain_and_split(shard_stem(path, stem) if is_tar else stem)
     split = next((SPLITS[each.lower()] for each in above if each.lower() in SPLITS), split)
     outer = [each for each in above if each.lower() not in SPLITS]
     domain = next(filter(None, chain([context.domain], outer, [name, path.resolve().parent.name])))
-    if path.suffix.lower() != ".zip" and (
-        entries := from_webdataset(files, domain, split or "train", context)
-    ):
+
+    def recorded(entries: list[Entry]) -> list[Entry]:
+        for each in () if outer or split or context.domain else {e.domain for e in entries}:
+            context.archives.setdefault(each, []).append(path)
         return entries
+
+    if is_tar and (entries := from_webdataset(files, domain, split or "train", context)):
+        return recorded(entries)
 
     def read(images: list[folders.NestedFile], is_one_domain: bool) -> list[Entry]:
         reader = folders.as_domain if outer or is_one_domain else folders.from_archive
@@ -155,4 +167,4 @@ def _archive(path: Path, above: tuple[str, ...], context: ReadContext) -> list[E
             entry.split = split
         if outer or split or name != stem:  # Other archives of the domain may repeat its names.
             entry.path = clean_name(f"{'/'.join((*above, path.name))}/{entry.original.name}")
-    return entries
+    return recorded(entries)

@@ -4,8 +4,8 @@ import re
 from pathlib import Path, PurePosixPath
 
 from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.grids import Embedded
+from msda_dist.data.building.readers.file_refs import FileRef, shard_stem
+from msda_dist.data.building.readers.parquet import Embedded
 from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.data.building.readers.tables import Row, Table, open_tables, unknown_columns
 from msda_dist.data.names import (
@@ -53,7 +53,8 @@ def from_table(file: FileRef, context: ReadContext) -> list[Entry]:
         if not table.has_labels and len(table.header) > len(table.positions):
             context.unusable[file.place] = unknown_columns(file, table.header)
     if embedded:
-        name = domain_and_split(re.sub(r"-\d+-of-\d+.*", "", Path(file.name).stem))[0]
+        stem = re.sub(r"-\d+-of-\d+.*", "", Path(file.name).stem)
+        name = domain_and_split(shard_stem(Path(str(file)), stem))[0]
         folders = (part for part in Path(str(file)).resolve().parent.parts[::-1] if part != "data")
         domain = clean_name(name or next(folders))
         for entry in entries:

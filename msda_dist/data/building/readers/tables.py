@@ -1,12 +1,16 @@
 """Finding a table's columns `path`, `domain`, `label`, `split` and `group`, and its rows."""
 
+import re
+import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.grids import Embedded, Grid, grids
+from msda_dist.data.building.readers.grids import SEVERAL_VALUES, Grid, cell_text, grids
+from msda_dist.data.building.readers.parquet import Embedded
 from msda_dist.data.names import (
     loose_key,
     name_key,
@@ -23,7 +27,8 @@ _SYNONYMS = {
     "label": ("class", "classname", "category"),
 }
 _KNOWN = {column: (column, *_SYNONYMS.get(column, ())) for column in COLUMNS}
-_TITLE_LINES = 50
+_TITLE_LINES, _ROWS_LOOKED_AT = 50, 10_000
+_GROUP_NAME = re.compile("patient|subject|person|case|study|slide|lesion|video|serial|part", re.I)
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 Row = dict[str, str]
@@ -64,16 +69,21 @@ class Table:
         for line, cells in self.cells():
             row = {column: cells[position] for column, position in positions.items()}
             if self.one_hot:
-                flagged = (n for n in self.one_hot if _FLAGS[cells[n].lower()])
-                row["label"] = "\n".join(self.header[n].strip() for n in flagged)
+                flagged = [self.header[n].strip() for n in self.one_hot if _FLAGS[cells[n].lower()]]
+                row["label"] = cell_text(flagged)
             where = f"{self.file}, line {line},"
-            if "\n" in row.get("label", "") and (self.one_hot or not self.grid.delimiter):
-                raise InputError(f"{where} has several labels, and we take one. Keep one.")
-            is_too_long = self.grid.delimiter and any(cells[len(self.header) :])
-            if is_too_long or any("\n" in cell for cell in row.values()):
+            for column, cell in row.items():
+                if cell == SEVERAL_VALUES:
+                    raise InputError(f"{where} has several {column}s, and we take one. Keep one.")
+                if "\n" in cell or "\r" in cell:
+                    raise InputError(
+                        f"{where} has a {column} that holds a line break: {cell[:60]!r}. Remove "
+                        "the break, or if the cell has run on, close every quote."
+                    )
+            if self.grid.delimiter and any(cells[len(self.header) :]):
                 raise InputError(
                     f"{where} does not fit the header. Put a value that holds "
-                    f"{self.grid.delimiter or ','!r} in double quotes, and close every quote."
+                    f"{self.grid.delimiter!r} in double quotes, and close every quote."
                 )
             if not row["path"]:
                 raise InputError(f"{where} has no path. Fill it in, or delete it.")
@@ -94,7 +104,31 @@ class Table:
                     "or, if it is something else, by a name that is less alike."
                 )
         if others:
-            notes.append(f"Passed over the column(s) {', '.join(others)} of {self.file}.")
+            note = f"Passed over the column(s) {', '.join(others)} of {self.file}."
+            notes.append(note if "group" in positions else note + self._group_hint(used))
+
+    def _group_hint(self, used: Sequence[int]) -> str:
+        """Offer the unused column that looks most like a patient's id, if its values repeat."""
+        unused = [n for n, name in enumerate(self.header) if name.strip() and n not in used]
+        values: dict[int, Counter[str]] = {n: Counter() for n in unused}
+        for _, cells in islice(self.cells(), _ROWS_LOOKED_AT):
+            for n in unused:
+                values[n][cells[n]] += 1
+        ranked = []
+        for n, counts in values.items():
+            del counts[""]
+            is_named_so = bool(_GROUP_NAME.search(self.header[n]))
+            most = counts.total() - 1 if is_named_so else counts.total() / 2
+            if (1 if is_named_so else 2) < len(counts) <= most:
+                ranked.append((is_named_so, len(counts), self.header[n].strip()))
+        if not ranked:
+            return ""
+        name = max(ranked)[2]
+        return (
+            f" If images with the same {name} belong together, as a patient's do, give "
+            f"--group-column {shlex.quote(name)}. Otherwise they can fall into two splits, which "
+            "flatters a score."
+        )
 
 
 def open_tables(

@@ -70,6 +70,8 @@ def _label(sidecar: FileRef) -> str | None:
         except (ValueError, RecursionError):
             raise InputError(f"{sidecar} is not valid JSON. Mend it, or remove it.") from None
         fields = fields if isinstance(fields, dict) else {}
-        values = (fields.get(key) for key in _LABEL_FIELDS)
+        values = [fields.get(key) for key in _LABEL_FIELDS]
         label = next((str(value) for value in values if isinstance(value, int | str)), "")
+        if not label and any(isinstance(value, list) and len(value) > 1 for value in values):
+            raise InputError(f"{sidecar} has several labels, and we take one. Keep one.")
     return label_text(label)

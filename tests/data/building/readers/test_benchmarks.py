@@ -209,3 +209,17 @@ def test_a_subset_is_seeded_and_a_foreign_matlab_file_is_named():
     assert subset() == subset() and len(set(subset())) == 10 and max(subset()) > 20
     with pytest.raises(InputError, match=r"x\.mat has no variable 'Z'"):
         subset("Z")
+
+
+def test_official_lists_that_are_not_needed_bring_no_warning():
+    names = {"train": ["dog/0"], "crossval": ["dog/1"], "test": ["dog/0", "dog/1"]}
+    for shade, name in enumerate(names["test"]):
+        dot(f"in/photo/{name}.png", shade)
+    for split, images in names.items():
+        lines = (f"photo/{name}.png 1\n" for name in images)
+        Path(f"in/photo_{split}_kfold.txt").write_text("".join(lines))
+    built = build_shards("in", "out", benchmark="pacs")
+    assert [each[1] for each in stored("out")] == ["train", "val"]
+    assert "not used" not in str(built.notes) and "photo_test_kfold.txt" in built.read
+    Path("in/photo_crossval_kfold.txt").unlink()
+    assert "not used" in str(build_shards("in", "again", benchmark="pacs").notes)

@@ -58,12 +58,14 @@ class Confusion:
         return {names[guesses[n]]: int(counts[n]) for n in np.argsort(-counts, kind="stable")}
 
     def of_class(self, label: int) -> dict[str, Any]:
-        right, true, predicted = self._right[label], self.counts[label], self._predicted[label]
+        right, true, predicted = (
+            int(n[label]) for n in (self._right, self.counts, self._predicted)
+        )
         return {
-            "count": int(true),
+            "count": true,
             "accuracy": float(self.recalls[label]) if true else None,
-            "precision": float(right / predicted) if predicted else None,
-            "f1": float(2 * right / (true + predicted)) if true + predicted else None,
+            "precision": right / predicted if predicted else None,
+            "f1": 2 * right / (true + predicted) if true + predicted else None,
         }
 
 

@@ -16,7 +16,7 @@ _MOST_IN_PAIRS = 10
 def shard_stats(store: Store) -> dict[str, Any]:
     """Compute what `msda shards info` shows. Only the indexes are read, and no shard."""
     manifest = store.manifest
-    indexes = {
+    indexes: dict[str, dict[str, np.ndarray]] = {
         name: {
             split: np.concatenate([store.index(shard) for shard in stored.shards])
             for split, stored in domain.splits.items()

@@ -22,7 +22,7 @@ from msda_dist.data.oddities import Oddity, OddityCounts
 from msda_dist.data.pixel_rule import with_options
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import infer
-from msda_dist.engine.refitting import plain_features
+from msda_dist.engine.outputs import plain_features
 from msda_dist.errors import InputError, first_line
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description

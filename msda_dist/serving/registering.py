@@ -1,6 +1,7 @@
 """Registering an export in MLflow, as an ONNX model or as one that takes image files."""
 
 import io
+import json
 import re
 import shutil
 import tempfile
@@ -69,17 +70,28 @@ def register(export: Path, name: str, uri: str, experiment_name: str, takes: str
     return f"models:/{name}/{logged.registered_model_version}"
 
 
+def _metadata(description: dict[str, Any]) -> dict[str, Any]:
+    """MLflow's YAML writer takes only plain dictionaries."""
+    return json.loads(
+        json.dumps({key: description[key] for key in _METADATA if key in description})
+    )
+
+
 def _tags(description: dict[str, Any]) -> dict[str, Any]:
     tags = {"target_labels": description["training"].get("target_labels", 0)}
     if verdict := description.get("verdict"):
         tags |= {"verdict": verdict["verdict"], "usable": str(verdict["usable"]).lower()}
+        if "status" in verdict:
+            tags["status"] = verdict["status"]
     return tags
 
 
 def _numbers(description: dict[str, Any]) -> dict[str, float]:
     if not (verdict := description.get("verdict")):
         return {}
-    numbers = {f"estimate/{key}": verdict["estimate"][key] for key in ("accuracy", "low", "high")}
+    numbers = {}
+    if estimate := verdict["estimate"]:
+        numbers = {f"estimate/{key}": estimate[key] for key in ("accuracy", "low", "high")}
     if measured := verdict["measured"]:
         accuracy = measured["accuracy"]
         numbers |= {
@@ -107,7 +119,7 @@ def _log_onnx(mlflow: Any, export: Path, description: dict[str, Any], name: str)
             schema({INPUT: (3, steps["height"], steps["width"])}),
             schema(dict(zip(OUTPUTS, shapes, strict=False))),
         ),
-        metadata={key: description[key] for key in _METADATA if key in description},
+        metadata=_metadata(description),
         pip_requirements=[f"{each}=={version(each)}" for each in ("onnx", "onnxruntime")],
         save_as_external_data=False,
     )
@@ -142,6 +154,6 @@ def _log_files(mlflow: Any, export: Path, description: dict[str, Any], name: str
             data_path=str(folder),
             code_paths=list(msda_dist.__path__),
             signature=signature,
-            metadata={key: description[key] for key in _METADATA if key in description},
+            metadata=_metadata(description),
             pip_requirements=[f"{each}=={version(each).partition('+')[0]}" for each in needed],
         )

@@ -2,17 +2,11 @@
 
 import argparse
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msda_dist.cli.arguments import BENCHMARKS, add_reading_options, positive, reading_of
-from msda_dist.cli.shards.info import WIDEST_TABLE
 from msda_dist.cli.tables import print_table
 from msda_dist.progress import track
-
-if TYPE_CHECKING:
-    from msda_dist.data.manifest import Manifest
-
-_MOST_CLASSES = 32
 
 
 def register(actions: Any) -> None:
@@ -48,6 +42,7 @@ def register(actions: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.data.building.pipeline import build_shards
     from msda_dist.data.building.readers.classes import read_renames
+    from msda_dist.data.building.stats import class_table
     from msda_dist.engine.hardware import cores
     from msda_dist.storage.urls import public
 
@@ -84,23 +79,3 @@ def run(arguments: argparse.Namespace) -> None:
     shards = f"{len(manifest.shards)} shards in {public(arguments.out)}"
     print(f"{len(manifest.classes)} classes, {shards}")
     print_table(class_table(manifest))
-
-
-def class_table(manifest: "Manifest") -> list[list[str]]:
-    """The images of each class in each domain, on one screen: a misread layout shows here."""
-    columns = {}
-    for name, domain in manifest.domains.items():
-        by_split = (split.class_counts for split in domain.splits.values())
-        counts = [sum(each) for each in zip(*by_split, strict=True)]
-        columns[name] = [*counts, max(0, domain.count - domain.labelled)]
-    if len(columns) > WIDEST_TABLE:
-        totals = [sum(each) for each in zip(*columns.values(), strict=True)]
-        columns = {f"all {len(columns):,} domains": totals}
-    *counted, unlabelled = zip([*manifest.classes, "(no label)"], *columns.values(), strict=True)
-    if len(counted) > _MOST_CLASSES:
-        counted.sort(key=lambda row: -sum(row[1:]))
-        middle = slice(_MOST_CLASSES // 2, -_MOST_CLASSES // 2)
-        _, *rest = zip(*counted[middle], strict=True)
-        counted[middle] = [(f"({len(counted[middle]):,} classes between)", *map(sum, rest))]
-    rows = [*counted, unlabelled] if any(unlabelled[1:]) else counted
-    return [["class", *columns], *([name, *(f"{n:,}" for n in row)] for name, *row in rows)]

@@ -7,8 +7,6 @@ from typing import Any
 
 from msda_dist.cli.tables import print_table
 
-WIDEST_TABLE = 12
-"""With more domains than this, they do not get a column each."""
 _MOST_LEAKS = 20
 
 
@@ -20,7 +18,7 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.data.building.stats import shard_stats
+    from msda_dist.data.building.stats import WIDEST_TABLE, shard_stats
     from msda_dist.data.store import open_store
 
     found = shard_stats(open_store(arguments.root))

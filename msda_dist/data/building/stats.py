@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from msda_dist.data.building.pipeline import manifest_warnings
-from msda_dist.data.manifest import NO_LABEL
+from msda_dist.data.manifest import NO_LABEL, Manifest
 from msda_dist.data.store import Store
 
-_MOST_IN_PAIRS = 10
+WIDEST_TABLE = 12
+"""With more domains than this, they do not get a column each."""
+_MOST_CLASSES, _MOST_IN_PAIRS = 32, 10
 
 
 def shard_stats(store: Store) -> dict[str, Any]:
@@ -30,6 +32,26 @@ def shard_stats(store: Store) -> dict[str, Any]:
         "shared_images": _shared(indexes),
         "notes": list(manifest_warnings(manifest)),
     }
+
+
+def class_table(manifest: Manifest) -> list[list[str]]:
+    """The images of each class in each domain, on one screen: a misread layout shows here."""
+    columns = {}
+    for name, domain in manifest.domains.items():
+        by_split = (split.class_counts for split in domain.splits.values())
+        counts = [sum(each) for each in zip(*by_split, strict=True)]
+        columns[name] = [*counts, max(0, domain.count - domain.labelled)]
+    if len(columns) > WIDEST_TABLE:
+        totals = [sum(each) for each in zip(*columns.values(), strict=True)]
+        columns = {f"all {len(columns):,} domains": totals}
+    *counted, unlabelled = zip([*manifest.classes, "(no label)"], *columns.values(), strict=True)
+    if len(counted) > _MOST_CLASSES:
+        counted.sort(key=lambda row: -sum(row[1:]))
+        middle = slice(_MOST_CLASSES // 2, -_MOST_CLASSES // 2)
+        _, *rest = zip(*counted[middle], strict=True)
+        counted[middle] = [(f"({len(counted[middle]):,} classes between)", *map(sum, rest))]
+    rows = [*counted, unlabelled] if any(unlabelled[1:]) else counted
+    return [["class", *columns], *([name, *(f"{n:,}" for n in row)] for name, *row in rows)]
 
 
 def _domain(name: str, splits: dict[str, np.ndarray], store: Store) -> dict[str, Any]:

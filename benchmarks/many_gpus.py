@@ -1,68 +1,107 @@
-"""A model of 8 to 512 GPUs, from the collectives and operations that a step is counted to make.
+"""A model of 8 to 512 GPUs, from the collectives and launches that a step is counted to make.
 
 python -m benchmarks.many_gpus
 
-One process stands for rank 0 of eight, on torch's fake process group. The counts do not depend on
-the images, so it takes the demo's. All times are assumptions, and none is a measurement.
+One process stands for rank 0 of eight, on torch's fake process group. It compiles what the recipe
+would on a GPU, for its real length. The counts do not depend on the images, so it takes the demo's.
+All times are assumptions, and none is a measurement.
 """
+
+from dataclasses import replace
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils._pytree import tree_map_only
 
+from benchmarks.launches import BACKEND, count_collectives, count_launches
 from msda_dist.config.resolving import config_from_words
-from msda_dist.conformance.counting import CollectiveCounter
+from msda_dist.data.augment import views
 from msda_dist.data.loading.assembly import assemble
 from msda_dist.data.loading.inputs import Pixels
+from msda_dist.engine import hardware
+from msda_dist.engine.objective import Objective
 from msda_dist.engine.stopping import Vote
 from msda_dist.engine.world import World
-from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
 
 IMAGES_PER_SECOND = {"minidomainnet": 25_000, "domainnet": 2_500}
-LAUNCH = 8e-6
+SMALLEST_SOURCE = {"minidomainnet": 18_073, "domainnet": 33_525}
+"""Clipart's training images. They give a recipe its fewest steps."""
+LAUNCH, GRAPH_CALL = 8e-6, 60e-6
 LATENCY = {8: 30e-6, 64: 100e-6, 512: 200e-6}
 BYTES_PER_SECOND = {8: 200e9, 64: 12.5e9, 512: 12.5e9}
-SMALL = "data.root=builtin:demo", "data.target=fabric", "data.image_size=32", "data.protocol=whole"
+SMALL = "data.root=builtin:demo", "data.target=fabric", "data.image_size=64", "data.protocol=whole"
 SMALL += "model.pretrained=false", "engine.precision=bf16", "engine.device=cpu"
-SMALL += "data.source_batch=16", "data.target_batch=16"
+SMALL += "data.source_batch=32", "data.target_batch=16"
 
 
-def count(recipe, norm, world):
-    """Collectives and other operations beside DDP's and the optimiser's, and gradient bytes."""
-    config = config_from_words([recipe, *SMALL, f"model.norm={norm}"])
-    learner = build_learner(prepare(config, world), world)
-    objective, loader = learner.objective, learner.loader
-    batch = learner.batch(0, loader.load(0))
-    # Off the CPU, augmentation takes the path that a GPU takes.
-    off_cpu = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), loader.load(0))
-    with CollectiveCounter() as counter:
-        assemble(off_cpu, Pixels, loader.needs.mixing, batch.progress.to("meta"))
-        objective(batch, 0)[0].backward()
+def numerics_on_a_gpu(config, steps):
+    with mock.patch.object(hardware, "compiler", return_value="gcc"):
+        chosen = hardware.choose_numerics(config.engine, torch.device("cuda"), steps)
+    return replace(
+        chosen,
+        compile_backend=chosen.compile_backend and BACKEND,
+        small_parts_backend=chosen.small_parts_backend and BACKEND,
+        fast_convolutions=False,
+    )
+
+
+def count(recipe, words, steps, world):
+    """What is compiled; collectives, launches and calls beside DDP's and the optimiser's; bytes."""
+    torch._dynamo.reset()
+    prepared = prepare(config := config_from_words([recipe, *SMALL, *words]), world)
+    numerics, loader = numerics_on_a_gpu(config, steps), prepared.loader
+    objective = Objective(
+        prepared.method, world.device, numerics, ghost=config.model.norm == "ghost"
+    )
+    objective.to(memory_format=torch.channels_last)
+    augment, loaded = numerics.compiled_part(assemble), loader.load(0)
+
+    def step():
+        objective.zero_grad()
+        objective(augment(loaded, Pixels, loader.needs.mixing, torch.tensor(0.5)), 0)[0].backward()
         objective.average_running_statistics()
         Vote(world, lambda: [False]).result()
-    return counter.collectives, counter.operations, sum(p.nbytes for p in objective.parameters())
+
+    with mock.patch.object(views, "operate_in_groups", views.operate_at_once):  # As on a GPU.
+        with torch.compiler.set_stance("force_eager"):
+            collectives = count_collectives(step)
+        step()
+        launches, calls = count_launches(step)
+    gradient = sum(parameter.nbytes for parameter in objective.parameters())
+    return objective.compile_scope, collectives, launches, calls, gradient
 
 
-def seconds(gpus, device, collectives, launches, gradient):
+def seconds(gpus, device, collectives, host, gradient):
     """The slower of the host and the device. Between nodes, DDP hides behind half a step."""
     all_reduce = 2 * gradient / BYTES_PER_SECOND[gpus]
     waiting = collectives * LATENCY[gpus] + max(0, all_reduce - (gpus > 8) * device / 2)
-    return max(launches * LAUNCH, device + waiting)
+    return max(host, device + waiting)
 
 
 if __name__ == "__main__":
     dist.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
-    world = World(0, 8, torch.device("cpu"))
-    print("| recipe | norm | collectives | launches | 8 GPUs | 64 | 512 |\n" + "|---" * 7 + "|")
+    world, eager = World(0, 8, torch.device("cpu")), "engine.compile=false"
+    print("| recipe | with | compiled | collectives | launches | calls | 8 GPUs | 64 | 512 |")
+    print("|---" * 9 + "|")
     for recipe, speed in IMAGES_PER_SECOND.items():
-        data = config_from_words([recipe, "data.root=any"]).data
-        device = (data.source_batch + data.target_batch) / 8 / speed
-        for norm in ("ghost", "sync"):
-            collectives, launches, gradient = count(recipe, norm, world)
-            cells = [f"`{recipe}`", f"`{norm}`", f"{collectives}", f"{launches:,}"]
+        config = config_from_words([recipe, "data.root=any"])
+        device = (config.data.source_batch + config.data.target_batch) / 8 / speed
+        sources = {"minidomainnet": 3, "domainnet": 5}[recipe]
+        steps = config.train.epochs * sources * SMALLEST_SOURCE[recipe] // config.data.source_batch
+        for words in [], [eager], [eager, "model.norm=sync"]:
+            scope, collectives, launches, calls, gradient = count(recipe, words, steps, world)
+            host = launches * LAUNCH + calls * GRAPH_CALL
+            cells = [f"`{recipe}`", f"`{' '.join(words)}`" if words else "its defaults"]
+            cells += [
+                f"`{scope}`" if scope else "no",
+                f"{collectives}",
+                f"{launches:,}",
+                f"{calls}",
+            ]
             for gpus in LATENCY:
-                times = (seconds(gpus, device, collectives, n, gradient) for n in (launches, 0))
-                cells.append("; ".join(f"{gpus * device / each:.1f}" for each in times))
-            print(f"| {' | '.join(cells)} |")
+                cells.append(
+                    f"{gpus * device / seconds(gpus, device, collectives, host, gradient):.1f}"
+                )
+            print(f"| {' | '.join(cells)} |", flush=True)

@@ -43,6 +43,7 @@ _HARMLESS = (
     "data.root",
     "data.workers",
     "data.decode",
+    "data.cache",
     "train.epochs",
 )
 ONLY_WITH = {"model.ghost_groups": ("model.norm", "ghost")}

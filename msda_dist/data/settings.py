@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from msda_dist.data.augment.ops import OPERATIONS
 from msda_dist.data.images import Fit
@@ -57,15 +64,33 @@ class DataSettings(Settings):
     """Loader processes per rank. `auto`: none on a CPU, up to 12 beside a GPU."""
     decode: Literal["host", "device"] = "host"
     """Where training decodes JPEGs: `host` or `device`. `msda bench` says which is faster."""
+    cache: Literal["auto", "device", "memory", "off"] = "auto"
+    """Where decoded images are kept, as far as they fit: in the node's `memory`, on the `device`,
+    or `off`. `auto`: where they are decoded. It changes no result."""
     lanes: PositiveInt = 1
     """Parts of the batch that each read their own shards. Set it to the number of nodes."""
     shuffle_window: PositiveInt = 4
     """How many of a domain's shards are shuffled together."""
 
+    @field_validator("cache")
+    @classmethod
+    def _where_they_are_decoded(cls, cache: str, info: ValidationInfo) -> str:
+        if cache == "memory" and info.data.get("decode") == "device":
+            raise ValueError("with data.decode=device no image is decoded on the host. Use auto.")
+        return cache
+
     @property
     def height_width(self) -> tuple[int, int]:
         size = self.image_size
         return (size, size) if isinstance(size, int) else size
+
+    @property
+    def image_bytes(self) -> int:
+        return 3 * self.height_width[0] * self.height_width[1]
+
+    def batch_bytes(self, ranks: int) -> int:
+        """The size of the decoded images that one of so many ranks gets for a step."""
+        return self.image_bytes * (self.source_batch + self.target_batch) // ranks
 
 
 class AugmentSettings(Settings):

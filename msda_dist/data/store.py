@@ -19,12 +19,14 @@ from msda_dist.data.manifest import (
     StoredFile,
     parse_manifest,
 )
+from msda_dist.data.verified import VerifiedFiles
 from msda_dist.errors import InputError, is_passing
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
 from msda_dist.storage.files import typed_path
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
+from msda_dist.storage.shared_file import SharedFile
 
 
 class DamagedShard(InputError):
@@ -34,10 +36,8 @@ class DamagedShard(InputError):
 
 
 class Store(ABC):
-    manifest: Manifest
-
-    def __init__(self) -> None:
-        self._verified: dict[str, tuple[int, ...]] = {}
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest, self.verified = manifest, VerifiedFiles(manifest, SharedFile.create())
 
     @abstractmethod
     def open(self, file: StoredFile) -> BinaryIO:
@@ -45,7 +45,7 @@ class Store(ABC):
 
     def check(self, file: StoredFile) -> None:
         """Verify the stored file again, even if it has been verified or cached before."""
-        self._verified.pop(file.path, None)
+        self.verified.forget(file)
         self.open(file).close()
 
     @abstractmethod
@@ -70,9 +70,12 @@ class Store(ABC):
         """Return the file's problem, if any. It is hashed again only if it has changed since."""
         status = os.fstat(opened.fileno())
         state = status.st_ino, status.st_size, status.st_mtime_ns if by_time else 0
-        if self._verified.get(file.path) != state and (problem := _problem(opened, file)):
-            return problem
-        self._verified[file.path] = state
+        if self.verified.has(file, state):
+            return None
+        with self.verified.turn_to_verify(file):
+            if not self.verified.has(file, state) and (problem := _problem(opened, file)):
+                return problem
+            self.verified.add(file, state)
         return None
 
 
@@ -99,7 +102,6 @@ def _size_problem(opened: BinaryIO, file: StoredFile) -> str | None:
 
 class LocalStore(Store):
     def __init__(self, folder: Path) -> None:
-        super().__init__()
         self._folder = folder
         if not folder.exists():
             raise InputError(
@@ -110,7 +112,7 @@ class LocalStore(Store):
                 f"{folder} has no {MANIFEST}, so it is not a finished set of shards. If it holds "
                 f"images, run `msda shards build {folder} --out DIR` and use DIR."
             )
-        self.manifest = parse_manifest((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+        super().__init__(parse_manifest((folder / MANIFEST).read_bytes(), str(folder / MANIFEST)))
 
     def __str__(self) -> str:
         return str(self._folder)
@@ -141,12 +143,11 @@ class LocalStore(Store):
 
 class RemoteStore(Store):
     def __init__(self, url: str, settings: StorageSettings) -> None:
-        super().__init__()
         self._remote = Remote(url, settings)
         folder = Path(settings.cache_dir) if settings.cache_dir else cache_home() / "shards"
         self.cache = Cache(folder, int(settings.cache_gb * 1e9))
         try:
-            self.manifest = parse_manifest(self._remote.read(MANIFEST), f"{self}/{MANIFEST}")
+            super().__init__(parse_manifest(self._remote.read(MANIFEST), f"{self}/{MANIFEST}"))
         except FileNotFoundError as error:
             raise InputError(
                 f"{error}. Give the address of the folder that `msda shards build` wrote."
@@ -183,7 +184,8 @@ class RemoteStore(Store):
     def _fetch(self, file: StoredFile, to: Path) -> None:
         def check(path: Path) -> None:
             with path.open("rb") as opened:
-                if problem := _problem(opened, file):
+                self.verified.forget(file)  # A new copy may get the inode of an evicted one.
+                if problem := self._verify(opened, file, by_time=False):
                     raise ValueError(f"it {problem}")
 
         try:

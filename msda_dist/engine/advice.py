@@ -5,7 +5,7 @@ import os
 import torch
 from torch.distributed.launcher.api import LaunchConfig
 
-from msda_dist.engine.hardware import repays_compiling
+from msda_dist.engine.hardware import choose_workers, repays_compiling
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.toolchain import lacking_to_compile
 from msda_dist.engine.world import World
@@ -38,11 +38,30 @@ def on_idle_gpus(images_per_step: int, height_width: tuple[int, int], world: Wor
     )
 
 
+def on_enlarged_images(stored_size: int, height_width: tuple[int, int]) -> str | None:
+    if (side := min(height_width)) <= stored_size:
+        return None
+    return (
+        f"The shards hold images of at most {stored_size} px, which are enlarged to "
+        f"{height_width[0]}×{height_width[1]}. If the originals have more detail, build the shards "
+        f"again with --size {side}; otherwise data.image_size={stored_size} is faster."
+    )
+
+
 def on_not_compiling(settings: EngineSettings, device: torch.device, steps: int) -> str | None:
     wanted = settings.compile == "auto" and repays_compiling(settings, device, steps)
     if wanted and (lack := lacking_to_compile(device)):
         return f"This run would be faster compiled, but {lack.what}. {lack.fix}."
     return None
+
+
+def on_few_workers(setting: int | str, workers: int, device: torch.device) -> str | None:
+    if workers >= (wanted := choose_workers(setting, device)):
+        return None
+    return (
+        f"/dev/shm has room for the batches of {workers} loader workers, and not of {wanted}. Use "
+        "`docker run --shm-size`, or mount a memory emptyDir on it."
+    )
 
 
 def on_short_shutdown() -> str | None:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
+from msda_dist.data.loading.feature_files import FeatureFiles
 from msda_dist.data.loading.inputs import CachedFeatures, Inputs, Pixels
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import Segment, Subset
@@ -18,23 +19,37 @@ from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.onednn import OneDnnLinear, is_faster_for
+from msda_dist.storage.work_lock import show_progress, work_lock
 
-_BATCH = {"cpu": 8, "cuda": 128}
+LARGEST_BATCH = 128
+_BATCH = {"cpu": 8, "cuda": LARGEST_BATCH}
 _SHARDS_AT_ONCE = {"cpu": 1, "cuda": 32}
 """A GPU is through one shard before its loader workers have started."""
+_ROWS_CHECKED, _TOLERANCE = 4, {"fp64": 1e-7, "fp32": 1e-4, "fp16": 1e-2}
+_HOLE = 64
+"""Any sector of 512 bytes holds one whole run of so many values."""
 
 
-def inputs_for(backbone: Backbone, reader: Reader) -> Inputs:
-    """This alone decides whether a run reads pixels or features."""
+def inputs_for(backbone: Backbone, reader: Reader, precision: str = "fp32") -> Inputs:
+    """This alone decides whether a run reads pixels or features, which have that `precision`."""
     if not backbone.is_frozen:
         return Pixels(reader)
     network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
-    return CachedFeatures(reader, backbone.width, network)
+    return CachedFeatures(reader, FeatureFiles(reader, backbone.width, network, precision))
+
+
+def precision_of_features(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> str:
+    """It is full precision, but for a vision-language model on a GPU."""
+    if dtype == torch.float64:
+        return "fp64"
+    return "fp16" if backbone.tower and device.type == "cuda" else "fp32"
 
 
 def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
     """The shards whose features this machine has still to compute. Pixels need none."""
-    return [each for each in shards if isinstance(inputs, CachedFeatures) and not inputs.has(each)]
+    if not isinstance(inputs, CachedFeatures):
+        return []
+    return [shard for shard in shards if not inputs.files.has(shard)]
 
 
 def features_of(backbone: Backbone, images: Tensor) -> Tensor:
@@ -46,31 +61,80 @@ def features_of(backbone: Backbone, images: Tensor) -> Tensor:
 def fill_feature_cache(
     inference: Inference, subsets: Iterable[Subset], backbone: Backbone, say: Callable[[str], None]
 ) -> None:
-    """The ranks share the work, and each machine keeps all of the result.
-
-    It is in full precision, but for a vision-language model on a GPU, which takes fp16.
-    """
-    world, cache, kind = inference.world, inference.inputs, inference.world.device.type
-    if not isinstance(cache, CachedFeatures):
+    """The ranks share the work, and each machine keeps all of the result."""
+    if not isinstance(inference.inputs, CachedFeatures):
         return
+    world, files, kind = inference.world, inference.inputs.files, inference.world.device.type
     pixels, at_once = replace(inference.of_pixels(), batch=_BATCH[kind]), _SHARDS_AT_ONCE[kind]
-    world.together(lambda: cache.folder.mkdir(parents=True, exist_ok=True))
+    feature_pass = _FeaturePass(pixels, backbone, files, say)
+    world.together(lambda: files.folder.mkdir(parents=True, exist_ok=True))
     shards = list(dict.fromkeys(segment.shard for subset in subsets for segment in subset.segments))
-    for start in range(0, len(shards), at_once):
-        group = shards[start : start + at_once]
+    missing = feature_pass.missing(shards)
+    for start in range(0, len(missing), at_once):
+        say(f"Computing features: shard {start + 1} of {len(missing)}.")
+        feature_pass.fill(missing[start : start + at_once])
+
+
+@dataclass
+class _FeaturePass:
+    pixels: Inference
+    backbone: Backbone
+    files: FeatureFiles
+    say: Callable[[str], None]
+    locked: list[Path] = field(default_factory=list)
+
+    def missing(self, shards: list[Shard]) -> list[Shard]:
+        """Those that any rank's machine lacks."""
+        is_kept = np.all(self.pixels.world.all_gather(list(map(self.files.has, shards))), 0)
+        return list(compress(shards, ~is_kept))
+
+    def fill(self, shards: list[Shard]) -> None:
+        world = self.pixels.world
         with ExitStack() as exits:
-            # Another trial of a study may be at the same shards.
-            for path in sorted(set(map(cache.path, group))) if world.rank == 0 else ():
-                exits.enter_context(FileLock(path.with_suffix(".lock")))
-            kept = np.all(world.all_gather(list(map(cache.has, group))), 0)
-            if not (missing := list(compress(group, ~kept))):
-                continue
-            say(f"Computing features: shard {start + 1} of {len(shards)}.")
-            whole = Subset("", tuple(Segment(shard, range(shard.count), 0) for shard in missing))
-            with predicting(backbone, world, full_precision=True):
-                if backbone.tower and kind == "cuda" and inference.dtype == torch.float32:
-                    backbone.low_precision = torch.float16
-                rows = pixels.over(whole, lambda x: {"features": features_of(backbone, x)})
-            ends = np.cumsum([shard.count for shard in missing])
-            for shard, own in zip(missing, np.split(rows["features"], ends[:-1]), strict=True):
-                world.together(partial(cache.keep, shard, own))
+            world.on_rank_zero(lambda: self._lock(shards, exits), has_deadline=True)
+            for shard in self.missing(shards):
+                self._upgrade(shard)
+            if missing := self.missing(shards):
+                features = self._compute([Segment(each, range(each.count), 0) for each in missing])
+                ends = np.cumsum([shard.count for shard in missing])
+                for shard, rows in zip(missing, np.split(features, ends[:-1]), strict=True):
+                    world.together(partial(self.files.keep, shard, rows))
+
+    def _lock(self, shards: list[Shard], exits: ExitStack) -> None:
+        """Another job, such as a trial of the same study, may be at the same shards."""
+        waiting = partial(self.say, "Waiting for another job that is computing the same features.")
+        self.locked = []
+        for path in sorted(set(map(self.files.path, shards))):
+            if not exits.enter_context(work_lock(path, waiting)):
+                self.say("That job has stalled, so this one computes them too.")
+                return
+            self.locked.append(path)
+
+    def _upgrade(self, shard: Shard) -> None:
+        """Take over a file of version 1, if it has no hole and a few of its rows come out alike."""
+        world, stored = self.pixels.world, self.files.of_version_1(shard)
+        is_whole = stored is not None and not _has_a_hole(stored)
+        if not all(world.all_gather(is_whole)) or stored is None:
+            return
+        rows = np.unique(np.linspace(0, shard.count - 1, _ROWS_CHECKED).astype(int))
+        error = np.abs(self._compute([Segment(shard, rows, 0)]) - stored[rows]).max()
+        is_alike = error <= _TOLERANCE[self.files.precision] * np.abs(stored[rows]).max()
+        world.together(lambda: self.files.keep(shard, stored) if is_alike else None)
+
+    def _compute(self, segments: list[Segment]) -> np.ndarray:
+        def outputs(images: Tensor) -> dict[str, Tensor]:
+            for path in self.locked:
+                show_progress(path)
+            return {"features": features_of(self.backbone, images)}
+
+        with predicting(self.backbone, self.pixels.world, full_precision=True):
+            if self.files.precision == "fp16":
+                self.backbone.low_precision = torch.float16
+            return self.pixels.over(Subset("", tuple(segments)), outputs)["features"]
+
+
+def _has_a_hole(features: np.ndarray) -> bool:
+    """A disk loses whole sectors, which then read as zeros."""
+    values = features.reshape(-1)
+    runs = values[: len(values) // _HOLE * _HOLE].reshape(-1, _HOLE)
+    return not (np.isfinite(values).all() and runs.any(1).all() and features.any(1).all())

@@ -4,10 +4,12 @@ import ctypes
 import os
 import platform
 import resource
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -21,9 +23,13 @@ from msda_dist.storage.cache import cache_home
 
 Function = TypeVar("Function", bound=Callable)
 
-_STEPS_THAT_REPAY_COMPILING = 10_000
-"""Compiling's cost and its gain in a step both grow with the layers. docs/gpu.md has the sum."""
+_STEPS_TO_COMPILE_THE_NETWORK, _STEPS_TO_COMPILE_PARTS = 4000, 500
+"""docs/gpu.md has the reasons."""
+_SHAPES_OF_A_PART = 64
+_BATCHES_OF_A_WORKER = 3
+"""Those that it holds in shared memory at once."""
 _MOST_WORKERS = 12
+SHARED_MEMORY = Path("/dev/shm")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -36,6 +42,9 @@ class Numerics:
     fused_optimiser: bool = True
     fast_convolutions: bool = True
     """It applies on a CPU. Only the benchmark turns these last three off."""
+    compile_scope: str = "auto"
+    small_parts_backend: str | None = None
+    """It compiles augmentation and ghost groups, in a run too short to compile its network."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -46,18 +55,33 @@ class Numerics:
     def low_precision(self) -> torch.dtype | None:
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision)
 
-    def compiled(self, function: Function, graphs: bool = True) -> Function:
-        """One graph of static shapes, if this run compiles."""
-        if not self.compile_backend:
-            return function
-        _keep_compiled_code()
+    @property
+    def parts_backend(self) -> str | None:
+        """What compiles augmentation, ghost groups and blocks."""
+        return self.compile_backend or self.small_parts_backend
+
+    def compiled(self, function: Function) -> Function:
+        """The step, or a pass of it, as one graph of static shapes, if this run compiles."""
         # Cutting the graph at DDP's buckets hides their all-reduces, but then every start traces it
         # again. That pays only over a network.
-        torch._dynamo.config.optimize_ddp = rank_count() > local_ranks()
-        mode = "reduce-overhead" if graphs and self.cuda_graphs else None
-        return torch.compile(  # type: ignore[return-value]
-            function, backend=self.compile_backend, mode=mode, fullgraph=True, dynamic=False
-        )
+        is_cut = rank_count() > local_ranks()
+        mode = "reduce-overhead" if self.cuda_graphs else None
+        return _compiled(function, self.compile_backend, mode, is_cut)
+
+    def compiled_part(self, function: Function) -> Function:
+        return _compiled(function, self.parts_backend, None, is_cut=False)
+
+
+def _compiled(function: Function, backend: str | None, mode: str | None, is_cut: bool) -> Function:
+    if not backend:
+        return function
+    _keep_compiled_code()
+    settings = torch._dynamo.config
+    settings.optimize_ddp = is_cut
+    settings.recompile_limit = max(settings.recompile_limit, _SHAPES_OF_A_PART)
+    return torch.compile(  # type: ignore[return-value]
+        function, backend=backend, mode=mode, fullgraph=True, dynamic=False
+    )
 
 
 def _keep_compiled_code() -> None:
@@ -110,23 +134,36 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
     graphs = settings.cuda_graphs and device.type == "cuda"
     if graphs and not (compiled and settings.compile_backend == "inductor"):
         raise InputError("engine.cuda_graphs=true needs engine.compile=true, with Inductor.")
+    if graphs and settings.compile_scope == "blocks":
+        raise InputError("A CUDA graph replays the whole step. Set engine.compile_scope=step.")
+    parts = False
     if compiled == "auto":
-        compiled = repays_compiling(settings, device, steps) and compiler(device) is not None
+        parts = repays_compiling(settings, device, steps) and compiler(device) is not None
+        compiled = parts and (graphs or _passes(settings, steps) >= _STEPS_TO_COMPILE_THE_NETWORK)
     elif compiled and settings.compile_backend == "inductor":
         _check_compiling_works(device)
     return Numerics(
-        precision, settings.compile_backend if compiled else None, graphs and bool(compiled)
+        precision,
+        settings.compile_backend if compiled else None,
+        graphs and bool(compiled),
+        compile_scope=settings.compile_scope,
+        small_parts_backend=settings.compile_backend if parts and not compiled else None,
     )
 
 
 def repays_compiling(settings: EngineSettings, device: torch.device, steps: int) -> bool:
+    """Whether `auto` compiles anything."""
+    if device.type != "cuda" or (settings.strategy == "deepspeed" and settings.zero_stage == 3):
+        return False
+    return settings.cuda_graphs or _passes(settings, steps) >= _STEPS_TO_COMPILE_PARTS
+
+
+def _passes(settings: EngineSettings, steps: int) -> int:
     """The whole run's length decides, so that a resume computes as the first start did.
 
     Each micro-batch gains as much as a step does.
     """
-    if device.type != "cuda" or (settings.strategy == "deepspeed" and settings.zero_stage == 3):
-        return False
-    return settings.cuda_graphs or steps * settings.micro_batches >= _STEPS_THAT_REPAY_COMPILING
+    return steps * settings.micro_batches
 
 
 def _check_compiling_works(device: torch.device) -> None:
@@ -150,10 +187,23 @@ def compiler(device: torch.device) -> str | None:
     return None if lacking_to_compile(device) else find_compiler(device)
 
 
-def choose_workers(setting: int | str, device: torch.device) -> int:
+def choose_workers(setting: int | str, device: torch.device, batch_bytes: int = 0) -> int:
+    """`auto` takes no more workers than can pass their batches through `/dev/shm`."""
     if isinstance(setting, int):
         return setting
-    return min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if device.type == "cuda" else 0
+    wanted = min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if device.type == "cuda" else 0
+    return workers_that_fit(wanted, batch_bytes)
+
+
+def workers_that_fit(wanted: int, batch_bytes: int) -> int:
+    if not (batch_bytes and SHARED_MEMORY.is_dir()):
+        return wanted
+    free = shutil.disk_usage(SHARED_MEMORY).free // local_ranks()
+    return min(wanted, free // shared_bytes(1, batch_bytes))
+
+
+def shared_bytes(workers: int, batch_bytes: int) -> int:
+    return workers * _BATCHES_OF_A_WORKER * batch_bytes
 
 
 def cores_per_rank() -> int:

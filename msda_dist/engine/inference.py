@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from msda_dist.data.loading.inputs import Inputs, Pixels
+from msda_dist.data.loading.reader import ids_of
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import NO_LABEL
@@ -69,7 +70,7 @@ class Inference:
         def load(start: int) -> tuple[Tensor, Arrays]:
             samples = share[start : start + self.batch]
             values, labels = self.inputs.read(samples)
-            known = {"ids": np.array([sample.id for sample in samples])}
+            known = {"ids": ids_of(samples)}
             if label_map is not None:
                 known["labels"] = label_map[labels]
             return values, known

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from msda_dist.data.batch import Batch
-from msda_dist.data.loading.assembly import HostBatch, assemble, to_device
+from msda_dist.data.loading.assembly import HostBatch, assemble
 from msda_dist.data.loading.batch_loader import BatchLoader
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.inference import Inference, predicting
@@ -37,12 +37,12 @@ class Learner:
         self.objective: Objective = strategy.objective
         self.method = self.objective.method
         self.splits, self.images_per_step = loader.splits, loader.images_per_step
-        self.is_compiled = numerics.compile_backend is not None
+        self.is_compiled = numerics.parts_backend is not None
         world = inference.world
         self._settings, self._dtype, self._world = settings, numerics.dtype, world
         # A CPU groups images by operation, which has no static shapes to compile.
         on_cpu = world.device.type == "cpu"
-        self._assemble = assemble if on_cpu else numerics.compiled(assemble, graphs=False)
+        self._assemble = assemble if on_cpu else numerics.compiled_part(assemble)
         self._first_bad: dict[tuple[str, ...], Tensor] = {}
         """The first step at which each term of each stage was not finite, or else infinity."""
 
@@ -68,7 +68,7 @@ class Learner:
         device = self._world.device
         progress = torch.full((), step / self.steps, dtype=self._dtype, device=device)
         with record_function("augment"):
-            on_device, loader = to_device(loaded, device), self.loader
+            on_device, loader = self.loader.on_device(loaded, device), self.loader
             return self._assemble(on_device, type(loader.inputs), loader.needs.mixing, progress)
 
     def learn(self, step: int, batch: Batch, measure: bool = False) -> StepMetrics:
@@ -83,6 +83,8 @@ class Learner:
                 merged.update(part)
         self.objective.average_running_statistics()
         self._watch(step + 1, whole.losses)
+        if self.loader.device_cache is not None:
+            self.loader.device_cache.grow()
         return whole
 
     def restore(self, state: dict[str, Tensor], step: int, loaded: HostBatch) -> None:

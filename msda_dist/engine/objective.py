@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -10,16 +9,22 @@ from torch import Tensor, nn
 
 from msda_dist.collectives import is_alone
 from msda_dist.data.batch import Batch
+from msda_dist.engine.compiling import (
+    compile_blocks,
+    compile_modules,
+    ghost_norms,
+    repeats_its_blocks,
+    with_separate_code,
+)
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.methods.base import Method, Outcome
-from msda_dist.models.backbone import backbones, main_backbone
+from msda_dist.models.backbone import Backbone, backbones, main_backbone
 from msda_dist.models.blocks import recompute_activations
 from msda_dist.models.norm import flattened, overwrite, running_statistics
 from msda_dist.models.patch_conv import use_patch_products
 from msda_dist.models.winograd import use_winograd
 
-T = TypeVar("T")
 Terms = dict[str, Tensor]
 
 
@@ -35,6 +40,7 @@ class Objective(nn.Module):
         super().__init__()
         self.method = method.to(device, numerics.dtype)
         in_pieces = main_backbone(method).micro_batches > 1
+        by_blocks = _compiles_blocks(numerics, main_backbone(method))
         for backbone in backbones(method).values():
             backbone.low_precision = numerics.low_precision
             if numerics.fast_convolutions and device.type == "cpu":
@@ -42,10 +48,14 @@ class Objective(nn.Module):
                     use_winograd(backbone.net)
                 elif numerics.precision == "bf16":
                     use_patch_products(backbone.net)
+            if by_blocks and not backbone.is_frozen:
+                compile_blocks(backbone.net, numerics.compiled_part)
+            elif numerics.small_parts_backend:
+                compile_modules(ghost_norms(backbone.net), numerics.compiled_part)
+            elif in_pieces and numerics.compile_backend:
+                backbone.compiled_pass = numerics.compiled(with_separate_code(backbone.one_pass))
             if recompute:
                 recompute_activations(backbone.net)
-            if in_pieces and numerics.compile_backend:
-                backbone.compiled_pass = numerics.compiled(_own_function(backbone.one_pass))
         self._recomputes = recompute or in_pieces
         self._shared_statistics = running_statistics(method) if ghost else []
         # A phase of frozen weights alone has nothing to do.
@@ -54,10 +64,13 @@ class Objective(nn.Module):
         # The wrappers' own `forward` cannot be traced whole, so the function inside it is compiled.
         # With micro-batches its graph would hold each backbone many times, so they alone are.
         losses = {each.loss: _detaching(each.loss) for each in self.phases}
-        if not in_pieces:
-            losses = {key: numerics.compiled(_own_function(loss)) for key, loss in losses.items()}
+        if not (in_pieces or by_blocks):
+            losses = {k: numerics.compiled(with_separate_code(loss)) for k, loss in losses.items()}
         self._losses = [losses[phase.loss] for phase in self.phases]
         self._replays = numerics.cuda_graphs
+        self.compile_scope = (
+            ("blocks" if by_blocks else "step") if numerics.compile_backend else None
+        )
 
     def forward(self, batch: Batch, phase: int) -> tuple[Tensor, Terms, Terms]:
         """The loss, and without gradient its terms and the statistics."""
@@ -101,11 +114,9 @@ def _detaching(loss: Callable[[Batch], Outcome]) -> Callable[[Batch], tuple[Term
     return detached
 
 
-def _own_function(function: Callable[..., T]) -> Callable[..., T]:
-    """Dynamo limits the compilations of each code object, so no two functions may share one."""
-
-    def call(*arguments: Any) -> T:
-        return function(*arguments)
-
-    call.__code__ = call.__code__.replace()
-    return call
+def _compiles_blocks(numerics: Numerics, backbone: Backbone) -> bool:
+    """Where few blocks repeat, one graph costs no more to compile, and is launched faster."""
+    if not numerics.compile_backend or numerics.cuda_graphs or backbone.is_frozen:
+        return False
+    scope = numerics.compile_scope
+    return scope == "blocks" or (scope == "auto" and repeats_its_blocks(backbone.net))

@@ -73,7 +73,11 @@ class EngineSettings(Settings):
     """`fp32`, `bf16`, `fp16`, or `fp64` for checks. `auto`: bf16 where the hardware has it, else
     fp16 on a GPU and fp32 on a CPU."""
     compile: Literal["auto"] | bool = "auto"
-    """Whether to use `torch.compile`. `auto`: on a GPU, for runs of 10,000 steps or more."""
+    """Whether to use `torch.compile`. `auto`: on a GPU, the network from 4,000 steps, and
+    augmentation and ghost groups from 500."""
+    compile_scope: Literal["auto", "blocks", "step"] = "auto"
+    """Compile each kind of the backbone's `blocks` once, or the whole `step` as one graph. `auto`:
+    `blocks` where most of them repeat, unless there are CUDA graphs."""
     compile_backend: Literal["inductor", "aot_eager"] = "inductor"
     """`inductor`, or `aot_eager` to trace quickly without generating code."""
     cuda_graphs: bool = False

@@ -29,16 +29,21 @@ class Cost:
 
 
 def measure(config: Config) -> Cost:
-    """Time steps in this process, without compiling. Any features are cached on the way."""
+    """Time steps in this process, without compiling. Any features are cached on the way.
+
+    Decoding is left out, since a run hides it behind its steps or keeps what it has decoded.
+    """
     eager = {"engine.compile": False, "engine.cuda_graphs": False}
-    config = replaced(config, {"data.lanes": 1, "engine.strategy": "ddp", **eager})
+    loading = {"data.lanes": 1, "data.decode": "host", "data.cache": "off"}
+    config = replaced(config, {"engine.strategy": "ddp", **eager, **loading})
     with init_distributed(config.engine) as world:
         learner = build_learner(prepare(config, world), world)
-        for step in range(_WARM_UP + TIMED_STEPS):
+        batches = [learner.loader.load(step) for step in range(_WARM_UP + TIMED_STEPS)]
+        for step, loaded in enumerate(batches):
             if step == _WARM_UP:
                 learner.check_finite()  # It waits for the device.
                 started = time.perf_counter()
-            learner.update(step % learner.steps, learner.loader.load(step))
+            learner.update(step % learner.steps, loaded)
         learner.check_finite()
         step_seconds = (time.perf_counter() - started) / TIMED_STEPS
 

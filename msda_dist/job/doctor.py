@@ -21,6 +21,8 @@ from msda_dist import __version__
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine import hardware
+from msda_dist.engine.advice import on_enlarged_images
+from msda_dist.engine.threads import local_ranks
 from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, as_failure, first_line
@@ -53,7 +55,7 @@ def examine(config: Config) -> tuple[list[Finding], bool]:
             _versions(config),
             _gpus(config),
             Finding("precisions", ", ".join(hardware.fast_precisions(world.device))),
-            *_shared_memory(config, world.device),
+            *_shared_memory(config, world),
             _disk(config),
             _compiler(world.device),
             _data(config),
@@ -97,15 +99,12 @@ def _gpus(config: Config) -> Finding:
     return Finding("GPUs", f"{text}. Training will use {hardware.cores()} CPU cores.")
 
 
-def _shared_memory(config: Config, device: torch.device) -> Iterator[Finding]:
-    if not Path("/dev/shm").is_dir():
+def _shared_memory(config: Config, world: World) -> Iterator[Finding]:
+    if not hardware.SHARED_MEMORY.is_dir():
         return
-    data = config.data
-    batch = (
-        (data.source_batch + data.target_batch) * data.height_width[0] * data.height_width[1] * 3
-    )
-    needed = 3 * batch * hardware.choose_workers(data.workers, device)
-    free = shutil.disk_usage("/dev/shm").free
+    workers = hardware.choose_workers(config.data.workers, world.device) * local_ranks()
+    needed = hardware.shared_bytes(workers, config.data.batch_bytes(world.size))
+    free = shutil.disk_usage(hardware.SHARED_MEMORY).free
     fix = (
         f"Loader workers need {needed / 1e9:.2f} GB. Use `docker run --shm-size`, mount a memory "
         "emptyDir on /dev/shm, or lower data.workers."
@@ -141,7 +140,8 @@ def _data(config: Config) -> Finding:
         store.check(store.manifest.shards[0].index)
     except (Failure, OSError) as error:
         return Finding("data", f"{root} cannot be used", str(as_failure(error)))
-    return Finding("data", f"{root} has {', '.join(store.manifest.domains)}")
+    enlarged = on_enlarged_images(store.manifest.stored_size, config.data.height_width)
+    return Finding("data", f"{root} has {', '.join(store.manifest.domains)}", enlarged)
 
 
 def _tracking(config: Config) -> Finding:

@@ -16,7 +16,7 @@ from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.settings import DEMO_ROOT, DataSettings
 from msda_dist.data.store import Store, open_store
-from msda_dist.engine.feature_cache import inputs_for
+from msda_dist.engine.feature_cache import inputs_for, precision_of_features
 from msda_dist.engine.hardware import Numerics, choose_numerics, choose_workers
 from msda_dist.engine.world import World
 from msda_dist.engine.zero import check_supported
@@ -117,8 +117,11 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     check_method_class(config, splits)
     set_norms(method, config, world.size)
     set_domain_passes(method, config, len(domains), world.size)
-    inputs = inputs_for(main_backbone(method), Reader(store, data.height_width, data.fit))
-    place = world.rank, world.size, choose_workers(data.workers, world.device)
+    backbone, reader = main_backbone(method), Reader(store, data.height_width, data.fit)
+    precision = precision_of_features(backbone, world.device, numerics.dtype)
+    inputs = inputs_for(backbone, reader, precision)
+    workers = choose_workers(data.workers, world.device, data.batch_bytes(world.size))
+    place = world.rank, world.size, workers
     loader = BatchLoader(splits, inputs, method.needs, data, config.augment, seed, *place)
     zero = None
     if config.engine.strategy == "deepspeed":

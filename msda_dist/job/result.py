@@ -42,6 +42,7 @@ def describe_run(
             "ranks": world.size,
             "precision": prepared.numerics.precision,
             "compiled": prepared.numerics.compile_backend is not None,
+            "compile_scope": strategy.objective.compile_scope,
         },
         "provenance": {
             "versions": {"msda_dist": __version__, "python": platform.python_version()}

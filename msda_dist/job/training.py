@@ -10,6 +10,7 @@ import torch
 
 from msda_dist.config.schema import Config
 from msda_dist.engine import loop
+from msda_dist.engine.advice import on_enlarged_images
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.profiling import profiled
@@ -17,6 +18,7 @@ from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import Failure, InputError, RunStopped
 from msda_dist.job.building import build_learner, build_watchers
+from msda_dist.job.caching import cached_images, release_cache
 from msda_dist.job.finishing import finish
 from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared, check_batches, prepare
@@ -90,7 +92,9 @@ def _train(
     config, splits, loader = prepared.config, prepared.splits, prepared.loader
     run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
     display.say(_introduction(prepared, world))
-    for warning in prepared.store.manifest.deviations(splits.fingerprints):
+    manifest = prepared.store.manifest
+    enlarged = on_enlarged_images(manifest.stored_size, config.data.height_width)
+    for warning in filter(None, (*manifest.deviations(splits.fingerprints), enlarged)):
         run_state.warnings[warning] = warning
         display.warn(warning)
     start = 0
@@ -114,10 +118,12 @@ def _train(
             raise Paused(f"Paused at step {step}.")
 
     stopwatch.switch("evaluation")
+    cached = cached_images(loader)
+    release_cache(loader)
     method = monitor.final_outputs.network
     result, statistics = finish(monitor.final_outputs, prepared, stopwatch)
     stopwatch.switch("writing")
-    result["resumed_from_step"] = start or None
+    result |= {"resumed_from_step": start or None, "cached_images": cached}
     if missed := never_found(result["target"]):
         run_state.warnings["never found"] = missed
         display.warn(missed)

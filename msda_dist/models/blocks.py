@@ -1,4 +1,4 @@
-"""A network's blocks, such as its residual units: the unit of freezing, decay and recomputation.
+"""A network's blocks, such as its residual units: what is frozen, recomputed or compiled as one.
 
 timm's `group_matcher` counts other blocks in ConvNeXt, Swin, RegNet and DenseNet. Using it would
 change which weights a stored run trains, and torchvision's networks have none.
@@ -15,7 +15,7 @@ _LISTS = (nn.Sequential, nn.ModuleList)
 
 def train_only_last(net: nn.Module, count: int) -> None:
     """The stem counts as a block. Layers after the last block, such as a norm, belong to it."""
-    blocks = _blocks(net)
+    blocks = blocks_of(net)
     if count > len(blocks):
         return
     first_trained = next(blocks[-count].parameters()) if count else None
@@ -27,7 +27,7 @@ def train_only_last(net: nn.Module, count: int) -> None:
 
 def blocks_above(net: nn.Module) -> dict[nn.Parameter, int]:
     """Count, for each parameter, the blocks that come after its own."""
-    starts = {next(block.parameters()) for block in _blocks(net)}
+    starts = {next(block.parameters()) for block in blocks_of(net)}
     found, above = {}, len(starts)
     for parameter in net.parameters():
         above -= parameter in starts
@@ -41,11 +41,11 @@ def recompute_activations(net: nn.Module) -> None:
     with suppress(AttributeError, AssertionError):
         net.set_grad_checkpointing()  # type: ignore[operator]
         return
-    for block in _blocks(net):
+    for block in blocks_of(net):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
-def _blocks(net: nn.Module) -> list[nn.Module]:
+def blocks_of(net: nn.Module) -> list[nn.Module]:
     return _listed(net) or [child for child in net.children() if _is_composite(child)]
 
 

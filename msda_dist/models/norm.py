@@ -62,12 +62,16 @@ class FrozenNorm(nn.Module):
     def __init__(self, original: _BatchNorm) -> None:
         super().__init__()
         self.weight, self.bias = original.weight, original.bias
+        self.channels = original.num_features
         self.eps, self.momentum = original.eps, original.momentum or 0.1
         for name, buffer in original.named_buffers(recurse=False):
             self.register_buffer(name, buffer)
         # timm folds a dropout and an activation into some of its BatchNorms.
         self.drop = getattr(original, "drop", nn.Identity())
         self.act = getattr(original, "act", nn.Identity())
+
+    def extra_repr(self) -> str:
+        return str(self.channels)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.act(self.drop(self.normalise(inputs)))

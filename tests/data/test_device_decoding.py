@@ -1,6 +1,7 @@
 """nvJPEG must not write where queued kernels have yet to read."""
 
 import io
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,25 @@ def test_the_host_waits_for_the_stream_before_it_decodes(jpegs, monkeypatch):
     monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_: calls.append("decode"))
     jpegs._decoded_jpegs(GPU)
     assert calls == ["wait", "decode"]
+
+
+def test_decoding_runs_on_the_copy_stream_and_so_beside_the_step(jpegs, monkeypatch):
+    calls = []
+
+    @contextmanager
+    def on_stream(stream):
+        calls.append(f"enter {stream}")
+        yield
+        calls.append("leave")
+
+    compute = SimpleNamespace(wait_stream=lambda stream: calls.append(f"wait for {stream}"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: compute)
+    monkeypatch.setattr(torch.cuda, "stream", on_stream)
+    monkeypatch.setattr("msda_dist.data.loading.assembly._copy_stream", lambda _: "copy")
+    monkeypatch.setattr(Encoded, "decode", lambda *_: calls.append("decode") or torch.ones(1))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: calls.append("record"))
+    to_device(jpegs, GPU)
+    assert calls == ["enter copy", "decode", "leave", "wait for copy", "record"]
 
 
 @pytest.mark.gpu

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from msda_dist.data.loading.inputs import Pixels
@@ -13,6 +14,7 @@ from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.runs.reader import RunReader
 from msda_dist.serving.model import Model, model_outputs
+from msda_dist.storage import work_lock
 from tests.jobs import (
     WITHOUT_NAMES,
     advance,
@@ -83,6 +85,60 @@ def test_a_damaged_cache_is_filled_again_by_two_ranks_as_by_one(frozen, cache):
     finish(torchrun(2, frozen("method.name=source_only", "run.dir=ranks")))
     for path, expected in zip(cache(), whole, strict=True):
         np.testing.assert_allclose(np.load(path), expected, atol=1e-6)
+
+
+def files_and_shards(words):
+    loader = learner_for(words).loader
+    return loader.inputs.files, loader.store.manifest.shards
+
+
+@pytest.mark.parametrize("spoilt", [slice(128, None), slice(-40, -39), slice(700, 701)])
+def test_a_file_with_any_wrong_byte_is_computed_again(frozen, spoilt):
+    files, (shard, *_) = files_and_shards(frozen())
+    content = bytearray(whole := files.path(shard).read_bytes())
+    content[spoilt] = bytes(255 if len(whole[spoilt]) == 1 and not b else 0 for b in whole[spoilt])
+    files.path(shard).write_bytes(content)
+    learner_for(frozen())
+    assert files.path(shard).read_bytes() == whole != content
+
+
+def test_each_precision_has_its_files(frozen, cache):
+    _, shards = files_and_shards(frozen())
+    learner_for(frozen("engine.precision=bf16"))  # The features are in fp32 all the same.
+    assert len(cache()) == len(shards)
+    learner_for(frozen("engine.precision=fp64"))
+    assert len(cache()) == 2 * len(shards)
+
+
+def test_files_of_version_1_are_taken_over_if_they_are_sound(frozen, passes):
+    files, shards = files_and_shards(frozen())
+    right = [np.array(files.open(shard)) for shard in shards]
+    stored = [features.copy() for features in right]
+    stored[0][1, :] = 0
+    stored[1] = stored[1].astype(np.float16).astype(np.float32)
+    for shard, features in zip(shards, stored, strict=True):
+        np.save(files._named(shard, 1, *files._extractor), features)
+        files.path(shard).unlink()
+    passes.clear()
+    learner_for(frozen())
+    assert sum(passes) == sum(min(4, s.count) for s in shards[1:]) + sum(
+        s.count for s in shards[:2]
+    )
+    for shard, features in zip(shards, right, strict=True):
+        np.testing.assert_allclose(files.open(shard), features, atol=1e-6)
+
+
+def test_a_frozen_job_is_waited_for_only_while_it_shows_progress(frozen, monkeypatch, capsys):
+    files, (shard, *_) = files_and_shards(frozen())
+    files.path(shard).unlink()
+    monkeypatch.setattr(work_lock, "PATIENCE", 0.3)
+    signs = iter([1, 2, 3, 4])
+    monkeypatch.setattr(work_lock, "_latest_progress", lambda _: next(signs, 4))
+    with FileLock(files.path(shard).with_suffix(".lock")):
+        train(frozen("train.steps=1"))
+    said = capsys.readouterr().out
+    assert "Waiting for another job" in said and "has stalled" in said
+    assert next(signs, None) is None and files.has(shard)
 
 
 @pytest.mark.parametrize("name", sorted(set(WITHOUT_NAMES) - {"wbn"}))

@@ -1,6 +1,8 @@
 """What `auto` chooses for a GPU, what a run says as it starts, and the precision of inference."""
 
 import sysconfig
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +10,8 @@ from PIL import Image
 from torch.distributed.launcher.api import LaunchConfig
 
 from msda_dist.cli import main
-from msda_dist.engine import advice, toolchain
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.engine import advice, hardware, toolchain
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.hardware import Numerics, choose_numerics
 from msda_dist.engine.outputs import ModelOutputs
@@ -43,17 +46,40 @@ def headers(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("device", "steps", "keys", "compiles"),
     [
-        (GPU, 9_999, {}, False),
-        (GPU, 10_000, {}, True),
-        (GPU, 1_250, {"micro_batches": 8}, True),
-        (GPU, 10, {"cuda_graphs": True}, True),
-        (GPU, 10**6, {"strategy": "deepspeed", "zero_stage": 3}, False),
-        (CPU, 10**6, {}, False),
+        (GPU, 499, {}, "nothing"),
+        (GPU, 500, {}, "parts"),
+        (GPU, 3_999, {}, "parts"),
+        (GPU, 4_000, {}, "all"),
+        (GPU, 500, {"micro_batches": 8}, "all"),
+        (GPU, 10, {"cuda_graphs": True}, "all"),
+        (GPU, 10**6, {"compile": False}, "nothing"),
+        (GPU, 10**6, {"strategy": "deepspeed", "zero_stage": 3}, "nothing"),
+        (CPU, 10**6, {}, "nothing"),
     ],
 )
-def test_auto_compiles_only_a_run_that_repays_it(device, steps, keys, compiles):
+def test_auto_compiles_more_the_longer_a_run_is(device, steps, keys, compiles):
     numerics = choose_numerics(AUTO.model_copy(update=keys), device, steps)
-    assert numerics.compile_backend == ("inductor" if compiles else None)
+    assert numerics.compile_backend == ("inductor" if compiles == "all" else None)
+    assert numerics.parts_backend == (None if compiles == "nothing" else "inductor")
+
+
+@pytest.mark.parametrize(("free_batches", "workers"), [(100, 12), (7, 2), (2, 0)])
+def test_a_small_shared_memory_gets_fewer_workers(monkeypatch, free_batches, workers):
+    monkeypatch.setattr(hardware, "cores", lambda: 32)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free_batches * 1000))
+    assert hardware.choose_workers("auto", GPU, 1000) == workers
+    assert (advice.on_few_workers("auto", workers, GPU) is None) == (workers == 12)
+    assert hardware.choose_workers(5, GPU, 1000) == 5
+
+
+@pytest.mark.parametrize(("side", "is_enlarged"), [(8, False), (16, True)])
+def test_shards_smaller_than_the_input_are_warned_of(images, capsys, side, is_enlarged):
+    build_shards(images, Path("small"), size=8)
+    words = tiny("small", "train.steps=1", f"data.image_size={side}", "run.statistics=false")
+    assert any("--size 16" in each for each in train(words)["warnings"]) == is_enlarged
+    capsys.readouterr()
+    assert main(["doctor", *words]) == is_enlarged
+    assert ("enlarged" in capsys.readouterr().out) == is_enlarged
 
 
 def test_without_pythons_headers_auto_runs_eagerly_and_says_so(headers, monkeypatch):

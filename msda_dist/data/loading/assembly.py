@@ -16,7 +16,8 @@ from msda_dist.data.loading.inputs import Inputs
 class HostStream(NamedTuple):
     """A rank's samples of one stream. Any values past the last slot's are mixing partners."""
 
-    values: Tensor
+    values: Any
+    """A tensor. Until it is on the device, it may be `Encoded` or a cache's `Lookup`."""
     names: list[str]
     packed: Tensor
     """int64 [names, rows]. The fields share one tensor, because each tensor costs a transfer."""
@@ -31,15 +32,21 @@ HostBatch = dict[str, HostStream]
 
 
 def to_device(batch: HostBatch, device: torch.device) -> HostBatch:
-    """The host runs ahead of a GPU, so a copy on its own CUDA stream overlaps the previous step."""
-    if device.type == "cuda":
-        compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
-        with torch.cuda.stream(copying):
-            batch = tree_map_only(Tensor, lambda t: t.to(device, non_blocking=True), batch)
-        compute.wait_stream(copying)
-        for leaf in tree_leaves(batch):
-            if isinstance(leaf, Tensor):
-                leaf.record_stream(compute)  # Otherwise the next copy could reuse its memory.
+    """The host runs ahead of a GPU, so work on another CUDA stream overlaps the previous step."""
+    if device.type != "cuda":
+        return _decoded(batch, device)
+    compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        batch = tree_map_only(Tensor, lambda t: t.to(device, non_blocking=True), batch)
+        batch = _decoded(batch, device)
+    compute.wait_stream(copying)
+    for leaf in tree_leaves(batch):
+        if isinstance(leaf, Tensor):
+            leaf.record_stream(compute)  # Otherwise the next copy could reuse its memory.
+    return batch
+
+
+def _decoded(batch: HostBatch, device: torch.device) -> HostBatch:
     return tree_map_only(Encoded, lambda encoded: encoded.decode(device), batch)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,13 @@ import torch
 
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.batch import Needs
-from msda_dist.data.loading.assembly import HostBatch, HostStream
+from msda_dist.data.loading.assembly import HostBatch, HostStream, to_device
+from msda_dist.data.loading.device_cache import DeviceCache
 from msda_dist.data.loading.inputs import Inputs
+from msda_dist.data.loading.reader import ids_of
 from msda_dist.data.loading.sampler import Sampler
 from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.subsets import Sample, Subset
 from msda_dist.data.manifest import Shard
 from msda_dist.data.settings import AugmentSettings, DataSettings
 from msda_dist.data.store import Store
@@ -70,6 +74,7 @@ class BatchLoader:
             "target": _StreamSlots(target, needs.target, rank, ranks),
         }
         self._label_map = np.array(self.splits.label_map)
+        self.device_cache: DeviceCache | None = None
 
     @property
     def store(self) -> Store:
@@ -80,24 +85,51 @@ class BatchLoader:
         """Over all ranks. An image counts once, however many views it has."""
         return self.ranks * sum(len(slots.own) for slots in self._streams.values())
 
+    @property
+    def most_rows(self) -> int:
+        """The images that this rank reads for a step of its larger stream."""
+        return max(len(slots.read) for slots in self._streams.values())
+
     def shards(self, step: int) -> Iterator[Shard]:
+        """Those that `load` will read images from, as the caches now stand."""
         for slots in self._streams.values():
-            yield from (sample.shard for _, sample in slots.sampler.samples(step, slots.read))
+            samples = [sample for _, sample in slots.sampler.samples(step, slots.read)]
+            is_needed = np.ones(len(samples), bool)
+            for cache in self.inputs.reader.cache, self.device_cache:
+                if cache is not None:
+                    is_needed &= ~cache.has(ids_of(samples))
+            yield from (sample.shard for sample in compress(samples, is_needed))
 
     def load(self, step: int) -> HostBatch:
         return {name: self._load(step, name, slots) for name, slots in self._streams.items()}
 
+    def on_device(self, loaded: HostBatch, device: torch.device) -> HostBatch:
+        """What `load` gave, with every stream's values as a tensor on the device."""
+        batch = to_device(loaded, device)
+        if (cache := self.device_cache) is None:
+            return batch
+        return {
+            name: each._replace(values=cache.gather(each.values)) for name, each in batch.items()
+        }
+
+    def _values(self, samples: list[Sample]) -> Any:
+        read = partial(self.inputs.for_training, decode=self.data.decode)
+        if self.device_cache is None:
+            return read(samples)
+        return self.device_cache.plan(
+            ids_of(samples), lambda rows: read([samples[n] for n in rows])
+        )
+
     def _load(self, step: int, name: str, slots: _StreamSlots) -> HostStream:
         drawn = slots.sampler.samples(step, slots.read)
-        read = self.inputs.read if self.data.decode == "host" else self.inputs.read_for_device
-        values, stored_labels = read([sample for _, sample in drawn])
+        samples = [sample for _, sample in drawn]
         draws = Draws(self.seed, step, name, slots.read)
         own_draws, own = replace(draws, slots=slots.own), drawn[: len(slots.own)]
 
         fields: dict[str, Any] = {"slots": slots.own, "ids": [sample.id for _, sample in own]}
         fields |= {f"{view}_keys": own_draws.keys(view).numpy() for view in slots.views}
         if slots.domains:
-            labels = self._label_map[stored_labels]
+            labels = self._label_map[self.inputs.reader.labels(samples)]
             if given := self.splits.given:
                 labels[:] = [given.get(s.id, n) for (_, s), n in zip(drawn, labels, strict=True)]
             fields["domains"] = [slots.domains[subset] for subset, _ in own]
@@ -105,7 +137,7 @@ class BatchLoader:
             fields["partner_labels"] = labels[slots.partner_rows]
             fields["partner_rows"] = slots.partner_rows
         return HostStream(
-            values,
+            self._values(samples),
             list(fields),
             torch.from_numpy(np.array(list(fields.values()), np.int64)),
             {view: self.inputs.view_params(view, draws, self.augment) for view in slots.views},

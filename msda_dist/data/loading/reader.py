@@ -11,6 +11,7 @@ from torch import Tensor
 
 from msda_dist.data.images import Fit
 from msda_dist.data.loading.decoding import to_input
+from msda_dist.data.loading.memory_cache import MemoryCache
 from msda_dist.data.loading.subsets import Sample
 from msda_dist.data.manifest import Shard
 from msda_dist.data.store import DamagedShard, Store
@@ -22,29 +23,50 @@ class Reader:
     def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
         self.store, self.height_width, self.fit = store, height_width, fit
         self.index = lru_cache(_INDEXES_KEPT)(store.index)
+        self.cache: MemoryCache | None = None
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
         """Return uint8 images [n, height, width, 3], and the manifest's labels [n]."""
-        files, labels = self.stored(samples)
-        images = np.empty((len(files), *self.height_width, 3), np.uint8)
-        for position, stored in enumerate(files):
+        return self.images(samples), self.labels(samples)
+
+    def images(self, samples: Sequence[Sample], keep: bool = False) -> Tensor:
+        """With `keep`, the cache gains what had to be decoded."""
+        images = np.empty((len(samples), *self.height_width, 3), np.uint8)
+        ids = ids_of(samples)
+        rows = np.arange(len(ids)) if self.cache is None else self.cache.load(ids, images)
+        for row, stored in zip(rows, self.files([samples[row] for row in rows]), strict=True):
             try:
-                images[position] = to_input(stored, self.height_width, self.fit)
+                images[row] = to_input(stored, self.height_width, self.fit)
             except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
-                problem = f"has no image at sample {samples[position].row}"
-                raise DamagedShard.at(self.store, samples[position].shard, problem) from None
-        return torch.from_numpy(images), labels
+                problem = f"has no image at sample {samples[row].row}"
+                raise DamagedShard.at(self.store, samples[row].shard, problem) from None
+        if keep and self.cache is not None:
+            self.cache.keep(ids, images, rows)
+        return torch.from_numpy(images)
 
     def stored(self, samples: Sequence[Sample]) -> tuple[list[bytes], np.ndarray]:
         """Like `read`, but the images are still encoded as their shards hold them."""
-        files, labels = [b""] * len(samples), np.empty(len(samples), np.int64)
+        return self.files(samples), self.labels(samples)
+
+    def files(self, samples: Sequence[Sample]) -> list[bytes]:
+        files = [b""] * len(samples)
         for shard, positions in by_shard(samples):
             index = self.index(shard)
             with self.store.open(shard) as file:
                 for position in positions:
-                    offset, size, labels[position] = index[samples[position].row].item()[:3]
+                    offset, size = index[samples[position].row].item()[:2]
                     files[position] = os.pread(file.fileno(), size, offset)
-        return files, labels
+        return files
+
+    def labels(self, samples: Sequence[Sample]) -> np.ndarray:
+        labels = np.empty(len(samples), np.int64)
+        for shard, positions in by_shard(samples):
+            labels[positions] = self.index(shard)["label"][[samples[n].row for n in positions]]
+        return labels
+
+
+def ids_of(samples: Sequence[Sample]) -> np.ndarray:
+    return np.array([sample.id for sample in samples], np.int64)
 
 
 def by_shard(samples: Sequence[Sample]) -> list[tuple[Shard, list[int]]]:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,24 @@ from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
 from msda_dist.serving.familiarity import Familiarity
 from msda_dist.serving.model import Model
-from msda_dist.serving.onnx_file import check_onnx, with_other_weights, write_onnx
+from msda_dist.serving.onnx_file import (
+    IR_VERSION,
+    OPSET,
+    check_onnx,
+    with_other_weights,
+    write_onnx,
+)
 from msda_dist.storage import ownership
-from msda_dist.storage.files import PathLike, typed_path
+from msda_dist.storage.files import PathLike, flush, typed_path, write_bytes
+from msda_dist.storage.links import leads_out, refuse_links_out
+from msda_dist.storage.swapping import swap_in
 
 ONNX = "model.onnx"
+ONNX_DATA = f"{ONNX}.data"
 CARD = "README.md"
-FILES = ONNX, WEIGHTS, STATISTICS, SOURCE, CARD, MODEL
+FILES = ONNX_DATA, ONNX, WEIGHTS, STATISTICS, SOURCE, CARD, MODEL
 
-_OPTIONAL = STATISTICS, SOURCE
+_IN_THE_GRAPH = "architecture", "preprocessing", "classes", "onnx"
 _SCRATCH = ".exporting"
 
 
@@ -45,33 +54,59 @@ def export(run: PathLike, out: PathLike) -> float:
     check_installed()
     model, folder = Model(run, "cpu"), typed_path(out).absolute()
     description = describe(model)
-    names = [name for name in FILES if name not in _OPTIONAL or (model.folder / name).exists()]
-    was_ours = check_replaceable(folder, names)
+    copied = _copied_files(model)
+    refuse_links_out(folder, [ownership.RECORDS])
+    was_ours = check_replaceable(folder, [ONNX, *copied, CARD, MODEL])
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     is_new = not folder.exists()
     (scratch := RunFolder(folder / _SCRATCH)).path.mkdir(parents=True)
     try:
+        description["onnx"] = {"opset": OPSET, "ir_version": IR_VERSION}
         if not _reuse_graph(model, description, folder, scratch / ONNX):
             write_onnx(model, scratch / ONNX)
         difference = check_onnx(model, scratch / ONNX)
-        for name in {WEIGHTS, *_OPTIONAL} & {*names}:
+        if (scratch / ONNX_DATA).exists():
+            description["onnx"]["data"] = ONNX_DATA
+        for name in copied:
             shutil.copyfile(model.folder / name, scratch / name)
-        (scratch / CARD).write_text(model_card(description), "utf-8")
+        write_bytes(scratch / CARD, model_card(description).encode())
         scratch.write(MODEL, description)
         for name in was_ours:
             ownership.adopt(folder / name)
-        # The description goes first and comes last, so a folder that has one is whole.
-        (folder / MODEL).unlink(missing_ok=True)
-        for name in _OPTIONAL:
-            ownership.remove(folder / name)
-        for name in names:
-            with ownership.writing(folder / name) as path:
-                (scratch / name).replace(path)
+        _put_in_place(scratch.path, folder)
     finally:
-        shutil.rmtree(scratch.path)
+        shutil.rmtree(scratch.path, ignore_errors=True)
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
     return difference
+
+
+def _copied_files(model: Model) -> list[str]:
+    """A `method.py` that is a link, and that the model does not run, could be any private file."""
+    names = [name for name in (WEIGHTS, STATISTICS, SOURCE) if (model.folder / name).exists()]
+    if leads_out(model.folder / SOURCE, model.folder.path) and not model.description.needs_method:
+        return [name for name in names if name != SOURCE]
+    return names
+
+
+def _put_in_place(new: Path, folder: Path) -> None:
+    names = [name for name in FILES if (new / name).exists()]
+    for name in names:
+        ownership.check_replaceable(folder / name)
+        flush(new / name)
+        ownership.adopt(new / name)
+    stale = [name for name in FILES if name not in names and ownership.is_ours(folder / name)]
+    if swap_in(new, leaving_out=stale):
+        return
+    # The description goes first and comes last, so a folder that has one is whole. Only renames
+    # lie between, because the checksums are recorded beforehand.
+    with ExitStack() as replacements:
+        for name in names:
+            replacements.enter_context(ownership.expecting(folder / name, new / name))
+        for name in MODEL, *stale:
+            (folder / name).unlink(missing_ok=True)
+        for name in names:
+            (new / name).replace(folder / name)
 
 
 def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Path) -> bool:
@@ -79,7 +114,7 @@ def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Pa
     if not all(ownership.is_ours(folder / name) for name in (ONNX, MODEL, WEIGHTS)):
         return False
     old = RunFolder(folder).read(MODEL) or {}
-    if any(old[key] != description[key] for key in ("architecture", "preprocessing", "classes")):
+    if any(old.get(key) != description[key] for key in _IN_THE_GRAPH):
         return False
     if not (model.statistics and ownership.is_ours(folder / STATISTICS)):
         return False

@@ -4,11 +4,14 @@ import json
 import logging
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import Failure, first_line
@@ -19,6 +22,8 @@ OUTPUTS = "logits", "probabilities", FAMILIARITY
 """A model without statistics has the first two."""
 TOLERANCE = 1e-3
 """It bounds the error of a probability, and that of a logit as a share of the largest."""
+OPSET, IR_VERSION = 18, 8
+"""The oldest that torch writes, so that older runtimes load the file."""
 _SLACK = 50
 """Familiarity is a percentile, which is steep where a site's images are alike."""
 
@@ -30,11 +35,33 @@ class _Deployed(nn.Module):
         self.outputs = OUTPUTS[: 2 + bool(model.scorer)]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        found = network_outputs(self.network, self.scorer, images)
+        with _PortablePooling() if torch.compiler.is_exporting() else nullcontext():
+            found = network_outputs(self.network, self.scorer, images)
         return tuple(found[name] for name in self.outputs)
 
 
+class _PortablePooling(TorchFunctionMode):
+    """torch writes pooling to a size that does not divide the map's as GatherND, which OpenCV 4.10
+    lacks. Here it is the mean of each window's rows, and then of its columns."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not nn.functional.adaptive_avg_pool2d or len(args) != 2:
+            return func(*args, **kwargs or {})
+        maps, size = args
+        sides = [size] * 2 if isinstance(size, int) else size
+        if not any(side and maps.shape[axis] % side for axis, side in enumerate(sides, -2)):
+            return func(*args)
+        for axis, side in enumerate(sides, maps.dim() - 2):
+            length = maps.shape[axis]
+            count = side or length
+            windows = [(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
+            means = [maps.narrow(axis, a, b - a).mean(axis, keepdim=True) for a, b in windows]
+            maps = torch.cat(means, axis)
+        return maps
+
+
 def write_onnx(model: Model, path: Path) -> None:
+    """The weights of a model of over 1.5 GB go in a file beside it, with `.data` added."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     deployed = _Deployed(model).eval()
     try:
@@ -45,6 +72,7 @@ def write_onnx(model: Model, path: Path) -> None:
                 input_names=[INPUT],
                 output_names=deployed.outputs,
                 dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -53,6 +81,7 @@ def write_onnx(model: Model, path: Path) -> None:
             "The run folder still works with `msda predict`."
         ) from None
     assert program is not None
+    program.model.ir_version = IR_VERSION
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     for name in ("classes", "preprocessing"):
@@ -65,7 +94,7 @@ def check_onnx(model: Model, path: Path) -> float:
     """The largest difference from torch, at two batch sizes other than the traced one."""
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # For a program that imported it before this package.
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     differences = []
     for images in (_probes(1, model), _probes(5, model)):

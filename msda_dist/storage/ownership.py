@@ -5,7 +5,7 @@ Each such file has its checksum in the hidden folder `.msda` beside it.
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -74,12 +74,19 @@ def check_replaceable(path: Path, was_ours: WasOurs = never) -> None:
 def writing(path: Path, was_ours: WasOurs = never) -> Iterator[Path]:
     """As `replacing`, under the rule. Wherever a kill falls, the record fits the file."""
     check_replaceable(path, was_ours)
-    with replacing(path) as scratch:
+    with ExitStack() as recorded, replacing(path) as scratch:
         yield scratch
         check_replaceable(path, was_ours)
-        new = sha256(scratch)
-        _record(path, [new, sha256(path)] if path.is_file() else [new])
-    _record(path, [new])
+        recorded.enter_context(expecting(path, scratch))
+
+
+@contextmanager
+def expecting(path: Path, new: Path) -> Iterator[None]:
+    """The block moves `new` to `path`. Until it ends, the record fits both files."""
+    checksum = sha256(new)
+    _record(path, [checksum, sha256(path)] if path.is_file() else [checksum])
+    yield
+    _record(path, [checksum])
 
 
 def write(path: Path, content: bytes, was_ours: WasOurs = never) -> None:

@@ -1,17 +1,28 @@
 import json
+import os
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.serving import exporting
+from msda_dist.storage import swapping
 from tests.jobs import free_port, result_of, tiny, train
 from tests.pictures import contents
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    api.export(run, folder := tmp_path_factory.mktemp("export"))
+    return folder
 
 
 def as_the_card_says(paths):
@@ -43,11 +54,9 @@ def test_stock_onnxruntime_predicts_as_the_run_at_any_batch_size(images, shards,
     assert b"site-packages" not in Path("export/model.onnx").read_bytes()
 
 
-def test_an_export_that_disagrees_with_torch_is_not_written(run, monkeypatch):
-    write = exporting.write_onnx
-
+def test_an_export_that_disagrees_with_torch_is_not_written(run, exported, monkeypatch):
     def write_another(model, path):
-        write(model, path)
+        shutil.copy(exported / path.name, path)
         model.network.classifier.bias[0] += 0.1
 
     monkeypatch.setattr(exporting, "write_onnx", write_another)
@@ -83,3 +92,95 @@ def test_the_registered_model_has_a_signature_and_predicts_the_same(run, capsys)
     found = loaded.predict({"images": pixels.transpose(0, 3, 1, 2) / np.float32(255)})
     expected = api.load_model(run).probabilities(map(Image.fromarray, pixels))
     np.testing.assert_allclose(found["probabilities"], expected, atol=1e-5)
+
+
+def test_the_graph_suits_older_runtimes(exported):
+    """onnxruntime 1.17 reads IR versions up to 9, and OpenCV 4.10 has no GatherND."""
+    graph = onnx.load(exported / "model.onnx")
+    onnx.checker.check_model(graph)
+    versions = {"opset": graph.opset_import[0].version, "ir_version": graph.ir_version}
+    assert versions == {"opset": 18, "ir_version": 8}
+    assert json.loads((exported / "model.json").read_text())["onnx"] == versions
+    assert "GatherND" not in {node.op_type for node in graph.graph.node}
+
+
+def test_a_large_model_keeps_its_weights_beside_the_graph(run, exported, monkeypatch):
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1)
+    api.export(run, "large")
+    assert json.loads(Path("large/model.json").read_text())["onnx"]["data"] == "model.onnx.data"
+    given = {"images": np.random.default_rng(0).random((2, 3, 24, 40), np.float32)}
+    small, large = (
+        onnxruntime.InferenceSession(folder / "model.onnx").run(["logits"], given)
+        for folder in (exported, Path("large"))
+    )
+    np.testing.assert_allclose(small, large, atol=1e-5)
+    monkeypatch.setattr(exporting, "write_onnx", lambda _, to: shutil.copy(exported / to.name, to))
+    api.export(run, "large")
+    assert not Path("large/model.onnx.data").exists()
+
+
+@pytest.fixture
+def newer(exported, monkeypatch):
+    """Another classifier for the same network, as a round of labelling makes."""
+    shutil.copytree(exported, "newer")
+    weights = load_file("newer/model.safetensors")
+    weights["classifier.bias"] = weights["classifier.bias"] + np.float32([1, 0, 0])
+    save_file(weights, "newer/model.safetensors")
+    shutil.copytree(exported, "model")
+    Path("model/notes.txt").write_text("mine")
+    return "newer"
+
+
+def visible(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*") if path.is_file()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux swaps two folders")
+def test_an_export_is_the_old_one_or_the_new_one_at_every_moment(newer, monkeypatch):
+    old, seen = visible("model"), []
+
+    def watched(change):
+        def call(*arguments, **options):
+            seen.append(visible("model"))
+            return change(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in "rename", "replace", "unlink":
+            patch.setattr(os, name, watched(getattr(os, name)))
+        api.export(newer, "model")
+    new = visible("model")
+    assert new != old and new["notes.txt"] == b"mine"
+    assert old in seen and all(each in (old, new) for each in seen)
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "newer"]
+
+
+@pytest.mark.parametrize("obstacle", ["no swap", "a folder of the user's", "the working folder"])
+def test_where_folders_cannot_be_swapped_the_files_are_replaced(newer, monkeypatch, obstacle):
+    newer, model = Path(newer).absolute(), Path("model").absolute()
+    if obstacle == "no swap":
+        monkeypatch.setattr(swapping, "_exchange", lambda one, other: False)
+    elif obstacle == "the working folder":
+        monkeypatch.chdir(model)
+    else:
+        (model / "mine").mkdir()
+    inode = model.stat().st_ino
+    for _ in range(2):
+        api.export(newer, model)
+    assert visible(model)["model.safetensors"] == visible(newer)["model.safetensors"]
+    assert visible(model)["notes.txt"] == b"mine" and model.stat().st_ino == inode
+
+
+def test_links_lead_an_export_neither_to_write_nor_to_copy_another_file(newer):
+    (mine := Path("mine").absolute()).mkdir()
+    (mine / "key").write_text("secret")
+    Path(newer, "method.py").symlink_to(mine / "key")
+    Path("model/.model.onnx.partial").symlink_to(mine / "key")
+    api.export(newer, "model")
+    assert not Path("model/method.py").exists()
+    for name in ".msda", ".exporting":
+        Path(out := f"with{name}").mkdir()
+        Path(out, name).symlink_to(mine)
+        assert main(["export", newer, "--out", out]) == 2
+    assert contents(mine) == {Path("key"): b"secret"}

@@ -64,8 +64,10 @@ def test_what_an_earlier_release_wrote_is_replaced_and_a_sample_is_not(run, imag
     assert main([*predict, "sample.csv"]) == main(export) == 2
 
 
-@pytest.mark.parametrize("moves", range(8))
+@pytest.mark.parametrize("moves", [*range(8), 10, 14, 16, 19])
 def test_a_killed_export_does_not_block_its_rerun(run, quick_export, monkeypatch, moves):
+    """The moves past the eighth are those of a system that cannot swap folders."""
+    monkeypatch.setattr("msda_dist.storage.swapping._exchange", lambda one, other: False)
     left = iter(range(moves))
 
     def replace(path, to, real=Path.replace):

@@ -221,6 +221,8 @@ class _CostlyChecks:
             assert "Set engine.strategy=ddp" in zero["refusal"]
         elif method.double_backward and stage == 3:
             assert "Set engine.zero_stage=2" in zero["refusal"]
+        elif method.source and "refusal" in zero:  # It handles its weights itself.
+            assert "ZeRO" in zero["refusal"]
         else:
             assert_close(zero["state"], on_ranks(name, _FP32)["state"], rtol=1e-4, atol=1e-4)
 

@@ -5,7 +5,9 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,9 +23,11 @@ from msda_dist.engine.objective import Objective
 from msda_dist.engine.optimiser import build_optimiser, moments, parameter_groups, start_state
 from msda_dist.engine.settings import EngineSettings, OptimSettings
 from msda_dist.engine.strategy import StepMetrics, on_host, section
+from msda_dist.engine.weight_access import WeightAccess
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError, first_line
 from msda_dist.methods.base import Method
+from msda_dist.models.backbone import backbones
 
 
 def check_supported(settings: EngineSettings, numerics: Numerics, method: Method) -> None:
@@ -68,8 +72,15 @@ class Zero:
         self._deepspeed.utils.groups._WORLD_GROUP = dist.group.WORLD
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
-        self._is_sharded = config["zero_optimization"]["stage"] == 3
-        self._outline = copy.deepcopy(objective.method).to("meta") if self._is_sharded else None
+        method, stage = objective.method, config["zero_optimization"]["stage"]
+        self._is_sharded = stage == 3
+        # The conformance suite compares the built-in methods with DDP. A user's is checked here.
+        is_checked = stage > 0 and method.source is not None
+        self._unchecked = set(range(len(objective.phases) if is_checked else 0))
+        if self._is_sharded or is_checked:
+            self._outline = copy.deepcopy(method).to("meta")
+        if is_checked:
+            method.remember = partial(self._remember, method.remember)  # type: ignore[method-assign]
         self.optimiser = build_optimiser(objective.method, settings)
         try:
             self._engine, *_ = self._deepspeed.initialize(
@@ -87,6 +98,9 @@ class Zero:
                 start_state(self.optimiser, partition, settings)
 
     def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics:
+        if phase in self._unchecked:
+            self._check_weight_access(lambda method: method.phases()[phase].loss(batch))
+            self._unchecked.remove(phase)
         loss, losses, statistics = self._engine(batch, phase)
         with self.objective.backward_pass():
             self._engine.backward(loss)
@@ -124,11 +138,15 @@ class Zero:
         for count in self._step_counts():
             count.copy_(state[f"optimiser/{next(iter(self._parameters))}/step"])
 
-    @torch.no_grad()
     def whole_method(self) -> Method:
         """At stage 3 this is a plain copy, because there a forward pass is itself a collective."""
-        if self._outline is None:
-            return self.objective.method
+        return self._plain_copy() if self._is_sharded else self.objective.method
+
+    def describe(self) -> dict[str, Any]:
+        return {"strategy": "deepspeed", "zero_stage": int(self._engine.zero_optimization_stage())}
+
+    @torch.no_grad()
+    def _plain_copy(self) -> Method:
         whole = copy.deepcopy(self._outline).to_empty(device=self._world.device)
         copies = dict(whole.named_parameters()) | dict(whole.named_buffers())
         method = self.objective.method
@@ -137,8 +155,28 @@ class Zero:
                 copies[name].copy_(tensor)
         return whole
 
-    def describe(self) -> dict[str, Any]:
-        return {"strategy": "deepspeed", "zero_stage": int(self._engine.zero_optimization_stage())}
+    def _remember(self, remember: Callable[..., None], *arguments: Any) -> None:
+        self._check_weight_access(lambda method: method.remember(*arguments))
+        remember(*arguments)
+
+    def _check_weight_access(self, work: Callable[[Method], Any]) -> None:
+        """Try `work` on a copy, and refuse it if ZeRO would give another result than DDP."""
+        method, device = self._plain_copy(), self._world.device
+        for backbone in backbones(method).values():
+            backbone.compiled_pass = None  # It would run the original.
+        access = WeightAccess(method)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            access.watch(lambda: work(method))
+        if lost := access.written & self._parameters.keys():
+            raise InputError(
+                f"{method.name} changes the trained weight {min(lost)} itself, and ZeRO would undo "
+                "that. Set engine.strategy=ddp."
+            )
+        if self._is_sharded and (absent := access.written | access.read_outside):
+            raise InputError(
+                f"{method.name} uses the weight {min(absent)} outside its module, as an averaged "
+                "teacher does, and at ZeRO stage 3 it is not there. Set engine.zero_stage=2."
+            )
 
     def _gradient_norms(self) -> dict[str, Tensor]:
         """It takes one all-reduce, where DeepSpeed's own getter makes one for each tensor."""

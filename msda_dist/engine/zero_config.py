@@ -6,6 +6,7 @@ from typing import Any
 
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.errors import InputError
+from msda_dist.storage.stored_json import parse_json
 
 _OURS_IN_BACKBONES = "set engine.precision, which is applied to the backbones alone"
 
@@ -61,14 +62,18 @@ def deepspeed_config(
 def _read(path: Path) -> dict[str, Any]:
     """The value "auto", common in files made for other trainers, leaves the choice to us."""
     try:
-        config = json.loads(
-            path.read_bytes(), object_hook=lambda o: {k: v for k, v in o.items() if v != "auto"}
-        )
-    except (ValueError, RecursionError) as error:
+        config = _without_auto(parse_json(path.read_bytes()))
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a DeepSpeed config. It should hold one JSON object.")
     return config
+
+
+def _without_auto(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_auto(each) for key, each in value.items() if each != "auto"}
 
 
 def _place(config: dict[str, Any], key: str, path: str | None) -> tuple[dict[str, Any], str]:

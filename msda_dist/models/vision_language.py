@@ -3,25 +3,31 @@
 transformers reads their files and runs the text tower. A stored model needs neither it nor them.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib.util import find_spec
+from math import isclose
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.errors import InputError
 from msda_dist.settings import Settings
+from msda_dist.storage.stored_json import parse_json
 
-_NORMALISATION = {
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+
+_NORMALISATION: dict[str, Normalisation] = {
     "siglip": ((0.5,) * 3, (0.5,) * 3),
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
+_ORIGINALS = "google/siglip", "openai/clip"
+"""Their normalisation is known, so they load offline from a cache that lacks its file."""
 _ACTIVATIONS = {"gelu_pytorch_tanh": "gelu_tanh"}
 _RENAMINGS = (
     (r"^vision_model\.", ""),
@@ -58,10 +64,12 @@ class Tower(Settings):
     activation: str
     epsilon: float
     embedding: int
+    mean_std: Normalisation | None = None
+    """Its files' normalisation, if that is not the usual one of its kind."""
 
     @property
-    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        return _NORMALISATION[self.kind]
+    def normalisation(self) -> Normalisation:
+        return self.mean_std or _NORMALISATION[self.kind]
 
     def build(self, height_width: tuple[int, int]) -> nn.Module:
         from timm.models import VisionTransformer
@@ -99,15 +107,11 @@ def is_installed() -> bool:
 
 def tower_of(name: str) -> Tower | None:
     """`name` is a folder, or a repository with any `@revision`. Other models have no tower."""
-    from huggingface_hub import hf_hub_download
-
-    place, revision = _place(name)
-    file = Path(place, "config.json")
-    if not Path(place).is_dir():
-        file = Path(hf_hub_download(place, file.name, revision=revision))
-    if (kind := json.loads(file.read_bytes()).get("model_type")) not in _NORMALISATION:
+    file = _file(name, "config.json")
+    if (kind := parse_json(file.read_bytes()).get("model_type")) not in _NORMALISATION:
         return None
-    config = _library().AutoConfig.from_pretrained(file.parent)
+    config = _library().AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
+    normalisation = _normalisation(_preprocessing(name), _NORMALISATION[kind])
     vision = config.vision_config
     return Tower(
         kind=kind,
@@ -119,7 +123,52 @@ def tower_of(name: str) -> Tower | None:
         activation=_ACTIVATIONS.get(vision.hidden_act, vision.hidden_act),
         epsilon=vision.layer_norm_eps,
         embedding=config.projection_dim if kind == "clip" else vision.hidden_size,
+        mean_std=None if normalisation == _NORMALISATION[kind] else normalisation,
     )
+
+
+def _file(name: str, file: str) -> Path:
+    place, revision = _place(name)
+    if Path(place).is_dir():
+        return Path(place, file)
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(place, file, revision=revision))
+
+
+def _preprocessing(name: str) -> dict[str, Any]:
+    """The image processor's settings. transformers 5 saves them within the processor's."""
+    if name.startswith(_ORIGINALS) and not Path(name).is_dir():
+        return {}
+    nested = _optional_json(name, "processor_config.json").get("image_processor")
+    return nested or _optional_json(name, "preprocessor_config.json")
+
+
+def _optional_json(name: str, file: str) -> dict[str, Any]:
+    """A file that cannot be fetched is an error, unless the Hub has said that there is none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    place, revision = _place(name)
+    try:
+        path = _file(name, file)
+    except Exception:  # The cache remembers a file's absence, also for use offline.
+        if isinstance(try_to_load_from_cache(place, file, revision=revision), str | None):
+            raise
+        return {}
+    return parse_json(path.read_bytes()) if path.exists() else {}
+
+
+def _normalisation(settings: dict[str, Any], usual: Normalisation) -> Normalisation:
+    """The mean and the deviation for pixels from 0 to 1."""
+    mean, std = settings.get("image_mean", usual[0]), settings.get("image_std", usual[1])
+    if not settings.get("do_normalize", True):
+        mean, std = 0, 1
+    white = (
+        255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
+    )
+    white = 1 if isclose(white, 1, rel_tol=1e-6) else white
+    mean, std = (tuple((np.broadcast_to(each, 3) / white).tolist()) for each in (mean, std))
+    return mean, std
 
 
 def image_weights(name: str) -> dict[str, Tensor]:
@@ -142,7 +191,11 @@ def image_weights(name: str) -> dict[str, Tensor]:
 def text_embeddings(name: str, texts: Sequence[str]) -> Tensor:
     """Their product with an image's embedding of length 1 is the model's own logit."""
     (place, revision), model = _place(name), _model(name)
-    tokenizer = _library().AutoTokenizer.from_pretrained(place, revision=revision)
+    tokenizer = _library().AutoTokenizer.from_pretrained(
+        place, revision=revision, trust_remote_code=False
+    )
+    # All these models learnt from lower case, and SigLIP 2's tokenizer leaves that to its caller.
+    texts = [text.lower() for text in texts]
     length = model.config.text_config.max_position_embeddings
     for text in texts:
         if (count := len(tokenizer(text)["input_ids"])) > length:
@@ -151,7 +204,7 @@ def text_embeddings(name: str, texts: Sequence[str]) -> Tensor:
                 "Shorten it."
             )
     # SigLIP pools the last position, so it needs the padding that it was trained with.
-    tokens = tokenizer(list(texts), padding="max_length", max_length=length, return_tensors="pt")
+    tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
     found = [model.text_model(ids).pooler_output for ids in tokens.input_ids.split(_TEXTS_AT_ONCE)]
     projection = getattr(model, "text_projection", nn.Identity())
     return F.normalize(projection(torch.cat(found))) * model.logit_scale.exp()
@@ -163,9 +216,13 @@ def _place(name: str) -> tuple[str, str | None]:
 
 
 def _model(name: str) -> Any:
+    """Its config may name Python files, and attention kernels to download. Neither is used."""
     place, revision = _place(name)
     with torch.random.fork_rng([]):
-        return _library().AutoModel.from_pretrained(place, revision=revision).float().eval()
+        model = _library().AutoModel.from_pretrained(
+            place, revision=revision, trust_remote_code=False, attn_implementation="sdpa"
+        )
+    return model.float().eval()
 
 
 @cache

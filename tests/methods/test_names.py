@@ -18,6 +18,7 @@ from msda_dist.data.store import open_store
 from msda_dist.engine import feature_cache
 from msda_dist.models.building import build_backbone
 from msda_dist.models.prompts import prompts_for, text_head
+from msda_dist.models.vision_language import Tower
 from msda_dist.refitting.linear import Linear
 from tests.jobs import advance, finish, learner_for, result_of, same_weights, tiny, torchrun, train
 from tests.sites import WIDTH, gaussian_site
@@ -43,6 +44,56 @@ def test_the_tower_and_the_text_head_give_the_librarys_own_logits(kind):
         stock = transformers.AutoModel.from_pretrained(folder)
         logits = stock(tokens.input_ids, (images - ours.mean) / ours.std).logits_per_image
     np.testing.assert_allclose(found, logits - logits.mean(1, keepdim=True), atol=1e-4)
+
+
+PROCESSOR = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.3, 0.4, 0.5]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "is_nested"),
+    [
+        ("clip", PROCESSOR, False),
+        ("siglip", PROCESSOR, True),
+        ("clip", {"do_normalize": False}, False),
+        ("clip", {"image_mean": 1.0, "image_std": 1.0, "rescale_factor": 1 / 127.5}, False),
+    ],
+)
+def test_a_model_is_normalised_as_its_processor_says(kind, settings, is_nested):
+    folder = tiny_tower(Path(kind).resolve(), kind)
+    if is_nested:
+        (folder / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    else:
+        (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    pixels = torch.randint(256, (3, 16, 16), dtype=torch.uint8)
+    stock = transformers.CLIPImageProcessor.from_pretrained(folder)
+    wanted = stock(pixels, do_resize=False, do_center_crop=False, return_tensors="pt").pixel_values
+    first = build_backbone(str(folder), False, (16, 16))
+    shutil.rmtree(folder)
+    stored = Tower(**first.tower.model_dump(mode="json"))
+    for ours in first, build_backbone(str(folder), False, (16, 16), tower=stored):
+        torch.testing.assert_close((pixels / 255 - ours.mean) / ours.std, wanted[0])
+
+
+def test_capitals_change_no_text_head_and_a_damaged_one_is_made_again(tower, monkeypatch):
+    """This tokenizer keeps capitals, as SigLIP 2's does."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    backbone = build_backbone(str(tower), True, (16, 16))
+    wanted = text_head(backbone, [["a cat"], ["an eel"]])
+    (file,) = Path("cache").rglob("*.np?")
+    file.write_bytes(file.read_bytes().replace(wanted.tobytes(), bytes(wanted.nbytes)))
+    for prompts in [["a cat"], ["an eel"]], [["A Cat"], ["An EEL"]]:
+        np.testing.assert_array_equal(text_head(backbone, prompts), wanted)
+
+
+def test_a_models_folder_runs_no_code(tower, monkeypatch):
+    folder = shutil.copytree(tower, Path("theirs").resolve())
+    (folder / "theirs.py").write_text(f"open({str(Path('ran').resolve())!r}, 'w')")
+    classes = {"AutoModel": "theirs.A", "AutoConfig": "theirs.A", "AutoTokenizer": ["theirs.A"] * 2}
+    for file in folder / "config.json", folder / "tokenizer_config.json":
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"auto_map": classes}))
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    text_head(build_backbone(str(folder), True, (16, 16)), [["a"], ["b"]])
+    assert not Path("ran").exists()
 
 
 def test_a_description_replaces_its_classs_templates():
@@ -85,9 +136,10 @@ def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
     own = shutil.copytree(tower, Path("tower").resolve())
     words = tiny(shards, f"model.backbone={own}", "model.frozen=true", "method.name=trusted_names")
     result = train([*words, "train.refit=auto"])
-    assert result["refit"] and result["names"]["trust"] >= 0
+    assert result["refit"]
     finish(torchrun(2, [*words, "train.refit=auto", "run.dir=two"]))
     assert result_of("two")["target"] == result["target"]
+    assert result_of("two")["names"] == pytest.approx(result["names"], rel=1e-3)
     shutil.rmtree(own)
     api.export("run", "export")
     files = sorted(images.glob("red/*/*"))

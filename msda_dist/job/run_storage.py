@@ -27,6 +27,7 @@ from msda_dist.runs.folder import (
     changed_keys,
     differences,
 )
+from msda_dist.runs.stored_model import Trained
 from msda_dist.runs.sync import Bucket
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import urls
@@ -68,7 +69,10 @@ class RunStorage:
 
     def _claim(self) -> None:
         prepared, config = self._prepared, self._config
-        initial = {"defaults": config.command.defaults.model_dump()}
+        model = Trained(
+            prepared.splits.classes, prepared.method.architecture_, prepared.method.name
+        )
+        initial = {"defaults": config.command.defaults.model_dump(), "model": model.to_json()}
         if prepared.asked != prepared.identity:
             initial["asked"] = prepared.asked
         try:

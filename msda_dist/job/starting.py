@@ -13,13 +13,14 @@ from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.names import name_key
 from msda_dist.engine.inference import Inference, predicting
+from msda_dist.engine.strategy import section
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.heads import LinearHead
 from msda_dist.models.prompts import prompts_for, text_head
 from msda_dist.runs.folder import WEIGHTS
-from msda_dist.runs.stored_model import StoredModel
+from msda_dist.runs.stored_model import StoredModel, Trained, trained_by_run_of
 
 _ADAPTER = "backbone.adapter."
 _IMAGES, _STEPS, _RATE = 2048, 200, 0.01
@@ -28,13 +29,40 @@ _IMAGES, _STEPS, _RATE = 2048, 200, 0.01
 
 def start_from_model(method: Method, start: StoredModel, classes: tuple[str, ...]) -> list[str]:
     """Load all that fits beside the backbone's network. Return a line on anything that is left."""
-    theirs, ours = start.description, method.architecture_
     weights = load_file(start.folder / WEIGHTS)
+    return _start_from(method, weights, start.trained, start.folder.path, classes)
+
+
+def start_from_file(method: Method, pretrained: object, classes: tuple[str, ...]) -> list[str]:
+    """As `start_from_model`, for a `model.pretrained` that is a checkpoint or any other file."""
+    if not isinstance(pretrained, str):
+        return []
+    if (theirs := trained_by_run_of(path := Path(pretrained))) is None:
+        return [
+            f"The run starts from the backbone in {path}, with a new classifier: nothing says "
+            "which classes the file is for. A run's or an export's folder would."
+        ]
+    weights = {
+        name: tensor
+        for name, tensor in section(load_file(path), "model/").items()
+        if name.partition(".")[0] in method.inference_parts
+    }
+    return _start_from(method, weights, theirs, path, classes)
+
+
+def _start_from(
+    method: Method,
+    weights: dict[str, Tensor],
+    theirs: Trained,
+    place: Path,
+    classes: tuple[str, ...],
+) -> list[str]:
+    ours, state = method.architecture_, method.state_dict()
     taken = {n: t for n, t in weights.items() if n.startswith(_ADAPTER) and ours.adapter}
     head = {n: t for n, t in weights.items() if not n.startswith("backbone.")}
     places = {name_key(name): place for place, name in enumerate(theirs.classes)}
     order = [places.get(name_key(name), -1) for name in classes]
-    own, left, why = method.state_dict(), "its classifier", ""
+    left, why = "its classifier", ""
     if theirs.architecture.adapter != ours.adapter:
         left = "its adapter and its classifier" if theirs.architecture.adapter else left
         why = f"it was trained with model.frozen={str(not ours.adapter).lower()}"
@@ -42,9 +70,9 @@ def start_from_model(method: Method, start: StoredModel, classes: tuple[str, ...
         differing = set(map(name_key, classes)) ^ places.keys()
         why = f"only one of the two models has the class '{min(differing)}'"
     elif theirs.architecture.head != ours.head or any(
-        name not in own or own[name].shape != tensor.shape for name, tensor in head.items()
+        name not in state or state[name].shape != tensor.shape for name, tensor in head.items()
     ):
-        why = f"{method.name} has another kind of head than {theirs.method['name']}"
+        why = f"{method.name} has another kind of head than {theirs.method}"
     elif order != sorted(order) and not isinstance(method.classifier, nn.Linear):
         why = "its classes are in another order"
     else:
@@ -54,7 +82,7 @@ def start_from_model(method: Method, start: StoredModel, classes: tuple[str, ...
             for n, t in head.items()
         }
     method.load_state_dict(taken, strict=False)
-    note = f"The run starts from the backbone in {start.folder.path}, and leaves {left}: {why}."
+    note = f"The run starts from the backbone in {place}, and leaves {left}: {why}."
     return [note] if why else []
 
 

@@ -111,7 +111,3 @@ class Cmsda(Method):
             )
             losses["consistency"] = options.consistency_weight * consistency
         return Outcome(losses, statistics)
-
-    def classify(self, features: Tensor) -> Tensor:
-        """Logits from h or, in the paper's ablation, from z."""
-        return super().classify(features)

@@ -40,7 +40,7 @@ _RENAMINGS = (
     (r"^layernorm\.", "norm."),
 )
 _TRUNK_LAYER = re.compile(r"(layer\d+|blocks|stages|features)\.\d")
-_USUAL_PREFIXES = "state_dict.", "model."
+_USUAL_PREFIXES = "state_dict.", "model.", "model/backbone."
 _DEEPEST_PREFIX, _KEYS_SHOWN = 6, 3
 _COUNTER = "num_batches_tracked"
 

@@ -1,13 +1,18 @@
 """A run's or an export's model, as the start of another run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from msda_dist.errors import InputError, first_line
 from msda_dist.models.description import Description
-from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
+from msda_dist.models.network import Architecture
+from msda_dist.runs.checkpoints import TENSORS
+from msda_dist.runs.folder import CHECKPOINTS, MODEL, RECORD, WEIGHTS, RunFolder
 from msda_dist.settings import Values
 from msda_dist.storage.files import typed_path
 
@@ -16,6 +21,11 @@ from msda_dist.storage.files import typed_path
 class StoredModel:
     folder: RunFolder
     description: Description
+
+    @property
+    def trained(self) -> "Trained":
+        described = self.description
+        return Trained(described.classes, described.architecture, described.method["name"])
 
     @property
     def settings(self) -> Values:
@@ -29,9 +39,39 @@ class StoredModel:
         }
 
 
+class Trained(NamedTuple):
+    """What the tensors of a run's classifier mean. `run.json` has it from the run's start."""
+
+    classes: tuple[str, ...]
+    architecture: Architecture
+    method: str
+
+    def to_json(self) -> Values:
+        return self._asdict() | {"architecture": self.architecture.model_dump(mode="json")}
+
+
+def trained_by_run_of(checkpoint: Path) -> Trained | None:
+    """The result is None for a file that is no checkpoint in its run's folder.
+
+    An unfinished run of 0.1.0 has recorded too little.
+    """
+    if not checkpoint.match(f"{CHECKPOINTS}/step-*/{TENSORS}"):
+        return None
+    folder = RunFolder(checkpoint.parents[2])
+    if fields := (folder.read(RECORD) or {}).get("model"):
+        with _explained(folder / RECORD):
+            architecture = Architecture(**fields["architecture"])
+            return Trained(tuple(fields["classes"]), architecture, fields["method"])
+    model = stored_model(str(folder / WEIGHTS))
+    return model.trained if model else None
+
+
 def weights_file(pretrained: str) -> Path:
+    """The file itself, or the one in the folder of a run, an export or a checkpoint."""
     path = typed_path(pretrained)
-    return path / WEIGHTS if path.is_dir() else path
+    if not path.is_dir():
+        return path
+    return path / (TENSORS if (path / TENSORS).exists() else WEIGHTS)
 
 
 def stored_model(pretrained: object) -> StoredModel | None:
@@ -40,9 +80,13 @@ def stored_model(pretrained: object) -> StoredModel | None:
         return None
     if (stored := (folder := RunFolder(path.parent)).read(MODEL)) is None:
         return None
-    try:
+    with _explained(folder / MODEL):
         return StoredModel(folder, Description.from_json(stored))
+
+
+@contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
     except (KeyError, TypeError, ValidationError) as error:
-        raise InputError(
-            f"{folder / MODEL} is damaged ({first_line(error)}). Copy it again."
-        ) from None
+        raise InputError(f"{file} is damaged ({first_line(error)}). Copy it again.") from None

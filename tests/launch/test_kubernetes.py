@@ -78,17 +78,31 @@ def test_one_file_sets_up_every_job_and_each_fits_its_schema(folder):
 
 @pytest.mark.parametrize("folder", ["one-node", "jobset", "trainjob"])
 def test_a_misspelt_field_would_not_fit(folder):
-    manifest = rendered(folder)[-1]
+    (manifest,) = (each for each in rendered(folder) if each["kind"] != "TrainJob")
     next(below(manifest, "backoffLimit"))["backofLimit"] = 1
     with pytest.raises((AssertionError, kubernetes_validate.ValidationError)):
         validate(manifest)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_pods_request_only_what_a_usual_kueue_queue_covers(folder):
+    for resources in below(edited(folder), "requests"):
+        asked = {*resources["requests"], *resources.get("limits", ())}
+        assert asked <= {"cpu", "memory", "nvidia.com/gpu"}
+
+
+def test_the_caches_room_is_limited_and_may_be_reserved():
+    (pod,) = below(rendered("one-node", uncommented=["containers:"], disk="9Gi"), "containers")
+    assert {"name": "shard-cache", "emptyDir": {"sizeLimit": "9Gi"}} in pod["volumes"]
+    assert pod["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "30Gi"
+    assert pod["containers"][0]["command"]
 
 
 @pytest.mark.parametrize("folder", TRAINING)
 def test_a_pods_command_trains_the_named_run_and_only_its_own_faults_cost_retries(folder):
     container = container_of(folder)
     words = through_a_shell(container["command"][2], variables(container))
-    assert " ".join(words[:6]) == "OMP_NUM_THREADS=1 exec msda launch --gpus=2 --outage-status=4"
+    assert " ".join(words[:6]) == "OMP_NUM_THREADS=1 exec msda launch --gpus=2 --outage-status=75"
     config = config_from_words(words[6:])
     assert (config.run.dir, config.storage.cache_gb) == ("/data/runs/my-run", 7)
     rules = below(edited(folder), "onExitCodes")
@@ -109,7 +123,7 @@ def test_the_nodes_call_the_name_that_pod_zero_gets():
     assert known["PET_MASTER_ADDR"] == f"{name}-{job['name']}-0-0.{name}"
     assert job["template"]["spec"]["completions"] == 4
 
-    job, runtime = edited("trainjob")
+    runtime, job = edited("trainjob")  # The API server refuses them in the other order.
     assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
     assert job["spec"]["trainer"]["numNodes"] == 4
 

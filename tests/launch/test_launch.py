@@ -51,7 +51,7 @@ def test_a_failure_keeps_its_status_and_is_said_once(shards, words, status, expe
     assert found == status and expected in message
 
 
-@pytest.mark.parametrize(("option", "status"), [([], 3), (["--outage-status=4"], 4)])
+@pytest.mark.parametrize(("option", "status"), [([], 3), (["--outage-status=75"], 75)])
 def test_a_store_that_is_down_is_no_fault_in_the_input(shards, option, status):
     with file_server(shards, lambda name: "refuse") as server:
         words = tiny(f"http://{server.address}", "storage.attempts=1")
@@ -60,7 +60,7 @@ def test_a_store_that_is_down_is_no_fault_in_the_input(shards, option, status):
 
 
 def test_a_signal_saves_and_a_killed_rank_is_named(shards):
-    words = *tiny(shards, "train.steps=100000"), "--outage-status=4"
+    words = *tiny(shards, "train.steps=100000"), "--outage-status=75"
     with started(launch(*words)) as job:
         job.until(logged)
         job.process.send_signal(signal.SIGTERM)

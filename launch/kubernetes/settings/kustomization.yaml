@@ -24,7 +24,8 @@ configMapGenerator:
       - gpus=8
       - cpus=32
       - memory=64Gi
-      # The node's own disk holds the cache of shards from a bucket. Keep disk above cache_gb.
+      # The node's own disk holds the cache of shards from a bucket. A pod whose cache passes
+      # `disk` is evicted, so keep that above cache_gb.
       - cache_gb=20
       - disk=30Gi
       # These are read by a shell, so quote a value that has spaces.
@@ -45,6 +46,8 @@ patches:
           serviceAccountName: default
           # imagePullSecrets: [{name: my-registry}]
           # nodeSelector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+          # To reserve the cache's room on the node. Under Kueue, the queue must cover the resource.
+          # containers: [{name: node, resources: {requests: {ephemeral-storage: 30Gi}}}]
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 

@@ -26,7 +26,7 @@ template:
           - sh
           - -c
           - >-
-            OMP_NUM_THREADS=$((GPUS ? 1 : CPUS)) exec msda launch --gpus=$GPUS --outage-status=4
+            OMP_NUM_THREADS=$((GPUS ? 1 : CPUS)) exec msda launch --gpus=$GPUS --outage-status=75
             storage.cache_dir=/cache storage.cache_gb=$CACHE_GB $(ARGS)
         # So ./runs is on the volume, and with it the default MLflow store.
         workingDir: /data
@@ -50,7 +50,8 @@ template:
         envFrom:
           - secretRef: {name: msda-environment, optional: true}
         resources:
-          requests: {cpu: "1", memory: from-settings, ephemeral-storage: from-settings}
+          # A Kueue queue never admits a pod that requests what the queue does not cover.
+          requests: {cpu: "1", memory: from-settings}
           limits: {nvidia.com/gpu: "0"}
         securityContext:
           allowPrivilegeEscalation: false
@@ -62,7 +63,7 @@ template:
           - {name: shared-memory, mountPath: /dev/shm}
     volumes:
       - {name: data, persistentVolumeClaim: {claimName: from-settings}}
-      - {name: shard-cache, emptyDir: {}}
+      - {name: shard-cache, emptyDir: {sizeLimit: from-settings}}
       - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 16Gi}}
 ---
 # What a pod's end means for its Job.
@@ -79,6 +80,6 @@ podFailurePolicy:
     # A fault in the input, which another try would meet again.
     - action: FailJob
       onExitCodes: {operator: In, values: [2]}
-    # It was told to stop, or lost a peer. A crash (1) and an outage (4) each cost a retry.
+    # It was told to stop, or lost a peer. A crash (1) and an outage (75) each cost a retry.
     - action: Ignore
       onExitCodes: {operator: In, values: [3]}

@@ -24,7 +24,7 @@
 - source: {kind: ConfigMap, name: settings, fieldPath: data.disk}
   targets:
     - select: {kind: PodTemplate}
-      fieldPaths: [template.spec.containers.0.resources.requests.ephemeral-storage]
+      fieldPaths: ["template.spec.volumes.[name=shard-cache].emptyDir.sizeLimit"]
 - source: {kind: ConfigMap, name: settings, fieldPath: data.cache_gb}
   targets:
     - select: {kind: PodTemplate}

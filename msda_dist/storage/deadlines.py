@@ -10,25 +10,21 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from fsspec.callbacks import Callback
-
 _REPORT_PROGRESS = "get_file", "put_file"
-
-
-class _Progress(Callback):
-    def __init__(self) -> None:
-        super().__init__()
-        self.latest = time.monotonic()
-
-    def call(self, *arguments: Any, **more: Any) -> None:
-        self.latest = time.monotonic()
 
 
 def call(filesystem: Any, method: str, *arguments: Any, seconds: float, **options: Any) -> Any:
     """Call a method of an fsspec store. Raise `TimeoutError` after `seconds` without progress."""
-    progress = _Progress()
+    from fsspec.callbacks import Callback
+
+    latest = time.monotonic()
+
+    def note_progress(*_: Any, **__: Any) -> None:
+        nonlocal latest
+        latest = time.monotonic()
+
     if method in _REPORT_PROGRESS:
-        options["callback"] = progress
+        options["callback"] = Callback(hooks={"progress": note_progress})
     future: Future[Any]
     if filesystem.async_impl:
         coroutine = getattr(filesystem, f"_{method}")(*arguments, **options)
@@ -37,7 +33,7 @@ def call(filesystem: Any, method: str, *arguments: Any, seconds: float, **option
         future = _in_a_thread(partial(getattr(filesystem, method), *arguments, **options))
     try:
         while not future.done():
-            if (left := progress.latest + seconds - time.monotonic()) <= 0:
+            if (left := latest + seconds - time.monotonic()) <= 0:
                 raise TimeoutError(f"it made no progress for {seconds:g} s")
             wait([future], left)
         return future.result()

@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 _TIMEOUTS_WITHOUT_PROGRESS = 5
 """A client sees silence only once a request is sent, and reports progress only as a part ends."""
-_S3 = "s3", "s3a"
+_S3, _GCS = ("s3", "s3a"), ("gs", "gcs")
 _PART = {"chunksize": 8 * 2**20}
-_UPLOAD_PARTS = dict.fromkeys(_S3, _PART | {"max_concurrency": 2}) | {"gs": _PART, "gcs": _PART}
+_UPLOAD_PARTS = dict.fromkeys(_S3, _PART | {"max_concurrency": 2}) | dict.fromkeys(_GCS, _PART)
 _DOWNLOAD_PARTS = dict.fromkeys(_S3, _PART | {"max_concurrency": 4})
 
 
@@ -111,9 +111,7 @@ class Remote:
 
     def _filesystem(self) -> Any:
         """fsspec keeps one per process and thread, so this is safe after a fork."""
-        import fsspec
-
-        kind = fsspec.get_filesystem_class(self._scheme)
+        kind = _filesystem_class(self._scheme)
         user, _, password = (unquote(each) for each in self._login.partition(":"))
         seconds = self._settings.timeout
         options: dict[str, Any] = {"use_listings_cache": False}
@@ -139,6 +137,17 @@ class Remote:
         if self._scheme in _S3:
             filesystem.retries = 1  # Or s3fs makes five attempts within each of ours.
         return filesystem
+
+
+def _filesystem_class(scheme: str) -> Any:
+    if scheme in _GCS:
+        # The class that gcsfs registers talks gRPC, which crashes a forked loader worker.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem
+    import fsspec
+
+    return fsspec.get_filesystem_class(scheme)
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from yaml.representer import Representer, SafeRepresenter
+
 from msda_dist.errors import InputError
 
 MAX_DEPTH = 64
@@ -23,6 +25,11 @@ class _Fields(dict[str, Any]):
 
     def __missing__(self, key: str) -> Any:
         raise MissingField(f"{self._where} is damaged: it lacks '{key}'. Restore it.")
+
+
+# PyYAML, with which MLflow writes a model's metadata, takes no subclass of `dict` by itself.
+for _representer in SafeRepresenter, Representer:
+    _representer.add_representer(_Fields, SafeRepresenter.represent_dict)
 
 
 def parse_json(content: bytes | str, where: str | None = None) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import asdict, make_dataclass
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -170,4 +171,5 @@ def test_sound_json_reads_as_it_was_written(value):
 def test_its_fields_can_be_copied_as_a_dictionary_can():
     fields = parse_json('{"a": {"b": 1}}', "a.json")
     assert asdict(make_dataclass("Holder", ["fields"])(fields)) == {"fields": fields}
+    assert yaml.safe_dump(fields) == yaml.dump(fields) == "a:\n  b: 1\n"
     assert pickle.loads(pickle.dumps(fields)) == fields

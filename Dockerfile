@@ -33,10 +33,12 @@ RUN python3 -m venv /opt/venv \
 # The dependencies have a layer of their own, which a change to our code does not rebuild.
 COPY pyproject.toml LICENSE ./
 COPY msda_dist/__init__.py ./msda_dist/
+# `image,heic` adds HEIC, whose wheels are under the GPL.
+ARG EXTRAS=image
 # hadolint ignore=DL3013
 RUN touch README.md \
     && pip install --no-cache-dir --constraint constraints.txt \
-        ${INDEX:+--index-url "$INDEX"} ".[image]" \
+        ${INDEX:+--index-url "$INDEX"} ".[${EXTRAS}]" \
     && pip uninstall --yes msda-dist
 
 COPY README.md ./

@@ -29,3 +29,21 @@ def tiny_tower(folder, kind="siglip", width=32, side=16):
         torch.manual_seed(0)
         transformers.AutoModel.from_config(config).save_pretrained(folder)
     return folder
+
+
+def use_sentencepiece(folder):
+    """Give a tiny SigLIP the real one's kind of tokenizer, which needs more packages."""
+    import sentencepiece
+    import transformers
+
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with (path := folder / "spiece.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([string.ascii_lowercase, "a photo of a cat"]),
+            model_writer=file,
+            model_type="char",
+            minloglevel=2,
+        )
+    transformers.SiglipTokenizer(str(path)).save_pretrained(folder)
+    return folder

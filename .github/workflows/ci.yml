@@ -27,7 +27,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-slow, test-floors]
+        target: [test-slow, test-floors, test-extras]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/prepare

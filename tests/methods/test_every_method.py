@@ -38,10 +38,13 @@ def test_a_method_that_learns_only_the_sources_fails(tmp_path_factory, tmp_path)
         check(brief, str(ROOT / "tests/methods/useless.py"), tmp_path)
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 @pytest.mark.parametrize("name", WITHOUT_NAMES)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_it_learns_on_a_gpu(shards, name, precision):
-    words = "engine.device=cuda", f"engine.precision={precision}"
+def test_it_learns_in_mixed_precision(shards, name, precision, device):
+    words = f"engine.device={device}", f"engine.precision={precision}"
     result = train(tiny(shards, f"method.name={name}", "train.steps=60", *words))
     assert max(result[side]["accuracy"] for side in ("validation", "target")) > 0.8

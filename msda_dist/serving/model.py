@@ -135,9 +135,10 @@ class Model:
 
 
 LACKS_STATISTICS = (
-    f"This model has no {STATISTICS}, as those of the first release do not. It has no familiarity, "
-    "and cannot find unknown images, check for drift or adapt without the sources. For those, run "
-    "`msda adapt` or `msda train` again."
+    f"This model has no {STATISTICS}, as a study's trials and the models of the first release do "
+    "not. It has no familiarity, and cannot find unknown images, check for drift or adapt without "
+    "the sources. For those, train it again in a new folder with run.statistics=true (for a "
+    "study's winner: `msda train STUDY/best.yaml`), or run `msda adapt` again."
 )
 
 

@@ -1,7 +1,6 @@
 """Registering an export in MLflow, as an ONNX model or as one that takes image files."""
 
 import io
-import json
 import re
 import shutil
 import tempfile
@@ -21,7 +20,7 @@ from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.runs.tracking import NOT_INSTALLED, tracking_uri
 from msda_dist.serving import image_model
-from msda_dist.serving.exporting import CARD, FILES, ONNX
+from msda_dist.serving.exporting import CARD, FILES, ONNX, ONNX_DATA
 from msda_dist.serving.onnx_file import INPUT, OUTPUTS
 from msda_dist.storage import urls
 from msda_dist.storage.links import path_inside
@@ -71,10 +70,7 @@ def register(export: Path, name: str, uri: str, experiment_name: str, takes: str
 
 
 def _metadata(description: dict[str, Any]) -> dict[str, Any]:
-    """MLflow's YAML writer takes only plain dictionaries."""
-    return json.loads(
-        json.dumps({key: description[key] for key in _METADATA if key in description})
-    )
+    return {key: description[key] for key in _METADATA if key in description}
 
 
 def _tags(description: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +117,7 @@ def _log_onnx(mlflow: Any, export: Path, description: dict[str, Any], name: str)
         ),
         metadata=_metadata(description),
         pip_requirements=[f"{each}=={version(each)}" for each in ("onnx", "onnxruntime")],
-        save_as_external_data=False,
+        save_as_external_data="data" in description.get("onnx", {}),
     )
 
 
@@ -144,7 +140,7 @@ def _log_files(mlflow: Any, export: Path, description: dict[str, Any], name: str
         needed = sorted({*needed, "pillow-heif"})
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "export")).mkdir()
-        for file in (path_inside(export, each) for each in FILES if each != ONNX):
+        for file in (path_inside(export, each) for each in FILES if each not in (ONNX, ONNX_DATA)):
             if file.exists():
                 shutil.copy(file, folder)
         return mlflow.pyfunc.log_model(

@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 BARS = {
     "plain_loop": ("plain loop", "#c4c7cb"),
     "careful_loop": ("careful loop", "#80868b"),
+    "end_to_end_without_cache": ("ours without its cache", "#5b94cf"),
     "end_to_end": ("ours, end to end", "#1a66b3"),
     "step": ("our step alone", "#9cc3e8"),
 }
@@ -22,7 +23,7 @@ if __name__ == "__main__":
     figure, (panels,) = plt.subplots(
         1,
         len(paths),
-        figsize=(8, 2.4),
+        figsize=(8, 2.6),
         sharex=True,
         sharey=True,
         squeeze=False,

@@ -1,7 +1,8 @@
 """The pieces of our training, each set up to be timed alone."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import count
 from threading import Event
 
@@ -12,9 +13,11 @@ from msda_dist.bench.timing import Contender
 from msda_dist.collectives import as_if_alone
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.data.loading.assembly import to_device
+from msda_dist.data.loading.assembly import HostBatch, to_device
 from msda_dist.data.loading.batch_loader import BatchLoader
+from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.workers import loading
+from msda_dist.data.manifest import Shard
 from msda_dist.engine import loop
 from msda_dist.engine.hardware import Numerics, compiler, fast_precisions
 from msda_dist.engine.learner import Learner
@@ -22,14 +25,15 @@ from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.job.building import build_learner, build_watchers
+from msda_dist.job.caching import cached_images
 from msda_dist.job.preparation import Prepared, prepare
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models import onednn
 from msda_dist.runs.display import Display
-from msda_dist.settings import updated
 
 ENDLESS = 10**9
 PLAIN = Numerics("fp32", None, channels_last=False, fused_optimiser=False, fast_convolutions=False)
+_IMAGES_REPEATED, _STEPS_REPEATED = 4096, 16
 
 
 class Training:
@@ -59,19 +63,46 @@ class Training:
         self._checkpointer.save(self._done)
 
 
-def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
-    """It reads from the shards until the pixels are on the device.
+class _Repeating(BatchLoader):
+    """It goes round its first few steps, as a run goes round its epoch."""
 
-    It decodes on the host, because what decoding costs a device shows only beside a step.
-    """
-    loader = replace(loader, data=updated(loader.data, {"decode": "host"}))
+    @property
+    def period(self) -> int:
+        return min(max(2, _IMAGES_REPEATED * self.ranks // self.images_per_step), _STEPS_REPEATED)
+
+    def load(self, step: int) -> HostBatch:
+        return super().load(step % self.period)
+
+    def shards(self, step: int) -> Iterator[Shard]:
+        return super().shards(step % self.period)
+
+
+def with_short_epochs(prepared: Prepared) -> Prepared:
+    """A run spends most of its time with a full cache, and a whole epoch is too long to wait."""
+    if prepared.config.data.cache == "off" or not isinstance(prepared.loader.inputs, Pixels):
+        return prepared
+    values = {each.name: getattr(prepared.loader, each.name) for each in fields(BatchLoader)}
+    return replace(prepared, loader=_Repeating(**values))
+
+
+def fill_cache(loader: BatchLoader, world: World) -> str | None:
+    """Returns where the images of a short epoch now are, if the loader keeps any."""
+    for step in range(loader.period if isinstance(loader, _Repeating) else 0):
+        loader.on_device(loader.load(step), world.device)
+    counts = cached_images(loader)
+    place = next((place for place in ("device", "memory") if counts[place]), None)
+    return world.all_gather(place)[0]  # The ranks must race the same contenders.
+
+
+def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
+    """It loads until the pixels are on the device."""
     pin = world.device.type == "cuda"
     batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
     def step() -> None:
         if isinstance(loaded := next(batches), Failure):
             raise loaded
-        to_device(loaded, world.device)
+        loader.on_device(loaded, world.device)
 
     return Contender(step, loader.workers)
 

@@ -38,16 +38,21 @@ _STAGES = (
     "plain_loop",
     "careful_loop",
     "loader",
+    "loader_from_cache",
     "augmentation",
     "step",
     "step_with_sync_norm",
     "independent_jobs",
     "end_to_end",
+    "end_to_end_without_cache",
     "end_to_end_decoding_elsewhere",
 )
 _RATIOS = (
     ("end_to_end", "careful_loop"),
     ("end_to_end", "plain_loop"),
+    ("end_to_end_without_cache", "careful_loop"),
+    ("end_to_end_without_cache", "plain_loop"),
+    ("end_to_end", "end_to_end_without_cache"),
     ("end_to_end", "step"),
     ("step", "independent_jobs"),
     ("step_with_sync_norm", "independent_jobs"),
@@ -91,16 +96,18 @@ class _Bench:
             "tracking.uri": f"sqlite:///{scratch}/mlflow.db",
         }
         self._config = replaced(config, ours)
+        self._uncached = replaced(self._config, {"data.cache": "off"})
 
     def measure(self, started: float, exits: ExitStack) -> dict[str, Any]:
         # Ours comes first, so that its start-up and its memory are its own.
-        world, prepared = self._world, self._prepared()
+        world, prepared = self._world, contenders.with_short_epochs(self._prepared(self._config))
         for note in prepared.notes:
             self._say(note)
         training = contenders.Training(prepared, world, exits)
         self._watch.seconds(training.step)
         to_first_step = time.perf_counter() - started
         self._watch.seconds(training.step, 2)
+        cache = contenders.fill_cache(prepared.loader, world)
         peaks = peak_memory_of_ranks(world)
 
         peers = {name: self._peer(name, exits) for name in ("plain_loop", "careful_loop")}
@@ -108,16 +115,16 @@ class _Bench:
         product, product_flops = contenders.matrix_product(prepared.numerics, world.device)
         field = {
             **peers,
-            "loader": contenders.loading_alone(prepared.loader, world, exits),
+            **self._loaders(prepared, cache, exits),
             "augmentation": contenders.augmentation(training.learner, world),
             "step": contenders.step_alone(training.learner),
             "end_to_end": training.contender(),
-            **self._other_trainings(prepared, exits),
+            **self._other_trainings(cache, exits),
             "checkpoint": Contender(training.save, once=True),
             "matrix_product": product,
         }
         if world.size > 1 and self._effort.scaling:
-            field |= contenders.other_steps(prepared.config, world)
+            field |= contenders.other_steps(replaced(prepared.config, {"data.cache": "off"}), world)
         rungs = self._ladder(prepared)
         for name, numerics in rungs.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
@@ -134,7 +141,7 @@ class _Bench:
         product_rates = _rates(product_flops, seconds["matrix_product"])
         return {
             "format_version": FORMAT_VERSION,
-            "setup": self._setup(prepared, peers),
+            "setup": self._setup(prepared, peers) | {"cache": cache},
             "images_per_second": {
                 name: spread(_rates(images, seconds[name])) for name in _STAGES if name in seconds
             },
@@ -157,14 +164,14 @@ class _Bench:
             "seconds_to_first_step": to_first_step,
         }
 
-    def _prepared(self, config: Config | None = None) -> Prepared:
+    def _prepared(self, config: Config) -> Prepared:
         """A fresh model, with the numerics that the recipe's own length chooses."""
-        prepared = self._world.together(lambda: prepare(config or self._config, self._world))
+        prepared = self._world.together(lambda: prepare(config, self._world))
         return replace(prepared, steps=contenders.ENDLESS)
 
     def _learner(self, numerics: Numerics) -> Learner:
         """A learner with a fresh model, and without DeepSpeed."""
-        prepared = replace(self._prepared(), numerics=numerics, deepspeed_config=None)
+        prepared = replace(self._prepared(self._uncached), numerics=numerics, deepspeed_config=None)
         return build_learner(prepared, self._world)
 
     def _step_flops(self) -> int:
@@ -176,7 +183,7 @@ class _Bench:
 
     def _peer(self, name: str, exits: ExitStack) -> Contender:
         """A peer, with the number of workers at which it is fastest."""
-        prepared = self._prepared(peer_config(self._config))
+        prepared = self._prepared(peer_config(self._uncached))
         peer = PeerLoop(prepared, self._world, self._scratch, careful=name == "careful_loop")
         exits.callback(peer.close)
         most = min(self._world.all_gather(cores_per_rank()))
@@ -191,16 +198,26 @@ class _Bench:
         peer.use_workers(best := min(seconds, key=seconds.__getitem__))
         return Contender(peer.step, best)
 
-    def _other_trainings(self, prepared: Prepared, exits: ExitStack) -> dict[str, Contender]:
-        """The whole job again for each other way to feed it, to time that beside a step."""
-        changes: dict[str, Values] = {}
-        decodes_on_host = prepared.config.data.decode == "host"
+    def _loaders(
+        self, prepared: Prepared, cache: str | None, exits: ExitStack
+    ) -> dict[str, Contender]:
+        """None decodes on the device, because what that costs shows only beside a step."""
+        on_host = replaced(self._uncached, {"data.decode": "host"})
+        loaders = {"loader": self._prepared(on_host).loader}
+        if cache:
+            loaders["loader_from_cache"] = prepared.loader
+        return {n: contenders.loading_alone(f, self._world, exits) for n, f in loaders.items()}
+
+    def _other_trainings(self, cache: str | None, exits: ExitStack) -> dict[str, Contender]:
+        """The whole job again without a cache, for each place where it can decode."""
+        changes: dict[str, Values] = {"end_to_end_without_cache": {}} if cache else {}
+        decodes_on_host = self._config.data.decode == "host"
         if self._world.device.type == "cuda" or not decodes_on_host:
             elsewhere = "device" if decodes_on_host else "host"
             changes["end_to_end_decoding_elsewhere"] = {"data.decode": elsewhere}
         trainings = {}
         for name, change in changes.items():
-            config = replaced(self._config, {**change, "run.dir": str(self._scratch / name)})
+            config = replaced(self._uncached, {**change, "run.dir": str(self._scratch / name)})
             trainings[name] = contenders.Training(self._prepared(config), self._world, exits)
         return {name: training.contender() for name, training in trainings.items()}
 
@@ -211,6 +228,7 @@ class _Bench:
 
     def _setup(self, prepared: Prepared, peers: dict[str, Contender]) -> dict[str, Any]:
         config, numerics = prepared.config, prepared.numerics
+        on_gpu = self._world.device.type == "cuda"
         learned = [p for p in prepared.method.parameters() if p.requires_grad]
         return {
             "method": config.method.name,
@@ -223,12 +241,13 @@ class _Bench:
             "strategy": config.engine.strategy,
             "precision": numerics.precision,
             "compiled": numerics.compile_backend is not None,
+            "compiled_augmentation": numerics.parts_backend is not None and on_gpu,
             "cuda_graphs": numerics.cuda_graphs,
             "decode": config.data.decode,
             "workers": prepared.loader.workers,
             **{f"{name}_workers": peer.workers for name, peer in peers.items()},
             "rounds": self._effort.rounds,
-            "on_gpu": self._world.device.type == "cuda",
+            "on_gpu": on_gpu,
             "torch": str(torch.__version__),
             **describe_machine(self._world),
         }

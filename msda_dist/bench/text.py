@@ -5,17 +5,22 @@ from typing import Any
 _STAGES = {
     "plain_loop": "plain loop",
     "careful_loop": "careful loop",
-    "loader": "our loader alone",
+    "loader": "our loader alone, decoding on the host",
+    "loader_from_cache": "our loader alone, from its cache",
     "augmentation": "our augmentation alone",
     "step": "our step alone",
     "step_with_sync_norm": "our step with model.norm=sync",
     "independent_jobs": "our step in independent one-rank jobs",
     "end_to_end": "our training, end to end",
-    "end_to_end_decoding_elsewhere": "our training, with the other data.decode",
+    "end_to_end_without_cache": "the same without a cache",
+    "end_to_end_decoding_elsewhere": "without a cache, with the other data.decode",
 }
 _RATIOS = {
     "end_to_end_to_careful_loop": ("end to end against the careful loop", "{:.2f}×"),
+    "end_to_end_without_cache_to_careful_loop": ("  without our cache", "{:.2f}×"),
     "end_to_end_to_plain_loop": ("end to end against the plain loop", "{:.2f}×"),
+    "end_to_end_without_cache_to_plain_loop": ("  without our cache", "{:.2f}×"),
+    "end_to_end_to_end_to_end_without_cache": ("what the cache is worth", "{:.2f}×"),
     "end_to_end_to_step": ("end to end against the step alone", "{:.0%}"),
     "step_to_independent_jobs": ("the step, against independent jobs", "{:.0%}"),
     "step_with_sync_norm_to_independent_jobs": (
@@ -36,7 +41,14 @@ _TECHNIQUES = {
 
 def heading(figures: dict[str, Any]) -> str:
     setup = figures["setup"]
-    ours = "Ours is compiled, and the two loops are not.\n" if setup["compiled"] else ""
+    is_compiled = setup["compiled"] or setup["compiled_augmentation"]
+    ours = "Ours is compiled, and the two loops are not.\n" if is_compiled else ""
+    if place := setup["cache"]:
+        ours += (
+            f"Our cache is on and full (data.cache={place}); the two loops decode every image.\n"
+        )
+    else:
+        ours += "We keep no decoded images.\n"
     return (
         f"{setup['method']}, {setup['backbone'].partition('@')[0]} at "
         f"{'×'.join(map(str, setup['image_size']))}, {setup['images_per_step']} images a step, "

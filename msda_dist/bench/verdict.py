@@ -28,17 +28,22 @@ def verdict(figures: dict[str, Any]) -> str:
 
 
 def _for_the_loader(setup: dict[str, Any], speed: dict[str, float]) -> str:
-    if speed.get("end_to_end_decoding_elsewhere", 0) > _WORTH_SWITCHING * speed["end_to_end"]:
+    if setup["on_gpu"] and setup["cache"] == "memory":
+        return "set data.cache=device"
+    elsewhere = speed.get("end_to_end_decoding_elsewhere", 0)
+    if elsewhere > _WORTH_SWITCHING * speed["end_to_end"]:
         return f"set data.decode={'device' if setup['decode'] == 'host' else 'host'}"
     if setup["on_gpu"] and setup["workers"] < setup["cores_per_rank"] - 1:
         return f"raise data.workers to {setup['cores_per_rank'] - 1}"
     if not setup["on_gpu"] and setup["threads_per_rank"] > 2 and not setup["workers"]:
         return "set data.workers=2"
+    if setup["cache"]:
+        return "add cores"
     return f"add cores, or rebuild the shards with --size {min(setup['image_size'])}"
 
 
 def _for_augmentation(setup: dict[str, Any]) -> str:
-    if setup["on_gpu"] and not setup["compiled"]:
+    if setup["on_gpu"] and not setup["compiled_augmentation"]:
         return "set engine.compile=true"
     return "lower augment.rounds"
 

@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 import torch
 
+from msda_dist.bench import contenders
 from msda_dist.bench.peers import PeerLoop, peer_config
 from msda_dist.bench.timing import Contender, Stopwatch
 from msda_dist.bench.verdict import verdict
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
+from msda_dist.data.loading import reader
 from msda_dist.data.loading.batch_loader import BatchLoader
+from msda_dist.data.loading.decoding import Encoded
 from msda_dist.data.loading.workers import loading
 from msda_dist.job.preparation import prepare
 from tests.jobs import ALONE, finish, logged, same_weights, tiny, torchrun, train
@@ -25,7 +28,7 @@ def test_a_slow_loader_is_measured_and_named(shards, capsys, monkeypatch):
     monkeypatch.setattr(
         BatchLoader, "load", lambda loader, step: time.sleep(0.2) or load(loader, step)
     )
-    assert main(["bench", *tiny(shards), "--json", *BRIEF]) == 0
+    assert main(["bench", *tiny(shards, "data.cache=off"), "--json", *BRIEF]) == 0
     figures = json.loads(capsys.readouterr().out)
     speed = figures["images_per_second"]
     peers = ["plain_loop", "careful_loop"]
@@ -89,18 +92,48 @@ def test_a_full_queue_does_not_hide_a_slow_loader():
     assert seconds > 0.5 * 0.1 / 4
 
 
-def test_decoding_on_the_device_is_timed_in_a_training_run(shards, capsys):
-    words = tiny(shards, "data.decode=device")
-    assert main(["bench", *words, "--json", *BRIEF, "--skip", "techniques"]) == 0
-    speed = json.loads(capsys.readouterr().out)["images_per_second"]
-    assert [name for name in speed if "decoding" in name] == ["end_to_end_decoding_elsewhere"]
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_only_the_rows_without_a_cache_decode_and_a_device_does_so_beside_a_step(
+    shards, capsys, monkeypatch, decode
+):
+    decoded, decoders = [], {}
+    to_input, on_device = reader.to_input, Encoded.decode
+
+    def decode_on_device(encoded, device):
+        decoded.extend(["device"] * len(images := on_device(encoded, device)))
+        return images
+
+    def race(_, field, *__):
+        for name, contender in field.items():
+            for _ in range(3):  # A loop looks one step ahead.
+                decoded.clear()
+                contender.step()
+            decoders[name] = set(decoded)
+        return {name: [1] for name in field}, {name: [0] for name in field}
+
+    monkeypatch.setattr(reader, "to_input", lambda *all: decoded.append("host") or to_input(*all))
+    monkeypatch.setattr(Encoded, "decode", decode_on_device)
+    monkeypatch.setattr(Stopwatch, "race", race)
+    monkeypatch.setattr(contenders, "_STEPS_REPEATED", 2)  # They leave some images unseen.
+    words = tiny(shards, f"data.decode={decode}")
+    assert main(["bench", *words, "--json", "--seconds", "0.001", "--skip", "techniques"]) == 0
+    expected = {"loader": {"host"}, "end_to_end_without_cache": {decode}}
+    if decode == "device":
+        expected["end_to_end_decoding_elsewhere"] = {"host"}
+    assert {name: places for name, places in decoders.items() if places} == expected
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["setup"]["cache"] == {"host": "memory", "device": "device"}[decode]
+    assert "loader_from_cache" in figures["images_per_second"]
 
 
 def test_under_torchrun_one_table_is_printed(shards):
-    words = ["bench", *tiny(shards, "method.name=cmss"), *BRIEF, "--skip", "techniques"]
+    ghost = "model.norm=ghost", "model.ghost_groups=2"
+    words = ["bench", *tiny(shards, "method.name=cmss", *ghost), *BRIEF, "--skip", "techniques"]
     output = finish(torchrun(2, words, "msda_dist"))
     assert output.count("our training, end to end") == output.count("The bottleneck is") == 1
     assert "on 2 × " in output
+    assert "Our cache is on and full (data.cache=memory)" in output
+    assert output.count("without our cache") == 2
     assert output.count("against independent jobs") == 2
 
 
@@ -117,6 +150,7 @@ def test_under_torchrun_one_table_is_printed(shards):
 def test_the_verdict_names_the_setting(speeds, waiting, gain, expected):
     speeds = {"step": 100, "end_to_end": 98, "loader": 900, "augmentation": 9000} | speeds
     setup = {"on_gpu": True, "workers": 4, "cores_per_rank": 16, "decode": "host"}
+    setup |= {"cache": None, "compiled_augmentation": False}
     figures = {
         "setup": setup | {"compiled": False, "cuda_graphs": False, "precision": "bf16"},
         "images_per_second": {name: {"median": speed} for name, speed in speeds.items()},

@@ -1,7 +1,10 @@
-"""What only a GPU can show. `make gpu-check` runs these."""
+"""What only a GPU can show, which `make gpu-check` runs. The CPU's cases keep the tests working."""
+
+from contextlib import contextmanager
 
 import pytest
 import torch
+from PIL import Image
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map, tree_map_only
 
@@ -9,56 +12,77 @@ from msda_dist.engine.world import World
 from msda_dist.serving.model import Model
 from tests.jobs import advance, learner_for, tiny, train
 
-pytestmark = pytest.mark.gpu
 
-GPU = World(0, 1, torch.device("cuda", 0))
+def world_on(device):
+    return World(0, 1, torch.device("cuda", 0) if device == "cuda" else torch.device("cpu"))
 
 
+def compiled_on(device):
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return f"engine.device={device}", "engine.compile=true", f"engine.compile_backend={backend}"
+
+
+@contextmanager
+def refusing_to_wait_for(device):
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("mix", ["mixup", "cutmix"])
-def test_the_gpus_views_are_the_cpus(shards, mix):
+def test_the_devices_views_are_the_cpus(shards, mix, device):
     words = tiny(shards, f"method.mix={mix}", "data.image_size=32")
-    cpu, gpu = learner_for(words), learner_for(words, GPU)
+    cpu, other = learner_for(words), learner_for(words, world_on(device))
     for step in range(4):
-        batch = tree_map(torch.Tensor.cpu, gpu.batch(step, gpu.loader.load(step)))
+        batch = tree_map(torch.Tensor.cpu, other.batch(step, other.loader.load(step)))
         expected = cpu.batch(step, cpu.loader.load(step))
         assert torch.equal(batch.source.labels, expected.source.labels)
-        for side, own in zip(batch[:2], expected[:2], strict=True):
+        for side, cpus_side in zip(batch[:2], expected[:2], strict=True):
             for name, view in side.views.items():
-                assert (view.images - own.views[name].images).abs().mean() < 1 / 255
+                assert (view.images - cpus_side.views[name].images).abs().mean() < 1 / 255
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("name", "precision"), [("cmsda", "bf16"), ("cmss", "fp16")])
-def test_a_step_neither_waits_for_the_gpu_nor_compiles_again(shards, name, precision):
+def test_a_step_neither_waits_for_the_device_nor_compiles_again(shards, name, precision, device):
     torch._dynamo.reset()
-    words = f"method.name={name}", f"engine.precision={precision}", "engine.compile=true"
-    learner = learner_for(tiny(shards, *words), GPU)
+    words = f"method.name={name}", f"engine.precision={precision}", *compiled_on(device)
+    learner = learner_for(tiny(shards, *words), world_on(device))
     advance(learner, range(2))
-    steps = [
-        tree_map_only(torch.Tensor, torch.Tensor.pin_memory, learner.loader.load(step))
-        for step in range(2, 6)
-    ]
+    steps = [learner.loader.load(step) for step in range(2, 6)]
+    if device == "cuda":
+        steps = tree_map_only(torch.Tensor, torch.Tensor.pin_memory, steps)
     graphs = counters["stats"]["unique_graphs"]
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with refusing_to_wait_for(device):
         for step, loaded in enumerate(steps, 2):
             learner.update(step, loaded)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert counters["stats"]["unique_graphs"] == graphs
+    assert counters["stats"]["unique_graphs"] == graphs > 0
     learner.check_finite()
 
 
-def test_the_gpu_predicts_as_the_cpu_to_fp32s_precision(shards):
-    train(tiny(shards, "model.backbone=resnet18", "model.pretrained=false", "data.image_size=64"))
-    pixels = torch.randint(256, (64, 64, 64, 3), dtype=torch.uint8)
-    cpu, gpu = (Model("run", device).run(pixels)[1] for device in ("cpu", "cuda"))
-    assert abs(cpu - gpu).max() < 5e-5 * abs(cpu).max()  # TF32 rounds each input by up to 5e-4.
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_device_predicts_as_the_cpu_to_fp32s_precision(shards, device):
+    backbone = "resnet18" if device == "cuda" else "small_cnn"
+    train(
+        tiny(shards, f"model.backbone={backbone}", "model.pretrained=false", "data.image_size=32")
+    )
+    pixels = torch.randint(256, (64, 32, 32, 3), dtype=torch.uint8).numpy()
+    images = list(map(Image.fromarray, pixels))
+    cpu, other = (Model("run", each).features(images) for each in ("cpu", device))
+    assert abs(cpu - other).max() < 5e-5 * abs(cpu).max()  # TF32 rounds each input by up to 5e-4.
 
 
-def test_it_learns_with_cuda_graphs_and_loader_workers(shards):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_learns_with_cuda_graphs_and_loader_workers(shards, device):
+    """On a CPU, `engine.cuda_graphs` does nothing."""
     torch._dynamo.reset()
     counters.clear()
-    words = "engine.compile=true", "engine.cuda_graphs=true", "engine.precision=bf16"
-    result = train(tiny(shards, "engine.device=cuda", "train.steps=60", "data.workers=2", *words))
+    words = *compiled_on(device), "engine.cuda_graphs=true", "engine.precision=bf16"
+    result = train(tiny(shards, "train.steps=60", "data.workers=2", *words))
     assert result["validation"]["accuracy"] > 0.8
     assert not counters["inductor"]["cudagraph_skips"]

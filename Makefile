@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow test-floors cluster-check lint gpu-check
+.PHONY: install demo test test-slow test-floors test-extras cluster-check lint \
+    gpu-wheels gpu-check
 
 install: $(INSTALLED)
 
@@ -41,14 +42,23 @@ test-slow: $(INSTALLED)
 test-floors: $(INSTALLED)
 	$(BIN)/python -m tests.floors
 
+test-extras: $(INSTALLED)
+	$(BIN)/python -m tests.extras $(ONLY)
+
 # As root. docs/development.md lists the programs that it needs.
 cluster-check: $(INSTALLED)
 	PATH="$(abspath $(BIN)):$$PATH:$(abspath .venv/tools/bin)" $(BIN)/python -m tests.cluster $(ONLY)
 
-# It installs nothing, for GPU hosts without a network. Without .venv it uses $(PYTHON) as it is.
+# These two need no .venv, which a GPU host cannot make. Without one they use $(PYTHON) as it is.
+ANY_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+
+gpu-wheels:
+	$(ANY_PYTHON) -m benchmarks.gpu_check.wheels $(if $(HAS),--has '$(HAS)') \
+	    $(if $(HOST_PYTHON),--python $(HOST_PYTHON))
+
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(PART) \
-	    $(if $(OUT),--out '$(OUT)') $(if $(LIMIT),--limit $(LIMIT)) $(if $(REHEARSE),--rehearse)
+	$(ANY_PYTHON) -m benchmarks.gpu_check $(PART) $(if $(OUT),--out '$(OUT)') \
+	    $(if $(LIMIT),--limit $(LIMIT)) $(if $(JOBS),--jobs $(JOBS)) $(if $(REHEARSE),--rehearse)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

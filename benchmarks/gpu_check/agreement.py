@@ -2,12 +2,11 @@
 
 import signal
 from functools import partial
-from importlib.util import find_spec
 
 from safetensors.torch import load_file
 
-from benchmarks.gpu_check.jobs import training
-from benchmarks.gpu_check.report import Skipped, require
+from benchmarks.gpu_check.jobs import needs, training
+from benchmarks.gpu_check.outcomes import require
 
 STEPS = 5
 """A CUDA graph is first replayed in the third."""
@@ -64,7 +63,13 @@ def compared(host, job, groups, precision="fp64", steps=STEPS):
     require(difference <= TOLERANCES[precision], f"Weights differ by {difference:.2g}.")
     require(observed.get("collectives", 0) > 0, f"It did not communicate: {observed}.")
     device = result["provenance"]["hardware"]["device"]
-    return {"difference": difference, **observed, **result["engine"], "device": device}
+    return {
+        "summary": f"within {difference:.1g} of one process",
+        "difference": difference,
+        **observed,
+        **result["engine"],
+        "device": device,
+    }
 
 
 def agrees(host, name, words, groups, ranks=1, precision="fp64"):
@@ -85,15 +90,14 @@ def every_norm(more=(), ranks=1, but=None):
 
 
 def under_deepspeed(host, stage, more=()):
-    if not find_spec("deepspeed"):
-        raise Skipped("DeepSpeed is not installed.")
+    needs("deepspeed")
     words = [*ghost(1), "engine.strategy=deepspeed", f"engine.zero_stage={stage}", *more]
     return agrees(host, " ".join([f"stage {stage}", *more]), words, 1, precision="fp32")
 
 
 def stop_at(job, step, number):
     """The first rank gets the signal, and a SIGTERM must end every rank with status 3."""
-    job.until(lambda: len(job.logged()) >= step)
+    job.reaches(step)
     job.processes[0].send_signal(number)
     if number == signal.SIGTERM:
         job.exits(3)
@@ -119,7 +123,7 @@ def resumes(host, number, ranks):
         return {"resumed_from_step": start} | compared(host, job, 8, steps=steps)
 
 
-PARTS = {
+CHECKS = {
     "nccl": every_norm(),
     "compiled": every_norm(COMPILED),
     "graphs": every_norm(GRAPHS, but="micro-batches") | {"stopped": stops_with_graphs},

@@ -7,14 +7,13 @@ import time
 import torch
 import torch.nn.functional as F
 
-from benchmarks.gpu_check.jobs import ending, started
-from benchmarks.gpu_check.report import Skipped, require
+from benchmarks.gpu_check.jobs import needs, output_of
+from benchmarks.gpu_check.outcomes import require
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.world import init_distributed
 from msda_dist.job.building import build_inference
 from msda_dist.job.preparation import prepare
-from msda_dist.models import vision_language
 
 AIM, DOMAINNET = 5_000, 586_575
 _TINY = {
@@ -26,16 +25,13 @@ _TINY = {
 
 
 def feature_pass(host):
-    if not vision_language.is_installed():
-        raise Skipped("transformers is not installed.")
+    needs("transformers")
     (model := host.scratch / "siglip").mkdir()
     config = {"model_type": "siglip", "vision_config": _TINY if host.rehearsing else {}}
     (model / "config.json").write_text(json.dumps(config))
     words = ["domainnet-siglip", *host.words(32_768), f"model.backbone={model}"]
-    log, cache = host.log("features"), {"XDG_CACHE_HOME": str(host.scratch / "cache")}
-    with started(__name__, words, log, cache, log.with_suffix(".json")) as process:
-        require(process.wait() == 0, ending(log))
-    found = json.loads(log.with_suffix(".json").read_text())
+    cache = {"XDG_CACHE_HOME": str(host.scratch / "cache")}
+    found = json.loads(output_of(host, "features", __name__, words, env=cache))
     require(found["least_cosine_to_fp32"] > 0.999, "The cached features are not those of fp32.")
     speed = found["images_per_second"]
     met = None if host.rehearsing else speed >= AIM
@@ -57,7 +53,7 @@ def measure(words):
     return {"images_per_second": count / seconds, "least_cosine_to_fp32": float(cosine)}
 
 
-PARTS = {"features": {"siglip": feature_pass}}
+CHECKS = {"features": {"siglip": feature_pass}}
 
 if __name__ == "__main__":
     print(json.dumps(measure(sys.argv[1:])))

@@ -1,76 +1,55 @@
-"""Starting the product in real processes, on shards that need no download."""
+"""Starting the product in real processes."""
 
 import json
 import os
-import re
-import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 
-from benchmarks.gpu_check.report import require
-from benchmarks.photos import draw_photos
-from msda_dist.data.building.pipeline import build_shards
+from benchmarks.gpu_check.outcomes import Skipped, require
 
-ROOT = Path(__file__).parents[2]
-_SECONDS_TO_EXIT = 60
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+_POLL_SECONDS, _SECONDS_TO_EXIT = 0.02, 60
 
 
-@dataclass(frozen=True)
-class Host:
-    out: Path
-    """The part's folder, for its report and logs."""
-    scratch: Path
-    """Shared by the parts."""
-    rehearsing: bool
-
-    def words(self, photos):
-        """What every job has: 256 px shards of so many photos, and nothing from a network."""
-        photos = 64 if self.rehearsing else photos
-        if not (shards := self.scratch / f"shards-{photos}").exists():
-            work = Path(tempfile.mkdtemp(dir=self.scratch))
-            draw_photos(work / "photos", photos)
-            build_shards(work / "photos", work / "shards", size=256, workers=1 + photos // 1024)
-            (work / "shards").rename(shards)
-        words = [f"data.root={shards}", "data.target=d0", "model.pretrained=false"]
-        words += ["tracking.enabled=false", "run.snapshots=0"]
-        if self.rehearsing:
-            return [*words, "engine.device=cpu", "engine.compile_backend=aot_eager"]
-        return [*words, "engine.device=cuda"]
-
-    def log(self, name):
-        return self.out / (re.sub(r"\W+", "-", name) + ".log")
-
-    def run_folder(self, name):
-        return self.scratch / f"{self.out.name}-{self.log(name).stem}"
+def needs(*packages):
+    if lacking := [name for name in packages if not find_spec(name)]:
+        raise Skipped(f"It needs {', '.join(lacking)}.")
 
 
 @contextmanager
 def started(module, arguments, log, env=None, output=None):
-    """The process and its loader workers end with the block."""
-    env = os.environ | _OFFLINE | (env or {})
+    """The process ends with the block. Its loader workers then notice, and follow it."""
     with log.open("w") as errors, output.open("w") if output else errors as printed:
         process = subprocess.Popen(
             [sys.executable, "-m", module, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=printed,
             stderr=errors,
-            cwd=ROOT,
-            env=env,
-            start_new_session=True,
+            env=os.environ | (env or {}),
         )
     try:
         yield process
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.wait()
+
+
+def output_of(host, name, module, arguments, statuses=(0,), env=None):
+    """Run a module to its end, and return what it printed."""
+    log = host.log(name)
+    output = log.with_suffix(".out")
+    with started(module, arguments, log, env, output) as process:
+        status = process.wait()
+    telling = log if log.stat().st_size else output
+    require(status in statuses, f"Exit status {status}. {ending(telling)}")
+    return output.read_text()
+
+
+def msda(host, name, arguments, statuses=(0,), env=None):
+    return output_of(host, name, "msda_dist", arguments, statuses, env)
 
 
 def ending(log):
@@ -92,13 +71,25 @@ class Job:
             for process, log in zip(self.processes, self._logs, strict=True):
                 found = process.poll()
                 require(found in (None, status), f"Exit status {found}. {ending(log)}")
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
+
+    def reaches(self, step):
+        """Wait until the log has this step."""
+
+        def has_logged():
+            has_ended = all(process.poll() is not None for process in self.processes)
+            found = any(line["step"] >= step for line in self.logged())
+            require(found or not has_ended, f"It ended before step {step}. {ending(self._logs[0])}")
+            return found
+
+        self.until(has_logged, 0)
 
     def exits(self, status):
-        deadline = time.monotonic() + _SECONDS_TO_EXIT
+        # Polls are counted, because the clock goes on while a part is paused.
+        polls = iter(range(int(_SECONDS_TO_EXIT / _POLL_SECONDS), -1, -1))
 
         def has_exited():
-            require(time.monotonic() < deadline, f"It hung at exit. {ending(self._logs[0])}")
+            require(next(polls), f"It hung at exit. {ending(self._logs[0])}")
             return all(process.poll() == status for process in self.processes)
 
         self.until(has_exited, status)
@@ -125,10 +116,13 @@ def training(host, name, words, ranks=1, forced=True, start="", env=None):
     logs = [host.log(f"{name} {start} rank{rank}") for rank in range(ranks)]
     with ExitStack() as exits:
         processes = []
+        metrics = host.log(name).with_suffix(".metrics.jsonl")
+        if not metrics.is_symlink():  # So the archive has it, even of a job that is cut short.
+            metrics.symlink_to(folder / "metrics.jsonl")
         for rank, log in enumerate(logs):
             arguments = [mode, folder.with_suffix(f".rank{rank}.json"), *words, f"run.dir={folder}"]
-            own = address | place | threads | {"RANK": str(rank)} | (env or {})
+            variables = address | place | threads | {"RANK": str(rank)} | (env or {})
             processes.append(
-                exits.enter_context(started("benchmarks.gpu_check.rank", arguments, log, own))
+                exits.enter_context(started("benchmarks.gpu_check.rank", arguments, log, variables))
             )
         yield Job(folder, processes, logs)

@@ -3,7 +3,9 @@
 python -m benchmarks.gpu_check.rank alone|forced|shared OBSERVED.json [RECIPE] [key=value ...]
 """
 
+import faulthandler
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -52,6 +54,7 @@ def observe_the_group(observed):
 
 if __name__ == "__main__":
     (mode, path, *words), observed = sys.argv[1:], {}
+    faulthandler.register(signal.SIGUSR1)  # The deadline sends it.
     collectives._forced = mode == "forced"
     if mode == "shared":
         share_the_gpu()

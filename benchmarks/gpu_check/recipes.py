@@ -22,18 +22,21 @@ def one_gpus_share(words):
     ]
 
 
-def words_of(host, recipe, method, share):
+def words_of(host, recipe, method, share, steps):
     words = [recipe, f"method.name={method}", *host.words(4096), "optim.lr=1e-4"]
     words += one_gpus_share(words) if share else []
     if not host.rehearsing:
-        return [*words, "train.steps=60", "run.log_every=10"]
+        return [*words, f"train.steps={steps}", "run.log_every=10"]
     words += ["model.backbone=small_cnn", "data.image_size=16", "train.steps=2", "run.log_every=1"]
     return words + ["method.manager=small_cnn"] * (method == "cmss")
 
 
-def trains(host, name, recipe, method="cmsda", share=False, more=()):
-    """A share communicates as one of eight ranks would, but for the time on the wire."""
-    words, began = [*words_of(host, recipe, method, share), *more], time.time()
+def trains(host, name, recipe, method="cmsda", share=False, more=(), steps=60):
+    """A share communicates as one of eight ranks would, but for the time on the wire.
+
+    The second half of the steps is timed, when the loader's queue has long been used up.
+    """
+    words, began = [*words_of(host, recipe, method, share, steps), *more], time.time()
     with training(host, name, words, forced=share) as job:
         result = job.finish()
     lines, data = job.logged(), config_from_words(words).data
@@ -55,11 +58,11 @@ def checks(cases):
 
 
 def compiled_twice(recipe):
-    case = {"recipe": recipe, "share": True, "more": ["engine.compile=true"]}
+    case = {"recipe": recipe, "share": True, "more": ["engine.compile=true"], "steps": 600}
     return checks({"compiled": case, "compiled, from the cache": case})
 
 
-PARTS = {
+CHECKS = {
     "recipes": checks(
         {
             f"{recipe}, {method}, a share": {"recipe": recipe, "method": method, "share": True}

@@ -1,99 +1,80 @@
-"""Running a part's checks against a deadline. Its report is whole at every moment."""
+"""The two files that the command leaves, and what it prints. Both files are always whole."""
 
-import json
-import signal
+import io
+import tarfile
 import time
-import traceback
-from contextlib import contextmanager
+from contextlib import suppress
 
-import torch
+from benchmarks.gpu_check.host import write_json
+from benchmarks.gpu_check.outcomes import NOT_RUN, UNFINISHED, worst
+from benchmarks.gpu_check.parts import PARTS
 
-from msda_dist.storage.files import write_bytes
-
-PASSED, SKIPPED, FAILED = "passed", "skipped", "failed"
-OUT_OF_TIME, INTERRUPTED, UNFINISHED = "out of time", "interrupted", "unfinished"
-
-
-class Failed(Exception):
-    pass
+FORMAT_VERSION = 3
+REPORT, ARCHIVE = "report.json", "logs.tar.gz"
+_SECONDS_BETWEEN_WRITES = 5
+_BYTES_OF_A_LOG = 2**19
+"""The archive has the end of a longer one."""
 
 
-class Skipped(Exception):
-    pass
+class Report:
+    def __init__(self, out, logs, began, about):
+        self._out, self._logs, self._began, self._about = out, logs, began, about
+        self._outcomes, self._written_at = {}, 0
 
+    def watch(self, parts):
+        """Write whenever an outcome changes, and every few seconds."""
+        is_due = time.monotonic() > self._written_at + _SECONDS_BETWEEN_WRITES
+        if self._print_news(parts) or is_due:
+            self._write(parts, UNFINISHED)
 
-class CutShort(BaseException):
-    pass
+    def finish(self, parts):
+        """Returns the outcome of the whole."""
+        self._print_news(parts)
+        outcome = worst(part["outcome"] for part in parts.values())
+        self._write(parts, outcome)
+        width = max(map(len, parts))
+        lines = [f"{name:{width}}  {part['outcome']}" for name, part in parts.items()]
+        rehearsed = " This was a rehearsal on the CPU." if not self._about["on_gpu"] else ""
+        ending = f"{outcome.capitalize()}, after {time.monotonic() - self._began:.0f} s.{rehearsed}"
+        print("", *lines, f"{ending} See {self._out / REPORT} and {ARCHIVE}.", sep="\n", flush=True)
+        return outcome
 
-
-def require(condition, reason):
-    if not condition:
-        raise Failed(reason)
-
-
-def run_part(checks, host, limit):
-    """A check takes the host, and returns its figures. Returns the part's outcome."""
-    began, part = time.monotonic(), host.out.name
-    entries = {name: {"outcome": "not run"} for name in checks}
-
-    def write(outcome):
-        report = {
-            "format_version": 2,
-            "part": part,
-            "outcome": outcome,
-            "on_gpu": not host.rehearsing,
-            "torch": str(torch.__version__),
-            "seconds": round(time.monotonic() - began, 1),
-            "checks": entries,
+    def _print_news(self, parts):
+        """Returns whether any outcome has changed."""
+        entries = {(name,): part for name, part in parts.items() if "reason" in part} | {
+            (name, check): entry
+            for name, part in parts.items()
+            for check, entry in part.get("checks", {}).items()
         }
-        write_bytes(host.out / "report.json", json.dumps(report, indent=2).encode())
+        before = self._outcomes
+        self._outcomes = {key: entry["outcome"] for key, entry in entries.items()}
+        for key, entry in entries.items():
+            if entry["outcome"] not in (before.get(key), NOT_RUN, UNFINISHED):
+                words = [*key, entry["outcome"], entry.get("reason") or entry.get("summary")]
+                seconds = time.monotonic() - self._began
+                print(f"{seconds:4.0f} s  {': '.join(filter(None, words))}", flush=True)
+        return self._outcomes != before
 
-    host.out.mkdir(parents=True, exist_ok=True)
-    try:
-        with _cut_short_by_signals(limit):
-            for name, check in checks.items():
-                entries[name] = {"outcome": UNFINISHED}
-                write(UNFINISHED)  # This one stands after a SIGKILL.
-                entries[name] = _attempt(check, host)
-                print(f"{part}: {name}: {json.dumps(entries[name])}", flush=True)
-        found = {entry["outcome"] for entry in entries.values()}
-        outcome = next(each for each in (FAILED, PASSED, SKIPPED) if each in found)
-    except CutShort as cut:
-        outcome = str(cut)
-    write(outcome)
-    print(f"{part}: {outcome}, in {host.out / 'report.json'}", flush=True)
-    return outcome
+    def _write(self, parts, outcome):
+        self._write_archive()
+        report = {
+            "format_version": FORMAT_VERSION,
+            "outcome": outcome,
+            **self._about,
+            "seconds": round(time.monotonic() - self._began, 1),
+            "parts": parts,
+            "not_asked_for": [name for name in PARTS if name not in parts],
+        }
+        write_json(self._out / REPORT, report)
+        self._written_at = time.monotonic()
 
-
-def _attempt(check, host):
-    began = time.monotonic()
-    try:
-        entry = {"outcome": PASSED, **check(host)}
-    except Skipped as reason:
-        entry = {"outcome": SKIPPED, "reason": str(reason)}
-    except Failed as reason:
-        entry = {"outcome": FAILED, "reason": str(reason)}
-    except Exception:
-        entry = {"outcome": FAILED, "reason": traceback.format_exc()}
-    return entry | {"seconds": round(time.monotonic() - began, 1)}
-
-
-@contextmanager
-def _cut_short_by_signals(limit):
-    def cut(number, _):
-        for each in before:  # A second signal must not stop the report.
-            signal.signal(each, lambda *_: None)
-        raise CutShort(OUT_OF_TIME if number == signal.SIGALRM else INTERRUPTED)
-
-    numbers = signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
-    # One that is ignored, as SIGHUP is under nohup, stays so.
-    before = {n: own for n in numbers if (own := signal.getsignal(n)) != signal.SIG_IGN}
-    for number in before:
-        signal.signal(number, cut)
-    signal.setitimer(signal.ITIMER_REAL, limit)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    def _write_archive(self):
+        with tarfile.open(unfinished := self._out / f".{ARCHIVE}", "w:gz") as archive:
+            for path in sorted(self._logs.glob("*/[!.]*")):
+                with suppress(FileNotFoundError), path.open("rb") as file:
+                    file.seek(max(0, path.stat().st_size - _BYTES_OF_A_LOG))
+                    content = file.read(_BYTES_OF_A_LOG)
+                    member = tarfile.TarInfo(f"logs/{path.relative_to(self._logs)}")
+                    member.size, member.mtime = len(content), int(path.stat().st_mtime)
+                    archive.addfile(member, io.BytesIO(content))
+        unfinished.replace(self._out / ARCHIVE)

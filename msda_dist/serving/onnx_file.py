@@ -6,16 +6,15 @@ import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.errors import Failure, first_line
 from msda_dist.serving.model import Model, network_outputs
+from msda_dist.serving.portable_ops import PortableOperations
 
 INPUT, FAMILIARITY = "images", "familiarity"
 OUTPUTS = "logits", "probabilities", FAMILIARITY
@@ -35,29 +34,9 @@ class _Deployed(nn.Module):
         self.outputs = OUTPUTS[: 2 + bool(model.scorer)]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        with _PortablePooling() if torch.compiler.is_exporting() else nullcontext():
+        with PortableOperations() if torch.compiler.is_exporting() else nullcontext():
             found = network_outputs(self.network, self.scorer, images)
         return tuple(found[name] for name in self.outputs)
-
-
-class _PortablePooling(TorchFunctionMode):
-    """torch writes pooling to a size that does not divide the map's as GatherND, which OpenCV 4.10
-    lacks. Here it is the mean of each window's rows, and then of its columns."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not nn.functional.adaptive_avg_pool2d or len(args) != 2:
-            return func(*args, **kwargs or {})
-        maps, size = args
-        sides = [size] * 2 if isinstance(size, int) else size
-        if not any(side and maps.shape[axis] % side for axis, side in enumerate(sides, -2)):
-            return func(*args)
-        for axis, side in enumerate(sides, maps.dim() - 2):
-            length = maps.shape[axis]
-            count = side or length
-            windows = [(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
-            means = [maps.narrow(axis, a, b - a).mean(axis, keepdim=True) for a, b in windows]
-            maps = torch.cat(means, axis)
-        return maps
 
 
 def write_onnx(model: Model, path: Path) -> None:

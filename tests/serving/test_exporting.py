@@ -8,12 +8,17 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.serving import exporting
+from msda_dist.serving.portable_ops import PortableOperations
 from msda_dist.storage import swapping
 from tests.jobs import free_port, result_of, tiny, train
 from tests.pictures import contents
@@ -95,22 +100,34 @@ def test_the_registered_model_has_a_signature_and_predicts_the_same(run, capsys)
 
 
 def test_the_graph_suits_older_runtimes(exported):
-    """onnxruntime 1.17 reads IR versions up to 9, and OpenCV 4.10 has no GatherND."""
+    """onnxruntime 1.17 reads IR versions up to 9, and OpenCV 4.10 fails on these operations."""
     graph = onnx.load(exported / "model.onnx")
     onnx.checker.check_model(graph)
     versions = {"opset": graph.opset_import[0].version, "ir_version": graph.ir_version}
     assert versions == {"opset": 18, "ir_version": 8}
     assert json.loads((exported / "model.json").read_text())["onnx"] == versions
-    assert "GatherND" not in {node.op_type for node in graph.graph.node}
+    assert not {"GatherND", "Expand"} & {node.op_type for node in graph.graph.node}
+
+
+@given(st.tuples(*[st.integers(1, 9)] * 2), st.tuples(*[st.none() | st.integers(1, 8)] * 2))
+def test_the_portable_operations_are_torchs(height_width, size):
+    maps = torch.rand(2, 3, *height_width)
+
+    def results():
+        return F.adaptive_avg_pool2d(maps, size), F.normalize(maps), F.normalize(maps, 1, dim=-1)
+
+    with PortableOperations():
+        ours = results()
+    torch.testing.assert_close(ours, results())
 
 
 def test_a_large_model_keeps_its_weights_beside_the_graph(run, exported, monkeypatch):
     monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1)
     api.export(run, "large")
     assert json.loads(Path("large/model.json").read_text())["onnx"]["data"] == "model.onnx.data"
-    given = {"images": np.random.default_rng(0).random((2, 3, 24, 40), np.float32)}
+    inputs = {"images": np.random.default_rng(0).random((2, 3, 24, 40), np.float32)}
     small, large = (
-        onnxruntime.InferenceSession(folder / "model.onnx").run(["logits"], given)
+        onnxruntime.InferenceSession(folder / "model.onnx").run(["logits"], inputs)
         for folder in (exported, Path("large"))
     )
     np.testing.assert_allclose(small, large, atol=1e-5)

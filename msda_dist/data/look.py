@@ -18,8 +18,9 @@ def look_of(images: Tensor) -> Tensor:
     return torch.stack([grey.mean((1, 2)) + 10 * _LEVEL, contrast, bends / contrast], 1).log()
 
 
-def are_blank(images: Tensor) -> Tensor:
-    return (images - images.mean((2, 3), keepdim=True)).abs().mean((1, 2, 3)) < _LEVEL / 2
+def are_blank(images: Tensor, keepdim: bool = False) -> Tensor:
+    deviations = (images - images.mean((2, 3), keepdim=True)).abs()
+    return deviations.flatten(1).mean(1, keepdim) < _LEVEL / 2
 
 
 def noise_images(height_width: tuple[int, int]) -> Tensor:

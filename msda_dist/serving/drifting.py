@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +74,7 @@ def _read(
         files = list(files_in(places, Path(scratch), account, name_encoding))
         if len(files) > _MOST_IMAGES:
             raise InputError(f"Found {len(files):,} images. Give {_MOST_IMAGES:,} at most.")
-        with closing(read_on_all_cores(model, files, account, odd)) as images:
+        with read_on_all_cores(model, files, account, odd) as images:
             for rows in over_images(model, (each for each in images if not each.error), _outputs):
                 found.append({key: rows[key] for key in ("names", *Batch._fields)})
     if (count := sum(len(rows["names"]) for rows in found)) < _LEAST_IMAGES:

@@ -3,8 +3,8 @@
 import csv
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def predict_files(
             _growing_array(options.features, model.description.features, was_ours)
         )
         write = exits.enter_context(prediction_writer(out, top_k, last, options.raw))
-        images = exits.enter_context(closing(read_on_all_cores(model, found, account, odd)))
+        images = exits.enter_context(read_on_all_cores(model, found, account, odd))
         for rows in over_images(model, images):
             keep(np.where(rows["errors"][:, None] != "", np.nan, rows["features"]))
             scores = rows.get("familiarity", np.ones(len(rows["names"])))
@@ -113,16 +113,21 @@ def files_in(
                 yield file
 
 
+@contextmanager
 def read_on_all_cores(
     model: Model, files: Sequence[FileRef], account: Account, odd: OddityCounts
-) -> Generator[ReadImage, None, None]:
+) -> Iterator[Iterator[ReadImage]]:
     """Each unreadable file goes into `account`, and each other one into `odd`."""
-    for image in model.reader.read_ahead(files, cores()):
+
+    def counted(image: ReadImage) -> ReadImage:
         if image.error:
             account.fail(image.name, image.error)
         else:
             odd.add(image.name, image.oddities)
-        yield image
+        return image
+
+    with model.reader.reading_ahead(files, cores()) as images:
+        yield map(counted, images)
 
 
 @contextmanager

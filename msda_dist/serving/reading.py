@@ -1,8 +1,9 @@
 """From image files to batches of a model's input. Each file is read without regard to others."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,10 @@ class ImageReader:
         pixels = to_input(stored.content, self.height_width, self.fit)
         return ReadImage(str(file), pixels, oddities=stored.oddities())
 
-    def read_ahead(self, files: Sequence[FileRef], workers: int) -> Iterator[ReadImage]:
+    @contextmanager
+    def reading_ahead(
+        self, files: Sequence[FileRef], workers: int
+    ) -> Iterator[Iterator[ReadImage]]:
         """Read in order, in processes that work on while the caller does.
 
         Threads would not scale, because Pillow holds the GIL as it encodes.
@@ -60,11 +64,22 @@ class ImageReader:
 
         starts = range(0, len(files), _FILES_PER_TASK)
         workers = min(workers, len(starts)) if len(starts) > 1 else 0
-        with loading(read_some, starts, workers, pin=False) as tasks:
-            for images in tasks:
-                if isinstance(images, Failure):
-                    raise images
-                yield from images
+        try:
+            with loading(read_some, starts, workers, pin=False) as tasks:
+                yield chain.from_iterable(map(_unless_failed, tasks))
+        except RuntimeError as error:  # torch raises it wherever this process is at that moment.
+            if not str(error).startswith("DataLoader worker (pid"):
+                raise
+            raise Failure(
+                "A process that reads images was killed, most likely for lack of memory. Run the "
+                "command on fewer cores, as `taskset -c 0-3 msda …` does."
+            ) from None
+
+
+def _unless_failed(images: list[ReadImage] | Failure) -> list[ReadImage]:
+    if isinstance(images, Failure):
+        raise images
+    return images
 
 
 def in_batches(images: Iterable[ReadImage]) -> Iterator[tuple[Tensor, Arrays]]:

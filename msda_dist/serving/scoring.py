@@ -1,5 +1,6 @@
 """Scoring a trained model on a labelled domain or split of any set of shards."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from msda_dist.data.manifest import NO_LABEL, Manifest
 from msda_dist.data.names import domains_named
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
-from msda_dist.engine.hardware import cores
+from msda_dist.engine.hardware import cores, workers_that_fit
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.settings import TrainSettings
 from msda_dist.engine.world import World
@@ -83,7 +84,8 @@ def score(
     labels[lacked] = len(model.classes) + np.arange(len(lacked))
     reader = Reader(store, model.height_width, model.description.fit)
     alone = World(0, 1, model.device)
-    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, cores())
+    workers = workers_that_fit(cores(), BATCH * 3 * math.prod(model.height_width))
+    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers)
     rows = inference.over(scored, partial(_outputs, model), track)
     trained = splits.labelled if splits else ()
     seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}

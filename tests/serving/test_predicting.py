@@ -2,11 +2,11 @@ import csv
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import tracemalloc
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -160,7 +160,7 @@ def test_other_processes_read_the_next_batch_before_the_model_asks_for_it(run, i
 
     content = (images / "red/cat/0.png").read_bytes()
     files = [Watched(Path(), f"{number}.read", content) for number in range(6 * BATCH)]
-    with closing(api.load_model(run).reader.read_ahead(files, 2)) as found:
+    with api.load_model(run).reader.reading_ahead(files, 2) as found:
         assert [each.name for each in islice(found, BATCH)] == [f.name for f in files[:BATCH]]
         deadline = time.monotonic() + 60
         while not Path(files[2 * BATCH - 1].name).exists():
@@ -168,6 +168,16 @@ def test_other_processes_read_the_next_batch_before_the_model_asks_for_it(run, i
             time.sleep(0.01)
     readers = {path.read_text() for path in Path().glob("*.read")} - {""}
     assert len(readers - {str(os.getpid())}) == 2 and not Path(files[-1].name).exists()
+
+
+def test_a_reading_process_that_is_killed_is_explained(run):
+    class Fatal(MemoryFile):
+        def _read(self):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    reading = api.load_model(run).reader.reading_ahead([Fatal(Path(), "", b"")] * BATCH, 1)
+    with pytest.raises(api.Failure, match="lack of memory"), reading as found:
+        list(found)
 
 
 FORMAT_LIBRARIES = "pyarrow", "python_calamine", "imagecodecs", "tifffile", "pillow_heif"

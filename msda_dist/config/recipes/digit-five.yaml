@@ -25,7 +25,7 @@ optim:
   schedule: cosine  # customary
   warmup: 0  # customary
 train:
-  epochs: 30  # customary
+  steps: 10440  # customary: 30 epochs of 348 steps, since Dassl repeats USPS three times
 engine:
   precision: auto  # ours: fp32 is customary
 per_method:

@@ -14,6 +14,7 @@ from msda_dist.engine.learner import Learner
 from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.engine.snapshots import Snapshots, snapshot_count, snapshot_steps
 from msda_dist.engine.strategy import StepMetrics
+from msda_dist.engine.target_norms import use_target_statistics
 from msda_dist.engine.world import World
 from msda_dist.runs import gpus, metrics
 from msda_dist.runs.collapse import collapse_warnings
@@ -47,6 +48,7 @@ class Monitor:
     run_state: RunState
     world: World
     stopwatch: Stopwatch
+    final_statistics: str = "running"
 
     def __post_init__(self) -> None:
         learner, settings = self.learner, self.settings
@@ -63,6 +65,8 @@ class Monitor:
     def final_outputs(self) -> ModelOutputs:
         """Those of the model after the last step, which the last snapshot and the result share."""
         outputs = ModelOutputs(self.learner.whole_method(), self.inference)
+        if self.final_statistics == "target":
+            use_target_statistics(outputs.network, self.splits, self.inference)
         if self._snapshot_steps:  # Always first, so that a resumed run batches the images alike.
             outputs.keep(self._snapshots.images)
         return outputs

@@ -55,6 +55,9 @@ class TrainSettings(Settings):
     """The length in passes over the sources; with `data.sampling=equal`, over the smallest."""
     seed: NonNegativeInt = 0
     """Decides the starting weights, the hold-out, the sample order and the augmentation."""
+    final_statistics: Annotated[Literal["running", "target"], Added(before="running")] = "running"
+    """What the final BatchNorm keeps: the `running` statistics of training, or those of the
+    `target` alone, measured on up to 2,048 of its images after the last step."""
     refit: Annotated[Refit | None, Added(before=None)] = None
     """After the last step, fit the linear classifier again for the target: `plain`, `centred`,
     `mix_corrected`, `self_trained`, or `auto` to choose. Any target labels are taught to it."""

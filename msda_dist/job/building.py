@@ -96,7 +96,10 @@ def build_watchers(
     stopwatch: Stopwatch | None = None,
 ) -> tuple[Monitor, Checkpointer]:
     settings, folder, stopwatch = prepared.config.run, storage.folder, stopwatch or Stopwatch()
-    monitor = Monitor(learner, folder, settings, display, run_state, world, stopwatch)
+    final_statistics = prepared.config.train.final_statistics
+    monitor = Monitor(
+        learner, folder, settings, display, run_state, world, stopwatch, final_statistics
+    )
     checkpointer = Checkpointer(
         learner, folder, settings, run_state, world, start, storage.try_push, stopwatch=stopwatch
     )

@@ -10,6 +10,7 @@ from msda_dist.models.norm import (
     GhostNorm,
     SyncNorm,
     has_batch_norm,
+    learning_norms,
     replace_batch_norms,
     set_ghost_groups,
 )
@@ -33,6 +34,11 @@ def set_norms(method: Method, config: Config, ranks: int) -> None:
             set_ghost_groups(backbone.net, max(1, own // micro_batches))
     elif norm == "frozen" or (norm == "sync" and (ranks > 1 or not is_alone())):
         replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)
+    if config.train.final_statistics == "target" and not learning_norms(method.backbone):
+        raise InputError(
+            "train.final_statistics=target has nothing to measure: the backbone has no BatchNorm "
+            "that learns its statistics. Leave the key out."
+        )
 
 
 def fitting_groups(method: Method, config: Config, ranks: int) -> list[int]:

@@ -6,7 +6,6 @@ eagerly, out of the counter's sight.
 """
 
 import copy
-from contextlib import suppress
 
 import torch
 from torch._dynamo.backends.registry import register_backend
@@ -14,12 +13,20 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.scheduler import NopKernelSchedulerNode
-from torch.profiler import profile, record_function
+from torch.utils._python_dispatch import _disable_current_modes
 
 from msda_dist.conformance.counting import CollectiveCounter
 
 BACKEND = "count_kernels"
-_MARK = "kernels:"
+_calls = []
+"""The kernels of each graph that has been called."""
+
+
+class _Counter(CollectiveCounter):
+    @classmethod
+    def ignore_compile_internals(cls):
+        """Under any other dispatch mode, Dynamo runs a function eagerly."""
+        return True
 
 
 class _Fused(BaseException):
@@ -46,7 +53,8 @@ def _counted(graph, inputs, **options):
             (kernels,) = fused.args
 
     def run(*arguments):
-        with record_function(f"{_MARK}{kernels}"):
+        _calls.append(kernels)
+        with _disable_current_modes():
             return eager(*arguments)
 
     return make_boxed_func(run)
@@ -60,39 +68,13 @@ def _backend(graph, inputs):
 
 def count_launches(step):
     """The launches of `step()`, which has run before, and its calls of compiled graphs."""
-    with profile() as trace:
+    _calls.clear()
+    with _Counter() as counter:
         step()
-    launches = calls = 0
-    pending = [event for event in trace.events() if event.cpu_parent is None]
-    while pending:
-        event = pending.pop()
-        if event.name.startswith(_MARK):
-            launches, calls = launches + int(event.name.removeprefix(_MARK)), calls + 1
-        elif event.name.startswith("aten::") and not _is_composite(event.name):
-            launches += not _is_free(event.name)
-        else:
-            pending += event.cpu_children
-    return launches, calls
-
-
-def _overloads(name):
-    packet = getattr(torch.ops.aten, name.removeprefix("aten::"))
-    return [getattr(packet, overload) for overload in packet.overloads()]
-
-
-def _is_composite(name):
-    """Such an operation only calls others."""
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    with suppress(RuntimeError):
-        return _overloads(name)[0].has_kernel_for_dispatch_key(key)
-    return False
-
-
-def _is_free(name):
-    return _overloads(name)[0].is_view or name.startswith("aten::empty")
+    return counter.operations + sum(_calls), len(_calls)
 
 
 def count_collectives(step):
-    with CollectiveCounter() as counter:
+    with torch.compiler.set_stance("force_eager"), CollectiveCounter() as counter:
         step()
     return counter.collectives

@@ -65,8 +65,7 @@ def count(recipe, words, steps, world):
         Vote(world, lambda: [False]).result()
 
     with mock.patch.object(views, "operate_in_groups", views.operate_at_once):  # As on a GPU.
-        with torch.compiler.set_stance("force_eager"):
-            collectives = count_collectives(step)
+        collectives = count_collectives(step)
         step()
         launches, calls = count_launches(step)
     gradient = sum(parameter.nbytes for parameter in objective.parameters())

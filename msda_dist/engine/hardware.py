@@ -62,22 +62,27 @@ class Numerics:
 
     def compiled(self, function: Function) -> Function:
         """The step, or a pass of it, as one graph of static shapes, if this run compiles."""
-        # Cutting the graph at DDP's buckets hides their all-reduces, but then every start traces it
-        # again. That pays only over a network.
-        is_cut = rank_count() > local_ranks()
+        if self.compile_backend:
+            # Cutting the graph at DDP's buckets hides their all-reduces, but then every start
+            # traces it again. That pays only over a network.
+            torch._dynamo.config.optimize_ddp = rank_count() > local_ranks()
         mode = "reduce-overhead" if self.cuda_graphs else None
-        return _compiled(function, self.compile_backend, mode, is_cut)
+        return _compiled(function, self.compile_backend, mode)
+
+    def compiled_block(self, function: Function) -> Function:
+        """DDP's all-reduces start between blocks, so no graph need be cut."""
+        torch._dynamo.config.optimize_ddp = False
+        return self.compiled_part(function)
 
     def compiled_part(self, function: Function) -> Function:
-        return _compiled(function, self.parts_backend, None, is_cut=False)
+        return _compiled(function, self.parts_backend, None)
 
 
-def _compiled(function: Function, backend: str | None, mode: str | None, is_cut: bool) -> Function:
+def _compiled(function: Function, backend: str | None, mode: str | None) -> Function:
     if not backend:
         return function
     _keep_compiled_code()
     settings = torch._dynamo.config
-    settings.optimize_ddp = is_cut
     settings.recompile_limit = max(settings.recompile_limit, _SHAPES_OF_A_PART)
     return torch.compile(  # type: ignore[return-value]
         function, backend=backend, mode=mode, fullgraph=True, dynamic=False

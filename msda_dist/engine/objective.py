@@ -49,9 +49,9 @@ class Objective(nn.Module):
                 elif numerics.precision == "bf16":
                     use_patch_products(backbone.net)
             if by_blocks and not backbone.is_frozen:
-                compile_blocks(backbone.net, numerics.compiled_part)
+                compile_blocks(backbone.net, numerics.compiled_block)
             elif numerics.small_parts_backend:
-                compile_modules(ghost_norms(backbone.net), numerics.compiled_part)
+                compile_modules(ghost_norms(backbone.net), numerics.compiled_block)
             elif in_pieces and numerics.compile_backend:
                 backbone.compiled_pass = numerics.compiled(with_separate_code(backbone.one_pass))
             if recompute:

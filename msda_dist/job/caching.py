@@ -71,7 +71,9 @@ def _reserve() -> int:
 
 def _room_on(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // 2
+        # cuDNN's search empties torch's cache, so what is free now may be the step's own memory.
+        usable = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        return (usable - torch.cuda.max_memory_allocated(device)) // 2
     return room_in_memory() // 2 // local_ranks()
 
 

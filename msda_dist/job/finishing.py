@@ -54,7 +54,8 @@ def finish(outputs: ModelOutputs, prepared: Prepared, stopwatch: Stopwatch) -> F
     if config.run.statistics:
         sample = target_sample(splits)
         outputs.keep(sample.where(np.isin(sample.sample_ids(), splits.test.sample_ids())))
-    scores = evaluate_with_scores(outputs, splits, config.run.all_scores) | {"refit": refitted}
+    scores = evaluate_with_scores(outputs, splits, config.run.all_scores)
+    scores["refit"] = refitted
     if names is not None:
         scores["names"] = {"zero_shot_accuracy": _zero_shot(outputs, names, prepared)}
         if sources and refitted:

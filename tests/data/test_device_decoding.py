@@ -49,17 +49,19 @@ def test_decoding_runs_on_the_copy_stream_and_so_beside_the_step(jpegs, monkeypa
     assert calls == ["enter copy", "decode", "leave", "wait for copy", "record"]
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("decode", [Encoded.decode, to_device])
-def test_decoding_on_a_busy_gpu_overwrites_nothing(jpegs, decode):
-    for _ in range(20):
+def test_decoding_on_a_busy_device_overwrites_nothing(jpegs, decode, kind):
+    device = GPU if kind == "cuda" else torch.device("cpu")
+    for _ in range(20 if device == GPU else 1):
         # Freed blocks of the size of a decoded image, with their sums still queued behind a sleep.
         shape = 3, SIDE, SIDE
-        blocks = [torch.ones(shape, dtype=torch.uint8, device=GPU) for _ in range(2 * COUNT)]
-        torch.cuda.synchronize()
-        torch.cuda._sleep(100_000_000)
+        blocks = [torch.ones(shape, dtype=torch.uint8, device=device) for _ in range(2 * COUNT)]
+        if device == GPU:
+            torch.cuda.synchronize()
+            torch.cuda._sleep(100_000_000)
         sums = torch.stack([block.sum() for block in blocks])
         del blocks
-        images = decode(jpegs, GPU)
+        images = decode(jpegs, device)
         assert (sums == 3 * SIDE * SIDE).all()
         assert (images.int() - 200).abs().max() <= 2

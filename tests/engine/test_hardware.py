@@ -111,6 +111,7 @@ def test_the_graph_is_cut_at_ddps_buckets_only_across_nodes(monkeypatch, ranks, 
         monkeypatch.setenv(name, str(value))
     with torch._dynamo.config.patch(optimize_ddp=not is_cut):
         Numerics("fp32", "aot_eager").compiled(torch.sin)
+        Numerics("fp32", "aot_eager").compiled_part(torch.cos)  # As a GPU's augmentation then is.
         assert torch._dynamo.config.optimize_ddp is is_cut
 
 

@@ -34,7 +34,7 @@ def test_readings_come_from_the_gpu_with_torchs_uuid_and_in_the_stated_units(mon
     assert gpus.combine([reading, reading]) == expected
 
 
-@pytest.mark.gpu
-def test_a_real_gpu_reports_the_memory_in_use():
-    held = torch.ones(2**28, device="cuda")
-    assert gpus.GpuMeter(held.device).read()["gpu/memory_gb"] > 1
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_only_a_real_gpu_reports_the_memory_in_use(device):
+    held = torch.ones(2**28 if device == "cuda" else 1, device=device)
+    assert (gpus.GpuMeter(held.device).read().get("gpu/memory_gb", 0) > 1) == (device == "cuda")

@@ -113,10 +113,12 @@ class Encoded:
     def _decoded_jpegs(self, device: torch.device) -> list[Tensor]:
         from torchvision.io import decode_jpeg
 
+        if not self._jpegs:
+            return []
         files = [torch.frombuffer(each, dtype=torch.uint8) for each in self._jpegs.values()]
         if device.type == "cuda":
             # nvJPEG writes at once, perhaps into freed memory that this stream's queued kernels
             # have yet to read. Its hardware engine ignores streams, so the host must wait.
             torch.cuda.current_stream(device).synchronize()
         with warnings.catch_warnings(action="ignore"):  # torchvision 0.29 deprecates this call.
-            return decode_jpeg(files, "RGB", device) if files else []
+            return decode_jpeg(files, "RGB", device)

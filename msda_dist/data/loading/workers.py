@@ -1,5 +1,7 @@
 """Loading numbered items in order, ahead of need, in worker processes or in this one."""
 
+import gc
+import os
 import signal
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,6 +13,9 @@ from torch.utils.data import DataLoader
 from msda_dist.errors import Failure, as_failure
 
 T = TypeVar("T")
+
+# A worker that collected its parent's garbage could free a CUDA tensor, which a fork cannot do.
+os.register_at_fork(after_in_child=gc.freeze)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import check_resumed_groups, fit_groups
 from msda_dist.job.norms import set_norms
 from msda_dist.job.passes import fit_passes, set_domain_passes
-from msda_dist.job.starting import start_from_model
+from msda_dist.job.starting import start_from_file, start_from_model
 from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import main_backbone
@@ -114,6 +114,8 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
             raise InputError(f"{left[0]} Without sources it needs that. Undo the difference.")
     elif start:
         notes.append(f"The text head takes the place of the classifier in {start.folder.path}.")
+    elif not config.starts_from_names:
+        notes += start_from_file(method, config.model.pretrained, splits.classes)
     check_method_class(config, splits)
     set_norms(method, config, world.size)
     set_domain_passes(method, config, len(domains), world.size)

@@ -35,7 +35,8 @@ def inputs_for(backbone: Backbone, reader: Reader, precision: str = "fp32") -> I
     if not backbone.is_frozen:
         return Pixels(reader)
     network = backbone.origin["name"].partition("@")[0], backbone.origin["fingerprint"]
-    return CachedFeatures(reader, FeatureFiles(reader, backbone.width, network, precision))
+    files = FeatureFiles(reader, backbone.width, network, backbone.normalisation, precision)
+    return CachedFeatures(reader, files)
 
 
 def precision_of_features(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> str:

@@ -21,13 +21,16 @@ FORMAT_VERSION = 2
 
 
 class FeatureFiles:
-    def __init__(self, reader: Reader, width: int, network: Any, precision: str) -> None:
+    def __init__(
+        self, reader: Reader, width: int, network: Any, normalisation: Any, precision: str
+    ) -> None:
         """`network` is whatever tells this backbone and its weights from all others."""
+        self._normalisation = normalisation
         self._reader, self.width, self.folder = reader, width, cache_home() / "features"
         self.precision, self._extractor = precision, (network, reader.height_width, reader.fit)
 
     def path(self, shard: Shard) -> Path:
-        return self._named(shard, FORMAT_VERSION, *self._extractor, self.precision)
+        return self._named(shard, FORMAT_VERSION, *self._extractor, self._normalisation, self.precision)
 
     def open(self, shard: Shard) -> np.ndarray:
         return np.load(self.path(shard), mmap_mode="r")

@@ -30,7 +30,9 @@ class FeatureFiles:
         self.precision, self._extractor = precision, (network, reader.height_width, reader.fit)
 
     def path(self, shard: Shard) -> Path:
-        return self._named(shard, FORMAT_VERSION, *self._extractor, self._normalisation, self.precision)
+        return self._named(
+            shard, FORMAT_VERSION, *self._extractor, self._normalisation, self.precision
+        )
 
     def open(self, shard: Shard) -> np.ndarray:
         return np.load(self.path(shard), mmap_mode="r")

@@ -1,32 +1,39 @@
 """The papers' analyses of one run. Each appears for any method that records what it needs."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from msda_dist.reports.analyses import PERCENTILES, domain_preference, pseudo_labels
 from msda_dist.reports.drawing import Picture, colour, curves, panels, short, side_legend, smoothed
-from msda_dist.reports.run_figures import class_bars, logged_series
+from msda_dist.reports.run_figures import class_bars
 from msda_dist.runs.folder import SNAPSHOTS
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot, thumbnails
 from msda_dist.studies.folder import as_typed
 
 _SCORE = "scores/manager"
+_MEAN_WEIGHT = "weights/mean/"
 _MOST_RANKED_CLASSES, _SHOWN = 8, 5
+_MOST_SOURCES = 10
 
 
 def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     if run.logged("weights/variance"):
         figure, (means, variance, effective) = panels(3)
-        by_source = dict(sorted(logged_series(run, "weights/mean/").items()))
+        keys = sorted(run.logged(_MEAN_WEIGHT))
+        overall = [fmean(line[key] for line in run.lines if key in line) for key in keys]
+        shown = [keys[n] for n in _extremes(np.array(overall))]
+        by_source = {key.removeprefix(_MEAN_WEIGHT): smoothed(run.series(key)) for key in shown}
         curves(means, "mean weight by source", by_source)
         means.axhline(1, color="grey", lw=0.8, ls=":")
         curves(variance, "variance of the weights", {"": smoothed(run.series("weights/variance"))})
         share = smoothed(run.series("weights/effective_share"))
         curves(effective, "effective share of the batch", {"": share})
         caption = "The weights of source images. Over a whole batch their mean is always 1."
+        caption += _about_extremes(len(keys))
         yield Picture("weights", caption, figure)
     if snapshots and _SCORE in snapshots[-1].rows:
         yield _preference(snapshots[-1])
@@ -66,7 +73,9 @@ def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture
 
 
 def _preference(snapshot: Snapshot) -> Picture:
-    shares, sources = domain_preference(snapshot, _SCORE), snapshot.domains[:-1]
+    shares = domain_preference(snapshot, _SCORE)
+    shown = _extremes(shares.mean(0))
+    shares, sources = shares[:, shown], [snapshot.domains[n] for n in shown]
     figure, (axes,) = panels(1)
     places, width = np.arange(len(PERCENTILES)), 0.8 / len(sources)
     bars = [
@@ -83,7 +92,20 @@ def _preference(snapshot: Snapshot) -> Picture:
         f"The manager's scores at step {snapshot.step:,}, on an equal sample of each source. "
         "With no preference, all bars would reach the dotted lines."
     )
+    caption += _about_extremes(len(snapshot.domains) - 1)
     return Picture("domain-preference", caption, figure)
+
+
+def _extremes(preferences: np.ndarray) -> list[int]:
+    """The sources to draw: all, or those with the highest and the lowest `preferences`."""
+    order, half = np.argsort(-preferences).tolist(), _MOST_SOURCES // 2
+    return sorted(order) if len(order) <= _MOST_SOURCES else order[:half] + order[-half:]
+
+
+def _about_extremes(sources: int) -> str:
+    if sources <= _MOST_SOURCES:
+        return ""
+    return f" Of the {sources:,} sources, the {_MOST_SOURCES // 2} highest and lowest are drawn."
 
 
 def _ranked(snapshot: Snapshot, images: dict[int, np.ndarray]) -> Picture:

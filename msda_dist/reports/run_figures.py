@@ -1,5 +1,6 @@
 """The figures that every run has."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -21,7 +22,6 @@ from msda_dist.reports.drawing import (
     side_legend,
     smoothed,
 )
-from msda_dist.runs.accuracy import Confusion
 from msda_dist.runs.folder import MODEL
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot
@@ -33,15 +33,16 @@ _ACCURACIES = {
     "target/accuracy": "whole target",
 }
 _MOST_EMBEDDED, _LEAST_EMBEDDED = 800, 8
+_MOST_CELLS_A_SIDE = 400
 _GREY = (0.75, 0.75, 0.75, 1.0)
 
 
-def logged_series(run: RunReader, prefix: str) -> dict[str, Series]:
+def _logged_series(run: RunReader, prefix: str) -> dict[str, Series]:
     return {key.removeprefix(prefix): smoothed(run.series(key)) for key in run.logged(prefix)}
 
 
 def training(run: RunReader) -> Iterator[Picture]:
-    named, logged = partial(logged_series, run), run.logged()
+    named, logged = partial(_logged_series, run), run.logged()
     accuracies = {n: smoothed(run.series(key)) for key, n in _ACCURACIES.items() if key in logged}
     steps, rates = run.series("images_per_second")
     groups = {
@@ -68,17 +69,21 @@ def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     by_class = run.result["target"]["classes"] if run.result else {}
     if by_class and all("predicted_as" in each for each in by_class.values()):
         names = (run.folder.read(MODEL) or {}).get("classes") or list(by_class)
-        counts = [by_class.get(name, {}).get("predicted_as", {}) for name in names]
-        confusion = np.array([[row.get(name, 0) for name in names] for row in counts])
-        yield _confusion(confusion, names, "the whole target")
+        number = {name: place for place, name in enumerate(names)}
+        entries = [
+            (number[true], number[predicted], count)
+            for true, scores in by_class.items()
+            for predicted, count in scores["predicted_as"].items()
+            if true in number and predicted in number
+        ]
+        yield _confusion(*np.array(entries, int).reshape(-1, 3).T, names, "the whole target")
     elif snapshots:
         last = snapshots[-1]
         labels, predictions = last.target("labels"), last.target("probabilities").argmax(1)
         where = f"{len(labels):,} target images at step {last.step:,}"
-        rows = {"labels": labels, "predictions": predictions}
-        confusion = Confusion(rows, len(last.classes)).matrix
-        if confusion.any():
-            yield _confusion(confusion, last.classes, where)
+        if (known := labels >= 0).any():
+            once = np.ones(known.sum(), int)
+            yield _confusion(labels[known], predictions[known], once, last.classes, where)
         else:
             figure, (axes,) = panels(1, height=bars_height(last.classes))
             shares = np.bincount(predictions, minlength=len(last.classes)) / len(predictions)
@@ -122,10 +127,15 @@ def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
 
 def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], title: str) -> None:
     places, height = np.arange(len(names)), 0.8 / len(bars)
-    drawn = [
-        axes.barh(places - 0.4 + height * (n + 0.5), values, height, color=colour(n))
-        for n, values in enumerate(bars.values())
-    ]
+    drawn: list[Any] = []
+    for n, values in enumerate(bars.values()):
+        if len(names) <= MOST_CLASSES:
+            drawn.append(
+                axes.barh(places - 0.4 + height * (n + 0.5), values, height, color=colour(n))
+            )
+        else:  # One outline is drawn far sooner than thousands of bars.
+            style: Any = {"color": colour(n), "alpha": 1 / len(bars), "lw": 0, "rasterized": True}
+            drawn.append(axes.fill_betweenx(places, values, step="mid", **style))
     axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
     if len(names) <= MOST_CLASSES:
         axes.set_yticks(places, [short(name, 20) for name in names])
@@ -135,22 +145,35 @@ def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], tit
         axes.legend(drawn, list(bars), loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
 
 
-def _confusion(confusion: np.ndarray, names: list[str], where: str) -> Picture:
+def _confusion(
+    labels: np.ndarray, predictions: np.ndarray, counts: np.ndarray, names: list[str], where: str
+) -> Picture:
+    """`counts` has the number of images for each pair of a label and a prediction."""
+    right = np.bincount(labels, counts * (labels == predictions), len(names))
+    recalls = right / np.maximum(np.bincount(labels, counts, len(names)), 1)
+    block = math.ceil(len(names) / _MOST_CELLS_A_SIDE)
+    confusion = np.zeros((math.ceil(len(names) / block),) * 2, int)
+    np.add.at(confusion, (labels // block, predictions // block), counts)
     shares = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
     figure, (bars, matrix) = panels(2, 2, bars_height(names) + 1)
-    class_bars(bars, names, {"": shares.diagonal()}, "accuracy by class")
+    class_bars(bars, names, {"": recalls}, "accuracy by class")
     bars.set_xlim(0, 1)
-    matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
+    edge = len(confusion) * block - 0.5
+    extent = -0.5, edge, edge, -0.5
+    matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)
     matrix.set(title="confusion", xlabel="predicted", ylabel="true")
     if len(names) <= MOST_CLASSES:
-        labels = [short(name, 20) for name in names]
-        matrix.set_xticks(range(len(names)), labels, rotation=45, ha="right")
-        matrix.set_yticks(range(len(names)), labels)
+        ticks = [short(name, 20) for name in names]
+        matrix.set_xticks(range(len(names)), ticks, rotation=45, ha="right")
+        matrix.set_yticks(range(len(names)), ticks)
     for true, predicted in np.argwhere(confusion) if len(names) <= 12 else ():
         ink = "white" if shares[true, predicted] > 0.5 else "black"
         count = str(confusion[true, predicted])
         matrix.text(predicted, true, count, ha="center", va="center", color=ink, size=7)
-    return Picture("classes", f"On {where}. Colours are shares of the true class.", figure)
+    caption = f"On {where}. Colours are shares of the true class."
+    if block > 1:
+        caption += f" A cell joins {block} classes that follow each other."
+    return Picture("classes", caption, figure)
 
 
 def bars_height(names: list[str]) -> float:

@@ -60,7 +60,7 @@ def invented(spec, outcome, *words):
         if found == "failed":
             (path / "failure.txt").write_text("It broke.")
         elif found:
-            result = {"target": {"accuracy": found[0]}, "scores": {study.select: found[1]}}
-            result["scores"]["bnm"] = -found[1]
+            scores = {"infomax": found[1], "source_validation": found[1], "bnm": -found[1]}
+            result = {"target": {"accuracy": found[0]}, "scores": scores}
             (path / "result.json").write_text(json.dumps({"format_version": 1} | result))
     return findings_of()

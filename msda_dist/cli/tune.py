@@ -1,6 +1,7 @@
 """`msda tune`"""
 
 import argparse
+import shlex
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.studies.folder import BEST
+    from msda_dist.studies.outcome import faults_in_words, winner_in_words
     from msda_dist.studies.results import StudyResults
     from msda_dist.studies.tuning import plan_study, tune, working_folder
 
@@ -54,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"The study is in {bucket.remote}")
     if not any(results.run(trial).result for _, _, trial in study.trials()):
         raise Failure("No trial finished. Mend what the lines above name, and run this again.")
-    if ranking := results.ranking():
-        row, winner = ranking[0]
-        print(f"The winner is {row.describe(winner)}. To train it: msda train {folder.path / BEST}")
+    print(*faults_in_words(results), *winner_in_words(results), sep="\n")
+    if results.ranking():
+        print(f"To train the winner: {shlex.join(['msda', 'train', str(folder.path / BEST)])}")
     else:
-        print(f"There is no {BEST}: no candidate that may compete finished all its trials.")
+        print(f"So there is no {BEST}.")

@@ -17,6 +17,7 @@ _COLUMNS = (
     *("method", "target", "measure", "mean", "std", "seeds"),
     *("baseline", "gain", "gain_low", "gain_high", "negative_transfer"),
     *("missing", "settings", "candidates", "selection", "published_in", "differs_in"),
+    *("fault", "cannot_win"),
 )
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -56,7 +57,7 @@ class TextTable(NamedTuple):
 
 
 def text_tables(table: StudyTable, name: Callable[[str], str] = str) -> list[TextTable]:
-    """The results, and then any gains, chosen settings and differences. `name` writes a label."""
+    """The results, and then any gains, choices, faults and differences. `name` writes a label."""
     table = replace(table, rows=[replace(row, label=name(row.label)) for row in table.rows])
     own = [row for row in table.rows if not row.paper]
     places = 1 if table.measure == "accuracy" else 3
@@ -74,6 +75,9 @@ def text_tables(table: StudyTable, name: Callable[[str], str] = str) -> list[Tex
         body = [[row.label, row.chosen, str(row.candidates)] for row in own]
         caption = "The settings that were chosen." + _mark(table)
         found.append(TextTable(caption, [["method", "settings", "candidates"], *body], "chosen"))
+    if left_out := [[row.label, *each] for row in own for each in row.left_out]:
+        caption = "The candidates that cannot win, whatever their scores."
+        found.append(TextTable(caption, [["method", "settings", "why"], *left_out], "faults"))
     if table.differences:
         caption = "The settings in which the rows differ, beside their methods."
         rows = tabulate_differences(table.differences, name)
@@ -107,7 +111,7 @@ def as_latex(table: StudyTable) -> str:
                 cells[row + 1][column + 1] = rf"\textbf{{{cells[row + 1][column + 1]}}}"
         header, *body = (" & ".join(row) + r" \\" for row in cells)
         columns = "l" + "r" * (len(rows[0]) - 1)
-        if name == "differences":
+        if name in ("differences", "faults"):
             columns = r"lp{0.2\linewidth}p{0.45\linewidth}"
         lines += [r"\begin{table}[htp]\centering\small"]
         lines += [rf"\caption{{{_latex(caption)}}}\label{{tab:{study}-{name}}}\smallskip"]
@@ -127,7 +131,8 @@ def _best_cells(table: StudyTable, columns: int) -> list[tuple[int, int]]:
     """The rows and columns of the highest accuracies as printed, where there is a contest."""
     best = []
     for column in range(columns if table.measure == "accuracy" else 0):
-        means = {n: row.cells[column].mean for n, row in enumerate(table.rows) if row.competes}
+        cells = {n: row.cells[column] for n, row in enumerate(table.rows) if row.competes}
+        means = {n: cell.mean for n, cell in cells.items() if not cell.fault}
         printed = {n: round(mean, 1) for n, mean in means.items() if mean is not None}
         if len(printed) > 1:
             best += [(n, column) for n, mean in printed.items() if mean == max(printed.values())]
@@ -154,7 +159,10 @@ def as_csv(table: StudyTable) -> str:
             fields += [None if row.paper else len(table.seeds)]
             fields += [None if cell.gain is None else table.baseline, cell.gain, *interval]
             fields += [*([None] * len(own) if row.paper else own), row.paper]
-            fields += [", ".join(_own_settings(table, row.label))]
+            fields += [", ".join(_own_settings(table, row.label)), cell.fault]
+            fields += [
+                " ".join(f"{settings}: {why}".lstrip(": ") for settings, why in row.left_out)
+            ]
             writer.writerow(map(_csv, fields))
     return text.getvalue()
 

@@ -12,6 +12,7 @@ import jinja2
 from msda_dist.reports.drawing import Picture, styled
 from msda_dist.reports.formats import TextTable
 from msda_dist.storage import ownership
+from msda_dist.storage.links import make_subfolder
 
 REPORT = "report.html"
 FIGURES = "figures"
@@ -42,7 +43,7 @@ def write_page(
     ownership.check_replaceable(folder / REPORT, _is_a_report)
     with styled():
         shown = {
-            heading: [_shown(item, folder / FIGURES) for item in items if item]
+            heading: [_shown(item, folder) for item in items if item]
             for heading, items in sections.items()
         }
     source = (files("msda_dist.reports") / "page.html").read_text("utf-8")
@@ -57,12 +58,12 @@ def _is_a_report(path: Path) -> bool:
     return b'<nav><a href="#section-1">' in path.read_bytes()
 
 
-def _shown(item: Picture | TextTable | str, figures: Path) -> dict[str, Any]:
+def _shown(item: Picture | TextTable | str, folder: Path) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
     if isinstance(item, TextTable):
         return item._asdict()
-    figures.mkdir(exist_ok=True)
+    figures = make_subfolder(folder, FIGURES)
     for suffix in "png", "pdf":
         with ownership.writing(figures / f"{item.name}.{suffix}", ownership.always) as scratch:
             item.figure.savefig(scratch, format=suffix, dpi=130)

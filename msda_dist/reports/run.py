@@ -9,8 +9,9 @@ from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.formats import TextTable
 from msda_dist.reports.page import Content, write_page
 from msda_dist.runs.folder import title
+from msda_dist.runs.health import fault_of
 from msda_dist.runs.reader import RunReader
-from msda_dist.runs.scores import MEANINGS
+from msda_dist.runs.score_meanings import MEANINGS
 from msda_dist.studies.folder import as_typed
 
 _MOST_SNAPSHOTS = 6
@@ -19,6 +20,8 @@ _MOST_SNAPSHOTS = 6
 def write_run_report(run: RunReader) -> Path:
     snapshots = run.snapshots(_MOST_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
+    if (fault := fault_of(run)) and fault.reason not in notices:
+        notices.append(f"The run has {fault.kind}. {fault.reason}")
     if not run.result:
         step = run.lines[-1]["step"] if run.lines else 0
         notices.append(

@@ -6,11 +6,12 @@ from statistics import fmean
 from scipy.stats import spearmanr
 
 from msda_dist.reports.formats import TextTable
-from msda_dist.runs.scores import MEANINGS
+from msda_dist.runs.score_meanings import MEANINGS
 from msda_dist.studies.folder import Candidate
-from msda_dist.studies.results import StudyResults
+from msda_dist.studies.results import COMBINED, StudyResults
 
 _LEAST_TO_RANK = 3
+_MOST_TARGETS = 12
 
 
 def selection_table(results: StudyResults) -> TextTable | None:
@@ -19,17 +20,21 @@ def selection_table(results: StudyResults) -> TextTable | None:
         candidate.trials[0].name: candidate
         for row in study.rows
         for candidate in row.candidates
-        if not row.trains_on_target_labels
+        if not row.trains_on_target_labels and results.competes(candidate)
     }
-    columns: list[str | None] = [*study.targets, None] if study.targets[1:] else [*study.targets]
+    columns: list[str | None] = [*study.targets] if len(study.targets) <= _MOST_TARGETS else []
+    columns += [None] if len(study.targets) > 1 else []
     rows = [["score", *(name or "all targets together" for name in columns)]]
-    for rule in MEANINGS:
+    methods = {row.method for row in study.rows if not row.trains_on_target_labels}
+    # The combined score compares only the settings of one method.
+    in_use = results.among_settings if len(methods) == 1 else results.among_methods
+    for rule in [*MEANINGS, COMBINED] if len(methods) == 1 else MEANINGS:
         found = [quality(results, list(distinct.values()), rule, target) for target in columns]
         if any(found):
-            rows.append([rule + " (in use)" * (rule == study.select), *map(_text, found)])
+            rows.append([f"{rule} (in use)" if rule == in_use else rule, *map(_text, found)])
     caption = (
-        "Each score's rank correlation (Spearman) with target accuracy over the finished "
-        "candidates, and its regret: the points by which its choice trails the oracle's."
+        "Each score's rank correlation (Spearman) with target accuracy over the candidates that "
+        "can win, and its regret: the points by which its choice trails the oracle's."
     )
     return TextTable(caption, rows) if rows[1:] else None
 

@@ -12,6 +12,7 @@ from msda_dist.reports.selection import selection_table
 from msda_dist.reports.study_table import StudyTable, study_table
 from msda_dist.storage import ownership
 from msda_dist.studies.folder import as_typed
+from msda_dist.studies.outcome import winner_in_words
 from msda_dist.studies.results import StudyResults
 
 _FORMATS = {"table.md": as_markdown, "table.tex": as_latex, "table.csv": as_csv}
@@ -29,9 +30,11 @@ def write_study_report(
     statuses = Counter(results.status(candidate, trial) for _, candidate, trial in study.trials())
     if statuses.keys() - {"finished", "stopped by ASHA"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-        notices.append(f"Trials are missing: {counts}. Choices are among those that finished.")
+        notices.append(
+            f"Of the trials, {counts}. Only candidates whose trials all finished soundly can win."
+        )
     sections = {
-        "Results": text_tables(table),
+        "Results": [" ".join(winner_in_words(results)), *text_tables(table)],
         "Sensitivity": study_figures.sensitivity(results),
         "Choosing without target labels": [selection_table(results)],
         "Over training": study_figures.over_training(results),
@@ -43,13 +46,16 @@ def write_study_report(
 
 def _trials(results: StudyResults) -> Iterator[Content]:
     study = results.study
-    rules = dict.fromkeys([study.select, *(["oracle"] if study.labelled else [])])
+    rules = dict.fromkeys([results.among_settings, results.among_methods])
+    rules |= {"oracle": None} if study.labelled else {}
     rows = [["method", "settings", "target", "seed", "status", *rules, "s/step", "folder"]]
     rows[0] = ["accuracy" if name == "oracle" else name for name in rows[0]]
     for row, candidate, trial in study.trials():
         run, status = results.run(trial), results.status(candidate, trial)
-        remarks = f"failed: {results.failure(trial)}" if status == "failed" else status
-        remarks += "".join(f". {warning}" for warning in run.result.get("warnings", ()))
+        fault = results.fault(trial)
+        remarks = f"{status}: {fault.reason}" if fault else status
+        warnings = (each for each in run.result.get("warnings", ()) if each not in remarks)
+        remarks = ". ".join([remarks.rstrip("."), *warnings])
         values = [results.value(trial, rule) for rule in rules]
         numbers = ["" if value is None else f"{value:.3f}" for value in values]
         pace = "" if run.seconds_per_step is None else f"{run.seconds_per_step:.3g}"

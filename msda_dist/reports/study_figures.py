@@ -25,13 +25,14 @@ from msda_dist.studies.folder import Candidate, Row, as_typed
 from msda_dist.studies.results import StudyResults
 
 _THRESHOLD = "method.threshold"
+_MOST_PANELS = 12
 
 Read = Callable[[RunReader], Series]
 
 
 def sensitivity(results: StudyResults) -> Iterator[Picture]:
     study = results.study
-    measure = "accuracy, %" if study.labelled else study.select
+    measure = "accuracy, %" if study.labelled else results.among_methods
     for number, row in enumerate(study.rows, 1):
         keys = row.candidates[0].values if row.candidates else {}
         swept = {key: _along(results, row, key) for key in keys}
@@ -50,14 +51,18 @@ def sensitivity(results: StudyResults) -> Iterator[Picture]:
             "space": "Each point is a candidate, with its own values of the other keys.",
         }
         caption = f"{row.label}: the mean over targets against each key. {others[row.kind]}"
-        caption += " Bars are standard deviations over seeds." * (len(study.seeds) > 1)
-        caption += " A star is the chosen setting, and a red cross one that lacks a trial."
+        if len(study.seeds) > 1:
+            caption += " Bars are standard deviations over seeds."
+        caption += (
+            " A star is the chosen setting, a red ring one that collapsed or diverged, and a red "
+            "cross one that lacks a trial."
+        )
         yield Picture(f"sensitivity-{number}", caption, _marked(figure, results))
 
 
 def over_training(results: StudyResults) -> Iterator[Picture]:
     rows = [row for row in results.study.rows if not row.trains_on_target_labels]
-    winners = {row.label: winner for row in rows if (winner := results.winner(row))}
+    winners = {row.label: winner for row in rows if (winner := results.shown(row))}
 
     def logged(key: str) -> Read:
         return lambda run: run.series(key)
@@ -116,10 +121,13 @@ def _curve(
     spreads = [stdev(each) if each[1:] else np.nan for each in seeds]
     style = "o-" if is_numeric and row.kind != "space" else "o"
     axes.errorbar(places, means, spreads if results.study.seeds[1:] else None, fmt=style, capsize=2)
+    winner = results.winner(row)
     for place, mean, candidate in zip(places, means, candidates, strict=True):
         if np.isnan(mean):
             axes.plot(place, 0.04, "x", color="red", transform=axes.get_xaxis_transform())
-        elif candidate is results.winner(row):
+        elif any(map(results.fault, candidate.trials)):
+            axes.plot(place, mean, "o", color="red", markersize=10, fillstyle="none")
+        elif candidate is winner:
             axes.plot(place, mean, "*", color=colour(1), markersize=12, zorder=3)
         if row.kind == "sensitivity" and candidate is row.candidates[0]:
             axes.axvline(place, color="grey", lw=0.8, ls=":")
@@ -133,7 +141,7 @@ def _by_target(
     def line(candidate: Candidate, target: str) -> Series:
         return _mean([read(results.run(t)) for t in candidate.trials if t.target == target])
 
-    targets = results.study.targets
+    targets = results.study.targets[:_MOST_PANELS]
     found = {n: [line(each, target) for target in targets] for n, each in candidates.items()}
     found = {n: lines for n, lines in found.items() if any(len(steps) for steps, _ in lines)}
     if not found:
@@ -143,7 +151,10 @@ def _by_target(
     for number, (each, target) in enumerate(zip(axes, targets, strict=True)):
         drawn = curves(each, target, {n: lines[number] for n, lines in found.items()}, legend=False)
     side_legend(figure, drawn, list(found))
-    yield Picture(name, f"{caption}. Lines are means over seeds.", _marked(figure, results))
+    caption += ". Lines are means over seeds."
+    if len(results.study.targets) > len(targets):
+        caption += f" These are the first {len(targets)} of {len(results.study.targets):,} targets."
+    yield Picture(name, caption, _marked(figure, results))
 
 
 def _mean(seeds: list[Series]) -> Series:

@@ -1,6 +1,7 @@
 """A study's table: rows by targets, with the spread over seeds and the paired gain."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -12,8 +13,9 @@ from scipy.stats import t as student
 
 from msda_dist.config.comparing import Differences, differing_settings
 from msda_dist.errors import InputError, unknown
-from msda_dist.reports.table import ORACLE_MARK, Cell, TableRow
-from msda_dist.studies.folder import Row, Study
+from msda_dist.reports.table import ORACLE_MARK, Cell, TableRow, fault_mark
+from msda_dist.studies.folder import Candidate, Row, Study, Trial
+from msda_dist.studies.outcome import faults_of
 from msda_dist.studies.results import StudyResults
 
 CONFIDENCE = 0.95
@@ -42,7 +44,11 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
     rows, baseline = {row.label: row for row in study.rows}, baseline or study.baseline
     if baseline is not None and baseline not in rows:
         raise InputError("--baseline: " + unknown("row", baseline, rows))
-    values = {label: results.columns(results.winner(row)) for label, row in rows.items()}
+    shown = {label: results.shown(row) for label, row in rows.items()}
+    values = {label: results.columns(candidate) for label, candidate in shown.items()}
+    left_out = defaultdict(list)
+    for row, candidate, trials in results.left_out():
+        left_out[row.label].append((str(candidate), faults_of(results, trials)))
     nothing = results.columns(None)
     own, settings = [], {}
     for label, row in rows.items():
@@ -50,26 +56,28 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
         is_paired = study.labelled and not row.trains_on_target_labels
         base = values[baseline] if baseline and label != baseline and is_paired else nothing
         source_only = values.get(_SOURCE_ONLY, nothing) if is_paired else nothing
-        reasons = _reasons_for_gaps(results, row)
-        cells = [
-            _cell(*each) for each in zip(values[label], base, source_only, reasons, strict=True)
-        ]
+        winner = shown[label]
+        reasons, marks = _reasons_for_gaps(results, row, winner), _marks(results, winner)
+        columns = zip(values[label], base, source_only, reasons, marks, strict=True)
+        cells = [_cell(*each) for each in columns]
         label += ORACLE_MARK if row.trains_on_target_labels else ""
-        winner = results.winner(row)
         runs = map(results.run, winner.trials if winner else ())
         finished = [run for run in runs if run.record and run.result]
         if counts := sorted({run.result.get("target_labels", 0) for run in finished} - {0}):
             label += f" ({' or '.join(map(str, counts))} target labels)"
         settings[label] = [run.settings for run in finished]
         competes = not row.trains_on_target_labels
-        own.append(TableRow(label, cells, str(winner or ""), len(row.candidates), None, competes))
+        chosen = str(winner) if winner else "none"
+        own.append(
+            TableRow(label, cells, chosen, len(row.candidates), None, competes, left_out[row.label])
+        )
     has_chosen = any(len(row.candidates) > 1 for row in study.rows)
     printed = published().get(study.benchmark, {}) if study.labelled else {}
     return StudyTable(
-        "accuracy" if study.labelled else study.select,
+        "accuracy" if study.labelled else results.among_methods,
         study.targets,
         study.seeds,
-        study.select if has_chosen else None,
+        results.among_settings if has_chosen else None,
         results.rule_in_words,
         baseline if study.labelled else None,
         [*own, *_published_rows(study, printed)],
@@ -88,33 +96,52 @@ def paired_gain(own: Sequence[float], other: Sequence[float]) -> tuple[float, fl
     return fmean(differences), quantile * stdev(differences) / math.sqrt(count)
 
 
-def _reasons_for_gaps(results: StudyResults, row: Row) -> list[str]:
+def _by_column(study: Study, candidate: Candidate | None) -> list[list[Trial]]:
+    """The candidate's trials on each target, and then all of them."""
+    trials = candidate.trials if candidate else []
+    by_target: dict[str, list[Trial]] = {target: [] for target in study.targets}
+    for trial in trials:
+        by_target[trial.target].append(trial)
+    return [*by_target.values(), trials]
+
+
+def _marks(results: StudyResults, candidate: Candidate | None) -> list[str]:
+    columns = _by_column(results.study, candidate)
+    return [fault_mark(list(map(results.fault, trials))) for trials in columns]
+
+
+def _reasons_for_gaps(results: StudyResults, row: Row, shown: Candidate | None) -> list[str]:
     """What each column of the row says if it has no value."""
-    study = results.study
-    if (winner := results.winner(row)) is None:
-        return ["missing"] * (len(study.targets) + 1)
-    statuses = [
-        [results.status(winner, trial) for trial in winner.trials if trial.target == target]
-        for target in study.targets
-    ]
-    return [*map(_reason_for_gap, statuses), "missing"]
+    if shown is None:
+        faults = [next(filter(None, map(results.fault, c.trials)), None) for c in row.candidates]
+        reason = fault_mark(faults) if faults and all(faults) else "missing"
+        return [reason] * (len(results.study.targets) + 1)
+    *on_targets, _ = _by_column(results.study, shown)
+    return [*(_reason_for_gap(results, trials) for trials in on_targets), "missing"]
 
 
-def _reason_for_gap(statuses: Sequence[str]) -> str:
-    word, finished = "failed" if "failed" in statuses else "missing", statuses.count("finished")
-    if finished == len(statuses):
-        return "no score"
-    return f"{word} ({len(statuses) - finished} of {len(statuses)} seeds)" if finished else word
+def _reason_for_gap(results: StudyResults, trials: Sequence[Trial]) -> str:
+    lacking = [trial for trial in trials if not results.run(trial).result]
+    fault = next(filter(None, map(results.fault, lacking or trials)), None)
+    if not lacking:
+        return fault.kind if fault else "no score"
+    word = fault.kind if fault else "missing"
+    return (
+        word if len(lacking) == len(trials) else f"{word} ({len(lacking)} of {len(trials)} seeds)"
+    )
 
 
-def _cell(own: list[float], baseline: list[float], source_only: list[float], reason: str) -> Cell:
+def _cell(
+    own: list[float], baseline: list[float], source_only: list[float], reason: str, fault: str
+) -> Cell:
     """Each list has a value for every seed, or is empty."""
     if not own:
         return Cell(why_missing=reason)
     gain, margin = paired_gain(own, baseline) if baseline else (None, None)
     # They are compared as printed, so that no figure is marked as below an equal one.
     is_below = bool(source_only) and round(fmean(own), 1) < round(fmean(source_only), 1)
-    return replace(Cell.over_seeds(own), gain=gain, margin=margin, is_negative_transfer=is_below)
+    cell = Cell.over_seeds(own)
+    return replace(cell, gain=gain, margin=margin, is_negative_transfer=is_below, fault=fault)
 
 
 def published() -> dict[str | None, Any]:

@@ -5,13 +5,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 
 from msda_dist.config.comparing import Differences, differing_settings
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import RESULT, changed_keys
+from msda_dist.runs.health import Fault, fault_of
 from msda_dist.runs.reader import RunReader
 
 NEGATIVE = "↓"
@@ -28,6 +29,8 @@ class Cell:
     """Half the width of the gain's confidence interval."""
     is_negative_transfer: bool = False
     why_missing: str = ""
+    fault: str = ""
+    """It is set if a run behind the figure has collapsed or diverged, and says which."""
 
     @classmethod
     def over_seeds(cls, values: Sequence[float]) -> "Cell":
@@ -38,7 +41,16 @@ class Cell:
             return self.why_missing
         text = f"{self.mean:.{places}f}"
         text += "" if self.deviation is None else f" ± {self.deviation:.{places}f}"
-        return text + f" {NEGATIVE}" * self.is_negative_transfer
+        if self.is_negative_transfer:
+            text += f" {NEGATIVE}"
+        return f"{text} ({self.fault})" if self.fault else text
+
+
+def fault_mark(faults: Sequence[Fault | None]) -> str:
+    """What a cell says of the runs behind it, given each one's fault."""
+    kinds = [fault.kind for fault in faults if fault]
+    text = " or ".join(sorted(set(kinds)))
+    return f"{len(kinds)} of {len(faults)} {text}" if 0 < len(kinds) < len(faults) else text
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,8 @@ class TableRow:
     """Where the row was published, if it is not our own."""
     competes: bool = False
     """Whether it can be the best of a column. Published rows and an oracle's cannot."""
+    left_out: Sequence[tuple[str, str]] = ()
+    """The settings of each of its candidates that cannot win, and why."""
 
 
 def tabulate(
@@ -76,18 +90,25 @@ def tabulate_differences(
 
 
 def accuracy_table(by_label: Mapping[str, Sequence[RunReader]]) -> list[list[str]]:
-    accuracies: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    found: dict[str, dict[str, dict[int, RunReader]]] = defaultdict(lambda: defaultdict(dict))
     for label, runs in by_label.items():
         for run in runs:
             target, seed = (run.settings[key] for key in ("data.target", "train.seed"))
-            accuracies[label][target][seed] = 100 * (run.accuracy or 0)
+            found[label][target][seed] = run
 
-    targets = sorted({target for by_target in accuracies.values() for target in by_target})
+    targets = sorted({target for by_target in found.values() for target in by_target})
     rows = []
-    for label, by_target in accuracies.items():
-        seeds = [list(by_target[target].values()) for target in targets]
-        mean = Cell(fmean(map(fmean, seeds)) if all(seeds) else None)
-        rows.append(TableRow(label, [*map(Cell.over_seeds, seeds), mean]))
+    for label, by_target in found.items():
+        columns = [by_target[target].values() for target in targets]
+        seeds = [[100 * (run.accuracy or 0) for run in column] for column in columns]
+        faults = [list(map(fault_of, column)) for column in columns]
+        cells = [
+            *map(Cell.over_seeds, seeds),
+            Cell(fmean(map(fmean, seeds)) if all(seeds) else None),
+        ]
+        marks = map(fault_mark, [*faults, [fault for each in faults for fault in each]])
+        marked = [replace(cell, fault=mark) for cell, mark in zip(cells, marks, strict=True)]
+        rows.append(TableRow(label, marked))
     return tabulate("accuracy, %", targets, rows, Cell.text)
 
 

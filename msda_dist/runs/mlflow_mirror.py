@@ -21,6 +21,7 @@ from msda_dist.runs import metrics
 from msda_dist.runs.folder import METRICS, RECORD, RESULT, RunFolder, title
 from msda_dist.runs.mlflow_client import connect, library
 from msda_dist.storage import urls
+from msda_dist.storage.files import detach
 
 NAME_TAG = "mlflow.runName"
 
@@ -62,8 +63,9 @@ class Mirror:
 
     def sync(self, ended: bool, status: str = "KILLED") -> None:
         """`status` is that of a run that has ended without a result."""
+        detach(lock := self._folder / ".mlflow.lock")
         try:
-            with explained(self._uri), FileLock(self._folder / ".mlflow.lock"):
+            with explained(self._uri), FileLock(lock):
                 if self._client is None:
                     self._connect()
                 self._send_steps()
@@ -72,6 +74,11 @@ class Mirror:
         except Failure:
             self._client = None  # A failed request may still have arrived, so ask again.
             raise
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        """Set or replace tags, after a `sync`."""
+        with explained(self._uri):
+            set_tags(self._client, self._run_id, tags)
 
     def _connect(self) -> None:
         client, experiment = connect(self._uri, self._experiment)
@@ -121,10 +128,7 @@ class Mirror:
             self._send(_entries(numbers, result["steps"], (self._folder / RESULT).stat().st_mtime))
         details = {key: result[key] for key in ("engine", "provenance", "oracle", "warnings")}
         details["target_labels"] = result.get("target_labels", 0)
-        tag = library().entities.RunTag
-        tags = (tag(_key(name), str(value)[:5000]) for name, value in _leaves(details))
-        while chunk := list(islice(tags, _MOST_PARAMETERS)):
-            self._client.log_batch(self._run_id, tags=chunk)
+        set_tags(self._client, self._run_id, {_key(k): str(v) for k, v in _leaves(details)})
         self._client.set_terminated(self._run_id, "FINISHED")
 
     def _send(self, entries: list[Any]) -> None:
@@ -138,6 +142,12 @@ def find_or_create(client: Any, experiment: str, identity: str, tags: Mapping[st
     if found := client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'"):
         return found[0]
     return client.create_run(experiment, None, {_IDENTITY_TAG: identity, **tags})
+
+
+def set_tags(client: Any, run_id: str, tags: Mapping[str, str]) -> None:
+    entities = (library().entities.RunTag(name, text[:5000]) for name, text in tags.items())
+    while chunk := list(islice(entities, _MOST_PARAMETERS)):
+        client.log_batch(run_id, tags=chunk)
 
 
 @contextmanager
@@ -166,8 +176,11 @@ def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterat
             yield from _leaves(value, skip, f"{prefix}{name}/")
 
 
-def follow(mirror_of: Callable[[Path, str], Syncing]) -> None:
-    """Sync until the trainer writes a line, or dies and so closes the pipe."""
+def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
+    """Sync until the trainer writes a line, or dies and so closes the pipe.
+
+    MLflow is left alone for the first `delay` seconds, unless the end comes sooner.
+    """
     request = json.loads(sys.stdin.readline())
     os.nice(5)
     mirror = mirror_of(Path(request["folder"]), request["uri"])
@@ -179,6 +192,7 @@ def follow(mirror_of: Callable[[Path, str], Syncing]) -> None:
         ended.set()
 
     threading.Thread(target=wait_for_the_trainer, daemon=True).start()
+    ended.wait(delay)
     while not ended.is_set():
         started = time.monotonic()
         with suppress(Failure):

@@ -7,13 +7,13 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from msda_dist.errors import InputError
+from msda_dist.runs.child_python import python_module
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.storage import urls
 
@@ -55,8 +55,10 @@ def mirroring(
             say(NOT_INSTALLED)
         return
     uri = tracking_uri(settings)
+    command, environment = python_module(module)
     process = subprocess.Popen(
-        [sys.executable, "-m", module],
+        command,
+        env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msda_dist.errors import InputError, Outage, RunStopped, first_line
-from msda_dist.studies.spec import Resources
 from msda_dist.studies.trial_runner import TrialResources
+
+if TYPE_CHECKING:  # Ray's workers import this module, and need no torch.
+    from msda_dist.studies.spec import Resources
 
 _MINUTES_FOR_WORKERS = 30
 
@@ -71,7 +74,7 @@ def check_address(address: str) -> None:
 
 def wait_for_workers(
     nodes: Callable[[], Nodes],
-    wanted: Resources,
+    wanted: "Resources",
     device: str,
     stop: Event,
     say: Callable[[str], None],
@@ -95,7 +98,14 @@ def _workers(nodes: Nodes) -> Nodes:
     return [node for node in nodes if node.get("CPU")]
 
 
-def describe(resources: TrialResources, wanted: Resources, device: str, nodes: Nodes) -> str:
+def slots(resources: TrialResources, node: Mapping[str, float]) -> int:
+    """How many trials a node holds at once."""
+    needs = {"CPU": resources.cpus, "GPU": resources.gpus}
+    ranks = min(node.get(name, 0) / each for name, each in needs.items() if each)
+    return max(1, math.floor(ranks / resources.ranks))
+
+
+def describe(resources: TrialResources, wanted: "Resources", device: str, nodes: Nodes) -> str:
     text = (
         f"Each trial has {resources.ranks} rank(s), each with {resources.cpus} CPU(s) and "
         f"{resources.gpus:g} GPU(s), on {len(_workers(nodes))} node(s)."
@@ -109,7 +119,7 @@ def describe(resources: TrialResources, wanted: Resources, device: str, nodes: N
 
 
 def trial_resources(
-    wanted: Resources, device: str, nodes: Nodes, home: str | None
+    wanted: "Resources", device: str, nodes: Nodes, home: str | None
 ) -> TrialResources:
     """What a trial gets on these `nodes`. A trial that no node could run is an error."""
     nodes = _workers(nodes) or nodes

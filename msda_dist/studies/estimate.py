@@ -1,58 +1,62 @@
 """A dry run: the trials, and their cost from a few steps timed on this machine."""
 
-import time
-
 import torch
 
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.engine.snapshots import snapshot_count
 from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
 from msda_dist.job.preparation import prepare
-from msda_dist.studies.folder import Study, StudyFolder
-from msda_dist.studies.planning import Planner, most_snapshots
+from msda_dist.studies.folder import Row, Study, StudyFolder
+from msda_dist.studies.planning import Planner
 from msda_dist.studies.spec import Resources
+from msda_dist.studies.trial_settings import trial_settings
 from msda_dist.studies.validation import cost_key
 
 _THUMBNAIL_BYTES = 48 * 48 * 3
+_SECONDS_TO_START_AND_SAVE = 2
 
 
 def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[list[str]], str]:
     """A table of the trials, with its header, and the estimate in words."""
-    resources, start_up = planner.spec.resources, time.process_time()
+    resources = planner.spec.resources
     costs: dict[str, Cost] = {}
     table = [["row", "settings", "target", "seed", "steps", "minutes"]]
     seconds = disk = count = 0.0
 
-    def add(label: str, settings: str, config: Config, is_done: bool) -> None:
+    def add(row: Row, settings: str, config: Config, is_done: bool) -> None:
         nonlocal seconds, disk, count
-        splits, run = planner.splits(config), config.run
+        has_rungs = row.kind == "space" and planner.search.asha
+        splits = planner.splits(config)
+        run = replaced(config, trial_settings(config, study.select, has_rungs)).run
         steps, minutes = planner.steps(config), "done"
         if not is_done:
             if (key := cost_key(config)) not in costs:
                 costs[key] = _measure(config, resources)
             cost = costs[key]
             sample = sum(min(len(p), run.snapshot_images) for p in (*splits.labelled, splits.test))
-            snapshots = most_snapshots(config)
+            batch = config.data.source_batch + config.data.target_batch
+            snapshots = snapshot_count(run, steps, batch, splits)
             images = snapshots * sample + len(splits.test) + sum(map(len, splits.validation))
             predicting = images * cost.image_seconds / resources.ranks
-            own = start_up + steps * cost.step_seconds + predicting
+            own = _SECONDS_TO_START_AND_SAVE + steps * cost.step_seconds + predicting
             saves = 1 + own // (60 * (run.checkpoint_minutes or own))
             saves += steps // (run.checkpoint_every or steps + 1)
             disk += min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
             disk += sample * (snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
             seconds, count, minutes = seconds + own, count + 1, f"{own / 60:.1f}"
         seed = str(config.train.seed)
-        table.append([label, settings, splits.test.domain, seed, f"{steps:,}", minutes])
+        table.append([row.label, settings, splits.test.domain, seed, f"{steps:,}", minutes])
 
     for row, candidate, trial in study.trials():
         is_done = candidate.stopped or folder.is_finished(trial)
-        add(row.label, str(candidate), planner.configs[trial.name], is_done)
+        add(row, str(candidate), planner.configs[trial.name], is_done)
     for row in filter(planner.left_to_draw, study.rows):
         stand_in = planner.candidate(row, next(planner.row_specs[row.label].settings()))
         for trial in stand_in.trials * planner.left_to_draw(row):
-            add(row.label, "Optuna's choice", planner.configs[trial.name], False)
+            add(row, "Optuna's choice", planner.configs[trial.name], False)
 
     text = "".join(f"{note}\n" for note in planner.notes)
     text += f"{count:,.0f} of {len(table) - 1:,} trials are still to run."

@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from msda_dist.config.defaults import Defaults
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.storage.files import check_version, write_json
+from msda_dist.storage.stored_json import parse_json
+
+if TYPE_CHECKING:  # Ray's workers and MLflow's mirror import this module, and need no torch.
+    from msda_dist.config.defaults import Defaults
 
 FORMAT_VERSION = 1
 
@@ -23,13 +26,13 @@ LOG = "log.txt"
 FAILURE = "failure.txt"
 """This and the log are in a trial's folder, beside the run's own files."""
 
-Rule = Literal["source_validation", "infomax", "bnm", "class_ami", "ensv", "oracle"]
+Rule = Literal["auto", "source_validation", "infomax", "bnm", "class_ami", "ensv", "oracle"]
 Kind = Literal["grid", "sensitivity", "space"]
 """How a row varies its keys: in all combinations, one at a time, or by a search."""
 
 
 class Trial(BaseModel):
-    name: str
+    name: str = Field(pattern=r"^[^/.'\x00]+$")
     """Its folder's name. That follows from the run's identity, so equal runs are made once."""
     target: str
     seed: int
@@ -73,7 +76,7 @@ class Row(BaseModel):
 
 class Study(BaseModel):
     format_version: int = FORMAT_VERSION
-    id: str
+    id: str = Field(pattern=r"^\w+$")
     name: str
     select: Rule
     baseline: str | None
@@ -108,31 +111,29 @@ class StudyFolder:
         return (self.of(trial) / RESULT).exists()
 
     def read(self) -> Study | None:
-        file = self.path / STUDY
         try:
-            stored = json.loads(file.read_bytes())
-            check_version(stored["format_version"], FORMAT_VERSION, str(file))
-            return Study.model_validate(stored)
+            return parse_study((self.path / STUDY).read_bytes(), str(self.path / STUDY))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{file} is damaged, or is not ours. If it is ours, delete it and run `msda tune` "
-                "again: the trials are kept."
-            ) from None
 
     def write(self, study: Study) -> None:
         write_json(self.path / STUDY, study.model_dump(mode="json"))
 
-    def defaults(self) -> Defaults | None:
-        """The defaults that the study began with, if a trial has made progress."""
-        if not any(RunFolder(path).has_progress() for path in (self.path / TRIALS).glob("*")):
-            return None
-        return Defaults.stored_in(RunFolder(self.path).read(DEFAULTS) or {})
-
-    def write_defaults(self, defaults: Defaults) -> None:
+    def write_defaults(self, defaults: "Defaults") -> None:
         """They have a file of their own, so that they outlast a `study.json` that is deleted."""
         RunFolder(self.path).write(DEFAULTS, {"defaults": defaults.model_dump()})
+
+
+def parse_study(content: bytes, where: str) -> Study:
+    try:
+        stored = parse_json(content)
+        check_version(stored["format_version"], FORMAT_VERSION, where)
+        return Study.model_validate(stored)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{where} is damaged, or is not ours. If it is ours, delete it and run `msda tune` "
+            "again: the trials are kept."
+        ) from None
 
 
 def as_typed(value: Any) -> str:

@@ -24,7 +24,6 @@ from msda_dist.studies.search import draw, values_at
 from msda_dist.studies.spec import Spec, todays_defaults
 
 MOST_TRIALS = 20_000
-_USUAL_SNAPSHOTS = 4
 
 
 class Planner:
@@ -183,11 +182,6 @@ class Planner:
             for config in self.configs.values()
         )
         return names.pop() if len(names) == 1 and is_customary else None
-
-
-def most_snapshots(config: Config) -> int:
-    """ASHA's trials take this many. Others may take fewer, unless the user gave a number."""
-    return config.run.snapshots if isinstance(config.run.snapshots, int) else _USUAL_SNAPSHOTS
 
 
 def _digest(values: Values) -> str:

@@ -5,7 +5,7 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from msda_dist.errors import InputError, Outage, first_line, is_passing
 from msda_dist.runs.folder import RunFolder
-from msda_dist.runs.sync import FolderSync
 from msda_dist.studies import cluster
+from msda_dist.studies.fork_server import ForkServer
 from msda_dist.studies.head_folder import Head, HeadFolder
 from msda_dist.studies.trial_runner import TrialResources, TrialSpec, run_job
 
@@ -43,18 +43,21 @@ def connected(address: str | None) -> Iterator[None]:
     quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     with ExitStack() as exits:
         exits.enter_context(warnings.catch_warnings(action="ignore"))
+        # Ray's workers import from the folder in which it starts, which may be another person's.
+        scratch = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-")))
         if address:
             try:
-                ray.init(address, **quiet)
+                with chdir(scratch):
+                    ray.init(address, **quiet)
             except Exception as error:  # Ray has no common type for these.
                 raise (Outage if is_passing(error) else InputError)(
                     f"Cannot join Ray at {address} ({first_line(error)}). Start it with `ray "
                     "start`, with this version of Ray and Python; or give no address."
                 ) from None
         else:
-            home = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="msda-")))
             token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Ray would announce one of its own.
-            with cluster.environment(cluster.scratch_home(home) | _LOCAL_SETTINGS | token):
+            variables = cluster.scratch_home(scratch) | _LOCAL_SETTINGS | token
+            with cluster.environment(variables), chdir(scratch):
                 _start_local(quiet)
         exits.callback(ray.shutdown)
         yield
@@ -82,18 +85,25 @@ def nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def run(sweep: "Sweep", resources: TrialResources, trials: Path, is_local: bool) -> None:
-    """Run the sweep's jobs. `resources` are a trial's, and `trials` holds the run folders."""
+def run(
+    sweep: "Sweep", resources: TrialResources, trials: Path, local_server: str, at_once: int
+) -> None:
+    """Run the sweep's jobs. `resources` are a trial's, and `trials` holds the run folders.
+
+    `local_server` is the address of a fork server for all workers, or empty on a cluster. Up to
+    `at_once` workers are started together.
+    """
     node, ranks = ray.get_runtime_context().get_node_id(), resources.ranks
     here = NodeAffinitySchedulingStrategy(node, soft=False)
     head = None
-    if not is_local:
+    if not local_server:
         head = ray.remote(Head).options(num_cpus=0, scheduling_strategy=here).remote()
     shared = {"resources": resources, "trials": trials, "node": node, "head": head}
+    shared["server"] = local_server
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory(prefix="msda-") as scratch,
-        cluster.environment(_TUNE_SETTINGS),
+        cluster.environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
     ):
         tune.run(
             tune.with_parameters(_Worker, **shared),
@@ -130,6 +140,7 @@ class _Worker(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._shared = SimpleNamespace(**shared)
+        self._server = ForkServer(self._shared.server)
         self._events = self._run(config["specs"])
 
     def step(self) -> dict[str, Any]:
@@ -143,12 +154,16 @@ class _Worker(tune.Trainable):
 
     def cleanup(self) -> None:
         self._events.close()
+        self._server.close()
 
     def _run(self, specs: list[TrialSpec]) -> Any:
         shared = self._shared
         if ray.get_runtime_context().get_node_id() == shared.node:
-            yield from run_job(specs, shared.resources, shared.trials, lambda name: None)
+            yield from run_job(
+                specs, shared.resources, self._server, shared.trials, lambda name: None
+            )
             return
+        from msda_dist.runs.sync import FolderSync  # It imports torch, which takes seconds.
 
         def on_head(*arguments: Any) -> Any:
             return ray.get(shared.head.call.remote(*arguments), timeout=_SECONDS_FOR_THE_HEAD)
@@ -164,7 +179,7 @@ class _Worker(tune.Trainable):
                 remote = HeadFolder(shared.trials / spec.name, on_head)
                 syncs[spec.name] = FolderSync(remote, RunFolder(Path(scratch, spec.name)))
                 syncs[spec.name].download(remote.names())
-            yield from run_job(specs, shared.resources, Path(scratch), send)
+            yield from run_job(specs, shared.resources, self._server, Path(scratch), send)
 
 
 class _Searcher(tune.search.Searcher):

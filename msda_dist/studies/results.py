@@ -4,62 +4,100 @@ Target labels enter a choice only under the rule `oracle`.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msda_dist.runs import snapshots
 from msda_dist.runs.folder import SNAPSHOTS
+from msda_dist.runs.health import Fault, fault_of
 from msda_dist.runs.reader import RunReader
-from msda_dist.runs.scores import MEANINGS, ensemble_agreement
+from msda_dist.runs.score_meanings import MEANINGS
+from msda_dist.studies import agreement, combined_score
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 
-Status = Literal["finished", "failed", "stopped by ASHA", "unfinished", "not started"]
+Status = Literal[
+    "finished", "collapsed", "diverged", "failed", "stopped by ASHA", "unfinished", "not started"
+]
+
+COMBINED = combined_score.NAME
+
+
+class Choice(NamedTuple):
+    row: Row
+    candidate: Candidate
 
 
 class StudyResults:
     def __init__(self, folder: StudyFolder, study: Study) -> None:
         self.folder, self.study = folder, study
+        is_auto = study.select == "auto"
+        self.among_settings = COMBINED if is_auto else study.select
+        """The score that compares the candidates of one method."""
+        self.among_methods = "infomax" if is_auto else study.select
         self._runs: dict[str, RunReader] = {}
+        self._faults: dict[str, Fault | None] = {}
 
     @property
     def rule_in_words(self) -> str:
-        if self.study.select == "oracle":
+        rule = self.among_settings
+        if rule == "oracle":
             return "ORACLE: settings were chosen by target accuracy, which needs target labels."
+        name = f"the {rule} score" if rule == COMBINED else rule
         return (
-            f"Settings were chosen without target labels, by {self.study.select}: "
-            f"{MEANINGS[self.study.select]}, averaged over seeds and targets."
+            f"Settings were chosen without target labels, by {name}: {meaning_of(rule)}, "
+            "averaged over seeds and targets."
         )
 
     def run(self, trial: Trial) -> RunReader:
-        return self._runs.setdefault(trial.name, RunReader(self.folder.of(trial)))
+        if trial.name not in self._runs:
+            self._runs[trial.name] = RunReader(self.folder.of(trial))
+        return self._runs[trial.name]
 
-    def failure(self, trial: Trial) -> str | None:
-        path = self.folder.of(trial) / FAILURE
-        return path.read_text("utf-8").strip() if path.exists() else None
+    def fault(self, trial: Trial) -> Fault | None:
+        """Why the trial's candidate cannot win."""
+        if trial.name not in self._faults:
+            run, path = self.run(trial), self.folder.of(trial) / FAILURE
+            fault = fault_of(run)
+            if not run.result and path.is_file():
+                reason = path.read_text("utf-8", "replace").strip()
+                fault = Fault("diverged" if "not finite" in reason else "failed", reason)
+            self._faults[trial.name] = fault
+        return self._faults[trial.name]
 
     def status(self, candidate: Candidate, trial: Trial) -> Status:
+        if fault := self.fault(trial):
+            return fault.kind
         if self.run(trial).result:
             return "finished"
-        if self.failure(trial):
-            return "failed"
         if candidate.stopped:
             return "stopped by ASHA"
         return "unfinished" if self.run(trial).record else "not started"
 
+    def competes(self, candidate: Candidate) -> bool:
+        """Whether all its trials have finished, and none has collapsed or diverged."""
+        return all(self.status(candidate, trial) == "finished" for trial in candidate.trials)
+
     def value(self, trial: Trial, rule: str) -> float | None:
         if rule == "oracle":
             return self.run(trial).accuracy
-        if rule == "ensv":
-            return self._agreements.get(trial.name)
+        if rule in ("ensv", COMBINED):
+            return (self._ensv if rule == "ensv" else self._combined).get(trial.name)
         return self.run(trial).result.get("scores", {}).get(rule)
+
+    def parts(self, trial: Trial) -> combined_score.Parts:
+        """The parts of the combined score that a finished trial has by itself."""
+        snapshot = None if self._is_refitted(trial) else self._last_snapshot(trial)
+        return combined_score.parts_of_a_run(self.run(trial).result.get("scores", {}), snapshot)
 
     def score(
         self, candidate: Candidate, rule: str | None = None, target: str | None = None
     ) -> float | None:
         """The mean over seeds and, by default, targets. It is None if a trial has no value."""
         trials = [trial for trial in candidate.trials if target in (None, trial.target)]
-        values = [self.value(trial, rule or self.study.select) for trial in trials]
+        values = [self.value(trial, rule or self.among_settings) for trial in trials]
         return None if None in values else fmean(values)  # type: ignore[arg-type]
 
     def columns(self, candidate: Candidate | None) -> list[list[float]]:
@@ -68,7 +106,7 @@ class StudyResults:
         The values are accuracies in percent, or selection scores if a target has no labels.
         """
         study = self.study
-        rule, scale = ("oracle", 100) if study.labelled else (study.select, 1)
+        rule, scale = ("oracle", 100) if study.labelled else (self.among_methods, 1)
         found: dict[str, list[float]] = {target: [] for target in study.targets}
         for trial in candidate.trials if candidate else ():
             if (value := self.value(trial, rule)) is not None:
@@ -77,37 +115,80 @@ class StudyResults:
         return [*whole, list(map(fmean, zip(*whole, strict=False)))]
 
     def winner(self, row: Row) -> Candidate | None:
-        """A row's only candidate needs no choosing, and so no score."""
-        scored = [each for each in row.candidates if self.score(each) is not None]
-        if len(row.candidates) == 1 and row.kind != "space":
-            return row.candidates[0]
-        return max(scored, key=lambda each: self.score(each) or 0, default=None)
+        scores = [(self.score(each), each) for each in row.candidates if self.competes(each)]
+        scored = [(score, each) for score, each in scores if score is not None]
+        return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
-    def ranking(self) -> list[tuple[Row, Candidate]]:
-        """The rows' finished winners, best first. Training on target labels does not compete."""
-        winners = [(row, self.winner(row)) for row in self.study.rows]
-        scored = [
-            (row, winner)
-            for row, winner in winners
-            if winner and self.score(winner) is not None and not row.trains_on_target_labels
+    def shown(self, row: Row) -> Candidate | None:
+        """The candidate whose figures fill the row: its only one, or else its winner."""
+        return row.candidates[0] if len(row.candidates) == 1 else self.winner(row)
+
+    def ranking(self) -> list[Choice]:
+        """The rows' winners, method by method, best first. Target labels' rows do not compete."""
+        by_method: dict[str, list[Choice]] = defaultdict(list)
+        for row in self.study.rows:
+            if not row.trains_on_target_labels and (winner := self.winner(row)):
+                by_method[row.method].append(Choice(row, winner))
+        methods = [
+            sorted(choices, key=lambda each: -(self.score(each.candidate) or 0))
+            for choices in by_method.values()
         ]
-        return sorted(scored, key=lambda each: -(self.score(each[1]) or 0))
+        methods.sort(key=lambda each: -(self.score(each[0].candidate, self.among_methods) or 0))
+        return [choice for choices in methods for choice in choices]
+
+    def left_out(self) -> list[tuple[Row, Candidate, list[Trial]]]:
+        """The candidates that cannot win, each with its trials that have a fault."""
+        return [
+            (row, candidate, faulty)
+            for row in self.study.rows
+            for candidate in row.candidates
+            if (faulty := list(filter(self.fault, candidate.trials)))
+        ]
 
     @cached_property
-    def _agreements(self) -> dict[str, float]:
-        """EnsV, among the finished trials that share a target, a seed and a sample."""
-        groups = defaultdict(list)
-        for row, _, trial in self.study.trials():
-            paths = snapshots.stored(self.folder.of(trial) / SNAPSHOTS)
-            if paths and self.run(trial).result and not row.trains_on_target_labels:
-                groups[trial.target, trial.seed].append((trial.name, paths[-1]))
-        agreements: dict[str, float] = {}
-        for members in groups.values():
-            alike: dict[tuple, dict] = defaultdict(dict)
-            for name, path in members:
-                last = snapshots.read(path, ["ids", "domains", "probabilities"])
-                sample = last.target("ids").tobytes(), *last.classes
-                alike[sample][name] = last.target("probabilities")
-            for each in alike.values():
-                agreements |= zip(each, ensemble_agreement(list(each.values())), strict=True)
-        return agreements
+    def _ensv(self) -> dict[str, float]:
+        sound = (
+            trial
+            for row, candidate, trial in self.study.trials()
+            if not row.trains_on_target_labels and self.status(candidate, trial) == "finished"
+        )
+        return self._agreements(sound, agreement.with_their_mean)
+
+    @cached_property
+    def _combined(self) -> dict[str, float]:
+        by_method: dict[str, dict[str, Candidate]] = defaultdict(dict)
+        for row in self.study.rows:
+            for candidate in filter(self.competes, row.candidates):
+                by_method[row.method][candidate.trials[0].name] = candidate
+        combined = {}
+        for candidates in by_method.values():
+            trials = {trial.name: trial for each in candidates.values() for trial in each.trials}
+            parts = {name: self.parts(trial) for name, trial in trials.items()}
+            unchanged = [trial for trial in trials.values() if not self._is_refitted(trial)]
+            for name, value in self._agreements(unchanged, agreement.with_each_other).items():
+                parts[name]["agreement"] = value
+            # With no sources, no snapshots and no ClassAMI, only InfoMax is left.
+            combined |= combined_score.combine(parts, len(candidates)) or {
+                name: self.value(trial, "infomax") or 0 for name, trial in trials.items()
+            }
+        return combined
+
+    def _is_refitted(self, trial: Trial) -> bool:
+        """A refit comes after the last snapshot, which then shows another classifier."""
+        return bool(self.run(trial).result.get("refit"))
+
+    def _last_snapshot(self, trial: Trial) -> Path | None:
+        return max(snapshots.stored(self.folder.of(trial) / SNAPSHOTS), default=None)
+
+    def _agreements(
+        self, trials: Iterable[Trial], compare: Callable[[agreement.Snapshots], dict[str, float]]
+    ) -> dict[str, float]:
+        groups: dict[tuple[str, int], dict] = defaultdict(dict)
+        for trial in trials:
+            if path := self._last_snapshot(trial):
+                groups[trial.target, trial.seed][trial.name] = path
+        return {name: value for each in groups.values() for name, value in compare(each).items()}
+
+
+def meaning_of(rule: str) -> str:
+    return (MEANINGS | {COMBINED: combined_score.MEANING, "oracle": "target accuracy"})[rule]

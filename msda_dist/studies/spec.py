@@ -99,7 +99,7 @@ class Spec(Design):
     seeds: Annotated[tuple[NonNegativeInt, ...], CommaSeparated, Field(min_length=1)] | None = None
     per_method: dict[str, Design] = Field(default={})
     search: Search = Search()
-    select: Rule = "infomax"
+    select: Rule = "auto"
     baseline: str | None = None
     resources: Resources = Resources()
     address: str | None = None

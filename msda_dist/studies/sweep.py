@@ -1,6 +1,6 @@
 """A study while it runs: which job is next, what ASHA decides, and a line for each trial."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 from threading import Event
 from typing import Any, NamedTuple
@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 from msda_dist.config.plugins import import_spec
 from msda_dist.config.schema import flatten
 from msda_dist.engine.snapshots import snapshot_steps
+from msda_dist.runs import snapshots
+from msda_dist.runs.folder import SNAPSHOTS
+from msda_dist.runs.health import fault_in_snapshot
 from msda_dist.runs.method_source import trust
 from msda_dist.runs.reader import RunReader
+from msda_dist.storage.files import write_bytes
+from msda_dist.studies.combined_score import Parts, parts_of_a_run
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
-from msda_dist.studies.planning import Planner, most_snapshots
+from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
 from msda_dist.studies.trial_runner import Progress, TrialSpec
+from msda_dist.studies.trial_settings import snapshots_under_asha, trial_settings
+
+_WORST_SCORE = -1.0
+"""It is below every score, and is what ASHA and Optuna see of a candidate with a fault."""
 
 
 class Job(NamedTuple):
@@ -38,12 +47,13 @@ class Sweep:
         self._stop, self._say = stop, say
         self._jobs: dict[str, Job] = {}
         self._taken: set[str] = set()
+        self._final_scores: dict[str, float] = {}
         self._queue = self._all_jobs()
         self._asha = {}
         search = planner.search
         for row in (row for row in study.rows if row.kind == "space" and search.asha):
             asha = self._asha[row.label] = make_asha(
-                most_snapshots(planner.common), search.reduction
+                snapshots_under_asha(planner.common), search.reduction
             )
             for number, candidate in enumerate(row.candidates):
                 for rung, score in enumerate(candidate.rungs, 1):
@@ -61,9 +71,10 @@ class Sweep:
             self._announce(found, next(trial for trial in trials if trial.name == name))
         if (rung := progress.get("rung", 0)) > len(candidate.rungs):
             scores = [self._score_at(found, trial, rung) for trial in candidate.trials]
+            score = _WORST_SCORE if _WORST_SCORE in scores else fmean(scores)
             number = next(n for n, each in enumerate(row.candidates) if each is candidate)
-            candidate.rungs.append(fmean(scores))
-            candidate.stopped = not self._asha[row.label].promotes(number, rung, fmean(scores))
+            candidate.rungs.append(score)
+            candidate.stopped = not self._asha[row.label].promotes(number, rung, score)
             self._folder.write(self._study)
             if candidate.stopped:
                 self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}")
@@ -74,7 +85,7 @@ class Sweep:
         if trial := next((t for t in found.trials if not self._folder.is_finished(t)), None):
             self._folder.of(trial).mkdir(parents=True, exist_ok=True)
             text = f"Ray lost its worker. {reason}\n"
-            (self._folder.of(trial) / FAILURE).write_text(text, "utf-8")
+            write_bytes(self._folder.of(trial) / FAILURE, text.encode())
             self._announce(found, trial)
 
     def _all_jobs(self) -> Iterator[Job]:
@@ -87,8 +98,7 @@ class Sweep:
         for number in range(self._planner.search.trials):
             for row in searches:
                 if number == len(row.candidates):
-                    results = StudyResults(self._folder, self._study)
-                    self._planner.add_drawn(row, [results.score(c) for c in row.candidates])
+                    self._planner.add_drawn(row, list(map(self._final_score, row.candidates)))
                     self._folder.write(self._study)
                 candidate = row.candidates[number]
                 yield from self._if_pending(Job(row, candidate, candidate.trials))
@@ -103,9 +113,9 @@ class Sweep:
 
     def _spec(self, job: Job, trial: Trial) -> TrialSpec:
         config = self._planner.configs[trial.name]
+        pauses = self._pauses(job.row, trial)
         values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
-        if pauses := self._pauses(job.row, trial):
-            values["run.snapshots"] = most_snapshots(config)
+        values |= trial_settings(config, self._study.select, has_rungs=bool(pauses))
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
         if source := config.method_class.source:
             trust(source)
@@ -115,21 +125,56 @@ class Sweep:
     def _pauses(self, row: Row, trial: Trial) -> dict[int, int]:
         """The step of each of ASHA's rungs."""
         config = self._planner.configs[trial.name]
-        snapshots = sorted(snapshot_steps(most_snapshots(config), self._planner.steps(config)))
+        steps = sorted(snapshot_steps(snapshots_under_asha(config), self._planner.steps(config)))
         times = self._asha[row.label].times if row.label in self._asha else []
-        return {rung: snapshots[time - 1] for rung, time in enumerate(times, 1)}
+        return {rung: steps[time - 1] for rung, time in enumerate(times, 1)}
 
     def _score_at(self, job: Job, trial: Trial, rung: int) -> float:
-        rule, step = self._study.select, self._pauses(job.row, trial)[rung]
-        key = "target/sample_accuracy" if rule == "oracle" else f"score/{rule}"
-        lines = RunReader(self._folder.of(trial)).lines
-        return next((line[key] for line in lines if line["step"] == step and key in line), 0.0)
+        step, folder = self._pauses(job.row, trial)[rung], self._folder.of(trial)
+        taken = snapshots.stored(folder / SNAPSHOTS)
+        snapshot = next((path for path in taken if path.stem == f"step-{step:08d}"), None)
+        if snapshot and fault_in_snapshot(snapshot):
+            return _WORST_SCORE
+        line = next((line for line in RunReader(folder).lines if line["step"] == step), {})
+        scores = {key.removeprefix("score/"): value for key, value in line.items()}
+        scores["oracle"] = line.get("target/sample_accuracy", 0.0)
+        return self._steering_score(scores, parts_of_a_run(scores, snapshot))
+
+    def _steering_score(self, scores: Mapping[str, float], parts: Parts) -> float:
+        """Under `auto` it lacks the agreement among candidates, which changes with each new one."""
+        if (rule := self._study.select) != "auto":
+            return scores.get(rule, 0.0)
+        return fmean(parts.values() or [scores.get("infomax", 0.0)])
+
+    def _final_score(self, candidate: Candidate) -> float | None:
+        """What Optuna learns from. It is None until the candidate has ended."""
+        name = candidate.trials[0].name
+        if name not in self._final_scores:
+            results = StudyResults(self._folder, self._study)
+            if any(map(results.fault, candidate.trials)):
+                return _WORST_SCORE
+            if not results.competes(candidate):
+                return None
+            self._final_scores[name] = fmean(
+                self._steering_score(_scores(results.run(trial)), results.parts(trial))
+                for trial in candidate.trials
+            )
+        return self._final_scores[name]
 
     def _announce(self, job: Job, trial: Trial) -> None:
         results = StudyResults(self._folder, self._study)
-        outcome = f"FAILED. {results.failure(trial)}"
-        if result := results.run(trial).result:
-            scores = result["scores"] | {"oracle": result["target"]["accuracy"]}
-            rule = self._study.select
-            outcome = f"{rule} {scores[rule]:.3f}" if rule in scores else "done"
-        self._say(f"{job.row.describe(job.candidate, trial)}: {outcome}")
+        if fault := results.fault(trial):
+            outcome = f"{fault.kind.upper()}. {fault.reason}"
+            if fault.kind == "diverged" and not results.run(trial).result:
+                outcome = f"FAILED, {outcome}"
+        else:
+            scores, rule = _scores(results.run(trial)), self._study.select
+            shown = ("source_validation", "class_ami", "infomax") if rule == "auto" else (rule,)
+            outcome = ", ".join(f"{key} {scores[key]:.3f}" for key in shown if key in scores)
+        self._say(f"{job.row.describe(job.candidate, trial)}: {outcome or 'done'}")
+
+
+def _scores(run: RunReader) -> dict[str, float]:
+    """A finished run's value under each rule that needs no other run."""
+    oracle = {} if run.accuracy is None else {"oracle": run.accuracy}
+    return run.result.get("scores", {}) | oracle

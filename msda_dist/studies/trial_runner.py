@@ -1,14 +1,13 @@
-"""What a node does with a job: it starts each trial as a process, and watches it."""
+"""What a node does with a job: it starts each trial's ranks, and watches them."""
 
-import json
 import os
 import signal
-import subprocess
-import sys
+import socket
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from msda_dist.runs.method_source import SOURCE
 from msda_dist.storage.files import write_bytes
 from msda_dist.studies import trial
 from msda_dist.studies.folder import FAILURE, LOG
+from msda_dist.studies.fork_server import ForkServer, Rank
 
 _SECONDS_BETWEEN_REPORTS = 2
 _SECONDS_BETWEEN_SENDS = 30
@@ -47,14 +47,19 @@ class TrialResources:
 
 
 def run_job(
-    specs: list[TrialSpec], resources: TrialResources, trials: Path, send: Callable[[str], None]
+    specs: list[TrialSpec],
+    resources: TrialResources,
+    server: ForkServer,
+    trials: Path,
+    send: Callable[[str], None],
 ) -> Generator[Progress, None, None]:
     """Take all `specs` to each rung in turn, and then to the end. A failure ends the job."""
+    yield {}  # The study may have been stopped while this job was waiting.
     for rung in [*specs[0].pauses, None]:
         for spec in specs:
             folder, pause_at = trials / spec.name, spec.pauses.get(rung or 0)
             if not _has_reached(folder, pause_at):
-                yield from _run(spec, pause_at, resources, folder, send)
+                yield from _run(spec, pause_at, resources, server, folder, send)
                 if rung is None or (folder / FAILURE).exists():
                     yield {"ended": spec.name}
                 if (folder / FAILURE).exists():
@@ -72,6 +77,7 @@ def _run(
     spec: TrialSpec,
     pause_at: int | None,
     resources: TrialResources,
+    server: ForkServer,
     folder: Path,
     send: Callable[[str], None],
 ) -> Iterator[Progress]:
@@ -83,46 +89,73 @@ def _run(
         values["engine.device"] = "cpu"
     elif values["data.workers"] == "auto":  # Other trials have the node's other cores.
         values["data.workers"] = min(12, max(1, resources.cpus - 1))
-    environment = os.environ | resources.environment | {"OMP_NUM_THREADS": str(resources.cpus)}
-    environment[trial.SPEC_VARIABLE] = json.dumps(
-        {"values": values, "pause_at": pause_at, "import_spec": spec.import_spec}
-    )
     if spec.source:
         write_bytes(folder / SOURCE, spec.source)
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"]
-    launcher = [*launcher, f"--nproc_per_node={resources.ranks}"] if resources.ranks > 1 else []
-    with (folder / LOG).open("ab") as log:
-        start = log.tell()
-        process = subprocess.Popen(
-            [sys.executable, *launcher, "-m", trial.__name__],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=environment,
-            start_new_session=True,
-        )
-    try:
+    log = folder / LOG
+    log_start = log.stat().st_size if log.exists() else 0
+    with ExitStack() as exits:
+        exits.callback(send, spec.name)
+        ranks: list[Rank] = []
+        exits.callback(_stop, ranks)
+        for variables in exits.enter_context(_rank_variables(resources.ranks)):
+            environment = os.environ | resources.environment | variables
+            request = trial.Request(
+                values, pause_at, spec.import_spec, log, resources.cpus, environment
+            )
+            ranks.append(server.fork(request))
         sent_at = time.monotonic()
-        while not _ends_within(process, _SECONDS_BETWEEN_REPORTS):
-            if time.monotonic() - sent_at > _SECONDS_BETWEEN_SENDS:
-                send(spec.name)
-                sent_at = time.monotonic()
-            yield {}
-        if process.returncode:
-            output = (folder / LOG).read_bytes()[start:].decode(errors="replace")
-            (folder / FAILURE).write_text(_reason(output, process.returncode) + "\n", "utf-8")
-    finally:
-        assert process.stdin
-        process.stdin.close()
-        if not _ends_within(process, trial.SECONDS_TO_SAVE + 5):
-            process.kill()
-        send(spec.name)
+        while (status := _outcome(ranks)) is None:
+            if not _receive(ranks, _SECONDS_BETWEEN_REPORTS):
+                if time.monotonic() - sent_at > _SECONDS_BETWEEN_SENDS:
+                    send(spec.name)
+                    sent_at = time.monotonic()
+                yield {}
+        if status:
+            output = log.read_bytes()[log_start:] if log.exists() else b""
+            reason = _reason(output.decode(errors="replace"), status)
+            write_bytes(folder / FAILURE, f"{reason}\n".encode())
 
 
-def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(seconds)
-    return process.returncode is not None
+@contextmanager
+def _rank_variables(count: int) -> Iterator[list[dict[str, str]]]:
+    """What torchrun would tell each of `count` ranks on one node."""
+    if count == 1:
+        yield [{}]
+        return
+    # While it is bound, the port is given to nobody else. Rank 0 can still listen on it.
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        host, port = reserved.getsockname()
+        shared = {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
+        shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+        yield [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
+
+
+def _outcome(ranks: list[Rank]) -> int | None:
+    """The status of a rank that has failed, or 0 once all have ended well."""
+    statuses = [rank.status for rank in ranks]
+    return next(filter(None, statuses), None if None in statuses else 0)
+
+
+def _receive(ranks: list[Rank], seconds: float) -> bool:
+    """Wait for news of the ranks that are running. Return whether there was any."""
+    ready = wait([rank.connection for rank in ranks if rank.status is None], seconds)
+    for rank in ranks:
+        if rank.connection in ready:
+            rank.receive()
+    return bool(ready)
+
+
+def _stop(ranks: list[Rank]) -> None:
+    """Give the ranks time to save, and kill those that are left."""
+    for rank in ranks:
+        rank.stop()
+    deadline = time.monotonic() + trial.SECONDS_TO_SAVE + 5
+    while any(rank.status is None for rank in ranks) and time.monotonic() < deadline:
+        _receive(ranks, 1)
+    for rank in ranks:
+        rank.close()
 
 
 def _reason(output: str, status: int) -> str:

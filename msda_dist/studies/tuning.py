@@ -1,6 +1,5 @@
 """`msda tune`: check a study, run what it lacks, and write the winner as a recipe."""
 
-import json
 import os
 import shlex
 import signal
@@ -10,8 +9,6 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from msda_dist.config.resolving import as_recipe, replaced
-from msda_dist.config.schema import Config
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.job.run_storage import named_folder
@@ -19,15 +16,19 @@ from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import ownership, urls
 from msda_dist.storage.files import locked, typed_path
+from msda_dist.storage.links import refuse_links_out
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 from msda_dist.studies import cluster
+from msda_dist.studies.best_recipe import write_best
 from msda_dist.studies.bucket import StudyBucket
 from msda_dist.studies.fairness import uneven_settings
 from msda_dist.studies.folder import BEST, DEFAULTS, TRIALS, Study, StudyFolder
+from msda_dist.studies.fork_server import ForkServer
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
 from msda_dist.studies.spec import read_spec
+from msda_dist.studies.stored_defaults import stored_defaults
 from msda_dist.studies.sweep import Sweep
 from msda_dist.studies.validation import check
 
@@ -53,7 +54,8 @@ def _locked(folder: StudyFolder) -> AbstractContextManager[None]:
 
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
     """Read and check a study, without writing anything."""
-    defaults = folder.defaults()
+    refuse_links_out(folder.path)
+    defaults = stored_defaults(folder)
     spec, overrides = read_spec(name, words, defaults)
     if lacking := [library for library in ("ray", "optuna") if not find_spec(library)]:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `tune` extra.")
@@ -107,13 +109,12 @@ def tune(
     say: Callable[[str], None],
     bucket: StudyBucket | None = None,
 ) -> None:
-    results = StudyResults(folder, study)
-    statuses = [results.status(candidate, trial) for _, candidate, trial in study.trials()]
-    left = sum(status not in ("finished", "stopped by ASHA") for status in statuses)
+    finished = sum(folder.is_finished(trial) for _, _, trial in study.trials())
+    left = sum(not (each.stopped or folder.is_finished(trial)) for _, each, trial in study.trials())
     left += sum(map(planner.left_to_draw, study.rows)) * len(study.targets) * len(study.seeds)
     for note in planner.notes:
         say(note)
-    say(f"{study.name}: {left:,} trials to run, {statuses.count('finished'):,} finished before.")
+    say(f"{study.name}: {left:,} trials to run, {finished:,} finished before.")
     stop = partial(os.kill, os.getpid(), signal.SIGTERM)
     with _locked(folder), bucket.following(say, stop) if bucket else nullcontext():
         folder.write_defaults(planner.defaults)
@@ -122,40 +123,31 @@ def tune(
         with mirroring(folder.path, planner.common.tracking, say, _MIRROR):
             if left:
                 _sweep(planner, study, folder, say)
-            _write_best(planner, StudyResults(folder, study))
+            write_best(planner, StudyResults(folder, study))
 
 
 def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
-    if address := planner.spec.address or os.environ.get("RAY_ADDRESS"):
-        cluster.check_address(address)
-    else:
-        os.environ.update(cluster.ON_LOOPBACK)
-    from msda_dist.studies import ray_tune
-
+    address = planner.spec.address or os.environ.get("RAY_ADDRESS")
     home = None if address else str(Path.home())
     wanted, device = planner.spec.resources, planner.common.engine.device
-    with ray_tune.connected(address), stop_requests() as stop:
-        nodes: cluster.Nodes = ray_tune.nodes()
+    with ForkServer() as server:
         if address:
-            nodes = cluster.wait_for_workers(ray_tune.nodes, wanted, device, stop, say)
-        resources = cluster.trial_resources(wanted, device, nodes, home)
-        say(cluster.describe(resources, wanted, device, nodes))
-        sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
-        ray_tune.run(sweep, resources, folder.path / TRIALS, is_local=not address)
+            cluster.check_address(address)
+        else:
+            os.environ.update(cluster.ON_LOOPBACK)
+            server.start()  # It does its imports while Ray starts.
+        from msda_dist.studies import ray_tune
+
+        with ray_tune.connected(address), stop_requests() as stop:
+            nodes: cluster.Nodes = ray_tune.nodes()
+            if address:
+                nodes = cluster.wait_for_workers(ray_tune.nodes, wanted, device, stop, say)
+            resources = cluster.trial_resources(wanted, device, nodes, home)
+            say(cluster.describe(resources, wanted, device, nodes))
+            sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
+            # A job that waits for a worker makes an autoscaler add nodes, and Optuna draw blindly.
+            is_eager = not address and planner.search.algorithm != "optuna"
+            at_once = cluster.slots(resources, nodes[0]) if is_eager else 1
+            ray_tune.run(sweep, resources, folder.path / TRIALS, server.address, at_once)
     if stop.is_set():
         raise RunStopped("Stopped on request. Run the same command again to continue.")
-
-
-def _write_best(planner: Planner, results: StudyResults) -> None:
-    """Write the best row's winner, with that of each other method under `per_method`."""
-    by_method: dict[str, Config] = {}
-    for row, winner in (ranking := results.ranking()):
-        config = planner.configs[winner.trials[0].name]
-        if results.study.select == "oracle":
-            config = replaced(config, {"run.name": f"{row.label} (settings chosen by an oracle)"})
-        by_method.setdefault(row.method, config)
-    if ranking:
-        (row, winner), (best, *others) = ranking[0], by_method.values()
-        name = json.dumps(row.describe(winner))
-        header = f"# The winner is {name}.\n# {results.rule_in_words}\n"
-        ownership.write(results.folder.path / BEST, (header + as_recipe(best, others)).encode())

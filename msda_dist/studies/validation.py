@@ -10,8 +10,9 @@ from msda_dist.errors import InputError
 from msda_dist.job.preparation import check_batches, prepare
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.studies.folder import Study
-from msda_dist.studies.planning import Planner, most_snapshots
+from msda_dist.studies.planning import Planner
 from msda_dist.studies.search import extremes
+from msda_dist.studies.trial_settings import snapshots_under_asha
 
 
 def check(planner: Planner, study: Study) -> None:
@@ -31,17 +32,15 @@ def check(planner: Planner, study: Study) -> None:
     if planner.common.tracking.enabled:
         tracking_uri(planner.common.tracking)
 
-    snapshots = spec.search.reduction if searches and spec.search.asha else spec.select == "ensv"
+    snapshots = spec.search.reduction if searches and spec.search.asha else 0
     for config in planner.configs.values():
         check_batches(config.data, spec.resources.ranks)
         if spec.select == "source_validation" and not planner.splits(config).validation:
             raise InputError("select=source_validation needs a hold-out. Set data.validation=0.05.")
-        if most_snapshots(config) < snapshots:
-            raise InputError(
-                f"This way of choosing reads snapshots. Set run.snapshots={snapshots:d} or more."
-            )
-        steps, usual = planner.steps(config), most_snapshots(planner.common)
-        if snapshots > 1 and not usual == most_snapshots(config) <= steps:
+        if snapshots_under_asha(config) < snapshots:
+            raise InputError(f"ASHA's rungs are snapshots. Set run.snapshots={snapshots} or more.")
+        steps, usual = planner.steps(config), snapshots_under_asha(planner.common)
+        if snapshots > 1 and not usual == snapshots_under_asha(config) <= steps:
             raise InputError(
                 "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "
                 "at least as many steps."

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from msda_dist.reports.analyses import class_separation, domain_preference, pseudo_labels
-from msda_dist.runs.scores import ensemble_agreement, label_free_scores
+from msda_dist.runs.scores import label_free_scores
 from msda_dist.runs.snapshots import Snapshot
 
 
@@ -41,8 +41,3 @@ def test_scores_are_highest_for_sure_even_predictions_and_lowest_for_a_collapse(
     worst = {"infomax": 0, "bnm": 30**0.5 / 30, "class_ami": 0, "source_validation": 0.5}
     collapsed = label_free_scores(np.eye(3)[0 * classes], 0 * features, 0.5)
     assert collapsed == pytest.approx(worst, abs=1e-6)
-
-
-def test_ensv_is_agreement_with_the_mean_probabilities_and_not_with_the_vote():
-    timid, bold = np.array([[0.6, 0.4], [0.9, 0.1]]), np.array([[0, 1], [0.8, 0.2]])
-    assert ensemble_agreement([timid, timid, bold]) == [0.5, 0.5, 1]

@@ -68,9 +68,11 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(sh
 
     out = finish(tune_command(spec, "grid.optim.lr=0.02,1e30", "tracking.enabled=true"))
     assert re.search(r"optim.lr=1e\+30, to red, seed 0: FAILED.* not finite", out)
-    assert "1 finished, 1 failed" in Path("study/report.html").read_text()
+    assert "1 finished, 1 diverged" in Path("study/report.html").read_text()
     assert result_of(first)["resumed_from_step"] >= 20
     train(["study/best.yaml", "run.dir=alone", "tracking.enabled=false"])
+    assert Path("alone/statistics.safetensors").exists()
+    assert not (first / "statistics.safetensors").exists()
     assert same_weights("alone", first)
 
     client = MlflowClient(f"sqlite:///{Path('runs/mlflow.db').resolve()}")

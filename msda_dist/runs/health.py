@@ -1,0 +1,103 @@
+"""Whether a run's model has collapsed or diverged, from its folder and without target labels."""
+
+import math
+from collections import deque
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from msda_dist.runs import snapshots
+from msda_dist.runs.collapse import classes_in_use, collapse_warnings
+from msda_dist.runs.folder import METRICS, MODEL, SNAPSHOTS
+from msda_dist.runs.reader import RunReader
+from msda_dist.runs.snapshots import Snapshot
+from msda_dist.storage.stored_json import parse_json
+
+_ARRAYS = "domains", "labels", "probabilities", "features"
+_MOST_LOSS = 10
+"""In multiples of the cross-entropy of a uniform guess."""
+_LEAST_ON_THE_TARGET, _LEAST_ON_THE_SOURCES = 0.5, 0.8
+"""The shares of the classes that a model's predictions use. It has collapsed if below both."""
+_ADVICE = "Lower optim.lr, or the weight of the adaptation loss."
+
+
+class Fault(NamedTuple):
+    kind: Literal["collapsed", "diverged", "failed"]
+    reason: str
+
+
+_NOT_FINITE = Fault("diverged", f"Its outputs are not finite. {_ADVICE}")
+
+
+def fault_of(run: RunReader) -> Fault | None:
+    """What is wrong with a finished run's model.
+
+    Many runs predict few classes in their first steps, and recover. So only the end counts.
+    """
+    if not run.result:
+        return None
+    if "scores" in run.result and run.result["scores"].keys() <= {"source_validation"}:
+        return _NOT_FINITE
+    classes = len((run.folder.read(MODEL) or {}).get("classes", ()))
+    if classes > 1 and (loss := _last_loss(run)) > _MOST_LOSS * math.log(classes):
+        guess = f"a uniform guess has {math.log(classes):.2g}"
+        return Fault("diverged", f"Its loss ended at {loss:.3g}, where {guess}. {_ADVICE}")
+    # A refit replaces the classifier that the snapshots and their warnings are about.
+    is_refitted = bool(run.result.get("refit"))
+    for warning in run.result.get("warnings", ()):
+        is_final = warning.startswith(f"At step {run.result['steps']}:") and not is_refitted
+        if "have collapsed" in warning and (is_final or "weights have" in warning):
+            return Fault("collapsed", warning)
+    paths = snapshots.stored(run.folder / SNAPSHOTS)
+    if paths and (fault := fault_in_snapshot(paths[-1], features_only=is_refitted)):
+        return fault
+    if run.result.get("scores", {}).get("class_ami") == 0:
+        return Fault("collapsed", f"It gives every target image the same class. {_ADVICE}")
+    return None
+
+
+def fault_in_snapshot(path: Path, features_only: bool = False) -> Fault | None:
+    """What was wrong with the model when the snapshot was taken."""
+    snapshot = snapshots.read(path, _ARRAYS)
+    if not np.isfinite(snapshot.rows["probabilities"]).all():
+        return _NOT_FINITE
+    counts = np.bincount(snapshot.source("labels"), minlength=len(snapshot.classes))
+    counts = counts if counts.any() else np.ones_like(counts)
+    predictions = snapshot.target("probabilities").argmax(1)
+    shares = (counts / counts.sum()).tolist()
+    warnings = collapse_warnings(snapshot.target("features"), predictions, shares)
+    for name in ("features",) if features_only else ("predictions", "features"):
+        if name in warnings:
+            return Fault("collapsed", warnings[name])
+    return None if features_only else _partial_collapse(snapshot, classes_in_use(counts))
+
+
+def _partial_collapse(snapshot: Snapshot, expected: float) -> Fault | None:
+    """A target may lack half of the classes. But then a sound model still finds them in sources."""
+    on_sources, on_target = (
+        side("probabilities").argmax(1) for side in (snapshot.source, snapshot.target)
+    )
+    if expected < 3 or not len(on_sources):
+        return None
+    source, target = (classes_in_use(np.bincount(each)) for each in (on_sources, on_target))
+    most_on_target = min(expected, len(on_target) / 2)
+    if (
+        target >= _LEAST_ON_THE_TARGET * most_on_target
+        or source >= _LEAST_ON_THE_SOURCES * expected
+    ):
+        return None
+    return Fault(
+        "collapsed",
+        f"Predictions have collapsed to about {target:.1f} of {len(snapshot.classes):,} classes on "
+        f"the target, and {source:.1f} on the sources. {_ADVICE}",
+    )
+
+
+def _last_loss(run: RunReader) -> float:
+    try:
+        with (run.folder / METRICS).open("rb") as file:
+            (line,) = deque(file, maxlen=1)
+        return parse_json(line).get("loss/classification", 0)
+    except (FileNotFoundError, ValueError):
+        return 0

@@ -77,6 +77,10 @@ def domain_and_split(stem: str) -> tuple[str, str | None]:
     return clean_name(stem).removesuffix("_kfold"), None
 
 
+def is_numbered(stem: str) -> bool:
+    return _NUMBER.search(stem) is not None
+
+
 def without_shard_number(stem: str, is_present: Callable[[str], bool]) -> str:
     """Programs number shards from 0, or with many digits. People number sites `site_001`.
 

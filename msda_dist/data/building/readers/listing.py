@@ -151,13 +151,17 @@ def _decoded(archive: Path, names: dict[str, bytes], encoding: str | None) -> di
 
 def _in_tar(path: Path, scratch: Path, encoding: str | None) -> Iterator[FileRef]:
     plain = path if path.suffix.lower() == ".tar" else _expanded(path, scratch)
-    with plain.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+    with (
+        plain.open("rb") as file,
+        tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive,
+    ):
         members = archive.getmembers()
         # tarfile ends without a word at a cut between members, and at a damaged header.
         if os.pread(file.fileno(), tarfile.BLOCKSIZE, archive.offset) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError
     written = (name for member in members for name in (member.name, member.linkname))
-    names = _decoded(path, {name: os.fsencode(name) for name in written}, encoding)
+    raw = {name: name.encode(errors="surrogateescape") for name in written}
+    names = _decoded(path, raw, encoding)
     by_name = {_tidy(names[member.name]): member for member in members}
     for member in members:
         name, content = _tidy(names[member.name]), member

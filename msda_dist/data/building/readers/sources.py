@@ -30,7 +30,7 @@ from msda_dist.data.building.readers.tables import UnknownColumns, open_tables
 from msda_dist.data.building.readers.webdatasets import from_webdataset
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.manifest import MANIFEST
-from msda_dist.data.names import SPLITS, clean_name, domain_and_split, name_key
+from msda_dist.data.names import SPLITS, clean_name, domain_and_split, is_numbered, name_key
 from msda_dist.errors import InputError
 
 _LISTS = ".txt", ".lst", ".list"
@@ -165,6 +165,7 @@ def _archive(path: Path, above: tuple[str, ...], context: ReadContext) -> list[E
     for entry in entries:
         if split and entry.domain == domain and entry.split == "train":
             entry.split = split
-        if outer or split or name != stem:  # Other archives of the domain may repeat its names.
+        # Other archives of the domain may repeat its names.
+        if outer or split or name != stem or (is_numbered(stem) and entry.domain != stem):
             entry.path = clean_name(f"{'/'.join((*above, path.name))}/{entry.original.name}")
     return recorded(entries)

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from webdataset import WebDataset
 
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import Reading, build_shards
@@ -122,6 +123,14 @@ def test_numbered_sites_are_domains_and_joined_archives_are_noted(stems, kind, t
     assert list(built.manifest.domains) == expected and len(stored("out")) == 4
     is_noted = any("as one domain" in note for note in built.notes)
     assert is_noted == (len(expected) == 1 and "train" not in stems[0])
+
+
+def test_numbered_parts_of_one_domain_keep_their_paths_apart():
+    for shade in 1, 2:
+        dot("part/0.png", shade), shutil.make_archive(f"in/part_00{shade}", "zip", "part")
+    build_shards("in", "out", domain="site")
+    samples = WebDataset("out/site/train-00000.tar", shardshuffle=False).decode()
+    assert {each["json"]["path"] for each in samples} == {f"part_00{n}.zip/0.png" for n in (1, 2)}
 
 
 def test_numbered_lists_are_domains():

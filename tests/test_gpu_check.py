@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.gpu_check import agreement, ghost, recipes, speed, wheels
+from benchmarks.gpu_check import agreement, ghost, gpu_tests, recipes, speed, wheels
 from benchmarks.gpu_check.host import Host
 from benchmarks.gpu_check.outcomes import Failed
 from benchmarks.gpu_check.parts import DEFAULT, PARTS
@@ -172,6 +172,14 @@ def test_only_the_wheels_that_python_lacks_are_installed_and_only_in_the_scratch
     older = tmp_path / "numpy-1.0-py3-none-any.whl"
     assert wheels.install([packed, older], tmp_path / "site") == [packed]
     assert (tmp_path / "site/packed.py").exists()
+
+
+def test_every_test_for_a_gpu_has_a_case_for_the_cpu():
+    marked = list(gpu_tests.marked_tests())
+    assert [name for _, name, decorators in marked if "'cpu'" not in decorators] == []
+    # A mark on a whole file or class would escape that, and `make gpu-check` too.
+    everywhere = sum(path.read_text().count(gpu_tests.MARK) for path in ROOT.glob("tests/**/*.py"))
+    assert everywhere == sum(decorators.count(gpu_tests.MARK) for *_, decorators in marked) > 0
 
 
 @pytest.mark.parametrize("recipe", recipes.LARGE)

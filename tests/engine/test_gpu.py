@@ -1,6 +1,8 @@
 """What only a GPU can show, which `make gpu-check` runs. The CPU's cases keep the tests working."""
 
+import os
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,9 +10,12 @@ from PIL import Image
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map, tree_map_only
 
+from msda_dist.config.recipe_files import read_word
 from msda_dist.engine.world import World
 from msda_dist.serving.model import Model
-from tests.jobs import advance, learner_for, tiny, train
+from msda_dist.studies.fork_server import ForkServer
+from msda_dist.studies.trial import Request
+from tests.jobs import advance, learner_for, result_of, tiny, train
 
 
 def world_on(device):
@@ -86,3 +91,21 @@ def test_it_learns_with_cuda_graphs_and_loader_workers(shards, device):
     result = train(tiny(shards, "train.steps=60", "data.workers=2", *words))
     assert result["validation"]["accuracy"] > 0.8
     assert not counters["inductor"]["cudagraph_skips"]
+
+
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
+def test_a_studys_trial_can_use_the_device_after_its_fork(shards, device):
+    """It could not, if any of the server's imports had started CUDA."""
+    words = tiny(shards, f"engine.device={device}", f"run.dir={Path('run').absolute()}")
+    log = Path("trial.log").absolute()
+    with ForkServer() as server:
+        rank = server.fork(
+            Request(dict(map(read_word, words)), None, None, log, 1, dict(os.environ))
+        )
+        while rank.status is None:
+            rank.receive()
+    assert rank.status == 0, log.read_text()
+    assert ("device" in result_of()["peak_memory_gb"]) == (device == "cuda")

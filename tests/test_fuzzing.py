@@ -11,6 +11,7 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +20,8 @@ from msda_dist.config.keys import declared
 from msda_dist.config.resolving import as_recipe, config_from_words
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import build_shards
+from msda_dist.data.building.readers.entries import ReadContext
+from msda_dist.data.building.readers.sources import read_sources
 from msda_dist.data.building.stats import shard_stats
 from msda_dist.data.loading.label_files import StoredImages, read_labels
 from msda_dist.data.loading.reader import Reader
@@ -30,7 +33,7 @@ from msda_dist.errors import InputError
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.spec import read_spec
 from tests.jobs import ROOT
-from tests.pictures import dot
+from tests.pictures import dot, zip_up
 
 TOKENS = [
     *"\0\n\r\t \"',;:#./\\[]{}&*!|>=~?-\x85\u2028\ufeff²٣é",
@@ -88,6 +91,19 @@ def test_lists_and_tables(name, data):
         with read_or_refused():
             built = build_shards(name, "shards")
         assert built is None or built.manifest == open_store("shards").manifest
+
+
+@pytest.mark.parametrize("name", ["all.parquet", "all.xlsx", "all.zip"])
+def test_a_changed_byte_in_a_binary_table_or_an_archive(name):
+    for shade, file in enumerate(FILES):
+        dot(f"in/{file}", shade)
+    table = pd.DataFrame({"path": [f"in/{file}" for file in FILES], "label": [0, 1, 0, 1]})
+    table.to_parquet("all.parquet"), table.to_excel("all.xlsx"), zip_up(Path("in"), "all.zip")
+    whole, random = Path(name).read_bytes(), np.random.default_rng(0)
+    for place in random.integers(len(whole), size=300):
+        Path(name).write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        with read_or_refused():
+            assert read_sources([Path(name)], ReadContext(Path(), Path("out")))
 
 
 @given(content=spoilt("path,label,original\n0.png,cat,red/cat/0.png\nred/dog/1.png,other,\n"))

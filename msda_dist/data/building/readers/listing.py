@@ -94,7 +94,7 @@ def in_archive(
         listed = list(_in_zip(path, encoding) if is_zip else _in_tar(path, scratch, encoding))
     except (
         zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error,
-        EOFError, UnicodeDecodeError,
+        EOFError, UnicodeDecodeError, NotImplementedError,
     ):  # fmt: skip
         raise InputError(f"{path} is not a whole archive. Copy or download it again.") from None
     files: dict[str, FileRef] = {}

@@ -38,7 +38,9 @@ def parquet_records(file: FileRef, embedded: Embedded | None) -> list[dict[str, 
         source = str(file) if isinstance(file, DiskFile) else io.BytesIO(read_bytes(file))
         _check_size(file, table := parquet.ParquetFile(source))
         return list(_records(file, table, embedded))
-    except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as error:
+    except (pyarrow.ArrowException, ValueError, TypeError, OverflowError, OSError) as error:
+        if getattr(error, "errno", None):  # Without one, it is pyarrow's word for a damaged file.
+            raise
         raise InputError(f"Cannot read {file}: {first_line(error)}. Save it again.") from None
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msda_dist.refitting.groups import rows_by
 from msda_dist.refitting.linear import Linear
 from msda_dist.refitting.sources import Sources
 from msda_dist.refitting.spread import Spread
 
 _ROWS, _LEAST_OF_A_CELL = 3000, 10
+_MOST_SITES_OF_A_CLASS, _MOST_CELLS = 6, 3000
 _WIDER = 2
 """On so many Gaussian rows, a classifier would lean on small differences that sites undo."""
 
@@ -32,7 +34,7 @@ class ClassStatistics(NamedTuple):
         if isinstance(sources, _Drawn) and sources.statistics:
             return sources.statistics
         moved = sources.features - sources.centred
-        offsets = np.stack([moved[sources.sites == n].mean(0) for n in np.unique(sources.sites)])
+        offsets = np.stack([moved[rows].mean(0) for rows in rows_by(sources.sites)])
         names = sources.names.weight if sources.names else offsets[:0]
         numbers = [sources.scale, sources.clustering, sources.trust, sources.accuracy_of_names]
         return cls(
@@ -47,7 +49,7 @@ class ClassStatistics(NamedTuple):
         """Seeded rows, in pairs on either side of their mean so that it is exact."""
         classes, sites = len(self.means), len(self.offsets)
         pairs = max(_LEAST_OF_A_CELL, _ROWS // classes // sites) // 2
-        cells = np.tile(np.arange(classes * sites), pairs).repeat(2)
+        cells = np.tile(_cells(classes, sites), pairs).repeat(2)
         half = Spread(self.axes, _WIDER * self.variances).draw(
             len(cells) // 2, np.random.default_rng(0)
         )
@@ -56,6 +58,18 @@ class ClassStatistics(NamedTuple):
         names = Linear(self.names, np.zeros(classes, np.float32)) if len(self.names) else None
         rows = features, cells % classes, cells // classes
         return _Drawn(*rows, self.shares, names, self.scale, self)
+
+
+def _cells(classes: int, sites: int) -> np.ndarray:
+    """The pairs of a site and a class to draw from, each as site × classes + class.
+
+    With many of both, a class takes only a few sites, and the classes take all the sites in turn.
+    """
+    of_a_class = max(_MOST_SITES_OF_A_CLASS, -(-max(_MOST_CELLS, sites) // classes))
+    if of_a_class >= sites:
+        return np.arange(classes * sites)
+    turns = np.arange(classes * of_a_class)
+    return np.sort(turns % sites * classes + turns // of_a_class)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.stats import chi2, fisher_exact, norm
 
 from msda_dist.data.look import LOOKS
+from msda_dist.refitting.groups import means_by
 from msda_dist.refitting.heads import total_variation
 
 KNOWN_KEPT = 0.95
@@ -68,10 +69,9 @@ class Reference(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, classes: int) -> "Reference":
-        members = np.eye(classes, dtype=np.float32)[batch.nearest]
-        counts = members.sum(0)
-        directions, looks = (members.T @ own / counts.clip(1)[:, None] for own in batch[:2])
-        free = max(1, len(members) - np.count_nonzero(counts))
+        counts = np.bincount(batch.nearest, minlength=classes).astype(np.float32)
+        directions, looks = (means_by(batch.nearest, values, classes) for values in batch[:2])
+        free = max(1, len(batch.nearest) - np.count_nonzero(counts))
         residues = batch.directions - directions[batch.nearest]
         variance = max(np.square(residues).sum() / free, 1e-12)
         products = (some := residues[:_FOR_THE_SPECTRUM]) @ some.T

@@ -10,11 +10,13 @@ So each classifier but the first is the sources', under another belief about the
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
 from msda_dist.refitting.familiarity import Prototypes, are_familiar
+from msda_dist.refitting.groups import rows_by
 from msda_dist.refitting.linear import Linear, balanced, fit, shares_of
 from msda_dist.refitting.neighbours import Neighbours
 from msda_dist.refitting.sources import Sources
@@ -37,6 +39,13 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Features, labels and weights."""
 Labels = Mapping[int, int]
 """The class of some of the target's rows."""
+
+
+class TeachingStart(NamedTuple):
+    """All that teaching needs of the fits that use no label. Those take long with many classes."""
+
+    mix: np.ndarray
+    is_clustered: bool
 
 
 @dataclass(frozen=True)
@@ -102,17 +111,22 @@ class Site:
         agreed = np.mean([head.predict(self.features) == predictions for head in others], 0)
         return agreed * (self.neighbours.vote_of_linked(predictions) == predictions)
 
-    def taught(self, labels: Labels) -> Linear:
+    @property
+    def teaching_start(self) -> TeachingStart:
+        return TeachingStart(self._starting_mix, self.is_clustered)
+
+    def taught(self, labels: Labels, start: TeachingStart | None = None) -> Linear:
         """The labels together weigh twice the sources."""
+        mix, is_clustered = start or self.teaching_start
         rows, classes = np.array(list(labels)), np.array(list(labels.values()))
-        offset = self._offset(self._starting_mix)
+        offset = self._offset(mix)
         own = (
             self.features[rows] - offset,
             classes,
             _LABELS_WEIGHT * balanced(classes, self._few(classes)),
         )
         head = self._with_sources([own]).after_subtracting(offset)
-        return self._self_train(head, offset, labels, [own]) if self.is_clustered else head
+        return self._self_train(head, offset, labels, [own]) if is_clustered else head
 
     @property
     def _starting_mix(self) -> np.ndarray:
@@ -146,12 +160,13 @@ class Site:
         own = head.probabilities(self.features)
         own *= np.sqrt(np.bincount(own.argmax(1), minlength=own.shape[1]) + 1, dtype=np.float32)
         own /= own.sum(1, keepdims=True)
-        own[list(labels)] = np.eye(own.shape[1])[list(labels.values())]
+        own[list(labels)] = 0
+        own[list(labels), list(labels.values())] = 1
         shared = self.neighbours.spread(own)
         guesses, confidences = shared.argmax(1), shared.max(1)
         agreed = np.flatnonzero((guesses == own.argmax(1)) & self.familiar)
         ranked = agreed[np.argsort(-confidences[agreed], kind="stable")]
-        by_class = (ranked[guesses[ranked] == label] for label in range(own.shape[1]))
+        by_class = (ranked[places] for places in rows_by(guesses[ranked]))
         rows = np.concatenate([each[: int(np.ceil(_SUREST * len(each)))] for each in by_class])
         return rows, guesses[rows]
 

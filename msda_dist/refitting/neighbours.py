@@ -4,6 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array, identity
 from sklearn.preprocessing import normalize
 
+from msda_dist.refitting.groups import one_hot
+
 _LINKED, _VOTERS, _ROWS_AT_ONCE = 8, 5, 512
 _TIE_BREAK = 1e-3
 _OWN_SAY, _SWEEPS = 0.5, 10
@@ -30,11 +32,15 @@ class Neighbours:
 
     def vote_of_nearest(self, labels: np.ndarray) -> np.ndarray:
         """The commonest label among each image's five nearest, linked or not."""
-        return _one_hot(labels)[self._nearest[:, :_VOTERS]].sum(1).argmax(1)
+        votes = np.sort(labels[self._nearest[:, :_VOTERS]], 1)
+        counts = (votes[:, :, None] == votes[:, None, :]).sum(2)
+        return votes[np.arange(len(votes)), counts.argmax(1)]
 
     def vote_of_linked(self, labels: np.ndarray) -> np.ndarray:
         """An image without a link keeps its own label."""
-        return (self._links @ _one_hot(labels)).argmax(1)
+        votes = csr_array(self._links @ one_hot(labels, labels.max() + 1))
+        votes.sort_indices()  # A tie goes to the first class.
+        return np.ravel(votes.argmax(1))
 
     def spread(self, probabilities: np.ndarray) -> np.ndarray:
         """Label propagation (Zhou et al., 2004)."""
@@ -42,7 +48,3 @@ class Neighbours:
         for _ in range(_SWEEPS):
             mixed = _OWN_SAY * probabilities + (1 - _OWN_SAY) * (self._links @ mixed)
         return mixed
-
-
-def _one_hot(labels: np.ndarray) -> np.ndarray:
-    return np.eye(labels.max() + 1, dtype=np.float32)[labels]

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from msda_dist.refitting.groups import means_by, rows_by, sums_by
 from msda_dist.refitting.linear import Linear, balanced, fit, likeliest_factor
 from msda_dist.refitting.neighbours import Neighbours
 from msda_dist.refitting.spread import Spread
 
-_FOLDS = 3
+_FOLDS = _CENTRING_ROUNDS = 3
 _LEAST_FACTOR = 0.25
 _CLUSTERED = 0.9
 _SKILL_OF_NAMES = 0.75
@@ -47,16 +48,22 @@ class Sources:
         It is fitted in turn with the classes' means, so that a site's class mix is not in it.
         """
         centred = self.features.copy()
-        sites = [self.sites == site for site in np.unique(self.sites)]
-        for own in [each for each in sites if each.sum() >= _LEAST_FOR_A_CENTRE] * 3:
-            residues = centred[own] - self._means_of(centred)[self.labels[own]]
-            centred[own] -= residues.mean(0)
+        sums = sums_by(self.labels, centred, self.classes)
+        sizes = np.bincount(self.labels, minlength=self.classes)
+        sites = [rows for rows in rows_by(self.sites) if len(rows) >= _LEAST_FOR_A_CENTRE]
+        for _ in range(_CENTRING_ROUNDS):
+            for rows in sites:
+                classes, counts = np.unique(self.labels[rows], return_counts=True)
+                expected = (counts / sizes[classes]) @ sums[classes] / len(rows)
+                offset = centred[rows].mean(0) - expected
+                centred[rows] -= offset
+                sums[classes] -= np.outer(counts, offset)
         return centred
 
     @cached_property
     def means(self) -> np.ndarray:
         """Each class's mean centred feature."""
-        return self._means_of(self.centred)
+        return means_by(self.labels, self.centred, self.classes)
 
     @cached_property
     def spread(self) -> Spread:
@@ -118,7 +125,7 @@ class Sources:
     @cached_property
     def clustering(self) -> float:
         """The balanced accuracy of a vote among each image's neighbours in its own site."""
-        sites = [np.flatnonzero(self.sites == n)[:_MOST_COMPARED] for n in np.unique(self.sites)]
+        sites = [rows[:_MOST_COMPARED] for rows in rows_by(self.sites)]
         votes = [Neighbours(self.features[own]).vote_of_nearest(self.labels[own]) for own in sites]
         labels = self.labels[np.concatenate(sites)]
         return float(balanced(labels) @ (np.concatenate(votes) == labels))
@@ -147,7 +154,3 @@ class Sources:
 
     def _fit(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Linear:
         return fit(features[rows], self.labels[rows], self.weights[rows], self.classes)
-
-    def _means_of(self, features: np.ndarray) -> np.ndarray:
-        members = np.eye(self.classes, dtype=np.float32)[self.labels]
-        return members.T @ features / np.maximum(members.sum(0), 1)[:, None]

@@ -13,9 +13,10 @@ from safetensors.numpy import save
 from msda_dist.errors import InputError, first_line
 from msda_dist.refitting.class_statistics import ClassStatistics
 from msda_dist.refitting.drift import Batch, Reference
-from msda_dist.refitting.familiarity import Prototypes, Scale
+from msda_dist.refitting.familiarity import Prototypes, Scale, far_means_unknown
 from msda_dist.refitting.sources import Sources
 from msda_dist.storage.files import check_version, write_bytes
+from msda_dist.storage.stored_json import parse_json
 
 FORMAT_VERSION = 1
 
@@ -41,9 +42,9 @@ class Statistics:
         """`target` has `features`, `looks` and `predictions`. `sites` has flags for its rows."""
         features = target["features"] * sources.scale
         prototypes = Prototypes.of(sources, features)
-        scale = Scale.of(prototypes, features, noise * sources.scale)
+        scale = Scale.of(prototypes, features, noise * sources.scale, far_means_unknown(sources))
         directions = prototypes.directions(features)
-        nearest = (directions @ prototypes.classes.T).argmax(1)
+        nearest = prototypes.nearest(directions)[0]
         familiarity = scale.familiarity(prototypes, features)
         columns = directions, target["looks"], nearest, familiarity, target["predictions"]
         references = {
@@ -71,7 +72,7 @@ class Statistics:
             return None
         try:
             with safe_open(path, "numpy") as file:
-                about = json.loads(file.metadata()["about"])
+                about = parse_json(file.metadata()["about"])
                 check_version(about["format_version"], FORMAT_VERSION, str(path))
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             arrays["prototypes.axes"] = arrays["classes.axes"]

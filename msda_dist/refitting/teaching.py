@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances
 
-from msda_dist.refitting.heads import Labels, Site
+from msda_dist.refitting.heads import Labels, Site, TeachingStart
 from msda_dist.refitting.linear import Linear
 
 _FOLDS = 5
@@ -14,14 +14,17 @@ _POOL = 10
 """The next images are chosen among this many times as many of the least certain."""
 
 
-def cross_validated(site: Site, labels: Labels) -> dict[int, int]:
+def cross_validated(
+    site: Site, labels: Labels, start: TeachingStart | None = None
+) -> dict[int, int]:
     """Each labelled row's class, by a classifier that was taught without its fold."""
     by_class = sorted(labels, key=lambda row: (labels[row], row))
     found: dict[int, int] = {}
     for fold in range(min(_FOLDS, len(labels))):
         held = by_class[fold::_FOLDS]
-        rest = {row: label for row, label in labels.items() if row not in set(held)}
-        head = site.taught(rest) if rest else site.head(site.choice)
+        left_out = set(held)
+        rest = {row: label for row, label in labels.items() if row not in left_out}
+        head = site.taught(rest, start) if rest else site.head(site.choice)
         found |= zip(held, head.predict(site.features[held]).tolist(), strict=True)
     return found
 

@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 from msda_dist.refitting import linear
 from msda_dist.refitting.heads import HEADS
 from msda_dist.refitting.neighbours import Neighbours
+from msda_dist.refitting.sources import Sources
 from msda_dist.refitting.teaching import cross_validated, worth_labelling
 from tests.sites import gaussian_site
 
@@ -35,6 +36,16 @@ def test_neighbours_vote_as_scikit_learns_do():
     assert (Neighbours(site.features).vote_of_nearest(truth) == expected).all()
 
 
+def test_each_sites_offset_is_removed_whatever_its_class_mix():
+    random = np.random.default_rng(0)
+    sites = np.arange(3000) % 100
+    labels = (sites + random.integers(0, 20, 3000)) % 25
+    means, offsets = random.normal(size=(25, 4)), random.normal(size=(100, 4))
+    features = (means[labels] + offsets[sites]).astype(np.float32)
+    sources = Sources(features, labels, sites, np.ones(25) / 25)
+    assert (sources.centred - means[labels]).std(0).max() < 0.02
+
+
 def test_a_bias_that_no_mix_explains_is_centred_away():
     site, truth = gaussian_site((1, 1), bias=1.2, noise=0.5)
     found = scores(site, truth)
@@ -54,11 +65,14 @@ def test_self_training_keeps_a_rare_class_alive(seed):
     assert site.choice == "self_trained" and scores(site, truth)["self_trained"] > 0.93
 
 
-def test_calibration_gives_the_mean_confidence_that_is_asked_for():
-    site, _ = gaussian_site()
-    head = site.head("plain")
-    head = head.times(linear.factor_for(head.logits(site.features), 0.7))
-    assert head.probabilities(site.features).max(1).mean() == pytest.approx(0.7, abs=1e-3)
+def test_a_confidence_set_on_some_images_is_the_chance_of_being_right_on_others():
+    site, truth = gaussian_site(noise=0.6, count=6000)
+    head = site.head("plain").times(10)
+    right = head.predict(site.features) == truth
+    head = head.times(linear.factor_for(head.logits(site.features[:2000]), right[:2000].mean()))
+    confidences = head.probabilities(site.features[2000:]).max(1)
+    for quarter in np.split(np.argsort(confidences), 4):
+        assert confidences[quarter].mean() == pytest.approx(right[2000:][quarter].mean(), abs=0.05)
 
 
 def test_labels_teach_what_no_source_could_and_cross_validation_does_not_flatter():

@@ -48,6 +48,23 @@ def test_a_threshold_keeps_its_share_of_fresh_known_images_and_finds_unknown_one
         assert (known >= 0.2).mean() == pytest.approx(0.8, abs=0.05)
 
 
+def test_where_classes_overlap_the_threshold_still_keeps_its_share():
+    site, truth = gaussian_site((3, 1), noise=1.5, count=2000)
+    seen = {"features": site.features[:1000], "looks": np.zeros((1000, 3))}
+    seen["predictions"] = truth[:1000]
+    found = Statistics.of(("a", "b"), site.sources, seen, {"": slice(None)}, NOISE)
+    nearness = found.prototypes.nearness(site.features[1000:])
+    assert (nearness < found.scale.knots[5]).mean() == pytest.approx(0.05, abs=0.025)
+
+
+def test_many_classes_at_many_sites_are_drawn_in_few_rows_and_none_is_left_out():
+    statistics = ClassStatistics.of(gaussian_site()[0].sources)
+    means, offsets = np.zeros((345, WIDTH), "f4"), np.zeros((600, WIDTH), "f4")
+    drawn = statistics._replace(means=means, offsets=offsets, shares=np.ones(345) / 345).drawn()
+    assert len(drawn.labels) < 100 * 345
+    assert (len(set(drawn.labels)), len(set(drawn.sites))) == (345, 600)
+
+
 def test_self_training_leaves_unfamiliar_images_out():
     site, _ = gaussian_site()
     site = replace(site, features=np.vstack([site.features, unknown(200)]))

@@ -1,19 +1,21 @@
 """The models that `msda adapt` chooses among: its two runs, and classifiers on their features."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
 
-from msda_dist.adapting.folder import RUNS, SOURCE_ONLY
+from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
+from msda_dist.adapting.kept_fits import KeptFits
 from msda_dist.adapting.outputs import ROWS_AT_ONCE, Outputs
 from msda_dist.data.loading.splits import first_of_each
 from msda_dist.engine.refitting import most_rows, site_of
-from msda_dist.refitting.heads import HEADS, Site
+from msda_dist.refitting.heads import HEADS, Site, TeachingStart
 from msda_dist.refitting.linear import Linear
+from msda_dist.refitting.teaching import cross_validated
 
 TAUGHT, ZERO_SHOT = "taught", "zero_shot"
 
@@ -27,6 +29,8 @@ class Candidate:
     """It takes the place of the run's own classifier."""
     scale: float = 1
     """The factor on the features that `head` takes."""
+    taught_on: Mapping[int, int] = field(default_factory=dict)
+    """The target's rows whose labels it learnt, each with its cross-validated prediction."""
 
     def logits(self, rows: np.ndarray | slice) -> np.ndarray:
         if self.head is None:
@@ -46,17 +50,24 @@ class Candidate:
     def predictions(self) -> np.ndarray:
         return self.over_the_target()[0]
 
+    @cached_property
+    def held_out_predictions(self) -> np.ndarray:
+        """These measure it: none is by a model that has learnt that image's label."""
+        predictions = self.predictions.copy()
+        predictions[list(self.taught_on)] = list(self.taught_on.values())
+        return predictions
+
 
 class Candidates:
-    def __init__(
-        self, out: Path, sites: np.ndarray, unseen: np.ndarray, labelled: Collection[int]
-    ) -> None:
+    def __init__(self, out: Path, sites: np.ndarray, unseen: np.ndarray) -> None:
         """Each target image has the number of its site, and a flag if it is in no source."""
         self.outputs = {run: Outputs(out, run) for run in RUNS}
-        self._sources = self.outputs[SOURCE_ONLY].sources
-        is_taken = first_of_each(sites[unseen], most_rows(self._sources.classes))
-        self.rows = np.union1d(np.flatnonzero(unseen)[is_taken], list(labelled)).astype(int)
+        self.sources = self.outputs[SOURCE_ONLY].sources
+        is_taken = first_of_each(sites[unseen], most_rows(self.sources.classes))
+        self.rows = np.flatnonzero(unseen)[is_taken]
         """The target's rows that a `Site` has."""
+        run_ids = tuple(outputs.run_id for outputs in self.outputs.values())
+        self.fits = KeptFits(self.outputs[ADAPTED].folder / "fits", run_ids)
         self.site_in, self.named = cache(self._site_in), cache(self._named)
 
     @property
@@ -65,7 +76,33 @@ class Candidates:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return *RUNS, *HEADS, *[ZERO_SHOT] * bool(self._sources.names)
+        return (*RUNS, *HEADS, ZERO_SHOT) if self.sources.names else (*RUNS, *HEADS)
+
+    @property
+    def refitted(self) -> Candidate:
+        """The classifier that `train.refit=auto` would take."""
+        kept = self.fits.get("choice", lambda: {"name": np.array(self.site.choice)})
+        return self.named(str(kept["name"]))
+
+    def teaching_start(self, run: str) -> TeachingStart:
+        def compute() -> dict[str, np.ndarray]:
+            start = self.site_in(run).teaching_start
+            return {"mix": start.mix, "is_clustered": np.array(start.is_clustered)}
+
+        kept = self.fits.get(f"teaching-{run}", compute)
+        return TeachingStart(kept["mix"], bool(kept["is_clustered"]))
+
+    def taught(self, old: Candidate, labels: Mapping[int, int]) -> Candidate:
+        """A classifier on `old`'s features that has learnt these labels, by the target's row."""
+        outputs = old.outputs if old.outputs.features.shape[1] else self.outputs[SOURCE_ONLY]
+        start, rows = self.teaching_start(outputs.run), np.union1d(self.rows, list(labels))
+        site = site_of(outputs.sources, outputs.features[rows])
+        in_site = dict(
+            zip(np.searchsorted(rows, list(labels)).tolist(), labels.values(), strict=True)
+        )
+        taught = Candidate(TAUGHT, outputs, site.taught(in_site, start), site.sources.scale)
+        held_out = cross_validated(site, in_site, start)
+        return replace(taught, taught_on={int(rows[n]): label for n, label in held_out.items()})
 
     def _site_in(self, run: str) -> Site:
         return site_of(self.outputs[run].sources, self.outputs[run].features[self.rows])
@@ -73,5 +110,7 @@ class Candidates:
     def _named(self, name: str) -> Candidate:
         if name in RUNS:
             return Candidate(name, self.outputs[name])
-        head = self._sources.names if name == ZERO_SHOT else self.site.head(name)
-        return Candidate(name, self.outputs[SOURCE_ONLY], head, self._sources.scale)
+        head = self.sources.names
+        if name != ZERO_SHOT:
+            head = Linear(**self.fits.get(name, lambda: self.site.head(name)._asdict()))
+        return Candidate(name, self.outputs[SOURCE_ONLY], head, self.sources.scale)

@@ -19,6 +19,8 @@ from msda_dist.runs.collapse import classes_in_use, has_collapsed
 _MOVED, _SOUND = 0.02, 0.9
 _SHIFT, _LEAST_IMAGES = 4, 5
 """A class has moved if its count changes by this factor, and by at least this many images."""
+_SCARCE, _FILLED = 0.5, 1.5
+"""A class is scarce under this part of the sources' share. Growth by this factor fills it."""
 _WHY = {
     SELF_TRAINED: "The sources' classes form clusters, so the model also learnt from its surest "
     "target images.",
@@ -33,11 +35,35 @@ _WHY = {
 
 def choose(evidence: Evidence, classes: Sequence[str], prefers_run: bool) -> tuple[str, list[str]]:
     """Return the candidate's name, and the reasons."""
+    new = ADAPTED if prefers_run else evidence.site.choice
+    if evidence.is_source_free and (sign := _fills_scarce_classes(evidence, classes, new)):
+        return SOURCE_ONLY, [sign]
     if not prefers_run:
         return evidence.site.choice, [_WHY[evidence.site.choice]]
     if signs := [text for _, text in harms(evidence, classes)]:
         return SOURCE_ONLY, signs
     return ADAPTED, ["The adapted run shows no sign of having collapsed or lost a class."]
+
+
+def _fills_scarce_classes(evidence: Evidence, classes: Sequence[str], new: str) -> str | None:
+    """Adapting without sources draws the predictions towards an even mix. If a class is really
+    scarce or absent at the site, every image that it moves there is a new mistake."""
+    before, after, by_plain = (
+        np.bincount(evidence.predictions(name), minlength=len(classes))
+        for name in (SOURCE_ONLY, new, PLAIN)
+    )
+    # The given classifier may be centred for another site. On its features, `plain` is not.
+    found = before if new == ADAPTED else np.maximum(before, by_plain)
+    is_scarce = found < _SCARCE * evidence.site.sources.shares * before.sum()
+    growth = (after - before) * (is_scarce & (after >= _FILLED * before))
+    if growth.sum() <= _MOVED * before.sum():
+        return None
+    most = int(growth.argmax())
+    return (
+        f"The given model stays. Adapting would find '{classes[most]}' in {after[most]:,} images, "
+        f"where it finds {before[most]:,}. That is harm if the class is scarce at this site, and "
+        "only labels can tell."
+    )
 
 
 def harms(evidence: Evidence, classes: Sequence[str]) -> Iterator[tuple[str, str]]:

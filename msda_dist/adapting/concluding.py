@@ -1,6 +1,7 @@
 """From the finished runs and any labels to the model, its predictions, the verdict and pages."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,24 @@ from msda_dist.adapting.choosing import choose
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
 from msda_dist.adapting.labelling_page import write_labelling_page
+from msda_dist.adapting.labels import Labels
 from msda_dist.adapting.model import calibration, export_candidate
 from msda_dist.adapting.preparing import Request, Setup
-from msda_dist.adapting.report import summary, write_report
+from msda_dist.adapting.report import CONFUSION, summary, write_report
 from msda_dist.adapting.sample import strata_of
-from msda_dist.adapting.sites import judge_sites, on_old_sites
+from msda_dist.adapting.settling import with_status
+from msda_dist.adapting.sites import judge_sites
+from msda_dist.adapting.status import Finding
 from msda_dist.adapting.target import Target
-from msda_dist.adapting.verdict import Verdict, further_warnings, judge
-from msda_dist.adapting.with_labels import use_labels
-from msda_dist.refitting.heads import CENTRED, PLAIN
+from msda_dist.adapting.verdict import ASK, UNCERTAIN, Verdict, further_warnings, judge
+from msda_dist.adapting.with_labels import Outcome, use_labels
+from msda_dist.refitting.heads import CENTRED, HEADS, PLAIN
 from msda_dist.refitting.teaching import worth_labelling
-from msda_dist.reports.page import REPORT
+from msda_dist.reports.page import FIGURES, REPORT
 from msda_dist.runs.folder import MODEL, RESULT, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving import exporting
+from msda_dist.serving.card import NEEDS_LABELS, READY
 from msda_dist.serving.predicting import is_predictions
 from msda_dist.storage import ownership
 
@@ -43,64 +48,106 @@ def check_outputs(out: Path) -> None:
     exporting.check_replaceable(out / names.MODEL, set(exporting.FILES) - {SOURCE})
 
 
-def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> None:
-    out, target, notes = RunFolder(setup.out), Target(setup), list(setup.notes)
-    labels = target.labels(request, notes.append)
+def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> Verdict:
+    out, target = RunFolder(setup.out), Target(setup)
+    sample, labels = target.sample, Labels.stored(target.sample, target.classes)
+    notes = []
+    if labels.unused:
+        notes.append(
+            f"{labels.unused:,} label(s) are kept but not used: their image or class has gone."
+        )
     if copies := int((~target.unseen).sum()):
         notes.append(
             f"{copies:,} target image(s) are in a source, and are left out of all figures."
         )
-    for note in notes[len(setup.notes) :]:
+    for note in notes:
         say(f"Warning: {note}")
-    candidates = Candidates(out.path, target.site_numbers, target.unseen, labels)
-    of_runs = {run: candidates.named(run).predictions[candidates.rows] for run in RUNS}
-    evidence = Evidence(candidates.site, of_runs, candidates.outputs[SOURCE_ONLY].recalls)
-    name, why = choose(evidence, target.classes, setup.prefers_the_adapted_run)
-    if kept := None if labels else _kept_run(out, candidates):
-        name, why = kept, [_KEPT]
-    sources = candidates.outputs[SOURCE_ONLY].statistics.sources
-    verdict = judge(evidence, target.classes, name, why)
-    verdict |= {
+    candidates = Candidates(out.path, target.site_numbers, target.unseen)
+    kept = None if labels.by_row else _kept_run(out, candidates)
+    verdict = _without_labels(setup, target, candidates, kept) | {
         "measured": None,
         "labels": {"given": 0, "trained_on": 0},
         "target": target.name,
-        "resemblance": dict(zip(sources, evidence.resemblance.tolist(), strict=True)),
         "training": describe(setup.config(SOURCE_ONLY)),
-        "data_notes": notes,
+        "data_notes": [*setup.notes, *notes],
         "read": setup.read,
     }
-    verdict["signs"]["held_out_accuracy"] = {
-        run: (RunFolder(out / run).read(RESULT) or {})["validation"]["accuracy"]
-        for run in names.runs_in(out.path)
-    }
-    if len(target.sites) > 1:
-        verdict = judge_sites(verdict, evidence, candidates, target.sites, target.classes)
 
-    chosen, sample = candidates.named(name), target.sample
+    chosen = candidates.named(name := verdict["candidate"])
     rival = {ADAPTED: SOURCE_ONLY, SOURCE_ONLY: ADAPTED, PLAIN: CENTRED}.get(name, PLAIN)
     strata = strata_of(chosen.predictions, candidates.named(rival).predictions)
     strata = strata * len(target.sites) + target.site_numbers
     sample.draw_from_new_images(strata, target.unseen, len(target.classes))
-    if labels:
-        chosen, verdict = use_labels(verdict, candidates, labels, target)
-    verdict["old_sites"] = on_old_sites(chosen, sources)
+    if labels.by_row:
+        outcome = use_labels(verdict, candidates, labels, target)
+    else:
+        status = NEEDS_LABELS if verdict["verdict"] == UNCERTAIN else READY
+        findings = [Finding(status, reason) for reason in verdict["reasons"] if reason != ASK]
+        outcome = Outcome(chosen, verdict | {"reasons": []}, None, False, findings)
+    requirements = [each.for_classes(target.classes) for each in request.requirements]
+    chosen, verdict = outcome.chosen, with_status(outcome, candidates, target.classes, requirements)
+
+    if verdict["status"] == NEEDS_LABELS and labels.answered.issuperset(sample.measuring):
+        count = sample.draw_more(target.unseen, len(target.classes))
+        say(
+            f"The sample is labelled and does not settle it, so it has gained {count:,} image(s)."
+            if count
+            else "Every target image is labelled. To settle it, add more of the site's images."
+        )
     if request.more:
-        more = _worth_labelling(candidates, chosen, target, labels, request.more)
+        taken = {*labels.answered, *(row for _, row in sample.present)}
+        more = _worth_labelling(candidates, chosen, target, taken, request.more)
         sample.add(more, at_random=False)
         say(f"Added {len(more):,} image(s) to the end of {out / names.SAMPLE}.")
     sample.save()
-    write_labelling_page(sample, target.classes, labels)
+    write_labelling_page(sample, target.classes, target.examples(), request.next_command)
 
     factor = 1 if kept else calibration(chosen, candidates.rows, verdict)
     predictions, confidences = chosen.over_the_target(factor)
+    # The report takes seconds to draw. If a kill falls in those, none is better than the old one.
+    for stale in out / REPORT, *(out / FIGURES).glob(f"{CONFUSION}.*"):
+        ownership.remove(stale, ownership.always)
     export_candidate(chosen, factor, verdict, target.sites)
+    out.write(names.VERDICT, verdict)
     if not (kept and (out / names.PREDICTIONS).exists()):
         target.write_predictions(out / names.PREDICTIONS, predictions, confidences)
-    page = write_report(
-        out.path, verdict, target, predictions, confidences, evidence.site.sources.shares
-    )
-    out.write(names.VERDICT, verdict)
+    shares = candidates.sources.shares
+    page = write_report(out.path, verdict, target, predictions, confidences, shares)
     _tell(verdict, out, page, say)
+    return verdict
+
+
+def _without_labels(
+    setup: Setup, target: Target, candidates: Candidates, kept: str | None
+) -> Verdict:
+    """The choice and the verdict that the runs alone give. Later rounds reuse them."""
+
+    def compute() -> dict[str, np.ndarray]:
+        outputs = candidates.outputs[SOURCE_ONLY]
+        of_runs = {run: candidates.named(run).predictions[candidates.rows] for run in RUNS}
+        evidence = Evidence(
+            candidates.site, of_runs, outputs.recalls, names.is_source_free(setup.out)
+        )
+        name, why = choose(evidence, target.classes, setup.prefers_the_adapted_run)
+        if kept:
+            name, why = kept, [_KEPT]
+        verdict = judge(evidence, target.classes, name, why)
+        resemblance = zip(outputs.statistics.sources, evidence.resemblance.tolist(), strict=True)
+        verdict["resemblance"] = dict(resemblance)
+        verdict["signs"]["held_out_accuracy"] = {
+            run: (RunFolder(setup.out / run).read(RESULT) or {})["validation"]["accuracy"]
+            for run in names.runs_in(setup.out)
+        }
+        if len(target.sites) > 1:
+            verdict = judge_sites(verdict, evidence, candidates, target.sites, target.classes)
+        for each in (candidates.refitted.name, *HEADS):  # Keep them while they are at hand.
+            candidates.named(each)
+        candidates.teaching_start(SOURCE_ONLY)
+        return {"json": np.array(json.dumps(verdict))}
+
+    rule = "kept" if kept else "run" if setup.prefers_the_adapted_run else "refit"
+    stored = candidates.fits.get(f"verdict-{rule}", compute)
+    return json.loads(str(stored["json"]))
 
 
 def _kept_run(out: RunFolder, candidates: Candidates) -> str | None:
@@ -114,16 +161,15 @@ def _kept_run(out: RunFolder, candidates: Candidates) -> str | None:
 
 
 def _worth_labelling(
-    candidates: Candidates, chosen: Candidate, target: Target, labels: Mapping[int, int], count: int
+    candidates: Candidates, chosen: Candidate, target: Target, taken: Collection[int], count: int
 ) -> list[int]:
-    site = candidates.site_in(chosen.outputs.run) if chosen.head else candidates.site
+    asking = chosen if chosen.head else candidates.refitted
+    assert asking.head
     contents = target.images.contents
     is_free = np.zeros(len(candidates.rows), bool)
     is_free[np.unique(contents[candidates.rows], return_index=True)[1]] = True
-    is_free &= ~np.isin(
-        contents[candidates.rows], contents[[*labels, *target.sample.rows.values()]]
-    )
-    head = chosen.head or site.head(site.choice)
+    is_free &= ~np.isin(contents[candidates.rows], contents[list(taken)])
+    site, head = candidates.site_in(asking.outputs.run), asking.head
     return candidates.rows[worth_labelling(site, head, np.flatnonzero(~is_free), count)].tolist()
 
 
@@ -133,7 +179,7 @@ def _tell(verdict: Verdict, out: RunFolder, page: Path, say: Callable[[str], Non
     if count := len(verdict["data_notes"]):
         say(f"There are {count} warning(s) about the data, above and in the report.")
     say(f"The model is in {out / names.MODEL}, and the report is {page}")
-    if not verdict["measured"]:
+    if not verdict["measured"] or verdict["status"] == NEEDS_LABELS:
         say(
             f"To teach it and measure it, label the images in {out / names.LABELLING_PAGE} or in "
             f"{out / names.SAMPLE}, and run this again."

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from msda_dist.refitting.groups import rows_by
 from msda_dist.refitting.heads import Site
 
 _MOST_COMPARED, _ENOUGH = 512, 50
+_MOST_IN_ALL = 4096
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Evidence:
     """Predictions for the site's rows: each run's, and any of a head that was fitted elsewhere."""
     recalls: np.ndarray
     """Source-only's recall on a few training images of each class."""
+    is_source_free: bool = False
+    """Whether source-only is the model of `--from`, which stays unless another is no worse."""
 
     def predictions(self, name: str) -> np.ndarray:
         if name in self.of_runs:
@@ -56,9 +60,8 @@ class Evidence:
         sources = self.site.sources
         sizes = np.bincount(sources.sites)
         count = min(_MOST_COMPARED, sizes[sizes >= min(_ENOUGH, sizes.max() / 2)].min())
-        rows = np.concatenate(
-            [np.flatnonzero(sources.sites == n)[:count] for n in range(len(sizes))]
-        )
+        count = min(count, max(2, _MOST_IN_ALL // len(sizes)))
+        rows = np.concatenate([of_a_site[:count] for of_a_site in rows_by(sources.sites)])
         centre = sources.features[rows].mean(0)
         known = normalize(sources.features[rows] - centre)
         near = known @ known.T

@@ -6,6 +6,7 @@ from pathlib import Path
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import RunFolder
 from msda_dist.storage import ownership
+from msda_dist.storage.links import refuse_links_out
 
 SHARDS = "shards"
 PLAN = "plan.json"
@@ -17,9 +18,14 @@ MODEL = "model"
 PREDICTIONS = "predictions.csv"
 SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD = "sample.csv", "sample", "sample.json"
 LABELLING_PAGE = "label.html"
-LABELS = "labels.json"
+LABEL_LOG = "labels.jsonl"
+OLD_LABELS = "labels.json"
 VERDICT = "verdict.json"
 
+_OURS = (
+    *(SHARDS, PLAN, *RUNS, START, GUESSES, OUTPUTS, MODEL, PREDICTIONS, VERDICT, "figures"),
+    *(SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD, LABELLING_PAGE, LABEL_LOG),
+)
 _IN_A_RUN = (
     *("run.json", "config.yaml", "metrics.jsonl", "result.json", "trace.json", "report.html"),
     *("model.json", "model.safetensors", "statistics.safetensors", "method.py"),
@@ -31,6 +37,7 @@ def check_usable(out: Path, source: Path) -> None:
     """Refuse a folder where we would overwrite the user's files, or ours be read as a domain."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
+    refuse_links_out(out, [*_OURS, *(hidden.name for hidden in out.glob(".*"))])
     if not out.is_file() and "recipe" in (RunFolder(out).read(PLAN) or {}):
         return
     # A first start that failed early has left these, and marks that they are its own.

@@ -25,7 +25,11 @@ from msda_dist.settings import Values
 _MOST_CONFIDENCE = 0.99
 _WORTH_OF_THE_ESTIMATE = 10
 """It counts as this many labels."""
-_IN_THE_CARD = "verdict", "usable", "candidate", "reasons", "estimate", "labels", "sites"
+_MOST_ROWS = 8192
+_IN_THE_CARD = (
+    *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
+    *("held_out", "requirements"),
+)
 
 
 def calibration(candidate: Candidate, rows: np.ndarray, verdict: Verdict) -> float:
@@ -33,14 +37,16 @@ def calibration(candidate: Candidate, rows: np.ndarray, verdict: Verdict) -> flo
     description = RunFolder(candidate.outputs.model_folder).read(MODEL) or {}
     if description["architecture"].get("rebuilt_by") and not candidate.head:
         return 1  # Its logits are not one layer's.
-    accuracy = verdict["estimate"]["accuracy"]
-    if measured := verdict["measured"]:
-        value = measured[verdict["model"]]["accuracy"]["value"]
-        accuracy = np.average(
-            [accuracy, value], weights=[_WORTH_OF_THE_ESTIMATE, measured["labelled"]]
-        )
+    estimate, measured = verdict["estimate"], verdict["measured"]
+    figures = [(estimate["accuracy"], _WORTH_OF_THE_ESTIMATE)] if estimate else []
+    if measured and (measured["is_enough"] or not estimate):
+        figures.append((measured[verdict["model"]]["accuracy"]["value"], measured["labelled"]))
+    if not figures:
+        return 1
+    accuracies, weights = zip(*figures, strict=True)
     least = 0.02 + 1 / len(description["classes"])
-    return factor_for(candidate.logits(rows), min(max(accuracy, least), _MOST_CONFIDENCE))
+    accuracy = min(max(np.average(accuracies, weights=weights), least), _MOST_CONFIDENCE)
+    return factor_for(candidate.logits(rows[:: -(-len(rows) // _MOST_ROWS)]), accuracy)
 
 
 def export_candidate(candidate: Candidate, factor: float, verdict: Verdict, sites: Flags) -> None:
@@ -88,7 +94,7 @@ def _training(before: Values, candidate: Candidate, verdict: Verdict) -> Values:
 def _for_the_card(verdict: Verdict) -> Values:
     measured = verdict["measured"]
     return {key: verdict[key] for key in _IN_THE_CARD if key in verdict} | {
-        "measured": measured and {"labelled": measured["labelled"], **measured[verdict["model"]]}
+        "measured": measured and measured[verdict["model"]]
     }
 
 

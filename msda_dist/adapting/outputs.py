@@ -16,8 +16,9 @@ from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.engine.hardware import exact_fp32
 from msda_dist.engine.inference import Inference, concatenated
-from msda_dist.engine.refitting import most_rows, plain_features, source_rows, sources_of
-from msda_dist.engine.statistics import measure_statistics
+from msda_dist.engine.outputs import ModelOutputs, plain_features
+from msda_dist.engine.refitting import most_rows, source_sample, sources_of
+from msda_dist.engine.statistics import statistics_of
 from msda_dist.engine.world import init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.building import build_inference
@@ -129,7 +130,7 @@ class Outputs:
             sources: Arrays = {}
             if splits.labelled:
                 count = most_rows(len(splits.classes))
-                sources = source_rows(model.network, splits, inference, count)
+                sources = source_sample(ModelOutputs(model.network, inference), splits, count)
                 sources["shares"] = np.array(splits.class_shares)
                 if (names := names_of(prepared.method, config, splits, inference)) is not None:
                     sources["names"] = names
@@ -147,7 +148,7 @@ class Outputs:
             sources, names = sources_of(rows, splits.class_shares), splits.sources
         else:
             sources, names = self._start.classes.drawn(), self._start.sources
-        return measure_statistics(model.network, sources, names, splits, inference)
+        return statistics_of(ModelOutputs(model.network, inference), sources, names, splits)
 
     def _clear(self) -> None:
         shutil.rmtree(self.folder.path, ignore_errors=True)

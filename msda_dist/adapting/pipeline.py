@@ -8,21 +8,27 @@ from msda_dist.adapting import folder as names
 from msda_dist.adapting.candidates import Candidate
 from msda_dist.adapting.concluding import check_outputs, conclude
 from msda_dist.adapting.folder import ADAPTED, RUNS, SOURCE_ONLY
+from msda_dist.adapting.labels import take_labels
 from msda_dist.adapting.outputs import Outputs
 from msda_dist.adapting.preparing import Request, Setup, set_up
 from msda_dist.adapting.ranks import is_first_rank, on_first_rank
+from msda_dist.adapting.requirements import Requirement
 from msda_dist.adapting.target import Target
 from msda_dist.engine.world import rank_count
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import RESULT, RunFolder
+from msda_dist.serving.card import READY
 from msda_dist.serving.exporting import check_installed
 from msda_dist.storage.files import locked
 
 
-def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> None:
-    """Under torchrun every rank calls this. They share the features and the training."""
+def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> bool:
+    """Returns whether what the request requires is met. Without a requirement, it always is.
+
+    Under torchrun every rank calls this. They share the features and the training.
+    """
     ranks = rank_count()
     with ExitStack() as exits:
 
@@ -32,7 +38,10 @@ def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> N
             exits.enter_context(locked(request.out, busy))
             check_outputs(request.out)
             setup = set_up(request, ranks, track, say)
-            Target(setup).labels(request, lambda warning: None)  # A bad table fails at once.
+            target = Target(setup)
+            for requirement in request.requirements:
+                requirement.for_classes(target.classes)
+            take_labels(target.sample, target.classes, request.labels, request.source, say)
             runs = names.runs_in(request.out)
             return setup, [run for run in runs if not (request.out / run / RESULT).exists()]
 
@@ -43,11 +52,15 @@ def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> N
             if run in unfinished:
                 training.run(setup.config(run))
             Outputs(request.out, run).compute(setup.config(SOURCE_ONLY))
-        if is_first_rank():
-            conclude(request, setup, say)
+        if not is_first_rank():
+            return True
+        status = conclude(request, setup, say)["status"]
+        return status == READY or not request.require
 
 
 def _check(request: Request) -> None:
+    for text in request.require:
+        Requirement.parse(text)
     if not request.source.exists():
         raise InputError(f"{request.source} does not exist. Give the folder of all the domains.")
     if request.labels and not request.labels.is_file():

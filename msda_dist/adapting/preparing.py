@@ -1,5 +1,6 @@
 """All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
 
+import shlex
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -18,11 +19,14 @@ from msda_dist.adapting.folder import (
     discard_run,
     runs_in,
 )
+from msda_dist.adapting.requirements import Requirement
 from msda_dist.adapting.shards import names_in, notes_on, shards_for
 from msda_dist.adapting.start import start_settings, take_start
+from msda_dist.adapting.stored_plan import outward_settings, read_plan
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import Reading
+from msda_dist.data.building.stats import class_table
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.manifest import MANIFEST
 from msda_dist.data.names import name_key
@@ -59,13 +63,26 @@ class Request:
     more: int = 0
     start: PathLike | None = None
     """The model to adapt without any source."""
+    require: tuple[str, ...] = ()
+    """Each is METRIC=VALUE."""
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return list(map(Requirement.parse, self.require))
+
+    @property
+    def next_command(self) -> str:
+        """It runs another round from any folder. The other settings are stored in `out`."""
+        words = ["msda", "adapt", str(self.source.absolute()), f"--target={self.target}"]
+        words += ["--out", str(self.out.absolute())]
+        return shlex.join([*words, *(w for each in self.require for w in ("--require", each))])
 
 
 @dataclass(frozen=True)
 class Setup:
     plan: Plan
     fixed: Values
-    """The keys that name the shards, the target and any start."""
+    """The keys that name the shards, the target, any start, and any place outside `out`."""
     out: Path
     balances: bool
     """Whether the adapted run draws the target by source-only's guesses."""
@@ -91,7 +108,7 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
     for key in request.overrides.keys() & _SET_BY_ADAPT:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
     folder = RunFolder(out := request.out)
-    stored = folder.read(PLAN) or {}
+    stored = read_plan(out, request.overrides)
     has_begun = bool(stored) and RunFolder(out / runs_in(out)[0]).has_progress()
     take_start(request.start, out, has_begun)
     for key in request.overrides.keys() & (fixed := start_settings(out)):
@@ -109,8 +126,13 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
     )
     store = open_store(str(root))
     fixed |= {"data.root": str(root), "data.target": target, "data.protocol": "whole"}
+    fixed |= outward_settings(request.overrides)
     for note in (notes := notes_on(store, target, built, has_sources)):
         say(f"Warning: {note}")
+    if built and not has_begun:  # A misread layout shows here, before any training.
+        header, *rows = class_table(store.manifest)
+        counts = [f"  {name}: {' / '.join(cells)}" for name, *cells in rows]
+        say("\n".join([f"Images by class, in {' / '.join(header[1:])}:", *counts]))
 
     overrides, is_new = request.overrides, not has_begun
     if has_begun:

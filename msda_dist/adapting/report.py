@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from msda_dist.adapting.folder import LABELLING_PAGE, RUNS, SAMPLE
 from msda_dist.adapting.target import THUMBNAIL, Target
-from msda_dist.adapting.verdict import UNCERTAIN, Verdict, further_warnings
+from msda_dist.adapting.verdict import Verdict, further_warnings
 from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.randomness import permutation
 from msda_dist.refitting.linear import shares_of
@@ -16,30 +16,57 @@ from msda_dist.reports.drawing import MOST_CLASSES, Picture, panels, short
 from msda_dist.reports.formats import TextTable
 from msda_dist.reports.page import Content, Glance, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
-from msda_dist.serving.card import span
+from msda_dist.serving.card import (
+    NEEDS_LABELS,
+    NOT_USABLE,
+    READY,
+    STATUS_WORDS,
+    beside_baseline,
+    span,
+)
+from msda_dist.settings import Values
 
 _SHOWN, _ACROSS, _OF_A_CLASS = 24, 8, 10
+_MOST_SOURCES = 20
+_TONES = {READY: "good", NEEDS_LABELS: "doubtful", NOT_USABLE: "bad"}
+CONFUSION = "confusion"
 
 
 def summary(verdict: Verdict) -> list[str]:
-    usable = "" if verdict["usable"] else " It is not usable."
+    status = verdict["status"]
     lines = [
-        f"Verdict: {verdict['verdict']}. The exported model is `{verdict['candidate']}`.{usable}"
+        f"{STATUS_WORDS[status]} (status: {status}). Verdict: {verdict['verdict']}. The exported "
+        f"model is `{verdict['candidate']}`.",
+        *verdict["reasons"],
+        *verdict["chosen_because"],
     ]
-    lines += [*verdict["chosen_because"], *verdict["reasons"]]
-    if measured := verdict["measured"]:
-        lines.append(f"Accuracy, from the labels: {span(measured[verdict['model']]['accuracy'])}.")
-    else:
-        estimate = verdict["estimate"]
-        when = " before it learnt from labels" * bool(verdict["labels"]["trained_on"])
-        lines.append(f"Accuracy on the target{when}: about {span(estimate)}. {estimate['note']}")
-    for name, own in verdict.get("sites", {}).items():
-        score = own["measured"]["accuracy"] if own["measured"] else own["estimate"]
-        how = "measured" if own["measured"] else "estimated"
-        lines.append(f"On '{name}': {own['verdict']}, {how} at {span(score)}. {own['reasons'][0]}")
+    if not verdict["measured"]:
+        note = f" {verdict['estimate']['note']}" if verdict["estimate"] else ""
+        lines.append(f"Accuracy on the target: {_accuracy(None, verdict['estimate'])}.{note}")
+    rows = beside_baseline(_exported(verdict), verdict["held_out"])
+    for ours, theirs in zip(rows[::2], rows[1::2], strict=True):
+        lines.append(
+            f"On {ours[0]}: accuracy {ours[2]} and balanced accuracy {ours[3]}, where {theirs[1]} "
+            f"has {theirs[2]} and {theirs[3]}."
+        )
+    for name, site in verdict.get("sites", {}).items():
+        accuracy = _accuracy(site["measured"], site["estimate"])
+        lines.append(f"On '{name}': {site['status']}; accuracy {accuracy}. {site['reasons'][0]}")
     if old := [f"{name} {own['accuracy']:.0%}" for name, own in verdict["old_sites"].items()]:
-        lines.append(f"On the sources' held-out images: {', '.join(old)}.")
+        more = ", …" if len(old) > _MOST_SOURCES else ""
+        lines.append(f"Held-out accuracy by source: {', '.join(old[:_MOST_SOURCES])}{more}.")
     return lines
+
+
+def _exported(verdict: Verdict) -> Values | None:
+    """The exported model's scores on the sample's labels."""
+    return verdict["measured"] and verdict["measured"][verdict["model"]]
+
+
+def _accuracy(measured: Values | None, estimate: Values | None) -> str:
+    if measured:
+        return span(measured["accuracy"])
+    return f"about {span(estimate)}" if estimate else "not measured"
 
 
 def write_report(
@@ -66,22 +93,22 @@ def write_report(
 
 
 def _glance(verdict: Verdict) -> Glance:
-    measured = verdict["measured"]
-    tone, words = "good", "No sign of trouble"
-    if not verdict["usable"]:
-        tone, words = "bad", "Not usable: it never finds a class"
-    elif verdict["verdict"] == UNCERTAIN:
-        tone, words = "doubtful", "Uncertain: label the sample before you use it"
-    elif measured:
-        words = "Measured with your labels"
-    accuracy = measured[verdict["model"]]["accuracy"] if measured else verdict["estimate"]
-    figures = {
-        f"accuracy, {'measured' if measured else 'estimated'}": span(accuracy),
-        "verdict": verdict["verdict"],
-        "model": verdict["candidate"],
-        "labels learnt from": f"{verdict['labels']['trained_on']:,}",
-    }
-    return Glance(tone, words, figures)
+    status, measured = verdict["status"], _exported(verdict)
+    detail = {
+        READY: "measured with your labels" if measured else "no sign of trouble, but not measured",
+        NEEDS_LABELS: "label the sample before you use it",
+        NOT_USABLE: "do not deploy this model",
+    }[status]
+    figures = {"accuracy": _accuracy(measured, verdict["estimate"])}
+    if measured:
+        baseline = measured["baseline"]
+        figures["balanced accuracy"] = span(measured["balanced_accuracy_interval"])
+        figures[f"always '{short(baseline['name'], 20)}'"] = (
+            f"{baseline['accuracy']:.0%}, balanced {baseline['balanced_accuracy']:.0%}"
+        )
+    figures["model"] = verdict["candidate"]
+    figures["labels learnt from"] = f"{verdict['labels']['trained_on']:,}"
+    return Glance(_TONES[status], f"{STATUS_WORDS[status]}: {detail}", figures)
 
 
 def _with_labels(verdict: Verdict) -> Iterator[Content]:
@@ -92,7 +119,8 @@ def _with_labels(verdict: Verdict) -> Iterator[Content]:
         )
         return
     classes = measured[verdict["model"]]["classes"]
-    yield _confusion(np.array(measured["confusion"]), list(classes))
+    if measured["confusion"]:
+        yield _confusion(np.array(measured["confusion"]), list(classes))
     caption = f"From {measured['labelled']:,} labels, reweighted to the target, with 95% intervals."
     rows = [[name, span(own["recall"]), span(own["precision"])] for name, own in classes.items()]
     yield TextTable(caption, [["class", "recall", "precision"], *rows])
@@ -119,7 +147,7 @@ def _confusion(counts: np.ndarray, names: list[str]) -> Picture:
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
     caption = "The sample's images. It has more of the disputed ones than the target does."
-    return Picture("confusion", caption, figure)
+    return Picture(CONFUSION, caption, figure)
 
 
 def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:

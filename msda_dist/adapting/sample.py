@@ -7,21 +7,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
 from msda_dist.adapting.folder import SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD
 from msda_dist.data.building.readers.file_refs import DiskFile
 from msda_dist.data.building.readers.resolve_paths import tidy_path
 from msda_dist.data.building.readers.tables import open_tables
 from msda_dist.data.loading.decoding import is_jpeg
-from msda_dist.data.loading.label_files import StoredImages
+from msda_dist.data.loading.label_files import CONTENT_ID, StoredImages, content_id
 from msda_dist.data.names import loose_key
+from msda_dist.errors import InputError
 from msda_dist.randomness import permutation
 from msda_dist.runs.folder import RunFolder
 from msda_dist.storage.files import write_bytes
 from msda_dist.storage.spreadsheets import as_text
 
 _LEAST_IMAGES, _PER_CLASS = 100, 4
-_HEADER = "path", "label", "original"
+_HEADER = "path", "label", "original", CONTENT_ID
+
+
+class Listed(BaseModel):
+    """An image of the sample."""
+
+    path: str = Field(pattern=rf"^{SAMPLE_IMAGES}/\w[\w.-]*$")
+    """Its copy in the folder. The pattern keeps another person's record from naming any file."""
+    content: int = Field(ge=0, lt=2**64)
+    at_random: bool
+    """Only those that were drawn at random measure the model."""
+    original: str = ""
+    """Its path in the target when it was listed."""
+    round: int = 0
+    """Images that were listed together share it, and later ones have a higher one."""
+
+    @property
+    def id(self) -> str:
+        return content_id(self.content)
 
 
 def strata_of(predictions: np.ndarray, rival: np.ndarray) -> np.ndarray:
@@ -32,10 +52,9 @@ def strata_of(predictions: np.ndarray, rival: np.ndarray) -> np.ndarray:
 def draw(strata: np.ndarray, count: int) -> list[int]:
     """Draw rows, equally many from each stratum while it has any, and shuffle."""
     order = permutation(len(strata), "sample")
-    turns = np.empty(len(order), int)
-    for stratum in np.unique(strata):
-        members = strata[order] == stratum
-        turns[members] = np.arange(members.sum())
+    by_stratum = np.argsort(strata[order], kind="stable")
+    grouped, turns = strata[order][by_stratum], np.empty(len(order), int)
+    turns[by_stratum] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
     taken = np.argsort(turns, kind="stable")[:count]
     return order[taken][permutation(len(taken), "sample's order")].tolist()
 
@@ -52,35 +71,38 @@ class Sample:
     images: StoredImages
     strata: np.ndarray
     """Each target image's. One that came after the last draw has -1."""
-    listed: list[dict] = field(default_factory=list)
-    """Each image's `path` in the table, its `content`, and whether it was drawn `at_random`."""
+    listed: list[Listed] = field(default_factory=list)
+    next_round: int = 0
+    """That of the images which are added now."""
 
     @classmethod
     def stored(cls, out: RunFolder, images: StoredImages) -> "Sample":
         record = out.read(SAMPLE_RECORD) or {"contents": [], "strata": [], "listed": []}
-        if "contents" not in record:
-            record = _by_content(record, out, images)
-        strata = dict(zip(record["contents"], record["strata"], strict=True))
-        own = np.array([strata.get(content, -1) for content in images.contents.tolist()])
-        return cls(out, images, own, record["listed"])
+        try:
+            if "contents" not in record:
+                record = _by_content(record, out, images)
+            known = dict(zip(record["contents"], record["strata"], strict=True))
+            strata = np.array([known.get(content, -1) for content in images.contents.tolist()], int)
+            listed = [Listed.model_validate(each) for each in record["listed"]]
+        except (ValidationError, KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{out / SAMPLE_RECORD} is damaged, or names a file outside {SAMPLE_IMAGES}/. "
+                "Restore it, or delete it to draw the sample again."
+            ) from None
+        for each in listed:
+            if not each.original and each.id in images.rows_by_id:
+                each.original = images.paths[images.rows_by_id[each.id]]
+        return cls(out, images, strata, listed, 1 + max((e.round for e in listed), default=-1))
 
     @property
-    def rows(self) -> dict[str, int]:
-        """The target's row of each listed image that is still there, by its path."""
-        contents = [each["content"] for each in self.listed]
-        found = np.flatnonzero(np.isin(self.images.contents, np.array(contents, np.uint64)))[::-1]
-        first = dict(zip(self.images.contents[found].tolist(), found.tolist(), strict=True))
-        return {e["path"]: first[e["content"]] for e in self.listed if e["content"] in first}
+    def present(self) -> list[tuple[Listed, int]]:
+        """Each listed image that is still in the target, with its row there."""
+        rows = self.images.rows_by_id
+        return [(each, rows[each.id]) for each in self.listed if each.id in rows]
 
     @property
     def measuring(self) -> list[int]:
-        rows = self.rows
-        return [rows[e["path"]] for e in self.listed if e["at_random"] and e["path"] in rows]
-
-    def is_gone(self, path: str) -> bool:
-        """Whether a path is that of a listed image which has left the target."""
-        path = tidy_path(path)
-        return any(each["path"] == path for each in self.listed) and path not in self.rows
+        return [row for each, row in self.present if each.at_random]
 
     def draw_from_new_images(self, strata: np.ndarray, unseen: np.ndarray, classes: int) -> None:
         """At first all are new. Later ones get strata of their own, and their share of draws."""
@@ -92,45 +114,61 @@ class Sample:
         count = math.ceil(size_for(classes) * len(rows) / (unseen[first].sum() or 1))
         self.add(rows[draw(self.strata[rows], count)].tolist(), at_random=True)
 
+    def draw_more(self, unseen: np.ndarray, classes: int) -> int:
+        """Draw as many again as at first, and return how many there were left to draw."""
+        first = np.unique(self.images.contents, return_index=True)[1]
+        rows = np.setdiff1d(first[unseen[first]], self.measuring)
+        drawn = rows[draw(self.strata[rows], size_for(classes))].tolist()
+        self.add(drawn, at_random=True)
+        return len(drawn)
+
     def add(self, rows: Sequence[int], at_random: bool) -> None:
-        listed = {each["content"]: each for each in self.listed}
+        """A copy's name has part of its content id, so no two sites' tables name the same file."""
+        listed = {each.content: each for each in self.listed}
         for row, file in zip(rows, self.images.files(rows), strict=True):
             if (content := int(self.images.contents[row])) in listed:
-                listed[content]["at_random"] |= at_random
+                listed[content].at_random |= at_random
                 continue
-            path = f"{SAMPLE_IMAGES}/{len(self.listed) + 1:03d}.{'jpg' if is_jpeg(file) else 'png'}"
-            self.listed.append({"path": path, "content": content, "at_random": at_random})
+            name = f"{len(self.listed) + 1:03d}-{content_id(content)[-8:]}"
+            self.listed.append(
+                Listed(
+                    path=f"{SAMPLE_IMAGES}/{name}.{'jpg' if is_jpeg(file) else 'png'}",
+                    content=content,
+                    at_random=at_random,
+                    original=self.images.paths[row],
+                    round=self.next_round,
+                )
+            )
 
     def save(self) -> None:
         """No prediction is written beside an image, because it would sway the label."""
-        rows = self.rows
         (self.out / SAMPLE_IMAGES).mkdir(exist_ok=True)
-        for path, row in rows.items():
-            if not (self.out / path).exists():
-                write_bytes(self.out / path, self.images.files([row])[0])
-        before = len((self.out.read(SAMPLE_RECORD) or {}).get("listed", ()))
+        for each, row in self.present:
+            if not (self.out / each.path).exists():
+                write_bytes(self.out / each.path, self.images.files([row])[0])
+        self._extend_table()
         arrays = {"contents": self.images.contents.tolist(), "strata": self.strata.tolist()}
-        self._extend_table(rows, {each["path"] for each in self.listed[before:]})
-        self.out.write(SAMPLE_RECORD, arrays | {"listed": self.listed})
+        self.out.write(SAMPLE_RECORD, arrays | {"listed": [e.model_dump() for e in self.listed]})
 
-    def _extend_table(self, rows: dict[str, int], new: set[str]) -> None:
+    def _extend_table(self) -> None:
         """The table is the user's, so it only ever gains rows, in the form that it has."""
-        path, text = self.out / SAMPLE, io.StringIO()
+        path, text, lacking = self.out / SAMPLE, io.StringIO(), [e for e, _ in self.present]
         if path.exists():
             (table,) = open_tables(DiskFile(path.parent, path.name), {})
-            there = {tidy_path(row["path"]) for _, row in table.rows([])}
-            rows = {name: row for name, row in rows.items() if name in new - there}
+            there = {tidy_path(cells[table.positions["path"]]) for _, cells in table.cells()}
+            lacking = [e for e in lacking if e.round == self.next_round and e.path not in there]
             columns = [loose_key(name) for name in table.header]
             columns[table.positions["path"]] = "path"
             old, writer = path.read_bytes(), csv.writer(text, delimiter=table.grid.delimiter)
             text.write("" if old.endswith((b"\n", b"\r")) else "\r\n")
         else:
-            old, columns = b"\xef\xbb\xbf", list(_HEADER)
-            (writer := csv.writer(text)).writerow(columns)
-        for name, row in rows.items():
-            cells = {"path": name, "original": as_text(self.images.paths[row])}
+            old, columns = b"\xef\xbb\xbf", list(map(loose_key, _HEADER))
+            (writer := csv.writer(text)).writerow(_HEADER)
+        for each in lacking:
+            cells = {"path": each.path, "original": as_text(each.original)}
+            cells[loose_key(CONTENT_ID)] = each.id
             writer.writerow([cells.get(column, "") for column in columns])
-        if rows:
+        if lacking:
             write_bytes(path, old + text.getvalue().encode(errors="backslashreplace"))
 
 

@@ -1,14 +1,16 @@
 """One model on several sites: a verdict for each new one, and its accuracy on the old."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from msda_dist.adapting.candidates import Candidate, Candidates
 from msda_dist.adapting.evidence import Evidence
-from msda_dist.adapting.labelled_metrics import LabelledSample, scores
-from msda_dist.adapting.verdict import ASK, UNCERTAIN, Verdict, judge, kind_of
+from msda_dist.adapting.labelled_metrics import LabelledSample, Scores, plain_scores, scores
+from msda_dist.adapting.status import Finding, against_baseline
+from msda_dist.adapting.verdict import UNCERTAIN, Verdict, judge, kind_of
+from msda_dist.serving.card import NEEDS_LABELS, READY
 from msda_dist.settings import Values
 
 _ENOUGH = 20
@@ -24,7 +26,7 @@ def judge_sites(
     sites: Flags,
     classes: Sequence[str],
 ) -> Verdict:
-    """Each site is judged against classifiers of its own. One in doubt puts the whole in doubt."""
+    """Each site is judged against classifiers of its own."""
     name, found = verdict["candidate"], {}
     predictions = {each: evidence.predictions(each) for each in (*evidence.of_runs, name)}
     for site, flags in sites.items():
@@ -33,8 +35,9 @@ def judge_sites(
             own = {each: all_rows[rows] for each, all_rows in predictions.items()}
             judged = judge(Evidence(alone, own, evidence.recalls), classes, name, [])
             found[site] = {key: judged[key] for key in ("verdict", "reasons", "estimate")}
-            found[site] |= {"images": int(flags.sum()), "measured": None}
-    return _with_doubts(verdict | {"sites": found})
+            status = NEEDS_LABELS if judged["verdict"] == UNCERTAIN else READY
+            found[site] |= {"status": status, "images": int(flags.sum()), "measured": None}
+    return verdict | {"sites": found}
 
 
 def measure_sites(
@@ -46,37 +49,48 @@ def measure_sites(
     classes: Sequence[str],
 ) -> Verdict:
     """`labels` are the sample's, and no prediction of theirs is by a model that they taught."""
-    found = dict(verdict["sites"])
+    found = {}
     for site, before in verdict["sites"].items():
-        flags, is_sure = sites[site], before["verdict"] != UNCERTAIN
-        places = np.cumsum(flags) - 1
-        if own := {int(places[row]): label for row, label in labels.items() if flags[row]}:
-            measured = scores(LabelledSample(strata[flags], own), predictions[flags], classes)
-            found[site] = before | {"measured": {"labelled": len(own), **measured}}
-            if len(own) >= min(_ENOUGH, flags.sum() / 2):
-                is_sure, found[site]["reasons"] = True, [f"It was measured on {len(own):,} labels."]
-        is_sure = is_sure and verdict["usable"]
-        found[site] = found[site] | {
-            "verdict": kind_of(verdict["candidate"]) if is_sure else UNCERTAIN
-        }
-    return _with_doubts(verdict | {"sites": found})
+        flags, places = sites[site], np.cumsum(sites[site]) - 1
+        status = NEEDS_LABELS if before["verdict"] == UNCERTAIN else READY
+        found[site] = dict(before)
+        if known := {int(places[row]): label for row, label in labels.items() if flags[row]}:
+            measured = scores(LabelledSample(strata[flags], known), predictions[flags], classes)
+            found[site]["measured"] = measured.as_json()
+            if len(known) >= min(_ENOUGH, flags.sum() / 2):
+                status, reason = against_baseline(measured, True, f"its {len(known):,} labels")
+                found[site]["reasons"] = [reason]
+        kind = kind_of(verdict["candidate"]) if status == READY else UNCERTAIN
+        found[site] |= {"status": status, "verdict": kind}
+    return verdict | {"sites": found}
+
+
+def doubts_of_sites(verdict: Verdict) -> Iterator[Finding]:
+    """The whole is no better than its worst site."""
+    for name, site in verdict.get("sites", {}).items():
+        if site["status"] != READY:
+            yield Finding(site["status"], f"On '{name}': {site['reasons'][0]}")
 
 
 def on_old_sites(candidate: Candidate, names: Sequence[str]) -> Values:
     """The `accuracy` and `count` on each source's held-out images."""
     if not (rows := candidate.outputs.held_out):
         return {}
-    head, features = candidate.head, rows["features"] * candidate.scale
-    right = (head.predict(features) if head else rows["logits"].argmax(1)) == rows["labels"]
-    by_site = {names[n]: right[rows["sites"] == n] for n in np.unique(rows["sites"])}
+    counts = np.bincount(rows["sites"])
+    right = np.bincount(rows["sites"], _held_out_predictions(candidate) == rows["labels"])
     return {
-        name: {"accuracy": float(own.mean()), "count": len(own)} for name, own in by_site.items()
+        names[n]: {"accuracy": float(right[n] / counts[n]), "count": int(counts[n])}
+        for n in np.flatnonzero(counts)
     }
 
 
-def _with_doubts(verdict: Verdict) -> Verdict:
-    doubted = [name for name, own in verdict["sites"].items() if own["verdict"] == UNCERTAIN]
-    if not doubted or verdict["verdict"] == UNCERTAIN:
-        return verdict
-    reasons = [f"On '{name}': {verdict['sites'][name]['reasons'][0]}" for name in doubted]
-    return verdict | {"verdict": UNCERTAIN, "reasons": [*reasons, ASK]}
+def held_out_scores(candidate: Candidate, classes: Sequence[str]) -> Scores | None:
+    """On all the sources' held-out images together. There are none with `--from`."""
+    if not (rows := candidate.outputs.held_out):
+        return None
+    return plain_scores(rows["labels"], _held_out_predictions(candidate), classes)
+
+
+def _held_out_predictions(candidate: Candidate) -> np.ndarray:
+    rows, head = candidate.outputs.held_out, candidate.head
+    return head.predict(rows["features"] * candidate.scale) if head else rows["logits"].argmax(1)

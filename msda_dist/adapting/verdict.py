@@ -18,6 +18,7 @@ from msda_dist.runs.collapse import has_collapsed
 
 UNCERTAIN = "uncertain"
 ASK = "Label the sample to find out whether the model can be used."
+UNMEASURED = "Too little of the sample is labelled there to measure this model."
 
 Verdict = dict[str, Any]
 """The content of `verdict.json`."""
@@ -38,6 +39,16 @@ def further_warnings(verdict: Verdict) -> list[str]:
     return [each["text"] for each in verdict["warnings"] if each["text"] not in verdict["reasons"]]
 
 
+def without_figures(verdict: Verdict) -> Verdict:
+    """For another model than the one that was judged, which none of these figures describe."""
+    of_the_model = "support", "distance_of_class_shares", "agreement_with_names"
+    verdict = verdict | {"estimate": None, "signs": verdict["signs"] | dict.fromkeys(of_the_model)}
+    if "sites" in verdict:
+        unmeasured = {"verdict": UNCERTAIN, "estimate": None, "reasons": [UNMEASURED]}
+        verdict["sites"] = {name: site | unmeasured for name, site in verdict["sites"].items()}
+    return verdict
+
+
 def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str]) -> Verdict:
     """`why` says how the candidate was chosen."""
     support = float(evidence.site.support(evidence.predictions(candidate)).mean())
@@ -53,7 +64,6 @@ def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[
         "verdict": UNCERTAIN if doubts else kind_of(candidate),
         "model": kind_of(candidate),
         "candidate": candidate,
-        "usable": True,
         "reasons": [*doubts.values(), ASK] if doubts else [trust],
         "chosen_because": why,
         "warnings": [

@@ -1,133 +1,240 @@
 """What the user's labels do: they teach a model, measure it, and settle the verdict."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from msda_dist.adapting.candidates import TAUGHT, Candidate, Candidates
 from msda_dist.adapting.folder import ADAPTED, SOURCE_ONLY
-from msda_dist.adapting.labelled_metrics import LabelledSample, is_better, scores
+from msda_dist.adapting.labelled_metrics import LabelledSample, Scores, is_better, scores
+from msda_dist.adapting.labels import Labels
+from msda_dist.adapting.replacing import is_no_worse_on_picked, is_no_worse_on_sample
 from msda_dist.adapting.sites import measure_sites
+from msda_dist.adapting.status import Finding, against_baseline
 from msda_dist.adapting.target import Target
-from msda_dist.adapting.verdict import UNCERTAIN, Verdict, kind_of
-from msda_dist.refitting.teaching import cross_validated
+from msda_dist.adapting.verdict import UNCERTAIN, Verdict, kind_of, without_figures
+from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 from msda_dist.settings import Values
 
 _ENOUGH = 50
-_LEAST_MISSES = 3
+_LEAST_MISSES, _MOST_NAMED = 3, 5
+_MOST_CLASSES_IN_A_CONFUSION = 200
 _ON_THE_MODEL = "class_shares", "collapse", "negative_transfer", "absent_classes"
 """The kinds of warning that were about the model without labels."""
 
 
-def use_labels(
+@dataclass(frozen=True)
+class Measurement:
+    """The labels that measure a model: those of the randomly drawn images that are in no source."""
+
+    labels: dict[int, int]
+    """By the target's row."""
+    sample: LabelledSample | None
+    unseen: np.ndarray
+    classes: Sequence[str]
+    is_enough: bool
+    """Whether so much of the sample is labelled that it cannot be a hand-picked part."""
+    cannot_tell: int
+
+    @classmethod
+    def of(cls, target: Target, labels: Labels) -> "Measurement":
+        unseen, drawn, answered = target.unseen, target.sample.measuring, labels.answered
+        every = [row for row in target.images.rows_by_id.values() if unseen[row]]
+        if answered.issuperset(every):
+            drawn = every
+        drawn = [row for row in drawn if unseen[row]]
+        known = {row: labels.by_row[row] for row in drawn if row in labels.by_row}
+        places = np.cumsum(unseen) - 1
+        among_unseen = {int(places[row]): label for row, label in known.items()}
+        sample = LabelledSample(target.sample.strata[unseen], among_unseen) if known else None
+        is_enough = bool(known) and len(known) >= min(_ENOUGH, len(drawn) / 2)
+        cannot_tell = len(labels.cannot_tell.intersection(drawn))
+        return cls(known, sample, unseen, target.classes, is_enough, cannot_tell)
+
+    def scores(self, predictions: np.ndarray) -> Scores:
+        assert self.sample
+        return scores(self.sample, predictions[self.unseen], self.classes)
+
+    def is_better(self, one: np.ndarray, other: np.ndarray) -> bool:
+        assert self.sample
+        return is_better(self.sample, one[self.unseen], other[self.unseen])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    chosen: Candidate
+    verdict: Verdict
+    scores: Scores | None
+    is_enough: bool
+    findings: list[Finding]
+    """Each thing that bears on the verdict's status."""
+
+
+def use_labels(verdict: Verdict, candidates: Candidates, labels: Labels, target: Target) -> Outcome:
+    """`verdict` is the one that was made without labels."""
+    classes, measurement = target.classes, Measurement.of(target, labels)
+    old, was_confident = candidates.named(verdict["candidate"]), verdict["verdict"] != UNCERTAIN
+    chosen, why = _choose(old, verdict, candidates, labels.by_row, measurement)
+    measured = measurement.scores(chosen.held_out_predictions) if measurement.sample else None
+    lost = list(_never_found(labels.by_row, chosen, old, measurement))
+
+    findings = list(lost)
+    if measured:
+        findings.append(against_baseline(measured, measurement.is_enough, "your labels"))
+    if not (measurement.is_enough or was_confident):
+        findings.append(Finding(NEEDS_LABELS, _too_few(measured)))
+    elif not measured and chosen is not old:
+        findings.append(Finding(NEEDS_LABELS, _too_few(None)))
+    elif not measured:
+        findings.append(Finding(READY, verdict["reasons"][0]))
+    notes = list(_on_the_sample(measurement, chosen.name == TAUGHT))
+
+    before, warnings = verdict, verdict["warnings"]
+    if chosen is not old or measurement.is_enough:
+        warnings = [each for each in warnings if each["kind"] not in _ON_THE_MODEL]
+    if chosen is not old:
+        verdict = without_figures(verdict)
+    verdict = verdict | {
+        "model": kind_of(chosen.name),
+        "candidate": chosen.name,
+        "reasons": notes,
+        "chosen_because": why,
+        "warnings": [*({"kind": "never_found", "text": each.reason} for each in lost), *warnings],
+        "measured": measured and _measured(measurement, candidates, chosen, before),
+        "labels": {"given": len(labels.by_row), "trained_on": len(chosen.taught_on)},
+    }
+    if "sites" in verdict:
+        sites = {name: flags & target.unseen for name, flags in target.sites.items()}
+        predictions, strata = chosen.held_out_predictions, target.sample.strata
+        verdict = measure_sites(verdict, predictions, measurement.labels, strata, sites, classes)
+    return Outcome(chosen, verdict, measured, measurement.is_enough, findings)
+
+
+def _choose(
+    old: Candidate,
     verdict: Verdict,
     candidates: Candidates,
     labels: Mapping[int, int],
-    target: Target,
-) -> tuple[Candidate, Verdict]:
-    """`labels` are by the target's row. An image of no class has `len(classes)`."""
-    sample, unseen, classes = target.sample, target.unseen, target.classes
-    chosen = candidates.named(verdict["candidate"])
-    predicted = {name: candidates.named(name).predictions for name in candidates.names}
-    known = {row: label for row, label in labels.items() if label < len(classes)}
-    measuring = {row: labels[row] for row in sample.measuring if row in labels and unseen[row]}
-    places = np.cumsum(unseen) - 1
-    on_unseen = {int(places[row]): label for row, label in measuring.items()}
-    labelled = LabelledSample(sample.strata[unseen], on_unseen) if measuring else None
-    why = verdict["chosen_because"]
-    if known:
-        chosen, predicted[TAUGHT] = _taught(candidates, chosen, known)
-        why = [f"It learnt from the labels of {len(known):,} target images, and from the sources."]
-    own = {name: each[unseen] for name, each in predicted.items()}
-    if labelled and (rivals := [n for n in own if is_better(labelled, own[n], own[chosen.name])]):
-        best = max(rivals, key=lambda name: scores(labelled, own[name], classes)["macro_f1"])
-        chosen, why = candidates.named(best), ["The labels show it to be clearly the best."]
+    measurement: Measurement,
+) -> tuple[Candidate, list[str]]:
+    """The model to export, and why. Each step replaces the one before only on evidence.
 
-    lost = _never_found(labels, predicted[chosen.name], chosen.predictions, classes)
-    is_enough = len(measuring) >= min(_ENOUGH, len(sample.measuring) / 2)
-    measured = _measured(labelled, own, chosen.name, verdict, classes) if labelled else None
-    reasons = [*lost.values(), *_on_the_sample(measured, is_enough, chosen.name == TAUGHT)]
-    warnings = verdict["warnings"]
-    if chosen.name != verdict["candidate"] or is_enough:
-        warnings = [each for each in warnings if each["kind"] not in _ON_THE_MODEL]
-    is_sure = not lost and (is_enough or verdict["verdict"] != UNCERTAIN)
-    verdict = verdict | {
-        "verdict": kind_of(chosen.name) if is_sure else UNCERTAIN,
-        "model": kind_of(chosen.name),
-        "candidate": chosen.name,
-        "usable": not lost,
-        "reasons": reasons,
-        "chosen_because": why,
-        "warnings": [*({"kind": "never_found", "text": text} for text in lost.values()), *warnings],
-        "measured": measured,
-        "labels": {"given": len(labels), "trained_on": len(known) * (chosen.name == TAUGHT)},
-    }
-    if "sites" in verdict:
-        sites = {name: flags & unseen for name, flags in target.sites.items()}
-        held_out = predicted[chosen.name]
-        verdict = measure_sites(verdict, held_out, measuring, sample.strata, sites, classes)
-    return chosen, verdict
-
-
-def _taught(
-    candidates: Candidates, start: Candidate, labels: Mapping[int, int]
-) -> tuple[Candidate, np.ndarray]:
-    """Return it, and its predictions with cross-validated ones for the images that taught it."""
-    outputs = start.outputs if start.outputs.features.shape[1] else candidates.outputs[SOURCE_ONLY]
-    site = candidates.site_in(outputs.run)
-    own = {int(np.searchsorted(candidates.rows, row)): label for row, label in labels.items()}
-    taught = Candidate(TAUGHT, outputs, site.taught(own), site.sources.scale)
-    predictions, held_out = taught.predictions.copy(), cross_validated(site, own)
-    predictions[candidates.rows[list(held_out)]] = list(held_out.values())
-    return taught, predictions
+    The sample's labels teach first, and then all: picked labels can undo what fair ones gained.
+    """
+    chosen, why = old, list(verdict["chosen_because"])
+    known = {row: label for row, label in labels.items() if label < len(measurement.classes)}
+    of_sample = {row: label for row, label in known.items() if row in measurement.labels}
+    is_split = measurement.is_enough and len(of_sample) < len(known)
+    for lesson in filter(None, [of_sample, known] if is_split else [known]):
+        new = candidates.taught(old, lesson)
+        now, before = new.held_out_predictions, chosen.held_out_predictions
+        if measurement.is_enough:
+            is_no_worse = is_no_worse_on_sample(measurement.scores(now), measurement.scores(before))
+        else:
+            is_no_worse = is_no_worse_on_picked(now, before, known, verdict["estimate"]["accuracy"])
+        if is_no_worse:
+            chosen = new
+            why = [f"It learnt from the labels of {len(lesson):,} target images, and the sources."]
+    if len(chosen.taught_on) < len(known):
+        evidence = "did worse on the sample" if measurement.is_enough else "may be worse"
+        advice = "" if measurement.is_enough else " Label the sample, to compare the two."
+        why.append(
+            f"A model that learnt from all your {len(known):,} labels {evidence}, so it was not "
+            f"exported. The labels are kept.{advice}"
+        )
+    if not measurement.is_enough:
+        return chosen, why
+    rivals = [
+        rival
+        for rival in map(candidates.named, candidates.names)
+        if measurement.is_better(rival.predictions, chosen.held_out_predictions)
+        and is_no_worse_on_sample(
+            measurement.scores(rival.predictions), measurement.scores(chosen.held_out_predictions)
+        )
+    ]
+    if rivals:
+        best = max(rivals, key=lambda rival: measurement.scores(rival.predictions).macro_f1)
+        return best, ["The labels show it to be clearly the best."]
+    return chosen, why
 
 
 def _never_found(
-    labels: Mapping[int, int], held_out: np.ndarray, exported: np.ndarray, classes: Sequence[str]
-) -> dict[str, str]:
-    """One or two misses prove nothing, if the model finds the class among other images."""
-    rows, truth, lost = np.array(list(labels)), np.array(list(labels.values())), {}
-    elsewhere = np.delete(exported, rows)
-    for label, name in enumerate(classes):
-        own = rows[truth == label]
-        is_proof = len(own) >= _LEAST_MISSES or label not in elsewhere
-        if len(own) and is_proof and label not in held_out[own]:
-            lost[name] = (
-                f"The model finds none of the {len(own):,} labelled image(s) of '{name}', so it "
-                "cannot be used for that class. Label more of them."
-            )
-    return lost
+    labels: Mapping[int, int], chosen: Candidate, old: Candidate, measurement: Measurement
+) -> Iterator[Finding]:
+    """A few misses prove nothing if they were picked, or the model finds the class elsewhere."""
+    rows, truth = np.array(list(labels)), np.array(list(labels.values()))
+
+    def counts(found: np.ndarray | Sequence[int]) -> np.ndarray:
+        size = len(measurement.classes)
+        return np.bincount(np.asarray(found, int), minlength=size + 1)[:size]
+
+    given = counts(truth)
+    is_nowhere_else = counts(np.delete(chosen.predictions, rows)) == 0
+    is_proof = is_nowhere_else.copy()
+    if measurement.is_enough:
+        is_proof |= counts(list(measurement.labels.values())) >= _LEAST_MISSES
+    found, found_held_out, found_before = (
+        counts(truth[predictions[rows] == truth])
+        for predictions in (chosen.predictions, chosen.held_out_predictions, old.predictions)
+    )
+    is_lost = (found == 0) | (is_nowhere_else & (found_before == 0))
+    missed = np.flatnonzero(is_proof & (given > 0) & (found_held_out == 0))
+    for label in sorted(missed, key=lambda label: not is_lost[label])[:_MOST_NAMED]:
+        images = f"{given[label]:,} labelled image(s) of '{measurement.classes[label]}'"
+        fault = f"finds none of the {images}"
+        if found[label]:
+            fault = f"has learnt the {images}, but finds none of them unless it has learnt it"
+        so = "it cannot be used for that class" if is_lost[label] else "it may miss new ones"
+        status = NOT_USABLE if is_lost[label] else NEEDS_LABELS
+        yield Finding(status, f"The model {fault}, so {so}. Label more of them.")
 
 
 def _measured(
-    labelled: LabelledSample,
-    predictions: Mapping[str, np.ndarray],
-    exported: str,
-    before: Verdict,
-    classes: Sequence[str],
+    measurement: Measurement, candidates: Candidates, chosen: Candidate, before: Verdict
 ) -> Values:
     """`source_only` and `adapted` hold the exported model's scores if it is of that kind."""
-    each = {name: scores(labelled, own, classes) for name, own in predictions.items()}
+    predictions = {name: candidates.named(name).predictions for name in candidates.names}
+    predictions[chosen.name] = chosen.held_out_predictions
+    each = {name: measurement.scores(predicted) for name, predicted in predictions.items()}
     kinds = {SOURCE_ONLY: SOURCE_ONLY, ADAPTED: ADAPTED, before["model"]: before["candidate"]}
-    kinds[kind_of(exported)] = exported
+    kinds[kind_of(chosen.name)] = chosen.name
     first, second = (predictions[kinds[kind]] for kind in (SOURCE_ONLY, ADAPTED))
-    confusion = np.zeros((len(classes) + 1, len(classes)), int)
-    np.add.at(confusion, (labelled.labels, predictions[exported][labelled.rows]), 1)
-    summary = "accuracy", "balanced_accuracy", "macro_f1"
     return {
-        "labelled": len(labelled.rows),
-        "is_close": not (is_better(labelled, first, second) or is_better(labelled, second, first)),
-        **{kind: each[name] for kind, name in kinds.items()},
-        "candidates": {name: {key: own[key] for key in summary} for name, own in each.items()},
-        "confusion": confusion.tolist(),
+        "labelled": len(measurement.labels),
+        "is_enough": measurement.is_enough,
+        "is_close": not (
+            measurement.is_better(first, second) or measurement.is_better(second, first)
+        ),
+        **{kind: each[name].as_json() for kind, name in kinds.items()},
+        "candidates": {name: found.summary() for name, found in each.items()},
+        "confusion": _confusion(measurement, chosen.held_out_predictions),
     }
 
 
-def _on_the_sample(measured: Values | None, is_enough: bool, is_taught: bool) -> Iterator[str]:
-    if not measured:
-        yield "Only the sample's labels can measure the model, and it has none yet."
+def _confusion(measurement: Measurement, predictions: np.ndarray) -> list[list[int]] | None:
+    if (size := len(measurement.classes)) > _MOST_CLASSES_IN_A_CONFUSION:
+        return None
+    counts, labels = np.zeros((size + 1, size), int), measurement.labels
+    np.add.at(counts, (list(labels.values()), predictions[list(labels)]), 1)
+    return counts.tolist()
+
+
+def _too_few(measured: Scores | None) -> str:
+    if measured:
+        return "Too little of the sample is labelled to settle the doubts that there were before."
+    return "Only the sample's labels can measure the model, and it has none yet."
+
+
+def _on_the_sample(measurement: Measurement, is_taught: bool) -> Iterator[str]:
+    if not (count := len(measurement.labels)):
         return
-    how = ", each by a model that had not learnt from it" * is_taught
-    yield f"It was measured on {measured['labelled']:,} labelled images of the sample{how}."
-    if not is_enough:
-        yield "Those are too few to settle it. Label more of the sample."
+    how = ", each by a model that had not learnt from it" if is_taught else ""
+    yield f"It was measured on {count:,} labelled images of the sample{how}."
+    if not measurement.is_enough:
+        yield "Those are few, and the figures mislead if you picked them, as by their mistakes."
+    if measurement.cannot_tell:
+        yield (
+            f"The {measurement.cannot_tell:,} that you could not tell are left out, so the figures "
+            "hold only for images that can be told."
+        )

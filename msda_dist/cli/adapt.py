@@ -14,6 +14,8 @@ from msda_dist.cli.arguments import (
 from msda_dist.errors import InputError
 from msda_dist.progress import track
 
+_NOT_MET = 5
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -35,12 +37,20 @@ def register(commands: Any) -> None:
     add("--gentle", action="store_true", help="keep fine detail, such as small defects")
     add("--labels", metavar="FILE", help="a table of `path` and `label` for any target images")
     add("--more", type=positive, default=0, metavar="N", help="add N images worth labelling")
+    add(
+        "--require",
+        action="append",
+        default=[],
+        metavar="METRIC=VALUE",
+        help="exit with 5 unless the labels show that accuracy, balanced_accuracy, recall:CLASS or "
+        "precision:CLASS reaches VALUE, such as 0.9; it may be repeated",
+    )
     add_reading_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     for word in arguments.words:
         if "=" not in word:
             raise InputError(f"Expected one FOLDER, and got {word} too. Write keys as key=value.")
@@ -60,5 +70,6 @@ def run(arguments: argparse.Namespace) -> None:
         typed_path(arguments.labels) if arguments.labels else None,
         arguments.more,
         arguments.start,
+        tuple(arguments.require),
     )
-    adapt(request, track, partial(print, flush=True))
+    return 0 if adapt(request, track, partial(print, flush=True)) else _NOT_MET

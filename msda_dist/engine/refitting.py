@@ -1,7 +1,5 @@
 """Between a network and `refitting`: its features go there, and a classifier comes back."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +7,6 @@ from torch import Tensor
 from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.data.loading.subsets import joined
-from msda_dist.engine.inference import Inference
 from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.engine.outputs import plain_features as plain_features
 from msda_dist.randomness import permutation
@@ -24,10 +21,6 @@ _ROWS, _ROWS_OF_A_CLASS = 8000, 60
 def most_rows(classes: int) -> int:
     """A fit sees about this many source images, and as many target images, at most."""
     return max(_ROWS, _ROWS_OF_A_CLASS * classes)
-
-
-def source_rows(network: Any, splits: Splits, inference: Inference, count: int) -> Arrays:
-    return source_sample(ModelOutputs(network, inference), splits, count)
 
 
 def source_sample(outputs: ModelOutputs, splits: Splits, count: int) -> Arrays:

@@ -1,14 +1,13 @@
 """Measuring what a model remembers of its images."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.look import look_of, noise_images
-from msda_dist.engine.inference import Inference, predicting
+from msda_dist.engine.inference import predicting
 from msda_dist.engine.outputs import ModelOutputs, plain_features
 from msda_dist.models.backbone import main_backbone
 from msda_dist.refitting.sources import Sources
@@ -24,12 +23,6 @@ def rows_for_statistics(classes: int) -> int:
 
 def target_sample(splits: Splits) -> Subset:
     return splits.sample_of(splits.target, rows_for_statistics(len(splits.classes)))
-
-
-def measure_statistics(
-    network: Any, sources: Sources, names: tuple[str, ...], splits: Splits, inference: Inference
-) -> Statistics:
-    return statistics_of(ModelOutputs(network, inference), sources, names, splits)
 
 
 def statistics_of(

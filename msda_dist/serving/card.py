@@ -7,6 +7,10 @@ from typing import Any
 
 from msda_dist.data.pixel_rule import PixelRule
 
+READY, NEEDS_LABELS, NOT_USABLE = "ready", "needs_labels", "not_usable"
+"""The values of a verdict's `status`."""
+STATUS_WORDS = {READY: "Ready", NEEDS_LABELS: "Needs labels", NOT_USABLE: "Not usable"}
+
 _FITS = {
     "squash": "resize the whole image to {size}",
     "crop": "cut the largest centred window of that shape, and resize it to {size}",
@@ -47,6 +51,7 @@ def model_card(description: Mapping[str, Any]) -> str:
             confidence = (
                 "Its mean confidence there was set to its accuracy, and holds nowhere else."
             )
+    onnx = f"`model.onnx`{_onnx(description)}"
     scored, unknown = (
         "",
         "It answers with one of its classes for any image, even one that belongs to none.",
@@ -67,7 +72,7 @@ def model_card(description: Mapping[str, Any]) -> str:
 {_sites(training, verdict or {})}{_verdict(verdict) if verdict else ""}
 ## Use
 
-`msda predict FOLDER IMAGES --out predictions.csv` needs no more. For `model.onnx`:
+`msda predict FOLDER IMAGES --out predictions.csv` needs no more. For {onnx}:
 
 1. Turn the image upright, put it on white, and make it 8-bit RGB.{_pixels(steps)}
 2. Bilinearly, with antialiasing, {fit}.
@@ -95,6 +100,8 @@ so its confidences can differ a little from those of the steps above.
 def _accuracy(verdict: Mapping[str, Any]) -> str:
     if measured := verdict["measured"]:
         return f"{span(measured['accuracy'])}, measured on {measured['labelled']:,} labels."
+    if not verdict["estimate"]:
+        return "Not measured."
     return f"About {span(verdict['estimate'])}: an estimate, made without labels."
 
 
@@ -113,15 +120,40 @@ def _sites(training: Mapping[str, Any], verdict: Mapping[str, Any]) -> str:
 
 
 def _verdict(verdict: Mapping[str, Any]) -> str:
-    usable = "" if verdict["usable"] else " **It is not usable.**"
-    text = f"\n## Verdict\n\n`{verdict['verdict']}`.{usable}\n\n"
+    """An export of an earlier release has no `status`, and no baseline."""
+    status = verdict.get("status", None if verdict["usable"] else NOT_USABLE)
+    words = f"**{STATUS_WORDS[status]}** (`{status}`). " if status else ""
+    text = f"\n## Verdict\n\n{words}`{verdict['verdict']}`.\n\n"
     text += "".join(f"- {_code(reason)}\n" for reason in verdict["reasons"])
+    if rows := beside_baseline(verdict["measured"], verdict.get("held_out")):
+        text += "\n| on | answers of | accuracy | balanced accuracy |\n|---|---|---|---|\n"
+        text += "".join(f"| {on} | {_code(who)} | {a} | {b} |\n" for on, who, a, b in rows)
     if measured := verdict["measured"]:
-        text += f"\nWithout labels, the estimate was {span(verdict['estimate'])}.\n"
         text += "\n| class | recall | precision |\n|---|---|---|\n"
         for name, own in measured["classes"].items():
             text += f"| {_code(name)} | {span(own['recall'])} | {span(own['precision'])} |\n"
     return text
+
+
+def beside_baseline(
+    measured: Mapping[str, Any] | None, held_out: Mapping[str, Any] | None
+) -> list[list[str]]:
+    """A table's rows: the images, who answers, the accuracy and the balanced accuracy."""
+    rows = []
+    for scores, images in (measured, "labelled target"), (held_out, "held-out source"):
+        if scores and (baseline := scores.get("baseline")):
+            on = f"{scores['labelled']:,} {images} images"
+            ours = span(scores["accuracy"]), span(scores["balanced_accuracy_interval"])
+            theirs = f"{baseline['accuracy']:.0%}", f"{baseline['balanced_accuracy']:.0%}"
+            rows += [[on, "this model", *ours], [on, f"always '{baseline['name']}'", *theirs]]
+    return rows
+
+
+def _onnx(description: Mapping[str, Any]) -> str:
+    if not (onnx := description.get("onnx")):
+        return ""
+    data = f", whose weights in `{onnx['data']}` must stay beside it" if "data" in onnx else ""
+    return f" (opset {onnx['opset']}, IR version {onnx['ir_version']}){data}"
 
 
 def span(score: Mapping[str, float] | None) -> str:
@@ -141,7 +173,11 @@ def _pixels(steps: Mapping[str, Any]) -> str:
     if rule.fixed:
         text += " With more than 8 bits, {:g} is black and {:g} is white.".format(*rule.fixed)
     elif rule.found:
-        text += f" Its images of more than 8 bits had {', or '.join(map(str, rule.found))}."
+        kinds = dict.fromkeys(levels.kind for levels in rule.found)
+        ranges = (" or ".join(map(str, rule.known(kind))) for kind in kinds)
+        text += f" With more than 8 bits, scale {', and '.join(ranges)}."
+        if rule.other_sites:
+            text += " Take the narrowest range that holds the image."
     return text
 
 

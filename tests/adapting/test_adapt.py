@@ -1,8 +1,10 @@
 """`msda adapt`, from folders to a verdict, and on to the user's labels."""
 
-import csv
+import itertools
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import mlflow
@@ -11,11 +13,17 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from msda_dist.adapting import concluding
 from msda_dist.adapting.autoconfig import choose
+from msda_dist.adapting.label_log import LabelLog
+from msda_dist.adapting.preparing import Request, set_up
 from msda_dist.api import build_shards, load_model
 from msda_dist.cli import main
 from msda_dist.data.store import open_store
 from msda_dist.job import training
+from msda_dist.progress import no_progress
+from msda_dist.refitting.heads import HEADS
+from tests.adapting.labelling import rows_of, write_table
 from tests.jobs import finish, result_of, same_weights, torchrun
 from tests.pictures import contents, draw_domains
 
@@ -24,11 +32,6 @@ QUICK = "train.steps=60", "data.source_batch=12", "data.target_batch=8", "engine
 
 def adapt(folder, out, *more):
     return main(["adapt", str(folder), "--target", "red", "--out", str(out), *map(str, more)])
-
-
-def rows_of(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def verdict_of(out):
@@ -56,9 +59,8 @@ def test_the_predictions_are_the_exports_and_the_estimate_is_marked(finished, im
     assert verdict["estimate"]["is_estimate"] and verdict["usable"]
     confidences = [float(row["confidence"]) for row in rows]
     assert confidences == pytest.approx([each.confidence for each in predicted], abs=1e-4)
-    assert np.mean(confidences) == pytest.approx(
-        min(verdict["estimate"]["accuracy"], 0.99), abs=0.01
-    )
+    accuracy = np.mean([row["class"] == true_class(row["path"]) for row in rows])
+    assert verdict["estimate"]["low"] <= accuracy <= verdict["estimate"]["high"]
     assert verdict["reasons"][0] in (finished / "model/README.md").read_text()
     assert sum(verdict["resemblance"].values()) == pytest.approx(1)
     assert verdict["reasons"][0].replace("'", "&#39;") in (finished / "report.html").read_text()
@@ -93,6 +95,18 @@ def fill_in(out, count=None, label=true_class):
     return saved
 
 
+def says_everywhere(out, status):
+    words, tone = {
+        "ready": ("Ready", "good"),
+        "needs_labels": ("Needs labels", "doubtful"),
+        "not_usable": ("Not usable", "bad"),
+    }[status]
+    verdict = verdict_of(out)
+    assert (verdict["status"], verdict["usable"]) == (status, status != "not_usable")
+    assert f'class="glance {tone}">\n<p>{words}:' in (out / "report.html").read_text()
+    assert f"**{words}** (`{status}`)" in (out / "model/README.md").read_text()
+
+
 @pytest.fixture
 def no_training(monkeypatch):
     monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
@@ -117,6 +131,8 @@ def test_labels_teach_the_export_and_reach_its_card_and_the_registry(out, images
     assert [sorted(turned)[n] for n in found.argmax(1)] == [turned[true_class(p)] for p in rest]
     assert "measured on 21 labels" in (out / "model/README.md").read_text()
     assert (out / "figures/confusion.png").exists()
+    assert verdict["estimate"] is None and "estimate" not in (out / "model/README.md").read_text()
+    says_everywhere(out, "ready")
 
     assert main(["export", str(out / "model"), "--register", "site"]) == 0
     client = mlflow.MlflowClient(*[f"sqlite:///{Path.cwd()}/runs/mlflow.db"] * 2)
@@ -132,6 +148,56 @@ def test_labels_that_cannot_be_learnt_are_not_measured_as_learnt(out, images, no
     verdict = verdict_of(out)
     assert (verdict["usable"], verdict["verdict"]) == (False, "uncertain")
     assert "'eel'" in verdict["reasons"][0]
+
+
+def test_a_model_at_chance_is_not_usable_whatever_is_required(out, images, capsys, monkeypatch):
+    """The round also reuses the verdict that was made without labels."""
+    monkeypatch.setattr(concluding, "Evidence", lambda *_: pytest.fail("It judged again."))
+    fill_in(out, label=lambda path: "dog" if int(Path(path).stem) // 3 % 4 == 1 else "cat")
+    assert adapt(images, out, "--require", "accuracy=0.1") == 5
+    says_everywhere(out, "not_usable")
+    said = capsys.readouterr().out
+    assert "Not usable (status: not_usable)" in said and "always 'cat' has 76% and 50%" in said
+    assert "| `always 'cat'` | 76% | 50% |" in (out / "model/README.md").read_text()
+
+
+@pytest.mark.slow
+def test_sources_that_cannot_be_learnt_give_no_usable_model():
+    source = draw_domains(Path("in"), {"blue": 300, "red": 12})
+    random = np.random.default_rng(0)
+    for file in sorted(source.glob("blue/*/*")):
+        file.rename(source / "blue" / random.choice(["cat", "dog", "eel"]) / file.name)
+    assert adapt(source, "out", *QUICK, "train.steps=10") == 0
+    says_everywhere(Path("out"), "not_usable")
+    assert "held-out images it is not clearly better" in verdict_of("out")["reasons"][0]
+
+
+@pytest.mark.slow
+def test_what_is_required_sets_the_status_and_an_undecided_sample_grows(capsys):
+    source, out = draw_domains(Path("in"), {"blue": 90, "red": 150}), Path("out")
+    assert adapt(source, out, *QUICK, "--require", "accuracy=0.5") == 5
+    says_everywhere(out, "needs_labels")
+    fill_in(out)
+    assert adapt(source, out, "--require", "accuracy=0.9", "--require", "recall:cat=70%") == 0
+    says_everywhere(out, "ready")
+    assert len(rows_of(out / "sample.csv")) == 100
+    assert adapt(source, out, "--require", "accuracy=0.97") == 5
+    says_everywhere(out, "needs_labels")
+    assert "it has gained 50 image(s)" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_picked_labels_that_would_do_harm_leave_the_model_as_it_was():
+    source, out = draw_domains(Path("in"), {"blue": 90, "red": 300}), Path("out")
+    assert adapt(source, out, *QUICK) == 0
+    before, model = verdict_of(out), shutil.copytree(out / "model", "before")
+    cats = [row["path"] for row in rows_of(out / "predictions.csv") if row["class"] == "cat"]
+    Path("mine.csv").write_text("path,label\n" + "".join(f"{path},dog\n" for path in cats[:20]))
+    assert adapt(source, out, "--labels", "mine.csv") == 0
+    verdict = verdict_of(out)
+    assert same_weights(out / "model", model) and verdict["estimate"] == before["estimate"]
+    assert verdict["labels"] == {"given": 20, "trained_on": 0}
+    assert verdict["status"] == "needs_labels"
 
 
 def test_other_labels_train_and_do_not_measure_and_more_are_added(images, capsys):
@@ -190,6 +256,110 @@ def test_two_ranks_share_frozen_features_and_odd_names_stay_text():
     assert verdict_of("out")["candidate"] not in ("source_only", "adapted")
 
 
+@pytest.mark.slow
+def test_names_with_line_breaks_or_alike_but_for_their_case_go_through_a_round():
+    source = draw_domains(Path("in"), classes=("two\nlines", "dog", "eel"))
+    for old, new in ("1", "a\nb"), ("4", "same"), ("7", "SAME"), ("10", " c\r"):
+        (source / f"red/dog/{old}.png").rename(source / f"red/dog/{new}.png")
+    out = Path("out")
+    assert adapt(source, out, *QUICK, "train.steps=10") == 0
+    rows = rows_of(out / "sample.csv")
+    write_table(out / "sample.csv", [row | {"label": true_class(row["original"])} for row in rows])
+    assert adapt(source, out) == 0
+    assert verdict_of(out)["labels"]["given"] == 25
+
+
+def with_stored_settings(out, settings):
+    plan = json.loads((out / "plan.json").read_text())
+    (out / "plan.json").write_text(json.dumps(plan | {"overrides": plan["overrides"] | settings}))
+
+
+@pytest.mark.parametrize("name", ["moved/theirs.py", "moved.theirs", "package", "package.x:Y"])
+def test_another_persons_plan_runs_no_code(out, images, capsys, monkeypatch, name):
+    Path("package").mkdir()
+    for file in out / "theirs.py", Path("package/__init__.py"):
+        file.write_text("open('it ran', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with_stored_settings(out, {"method.name": name})
+    assert adapt(images, out) == 2
+    assert not Path("it ran").exists()
+    assert name == "package" or "MSDA_TRUST_METHOD=1" in capsys.readouterr().err
+
+
+def test_another_persons_plan_names_no_other_place_to_write(out, images):
+    elsewhere = {"tracking.uri": "sqlite:///theirs.db", "storage.cache_dir": "theirs"}
+    with_stored_settings(out, elsewhere | {"tracking.enabled": True, "run.dir": "theirs"})
+    config = set_up(Request(images, "red", out, {}), 1, no_progress, print).config("adapted")
+    assert not config.tracking.enabled and "theirs" not in str(config.public())
+
+
+@pytest.mark.parametrize("name", ["sample", "outputs", "model", "adapted/metrics.jsonl", ".msda"])
+def test_a_link_out_of_another_persons_folder_is_refused(out, images, capsys, name):
+    (out / name).rename(elsewhere := Path("elsewhere").absolute())
+    (out / name).symlink_to(elsewhere)
+    assert adapt(images, out) == 2
+    assert "writes nothing outside" in capsys.readouterr().err
+
+
+def adapt_until_killed(images, out, renames):
+    """The process ends with no clean-up, just before a rename. Returns whether it got so far."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    left = iter(range(renames))
+
+    def count(event, arguments):
+        if event == "os.rename" and next(left, None) is None:
+            os._exit(9)
+
+    try:
+        sys.addaudithook(count)
+        adapt(images, out)
+    finally:
+        os._exit(0)
+
+
+@pytest.mark.slow
+def test_a_kill_during_a_labelling_round_leaves_a_usable_folder(out, images):
+    fill_in(out)
+    assert adapt(images, whole := shutil.copytree(out, Path("whole"))) == 0
+    for renames in itertools.count():
+        killed = shutil.copytree(out, Path(f"killed {renames}"))
+        if not adapt_until_killed(images, killed, renames):
+            break
+        model = load_model(killed / "model")
+        assert model.predict(images / "red/cat/0.png")[0].class_name == "cat"
+        assert (killed / "model/model.onnx").exists() and verdict_of(killed)
+        assert len(LabelLog(killed / "labels.jsonl").labels) == (25 if renames else 0)
+        if model.stored["verdict"]["measured"] and (killed / "report.html").exists():
+            assert "measured with your labels" in (killed / "report.html").read_text()
+        if renames % 5 == 0:
+            assert adapt(images, killed) == 0
+            assert verdict_of(killed) == verdict_of(whole)
+            assert same_weights(killed / "model", whole / "model")
+    assert renames > 10
+
+
+@pytest.mark.slow
+def test_photographs_take_the_default_path_to_a_good_model(real_data):
+    """No key is given, so it chooses the frozen DINOv2. The budget sets the images' size."""
+    for site in "aid", "ucm", "rsscn":
+        for folder in sorted((real_data / "aerial" / site).iterdir()):
+            (place := Path("in", site, folder.name)).mkdir(parents=True)
+            for file in sorted(folder.iterdir())[:20]:
+                shutil.copy(file, place)
+    assert main(["adapt", "in", "--target", "ucm", "--out", "out", "--minutes", "3"]) == 0
+    verdict, rows = verdict_of("out"), rows_of("out/predictions.csv")
+    assert "dinov2" in verdict["training"] and "frozen" in verdict["training"]
+    assert verdict["candidate"] in HEADS and verdict["usable"]
+    predicted = load_model("out/model").predict(Path("in", row["path"]) for row in rows)
+    assert [row["class"] for row in rows] == [each.class_name for each in predicted]
+    assert np.mean([row["class"] == true_class(row["path"]) for row in rows]) > 0.7
+    fill_in(Path("out"))
+    assert (
+        main(["adapt", "in", "--target", "ucm", "--out", "out", "--require", "accuracy=0.6"]) == 0
+    )
+
+
 def test_nothing_of_the_users_is_taken_or_replaced(out, images, capsys):
     with (out / "predictions.csv").open("a") as file:
         file.write("mine")
@@ -212,6 +382,7 @@ def test_nothing_of_the_users_is_taken_or_replaced(out, images, capsys):
         (["--labels", "a.csv"], "sample/001.png,dgo", "line 2: Unknown class 'dgo'"),
         (["--labels", "a.csv"], "sample/026.png,dog", "is not an image of 'red'"),
         (["--labels", "a.csv"], "sample/001.png,", "has no labels"),
+        (["--require", "recall:dgo=0.9"], "", "--require: Unknown class 'dgo'"),
         (["--out", "new", "method.name=oracle"], "", "needs the target's labels"),
     ],
 )

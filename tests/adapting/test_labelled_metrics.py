@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score, precision_score, recall_score
+from scipy.stats import binomtest
+from sklearn.metrics import balanced_accuracy_score, f1_score, precision_score, recall_score
 
-from msda_dist.adapting.labelled_metrics import LabelledSample, is_better, scores
+from msda_dist.adapting.labelled_metrics import LabelledSample, is_better, plain_scores, scores
 from msda_dist.adapting.sample import draw, strata_of
 
 CLASSES = ["a", "b", "c"]
@@ -21,14 +22,22 @@ def measured(truth, predictions, rows=None, classes=CLASSES):
     strata = strata_of(*predictions[::-1])
     sample = LabelledSample(strata, {row: truth[row] for row in rows or draw(strata, 100)})
     named = zip(("source_only", "adapted"), predictions, strict=True)
-    return {name: scores(sample, own, classes) for name, own in named} | {"sample": sample}
+    return {name: scores(sample, own, classes).as_json() for name, own in named} | {
+        "sample": sample
+    }
 
 
-def test_with_every_label_the_scores_are_exact():
+def test_with_every_label_the_scores_are_exact_and_the_interval_is_the_binomial_one():
     truth, predictions = world(0, 90, (0.5, 0.3, 0.2))
     found = measured(truth, predictions)
     for name, own in zip(("source_only", "adapted"), predictions, strict=True):
-        assert set(found[name]["accuracy"].values()) == {(own == truth).mean()}
+        exact = binomtest(int((own == truth).sum()), len(truth))
+        assert [*found[name]["accuracy"].values()] == pytest.approx(
+            [exact.statistic, *exact.proportion_ci()]
+        )
+        assert found[name]["balanced_accuracy"] == pytest.approx(
+            balanced_accuracy_score(truth, own)
+        )
         assert found[name]["macro_f1"] == pytest.approx(f1_score(truth, own, average="macro"))
         for kind, score in (("recall", recall_score), ("precision", precision_score)):
             ours = [found[name]["classes"][each][kind]["value"] for each in CLASSES]
@@ -46,11 +55,26 @@ def test_estimates_are_unbiased_and_their_intervals_hold_the_truth():
                 (found[name]["accuracy"], (own == truth).mean()),
                 (rare["precision"], (truth[own == 2] == 2).mean()),
                 (rare["recall"] or {"low": 0, "high": 1}, (own[truth == 2] == 2).mean()),
+                (found[name]["balanced_accuracy_interval"], balanced_accuracy_score(truth, own)),
             ]
             errors.append(pairs[0][0]["value"] - pairs[0][1])
             inside.append([span["low"] <= true <= span["high"] for span, true in pairs])
     assert abs(np.mean(errors)) < 0.005
     assert np.mean(inside, 0).min() >= 0.93
+
+
+@pytest.mark.parametrize("predicted", [[0] * 6 + [1] * 3, [0] * 9, [1] * 6 + [0] * 3])
+def test_a_few_labels_never_give_an_interval_without_width(predicted):
+    found = plain_scores(np.array([0] * 6 + [1] * 3), np.array(predicted), ["a", "b"])
+    spans = found.accuracy, found.balanced_accuracy, *found.recall.values()
+    assert all(span.high - span.low > 0.3 for span in (*spans, *found.precision.values()) if span)
+
+
+def test_the_baseline_is_the_commonest_class_of_the_target_and_not_of_the_sample():
+    truth, predictions = world(0, shares=(0.1, 0.8, 0.1), errors=(0.05, 0.05))
+    baseline = measured(truth, predictions)["adapted"]["baseline"]
+    expected = {"name": "b", "accuracy": (truth == 1).mean(), "balanced_accuracy": 1 / 3}
+    assert baseline == pytest.approx(expected, abs=0.04)
 
 
 def test_the_sample_has_equally_many_of_each_predicted_class():

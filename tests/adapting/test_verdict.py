@@ -71,6 +71,18 @@ def test_a_fine_tuned_run_is_chosen_unless_it_shows_harm():
     assert judged(evidence_of(site, truth, evened), True)["candidate"] == "source_only"
 
 
+@pytest.mark.parametrize(
+    ("mix", "expected"),
+    [((1, 1, 0, 0, 0), "source_only"), ((1, 1, 1, 1, 0), "source_only"), ((1,) * 5, "adapted")],
+)
+def test_without_sources_the_given_model_stays_if_adapting_fills_absent_classes(mix, expected):
+    site, truth = gaussian_site(mix, noise=0.45)
+    given = site.head("plain").predict(site.features)
+    evened = np.where((np.arange(600) % 8 == 0) & (mix[4] == 0), 4, truth)
+    evidence = replace(evidence_of(site, given, evened), is_source_free=True)
+    assert judged(evidence, True)["candidate"] == expected
+
+
 def test_a_source_of_one_image_changes_no_others_resemblance():
     two, three = (evidence_of(gaussian_site(sizes=s)[0]) for s in [(300, 300), (300, 300, 1)])
     assert two.resemblance[1] > 0.65

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from msda_dist import api
+from msda_dist.adapting.label_log import LabelLog
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training
@@ -101,8 +102,10 @@ def test_adapts_model_predicts_what_it_predicted_then(adapted):
 def test_a_labelled_folder_goes_on_with_all_its_labels(labelled, monkeypatch):
     before = verdict_of("adapt")
     monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
-    assert main(ADAPT) == 0
+    assert main([*ADAPT, "--labels", "mine.csv"]) == 0  # The last round corrected one of its rows.
     now = verdict_of("adapt")
+    paths = {last.path: last.label for last in LabelLog(Path("adapt/labels.jsonl")).latest.values()}
+    assert paths == LABELS
     assert now["labels"]["given"] == before["labels"]["given"] == len(LABELS)
     assert now["measured"]["labelled"] == len(LABELS)
     by_class = [sum(row) for row in now["measured"]["confusion"]]

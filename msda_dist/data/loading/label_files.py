@@ -3,16 +3,18 @@
 import json
 import tarfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from msda_dist.data.building.readers.file_refs import DiskFile
+from msda_dist.data.building.readers.grids import Rows
 from msda_dist.data.building.readers.resolve_paths import id_key, tidy_path
-from msda_dist.data.building.readers.tables import open_tables, unknown_columns
+from msda_dist.data.building.readers.tables import Table, open_tables, unknown_columns
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import Subset
@@ -27,6 +29,18 @@ from msda_dist.data.names import (
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.storage.spreadsheets import as_text
+
+CONTENT_ID, LABELLED_AT = "content_id", "labelled_at"
+"""Columns of our own tables."""
+CANNOT_TELL = "cannot tell"
+"""The label of an image that the user has looked at, and could not name."""
+
+_ESCAPED_BREAK = "\0"
+
+
+def content_id(content: int) -> str:
+    """An image's content hash, as text that no spreadsheet takes for a number."""
+    return f"img-{int(content):016x}"
 
 
 class StoredImages:
@@ -52,12 +66,23 @@ class StoredImages:
             found += [paths[row] for row in segment.rows]
         return found
 
+    @cached_property
+    def rows_by_id(self) -> dict[str, int]:
+        """The first row that has each content id."""
+        contents, rows = np.unique(self.contents, return_index=True)
+        return dict(zip(map(content_id, contents), rows.tolist(), strict=True))
+
+    def id_of(self, row: int) -> str:
+        return content_id(self.contents[row])
+
     def files(self, rows: Sequence[int]) -> list[bytes]:
         samples = [sample for row in rows for sample in self.subset.between(row, row + 1)]
         return self._reader.stored(samples)[0]
 
     def with_path(self, written: str) -> list[int]:
         """The rows whose paths end as this one does, or that this one ends as."""
+        if exact := self._by_path.get(written.strip()):
+            return exact
         wanted = _parts(written)
         alike = self._by_name.get(id_key(wanted[-1]), [])
         named = [row for row in alike if _parts(self.paths[row])[-1] == wanted[-1]]
@@ -91,6 +116,13 @@ class StoredImages:
         return Reader(self.store, (8, 8), "squash")
 
     @cached_property
+    def _by_path(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, path in enumerate(self.paths):
+            rows[path.strip()].append(row)
+        return rows
+
+    @cached_property
     def _by_name(self) -> dict[str, list[int]]:
         rows = defaultdict(list)
         for row, path in enumerate(self.paths):
@@ -98,61 +130,168 @@ class StoredImages:
         return rows
 
 
-def read_labels(
-    path: Path,
-    images: StoredImages,
-    classes: Sequence[str],
-    starts: Sequence[Path] = (),
-    absent: Callable[[str], bool] = lambda written: False,
-    by_content: bool = True,
-) -> dict[int, int]:
-    """Each labelled image's class, by its row. Paths start at the table's folder, or at `starts`.
+class ClassNames:
+    """Finds the class that a cell names."""
 
-    A row whose image is not there is an error, unless `absent` says that it may be.
-    """
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact: dict[str, int] = {}
+        self._loose: dict[str, list[int]] = defaultdict(list)
+        self._without_zeros: dict[str, list[int]] = defaultdict(list)
+        for label, name in enumerate(names):
+            self._exact.setdefault(name_key(name), label)
+            self._loose[loose_key(name)].append(label)
+            self._without_zeros[_without_zeros(name)].append(label)
+
+    def has(self, written: str) -> bool:
+        return name_key(written) in self._exact
+
+    def find(self, written: str) -> int | None:
+        """Match ever more loosely until one class fits. A spreadsheet takes the zeros off 007."""
+        if self.has(written):
+            return self._exact[name_key(written)]
+        for index, key in (self._loose, loose_key), (self._without_zeros, _without_zeros):
+            if key(written) and len(matches := index.get(key(written), [])) == 1:
+                return matches[0]
+        return None
+
+    def label_of(self, row: "LabelRow") -> int:
+        if (label := self.find(row.label)) is None:
+            raise InputError(f"{row.where}: {unknown('class', row.label, self.names)}")
+        return label
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    """A row of a table, as it is written. An empty cell is ""."""
+
+    where: str
+    path: str
+    label: str
+    original: str
+    content_id: str
+    labelled_at: str | None
+    """None if the table has no such column, which only the labelling page writes."""
+
+
+def read_labels(path: Path, images: StoredImages, classes: Sequence[str]) -> dict[int, int]:
+    """Each labelled image's class, by its row. Paths may start at the table's folder."""
     labels: dict[int, int] = {}
-    first: dict[int, int] = {}
-    for where, row, written in _labelled_rows(path, classes):
-        if (label := _class_of(written, classes)) is None:
-            raise InputError(f"{where}: {unknown('class', written, classes)}")
-        files = (start / tidy_path(row["path"]) for start in (path.parent, *starts) if by_content)
-        shown = next(filter(None, map(images.with_content, files)), [])
-        by_path = images.with_path(row["path"])
-        if not shown and absent(row["path"]):
+    by_content: dict[int, int] = {}
+    names = ClassNames([*classes, CANNOT_TELL])
+    for row in read_rows(path, images, names):
+        if not row.label or (label := names.label_of(row)) == len(classes):
             continue
-        rows = [each for each in by_path if each in shown] or shown or by_path
-        if original := row.get("original"):
-            named = images.with_path(original)
-            if rows and named and not set(images.contents[rows]) & set(images.contents[named]):
-                raise InputError(
-                    f"{where}: {row['path']} is {images.paths[rows[0]]}, and its `original` names "
-                    f"{original}. Was one column sorted without the others? Mend the row."
-                )
-            if rows and not named and not shown:
-                raise InputError(f"{where}: its `original`, {original}, is not in the target.")
-            rows = [each for each in named if each in rows or not rows] or rows
-        if len(set(images.contents[rows])) != 1:
-            problem = "could be several images" if rows else "is not an image"
-            raise InputError(
-                f"{where}: {row['path']} {problem} of '{images.subset.domain}'. Write a path such "
-                f"as {images.paths[rows[0] if rows else 0]}, or that of a copy of the image."
-            )
-        if first.setdefault(int(images.contents[rows[0]]), label) != label and by_content:
-            raise InputError(f"{where}: the image {row['path']} has two labels. Keep one.")
-        labels[rows[0]] = label
+        found = find_image(row, images, [path.parent])
+        if by_content.setdefault(int(images.contents[found]), label) != label:
+            raise InputError(f"{row.where}: the image {row.path} has two labels. Keep one.")
+        labels[found] = label
     return labels
 
 
-def _labelled_rows(path: Path, classes: Sequence[str]) -> Iterator[tuple[str, dict[str, str], str]]:
-    names = set(map(name_key, classes))
-    for table in open_tables(file := DiskFile(path.parent, path.name), {}):
+def read_guesses(path: Path, images: StoredImages, classes: Sequence[str]) -> dict[int, int]:
+    """A model's class for each row, by path alone. Copies of an image may differ in it."""
+    guesses: dict[int, int] = {}
+    names = ClassNames(classes)
+    for row in read_rows(path, images, names):
+        if row.label:
+            label = names.label_of(row)
+            if not (rows := images.with_path(row.path)):
+                raise _not_one_image(row, images, rows)
+            guesses |= dict.fromkeys(rows, label)
+    return guesses
+
+
+def read_rows(
+    path: Path, images: StoredImages, names: ClassNames, old_paths: Collection[str] = ()
+) -> Iterator[LabelRow]:
+    """A line break in a cell is taken for an unclosed quote, unless a class or an image has it.
+
+    `old_paths` are those that images had before they were renamed.
+    """
+
+    def escaped(cell: str) -> str:
+        if "\n" not in cell:
+            return cell
+        name = _unescaped(cell.strip())
+        is_name = names.has(name) or name in old_paths or images.with_path(name)
+        return cell.strip().replace("\n", _ESCAPED_BREAK) if is_name else cell
+
+    def with_escapes(table: Table) -> Table:
+        def rows() -> Rows:
+            return ((line, list(map(escaped, cells))) for line, cells in table.grid.rows())
+
+        return replace(table, grid=table.grid._replace(rows=rows))
+
+    for table in map(with_escapes, open_tables(file := DiskFile(path.parent, path.name), {})):
         if not table.has_labels:
             raise unknown_columns(file, table.header)
-        for line, row in table.rows([], also="original"):
-            row = {column: _unescaped(cell) for column, cell in row.items()}
-            written = row["label"] if name_key(row["label"]) in names else label_text(row["label"])
-            if written and (name_key(written) in names or not is_placeholder(written)):
-                yield f"{path}, line {line}", row, written
+        columns = list(map(loose_key, table.header))
+        rows = zip(table.rows([], also="original"), table.cells(), strict=True)
+        for (line, known), (_, cells) in rows:
+            row = {name: _unescaped(c.replace(_ESCAPED_BREAK, "\n")) for name, c in known.items()}
+            others = dict(zip(columns, cells, strict=False))
+            yield LabelRow(
+                f"{path}, line {line}",
+                row["path"],
+                _label_in(row["label"], names),
+                row.get("original", ""),
+                others.get(loose_key(CONTENT_ID), "").lower(),
+                others.get(loose_key(LABELLED_AT)),
+            )
+
+
+def find_image(row: LabelRow, images: StoredImages, starts: Sequence[Path]) -> int:
+    """The image's row: by its content id, else by the file at one of `starts`, else by its path."""
+    if row.content_id:
+        if row.content_id not in images.rows_by_id:
+            raise of_another_site(row, images)
+        return images.rows_by_id[row.content_id]
+    files = (start / tidy_path(row.path) for start in starts)
+    shown = next(filter(None, map(images.with_content, files)), [])
+    by_path = images.with_path(row.path)
+    rows = [each for each in by_path if each in shown] or shown or by_path
+    if row.original:
+        named = images.with_path(row.original)
+        if rows and named and not set(images.contents[rows]) & set(images.contents[named]):
+            raise sorted_apart(row, images.paths[rows[0]])
+        if rows and not named and not shown:
+            raise InputError(f"{row.where}: its `original`, {row.original}, is not in the target.")
+        rows = [each for each in named if each in rows or not rows] or rows
+    if len(set(images.contents[rows])) != 1:
+        raise _not_one_image(row, images, rows)
+    return rows[0]
+
+
+def of_another_site(row: LabelRow, images: StoredImages) -> InputError:
+    return InputError(
+        f"{row.where}: {row.original or row.path} is not an image of '{images.subset.domain}', so "
+        "this looks like another site's table. Give this site's, or delete the rows of images "
+        "that it does not have."
+    )
+
+
+def sorted_apart(row: LabelRow, shown: str) -> InputError:
+    return InputError(
+        f"{row.where}: {row.path} is {shown}, and its `original` names {row.original}. Is this "
+        "another site's table, or was one column sorted without the others? Mend the row."
+    )
+
+
+def _not_one_image(row: LabelRow, images: StoredImages, rows: Sequence[int]) -> InputError:
+    problem = "could be several images" if rows else "is not an image"
+    return InputError(
+        f"{row.where}: {row.path} {problem} of '{images.subset.domain}'. Write a path such as "
+        f"{images.paths[rows[0] if rows else 0]}, or that of a copy of the image."
+    )
+
+
+def _label_in(cell: str, names: ClassNames) -> str:
+    """Tools write NA or the like for no label, but a class may have such a name."""
+    if names.has(cell):
+        return cell
+    text = label_text(cell) or ""
+    return text if names.has(text) or not is_placeholder(text) else ""
 
 
 def _unescaped(cell: str) -> str:
@@ -160,13 +299,8 @@ def _unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
 
 
-def _class_of(written: str, names: Sequence[str]) -> int | None:
-    """Match ever more loosely until one class fits. A spreadsheet takes the zeros off 007."""
-    for key in (name_key, loose_key, lambda name: loose_key(name).lstrip("0") or name):
-        matches = [n for n, name in enumerate(names) if key(name) and key(name) == key(written)]
-        if len(matches) == 1 or (matches and key is name_key):
-            return matches[0]
-    return None
+def _without_zeros(name: str) -> str:
+    return loose_key(name).lstrip("0") or name
 
 
 def _parts(path: str) -> list[str]:

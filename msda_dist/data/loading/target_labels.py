@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_dist.data.loading.label_files import StoredImages, read_labels
+from msda_dist.data.loading.label_files import StoredImages, read_guesses, read_labels
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
@@ -54,7 +54,7 @@ def guessed_classes(
     """The target's images by guessed class, each with its share of the draws."""
     guesses = np.full(len(target), -1)
     images = StoredImages(store, target)
-    for row, label in read_labels(path, images, classes, by_content=False).items():
+    for row, label in read_guesses(path, images, classes).items():
         guesses[row] = label
     groups = [target.where(guesses == label) for label in np.unique(guesses)]
     even = -(-len(target) // len(groups))

@@ -26,9 +26,12 @@ class Familiarity(nn.Module):
         directions = F.normalize(whitened(features - own["centre"], own["axes"], own["gains"]))
         cosines = directions @ own["classes"].T
         passed = (cosines.amax(1, keepdim=True) - own["knots"][:-1]) / own["widths"]
-        is_noise = (directions @ own["noise"].T).amax(1) > own["noise_limit"]
+        is_noise = (directions @ own["noise"].T).amax(1, keepdim=True) > own["noise_limit"]
+        # These stay columns, with a mask at a time: OpenCV 4.10 misreads vectors, and has no `Or`.
+        familiarity = passed.clamp(0, 1).mean(1, keepdim=True).masked_fill(is_noise, 0)
+        familiarity = familiarity.masked_fill(are_blank(images, keepdim=True), 0)
         return {
-            "familiarity": passed.clamp(0, 1).mean(1).masked_fill(is_noise | are_blank(images), 0),
+            "familiarity": familiarity.reshape(-1),
             "directions": directions,
             "nearest": cosines.argmax(1),
         }

@@ -106,7 +106,7 @@ def test_the_graph_suits_older_runtimes(exported):
     versions = {"opset": graph.opset_import[0].version, "ir_version": graph.ir_version}
     assert versions == {"opset": 18, "ir_version": 8}
     assert json.loads((exported / "model.json").read_text())["onnx"] == versions
-    assert not {"GatherND", "Expand"} & {node.op_type for node in graph.graph.node}
+    assert not {"GatherND", "Expand", "Or"} & {node.op_type for node in graph.graph.node}
 
 
 @given(st.tuples(*[st.integers(1, 9)] * 2), st.tuples(*[st.none() | st.integers(1, 8)] * 2))

@@ -104,10 +104,10 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> Verd
 
     factor = 1 if kept else calibration(chosen, candidates.rows, verdict)
     predictions, confidences = chosen.over_the_target(factor)
+    export_candidate(chosen, factor, verdict, target.sites)
     # The report takes seconds to draw. If a kill falls in those, none is better than the old one.
     for stale in out / REPORT, *(out / FIGURES).glob(f"{CONFUSION}.*"):
         ownership.remove(stale, ownership.always)
-    export_candidate(chosen, factor, verdict, target.sites)
     out.write(names.VERDICT, verdict)
     if not (kept and (out / names.PREDICTIONS).exists()):
         target.write_predictions(out / names.PREDICTIONS, predictions, confidences)

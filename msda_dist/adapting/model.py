@@ -1,5 +1,6 @@
 """The chosen candidate as an export, with its calibration and its verdict."""
 
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from msda_dist.settings import Values
 _MOST_CONFIDENCE = 0.99
 _WORTH_OF_THE_ESTIMATE = 10
 """It counts as this many labels."""
+_SCRATCH = ".candidate-"
 _MOST_ROWS = 8192
 _IN_THE_CARD = (
     *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
@@ -63,7 +65,9 @@ def export_candidate(candidate: Candidate, factor: float, verdict: Verdict, site
         description["architecture"].pop("rebuilt_by", None)
     for name in weights if factor != 1 else ():
         weights[name] = weights[name] * factor if name.startswith("classifier.") else weights[name]
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as place:
+    for left_by_a_kill in out.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=out) as place:
         (scratch := RunFolder(Path(place))).write(MODEL, description)
         (scratch / WEIGHTS).write_bytes(save(weights))
         _statistics(candidate, sites).write(scratch / STATISTICS)

@@ -49,6 +49,7 @@ def adapt(
     gentle: bool = False,
     labels: PathLike | None = None,
     more: int = 0,
+    require: Mapping[str, float] | None = None,
     columns: Mapping[str, str] | None = None,
     keep_labels: Collection[str] = (),
     levels: tuple[float, float] | None = None,
@@ -56,7 +57,10 @@ def adapt(
     name_encoding: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Do `msda adapt`, and return the content of `verdict.json`. `start_from` is `--from`."""
+    """Do `msda adapt`, and return the content of `verdict.json`. `start_from` is `--from`.
+
+    `require` maps each metric of `--require` to its value. The verdict's `requirements` answer.
+    """
     from msda_dist.adapting import folder as names
     from msda_dist.adapting import pipeline as steps
     from msda_dist.adapting.preparing import Request
@@ -74,6 +78,7 @@ def adapt(
         typed_path(labels) if labels else None,
         more,
         start_from,
+        tuple(f"{metric}={value}" for metric, value in (require or {}).items()),
     )
     with overwriting(overwrite):
         steps.adapt(request, no_progress, partial(print, flush=True))

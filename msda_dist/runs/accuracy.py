@@ -78,7 +78,7 @@ def all_scores(rows: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any
     """Score `ranked` rows that all have a label. `classes` may go on past the model's outputs."""
     labels, confidences = rows["labels"], rows["confidences"].astype(float)
     confusion = Confusion(rows, len(classes))
-    by_class = {
+    by_class: dict[str, dict[str, Any]] = {
         name: confusion.of_class(label) | {"predicted_as": confusion.predicted_as(label, classes)}
         for label, name in enumerate(classes)
     }

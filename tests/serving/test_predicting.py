@@ -203,3 +203,8 @@ def test_reading_code_imports_no_formats_library_until_it_is_needed():
     late = {*FORMAT_LIBRARIES, "webdataset", "torch"}
     script = f"import sys, msda_dist.data.building.stats; print({late} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_api_checks_a_requirement_before_it_adapts(images):
+    with pytest.raises(api.InputError, match="acuracy"):
+        api.adapt(images, "red", "out", require={"acuracy": 0.9})

@@ -179,7 +179,8 @@ def _leaves(tree: Mapping[str, Any], skip: str = "", prefix: str = "") -> Iterat
 def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
     """Sync until the trainer writes a line, or dies and so closes the pipe.
 
-    MLflow is left alone for the first `delay` seconds, unless the end comes sooner.
+    An embedded store is left alone for the first `delay` seconds, unless the end comes sooner. A
+    server is not, because the trainer gives it little time at the end.
     """
     request = json.loads(sys.stdin.readline())
     os.nice(5)
@@ -192,7 +193,8 @@ def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
         ended.set()
 
     threading.Thread(target=wait_for_the_trainer, daemon=True).start()
-    ended.wait(delay)
+    if request["uri"].startswith("sqlite:"):
+        ended.wait(delay)
     while not ended.is_set():
         started = time.monotonic()
         with suppress(Failure):

@@ -77,7 +77,8 @@ class Sweep:
             candidate.stopped = not self._asha[row.label].promotes(number, rung, score)
             self._folder.write(self._study)
             if candidate.stopped:
-                self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}")
+                why = ", where it had collapsed or diverged" if score == _WORST_SCORE else ""
+                self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}{why}")
         return not (candidate.stopped or self._stop.is_set())
 
     def record_lost_worker(self, job_id: str, reason: str) -> None:

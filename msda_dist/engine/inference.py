@@ -99,8 +99,9 @@ def concatenated(batches: list[Arrays]) -> Arrays:
 def predicting(model: nn.Module, world: World | None, full_precision: bool) -> Iterator[None]:
     """`model` is in evaluation mode. With a `world`, every rank gets rank 0's buffers."""
     low = {backbone: backbone.low_precision for backbone in backbones(model).values()}
-    was_training = model.training
+    was_training, was_searching = model.training, torch.backends.cudnn.benchmark
     try:
+        torch.backends.cudnn.benchmark = False  # It would time its kernels for every last batch.
         with torch.no_grad(), exact_fp32() if full_precision else nullcontext():
             for buffer in model.buffers() if world and world.size > 1 else ():
                 dist.broadcast(buffer, 0)
@@ -110,5 +111,6 @@ def predicting(model: nn.Module, world: World | None, full_precision: bool) -> I
             yield
     finally:
         model.train(was_training)
+        torch.backends.cudnn.benchmark = was_searching
         for backbone, precision in low.items():
             backbone.low_precision = precision

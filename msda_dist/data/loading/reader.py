@@ -34,12 +34,13 @@ class Reader:
         images = np.empty((len(samples), *self.height_width, 3), np.uint8)
         ids = ids_of(samples)
         rows = np.arange(len(ids)) if self.cache is None else self.cache.load(ids, images)
-        for row, stored in zip(rows, self.files([samples[row] for row in rows]), strict=True):
+        wanted = [samples[row] for row in rows.tolist()]
+        for row, sample, stored in zip(rows, wanted, self.files(wanted), strict=True):
             try:
                 images[row] = to_input(stored, self.height_width, self.fit)
             except (ValueError, OSError, SyntaxError):  # The last is Pillow's for a broken PNG.
-                problem = f"has no image at sample {samples[row].row}"
-                raise DamagedShard.at(self.store, samples[row].shard, problem) from None
+                problem = f"has no image at sample {sample.row}"
+                raise DamagedShard.at(self.store, sample.shard, problem) from None
         if keep and self.cache is not None:
             self.cache.keep(ids, images, rows)
         return torch.from_numpy(images)

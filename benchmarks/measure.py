@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 CURVE_POINTS = 20
 CURVES = (
     *("step", "loss", "source_accuracy", "discriminator_accuracy"),
-    *("weights/variance", "confident_share"),
+    *("weights/variance", "confident_share", "share_with_positive"),
 )
 
 

@@ -3,13 +3,14 @@ common: pacs data.target=art_painting data.image_size=96 train.steps=400 optim.w
 runs:
   source_only-adamw-1e-4: method.name=source_only optim.name=adamw optim.lr=0.0001
   source_only-sgd-4e-3: method.name=source_only optim.lr=0.004
+  source_only-sgd-1e-3: method.name=source_only optim.lr=0.001
   dann-adamw-1e-4: method.name=dann optim.name=adamw optim.lr=0.0001
   cmss-adamw-1e-4: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48
-  dann-sgd-4e-3: method.name=dann optim.lr=0.004
-  cmss-sgd-4e-3: method.name=cmss optim.lr=0.004 method.manager_image_size=48
+  dann-sgd-1e-3: method.name=dann optim.lr=0.001
+  cmss-sgd-1e-3: method.name=cmss optim.lr=0.001 method.manager_image_size=48
   dann-adamw-1e-4-lambda-0.3: method.name=dann optim.name=adamw optim.lr=0.0001 method.adversarial_weight=0.3
   cmss-adamw-1e-4-lambda-0.3: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.adversarial_weight=0.3
   dann-adamw-1e-4-shared: method.name=dann optim.name=adamw optim.lr=0.0001 method.passes=shared
   cmss-adamw-1e-4-shared: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.passes=shared
   cmsda-adamw-1e-4: method.name=cmsda optim.name=adamw optim.lr=0.0001
-  cmsda-sgd-4e-3: method.name=cmsda optim.lr=0.004
+  cmsda-sgd-1e-3: method.name=cmsda optim.lr=0.001

@@ -15,8 +15,11 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from msda_dist.data.building.pipeline import build_shards
+from msda_dist.runs.health import fault_in_snapshot
 from msda_dist.studies.cluster import ON_LOOPBACK, scratch_home
 from tests.jobs import ROOT, finish, logged, result_of, same_weights, started, train
+from tests.pictures import draw_domains
 from tests.specs import findings_of, tune_command, write_spec
 
 RATES = {"optim.lr": {"low": 1e-5, "high": 0.1, "log": True}}
@@ -109,7 +112,10 @@ def test_ctrl_c_saves_the_trials_and_an_added_seed_runs_alone(shards):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["random", "optuna"])
-def test_asha_stops_poor_candidates_by_their_mean_score_over_seeds(shards, algorithm):
+def test_asha_stops_poor_candidates_by_their_mean_score_over_seeds(algorithm):
+    # The target looks like the first source, so a model that has learnt does not collapse on it.
+    draw_domains(Path("images"), dict.fromkeys(("a", "b", "c", "red"), 36))
+    build_shards(Path("images"), shards := Path("shards").resolve())
     search = {"algorithm": algorithm, "trials": 5, "asha": True}
     settings = {"train.steps": 40, "run.snapshots": 2}
     keys = {"settings": settings, "space": RATES, "search": search, "select": "infomax"}
@@ -120,9 +126,14 @@ def test_asha_stops_poor_candidates_by_their_mean_score_over_seeds(shards, algor
     for candidate in row.candidates:
         logs = [logged(findings.folder.of(trial)) for trial in candidate.trials]
         halfway = [line["score/infomax"] for log in logs for line in log if line["step"] == 20]
-        assert candidate.rungs == pytest.approx([sum(halfway) / 2])
+        taken = (
+            findings.folder.of(t) / "snapshots/step-00000020.safetensors" for t in candidate.trials
+        )
+        expected = -1 if any(map(fault_in_snapshot, taken)) else sum(halfway) / 2
+        assert candidate.rungs == pytest.approx([expected])
         assert {log[-1]["step"] for log in logs} == {20 if candidate.stopped else 40}
-    assert not max(row.candidates, key=lambda each: each.rungs).stopped
+    leader = max(row.candidates, key=lambda each: each.rungs)
+    assert leader.rungs[0] > 0 and not leader.stopped
     best = yaml.safe_load(Path("study/best.yaml").read_text())
     assert best["optim"]["lr"] == findings.winner(row).values["optim.lr"]
     assert "0 trials to run" in finish(tune_command(spec))

@@ -22,6 +22,7 @@ def left_at_home(*commands):
     (home := Path("home").absolute()).mkdir()
     env = {name: os.environ[name] for name in ("PATH", "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS")}
     env |= {"HOME": str(home), "PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1,localhost"}
+    env["RAY_worker_niceness"] = "0"  # Or its workers starve on a busy machine.
     env |= dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{free_port()}")
     for command in commands:
         subprocess.run([sys.executable, *command], env=env, check=True)

@@ -1,7 +1,7 @@
 """The models that `msda adapt` chooses among: its two runs, and classifiers on their features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -92,17 +92,25 @@ class Candidates:
         kept = self.fits.get(f"teaching-{run}", compute)
         return TeachingStart(kept["mix"], bool(kept["is_clustered"]))
 
-    def taught(self, old: Candidate, labels: Mapping[int, int]) -> Candidate:
-        """A classifier on `old`'s features that has learnt these labels, by the target's row."""
+    def taught(self, old: Candidate, labels: Mapping[int, int], attempt: int) -> Candidate:
+        """A classifier on `old`'s features that has learnt these labels, by the target's row.
+
+        Each of a round's attempts is kept, until a later round makes it with other labels.
+        """
         outputs = old.outputs if old.outputs.features.shape[1] else self.outputs[SOURCE_ONLY]
-        start, rows = self.teaching_start(outputs.run), np.union1d(self.rows, list(labels))
-        site = site_of(outputs.sources, outputs.features[rows])
-        in_site = dict(
-            zip(np.searchsorted(rows, list(labels)).tolist(), labels.values(), strict=True)
-        )
-        taught = Candidate(TAUGHT, outputs, site.taught(in_site, start), site.sources.scale)
-        held_out = cross_validated(site, in_site, start)
-        return replace(taught, taught_on={int(rows[n]): label for n, label in held_out.items()})
+
+        def compute() -> dict[str, np.ndarray]:
+            start, rows = self.teaching_start(outputs.run), np.union1d(self.rows, list(labels))
+            site = site_of(outputs.sources, outputs.features[rows])
+            places = np.searchsorted(rows, list(labels)).tolist()
+            in_site = dict(zip(places, labels.values(), strict=True))
+            found = cross_validated(site, in_site, start)
+            held_out = np.array([(rows[place], label) for place, label in found.items()])
+            return {"held_out": held_out, **site.taught(in_site, start)._asdict()}
+
+        kept = self.fits.get(f"{TAUGHT}-{outputs.run}-{attempt}", compute, labels)
+        head, held_out = Linear(kept["weight"], kept["bias"]), dict(kept["held_out"].tolist())
+        return Candidate(TAUGHT, outputs, head, outputs.sources.scale, held_out)
 
     def _site_in(self, run: str) -> Site:
         return site_of(self.outputs[run].sources, self.outputs[run].features[self.rows])

@@ -87,7 +87,10 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> Verd
     requirements = [each.for_classes(target.classes) for each in request.requirements]
     chosen, verdict = outcome.chosen, with_status(outcome, candidates, target.classes, requirements)
 
-    if verdict["status"] == NEEDS_LABELS and labels.answered.issuperset(sample.measuring):
+    # A model that only the held-out sources condemn may yet be cleared by more labels.
+    of_labels = {each.status for each in outcome.findings} - {READY} if outcome.scores else set()
+    is_open = verdict["status"] == NEEDS_LABELS or of_labels == {NEEDS_LABELS}
+    if is_open and labels.answered.issuperset(sample.measuring):
         count = sample.draw_more(target.unseen, len(target.classes))
         say(
             f"The sample is labelled and does not settle it, so it has gained {count:,} image(s)."

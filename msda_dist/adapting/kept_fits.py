@@ -1,8 +1,9 @@
-"""Results that need no label, kept beside a run's outputs so that a labelling round reuses them."""
+"""Fitted results, kept beside a run's outputs so that a later round reuses them."""
 
+import hashlib
 import io
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +26,12 @@ class KeptFits:
     folder: Path
     run_ids: tuple[str, ...]
 
-    def get(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        path, key = self.folder / f"{name}.npz", repr((FORMAT_VERSION, __version__, self.run_ids))
+    def get(
+        self, name: str, compute: Callable[[], Arrays], labels: Mapping[int, int] | None = None
+    ) -> Arrays:
+        """`labels` are any that the result depends on."""
+        inputs = FORMAT_VERSION, __version__, self.run_ids, sorted((labels or {}).items())
+        path, key = self.folder / f"{name}.npz", hashlib.sha256(repr(inputs).encode()).hexdigest()
         unreadable = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
         with suppress(*unreadable), path.open("rb") as file:
             arrays = dict(np.load(file))

@@ -126,8 +126,8 @@ def _choose(
     known = {row: label for row, label in labels.items() if label < len(measurement.classes)}
     of_sample = {row: label for row, label in known.items() if row in measurement.labels}
     is_split = measurement.is_enough and len(of_sample) < len(known)
-    for lesson in filter(None, [of_sample, known] if is_split else [known]):
-        new = candidates.taught(old, lesson)
+    for attempt, lesson in enumerate(filter(None, [of_sample, known] if is_split else [known])):
+        new = candidates.taught(old, lesson, attempt)
         now, before = new.held_out_predictions, chosen.held_out_predictions
         if measurement.is_enough:
             is_no_worse = is_no_worse_on_sample(measurement.scores(now), measurement.scores(before))

@@ -64,7 +64,7 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> Verd
         say(f"Warning: {note}")
     candidates = Candidates(out.path, target.site_numbers, target.unseen)
     kept = None if labels.by_row else _kept_run(out, candidates)
-    verdict = _without_labels(setup, target, candidates, kept) | {
+    verdict: Verdict = _without_labels(setup, target, candidates, kept) | {
         "measured": None,
         "labels": {"given": 0, "trained_on": 0},
         "target": target.name,

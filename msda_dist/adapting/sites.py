@@ -80,7 +80,7 @@ def on_old_sites(candidate: Candidate, names: Sequence[str]) -> Values:
     right = np.bincount(rows["sites"], _held_out_predictions(candidate) == rows["labels"])
     return {
         names[n]: {"accuracy": float(right[n] / counts[n]), "count": int(counts[n])}
-        for n in np.flatnonzero(counts)
+        for n in np.flatnonzero(counts).tolist()
     }
 
 

@@ -179,7 +179,7 @@ def _never_found(
         for predictions in (chosen.predictions, chosen.held_out_predictions, old.predictions)
     )
     is_lost = (found == 0) | (is_nowhere_else & (found_before == 0))
-    missed = np.flatnonzero(is_proof & (given > 0) & (found_held_out == 0))
+    missed = np.flatnonzero(is_proof & (given > 0) & (found_held_out == 0)).tolist()
     for label in sorted(missed, key=lambda label: not is_lost[label])[:_MOST_NAMED]:
         images = f"{given[label]:,} labelled image(s) of '{measurement.classes[label]}'"
         fault = f"finds none of the {images}"
@@ -216,7 +216,7 @@ def _confusion(measurement: Measurement, predictions: np.ndarray) -> list[list[i
     if (size := len(measurement.classes)) > _MOST_CLASSES_IN_A_CONFUSION:
         return None
     counts, labels = np.zeros((size + 1, size), int), measurement.labels
-    np.add.at(counts, (list(labels.values()), predictions[list(labels)]), 1)
+    np.add.at(counts, (np.array(list(labels.values())), predictions[list(labels)]), 1)
     return counts.tolist()
 
 

@@ -35,7 +35,7 @@ CONTENT_ID, LABELLED_AT = "content_id", "labelled_at"
 CANNOT_TELL = "cannot tell"
 """The label of an image that the user has looked at, and could not name."""
 
-_ESCAPED_BREAK = "\0"
+_HIDE_BREAKS, _SHOW_BREAKS = str.maketrans("\n\r", "\0\1"), str.maketrans("\0\1", "\n\r")
 
 
 def content_id(content: int) -> str:
@@ -211,11 +211,11 @@ def read_rows(
     """
 
     def escaped(cell: str) -> str:
-        if "\n" not in cell:
+        if "\n" not in cell and "\r" not in cell:
             return cell
         name = _unescaped(cell.strip())
         is_name = names.has(name) or name in old_paths or images.with_path(name)
-        return cell.strip().replace("\n", _ESCAPED_BREAK) if is_name else cell
+        return cell.strip().translate(_HIDE_BREAKS) if is_name else cell
 
     def with_escapes(table: Table) -> Table:
         def rows() -> Rows:
@@ -229,7 +229,7 @@ def read_rows(
         columns = list(map(loose_key, table.header))
         rows = zip(table.rows([], also="original"), table.cells(), strict=True)
         for (line, known), (_, cells) in rows:
-            row = {name: _unescaped(c.replace(_ESCAPED_BREAK, "\n")) for name, c in known.items()}
+            row = {name: _unescaped(c.translate(_SHOW_BREAKS)) for name, c in known.items()}
             others = dict(zip(columns, cells, strict=False))
             yield LabelRow(
                 f"{path}, line {line}",

@@ -76,7 +76,8 @@ def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
             for predicted, count in scores["predicted_as"].items()
             if true in number and predicted in number
         ]
-        yield _confusion(*np.array(entries, int).reshape(-1, 3).T, names, "the whole target")
+        labels, predictions, counts = np.array(entries, int).reshape(-1, 3).T
+        yield _confusion(labels, predictions, counts, names, "the whole target")
     elif snapshots:
         last = snapshots[-1]
         labels, predictions = last.target("labels"), last.target("probabilities").argmax(1)

@@ -29,7 +29,7 @@ def with_each_other(paths: Snapshots) -> dict[str, float]:
 
 def with_their_mean(paths: Snapshots) -> dict[str, float]:
     """EnsV: each trial's share of predictions in common with the mean of all probabilities."""
-    agreements = {}
+    agreements: dict[str, float] = {}
     for names in _on_the_same_images(paths):
         total, predictions = np.zeros(()), {}
         for name in names:  # Only one trial's probabilities are held at a time.

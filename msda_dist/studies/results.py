@@ -160,7 +160,7 @@ class StudyResults:
         for row in self.study.rows:
             for candidate in filter(self.competes, row.candidates):
                 by_method[row.method][candidate.trials[0].name] = candidate
-        combined = {}
+        combined: dict[str, float] = {}
         for candidates in by_method.values():
             trials = {trial.name: trial for each in candidates.values() for trial in each.trials}
             parts = {name: self.parts(trial) for name, trial in trials.items()}

@@ -11,6 +11,8 @@ from msda_dist.adapting.labelled_metrics import Scores
 
 _TIE = 0.01
 """A score that is lower by less than this counts as equal."""
+_VANISHING, _MOST_VANISHED = 0.25, 0.1
+"""Classes that shrink to under a quarter may have held at most a tenth of the old predictions."""
 
 
 def is_no_worse_on_sample(new: Scores, old: Scores) -> bool:
@@ -30,6 +32,10 @@ def is_no_worse_on_picked(
     images that the old one gets right, and with those that it gets wrong. And the whole target
     shows how many answers change: what the old model's mistakes cannot explain of that is harm.
     """
+    classes = max(new.max(), old.max()) + 1
+    before, after = np.bincount(old, minlength=classes), np.bincount(new, minlength=classes)
+    if before[after < _VANISHING * before].sum() > _MOST_VANISHED * len(old):
+        return False  # Labels of a few classes say nothing for the others, which it gives up.
     rows, truth = np.array(list(labels)), np.array(list(labels.values()))
     was_right, is_right, changed = old[rows] == truth, new[rows] == truth, new[rows] != old[rows]
     unlabelled = len(new) - len(rows)

@@ -108,6 +108,11 @@ def test_corrections_of_mistakes_do_not_replace_a_good_model_with_a_worse_one(se
     assert confirmed or (new == truth).mean() < (old == truth).mean() - 0.04
 
 
+def test_corrections_of_one_class_do_not_replace_a_weak_model_with_a_collapsed_one():
+    old, labels = np.repeat([0, 1, 2], [12, 94, 194]), dict.fromkeys(range(280, 300), 0)
+    assert not is_no_worse_on_picked(0 * old, old, labels, 0.47)
+
+
 def test_labels_that_help_replace_the_model_with_or_without_the_sample():
     site, _ = gaussian_site((1, 1), noise=0.4)
     truth, old = (site.features[:, 12] > 0).astype(int), site.head("plain").predict(site.features)

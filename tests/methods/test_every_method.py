@@ -4,21 +4,44 @@ import pytest
 
 from msda_dist.conformance import checks, suite
 from tests.jobs import ROOT, WITHOUT_NAMES, tiny, train
+from tests.methods.pretraining import BACKBONE, SIDE, pretrained_transformer
 
 TestQuickly = suite(*WITHOUT_NAMES, part="quick")
 TestAtLength = pytest.mark.slow(suite(*WITHOUT_NAMES, part="costly"))
 
 
-_LORA = {"model.backbone": "test_vit", "model.pretrained": False, "model.lora": 4}
-_LORA |= {"data.image_size": 32, "optim.name": "adamw", "optim.lr": 0.003}
+_LORA = {"model.backbone": BACKBONE, "model.pretrained": False, "model.lora": 4}
+_LORA |= {"data.image_size": SIDE, "optim.name": "adamw", "optim.lr": 0.003}
 
 
 @pytest.mark.slow
 class TestLora(suite("cmsda_plus", settings=_LORA)):
-    """A random transformer learns nothing in these few steps, with LoRA or without."""
+    """A random transformer learns too slowly for the suite's bars, so those get a trained one."""
 
-    test_it_learns_on_the_demo = None
-    test_it_learns_though_sources_lack_classes_and_batches_lack_a_source = None
+    @pytest.fixture(scope="class")
+    @classmethod
+    def pretrained(cls, brief, tmp_path_factory):
+        images = checks._shared_sets(tmp_path_factory.getbasetemp()) / "images"
+        file = pretrained_transformer(images, tmp_path_factory.mktemp("vit") / "vit.safetensors")
+        return lambda *arguments: brief(*arguments) | {"model.pretrained": str(file)}
+
+    def test_it_learns_on_the_demo(self, pretrained, name, tmp_path):
+        super().test_it_learns_on_the_demo(pretrained, name, tmp_path)
+
+    def test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
+        self, pretrained, name, tmp_path
+    ):
+        super().test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
+            pretrained, name, tmp_path
+        )
+
+    def test_its_factors_learn_what_the_classifier_alone_cannot(self, brief, tmp_path):
+        settings = brief("source_only", "demo", checks._LEARNING | {"train.steps": 240})
+        alone, with_factors = (
+            checks._train(settings | {"optim.rates.backbone": rate}, tmp_path / str(rate)).result
+            for rate in (0, 1)
+        )
+        assert with_factors["validation"]["accuracy"] > alone["validation"]["accuracy"] + 0.1
 
 
 class TestCompiled(suite("cmss", "ltc_msda", part="costly")):

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msda_dist.errors import InputError
-from msda_dist.runs.folder import MODEL, RECORD, RunFolder
+from msda_dist.runs.folder import MODEL, RECORD, STATISTICS, RunFolder
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.serving import exporting, registering
+from msda_dist.serving.model import LACKS_STATISTICS
 from msda_dist.storage.copies import local_copy, output_folder, shown
 from msda_dist.storage.files import PathLike
 from msda_dist.storage.urls import public
@@ -45,6 +46,8 @@ def publish(
             return registered(path)
         with output_folder(out, exporting.FILES, last=MODEL) as folder:
             difference = exporting.export(path, folder)
+        if not (path / STATISTICS).exists():
+            say(f"Warning: {LACKS_STATISTICS}")
     say(f"The model is in {shown(out)}. onnxruntime agrees with torch to {difference:.0e}.")
     if not register:
         return None

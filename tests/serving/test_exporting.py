@@ -70,6 +70,16 @@ def test_an_export_that_disagrees_with_torch_is_not_written(run, exported, monke
     assert not list(Path().iterdir())
 
 
+def test_an_export_without_statistics_says_so(run, monkeypatch, capsys):
+    monkeypatch.setattr(exporting, "write_onnx", lambda model, path: path.write_text("graph"))
+    monkeypatch.setattr(exporting, "check_onnx", lambda model, path: 0.0)
+    shutil.copytree(run, "trial", ignore=shutil.ignore_patterns("statistics.*"))
+    for source, lacks in (run, False), ("trial", True):
+        assert main(["export", str(source), "--out", "model"]) == 0
+        assert ("has no statistics.safetensors" in capsys.readouterr().out) == lacks
+        assert Path("model/statistics.safetensors").exists() != lacks
+
+
 def test_an_export_overwrites_no_run(run):
     before = contents(run)
     with pytest.raises(api.InputError, match="is not empty"):

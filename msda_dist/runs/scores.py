@@ -1,18 +1,10 @@
 """Scores of a model that need no target labels. Higher is better; none is target accuracy."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-MEANINGS = {
-    "source_validation": "accuracy on held-out source images",
-    "infomax": "InfoMax of the target's predictions",
-    "bnm": "the nuclear norm of the target's predictions (BNM)",
-    "class_ami": "agreement of the target's predictions with its feature clusters (ClassAMI)",
-    "ensv": "agreement with the mean prediction of all candidates (EnsV)",
-}
 COSTLY_ABOVE_CLASSES = 500
 """BNM's singular values and ClassAMI's k-means take time that grows with the classes squared."""
 
@@ -36,12 +28,6 @@ def label_free_scores(
             scores["bnm"] = np.linalg.norm(p, "nuc") / len(p)
             scores["class_ami"] = _class_ami(p, features.astype(np.float32))
     return {name: round(float(value), 6) for name, value in scores.items()}
-
-
-def ensemble_agreement(candidates: Sequence[np.ndarray]) -> list[float]:
-    """EnsV of each candidate, from their probabilities [rows, classes] for the same images."""
-    consensus = np.mean(candidates, 0).argmax(1)
-    return [float((each.argmax(1) == consensus).mean()) for each in candidates]
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:

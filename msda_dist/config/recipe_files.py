@@ -70,7 +70,7 @@ def _invalid(problem: str, node: yaml.Node | None = None) -> yaml.MarkedYAMLErro
     return yaml.MarkedYAMLError(None, None, problem, node.start_mark if node else None)
 
 
-def _is_prompts(key: str) -> bool:
+def _is_prompts(key: object) -> bool:
     return key in ("prompts", "model.prompts")
 
 

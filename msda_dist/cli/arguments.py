@@ -15,6 +15,12 @@ def add_recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", metavar="RECIPE, key=value", help="as for `msda train`")
 
 
+def add_as_in(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--as-in", choices=("cmss", "cmsda"), help="apply all the settings that this paper states"
+    )
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")

@@ -5,7 +5,7 @@ import shlex
 from functools import partial
 from typing import Any
 
-from msda_dist.cli.arguments import add_overwrite
+from msda_dist.cli.arguments import add_as_in, add_overwrite
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import Failure
 
@@ -14,7 +14,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "tune",
         help="run a sweep or a study",
-        usage="msda tune SPEC --out DIR [--dry-run] [key=value ...]",
+        usage="msda tune SPEC --out DIR [--as-in PAPER] [--dry-run] [key=value ...]",
         description="Run a study's trials on Ray Tune, choose among them without target labels, "
         "and write best.yaml and a report. The same command again runs only what is missing.",
         epilog="Example: msda tune tune/demo.yaml --out studies/demo seeds=0,1",
@@ -23,19 +23,25 @@ def register(commands: Any) -> None:
     parser.add_argument("words", nargs="*", metavar="key=value", help="study keys or config keys")
     parser.add_argument("--out", required=True, metavar="DIR", help="a folder, or one in a bucket")
     parser.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
+    add_as_in(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.config.papers import papers
     from msda_dist.studies.folder import BEST
     from msda_dist.studies.outcome import faults_in_words, winner_in_words
     from msda_dist.studies.results import StudyResults
     from msda_dist.studies.tuning import plan_study, tune, working_folder
 
+    words = arguments.words
+    if paper := arguments.as_in:
+        seeds = ",".join(map(str, range(papers()[paper]["seeds"])))
+        words = [f"run.as_in={paper}", f"seeds={seeds}", *words]
     say = partial(print, flush=True)
     folder, bucket = working_folder(arguments.out)
-    planner, study = plan_study(arguments.spec, arguments.words, folder)
+    planner, study = plan_study(arguments.spec, words, folder)
     if arguments.dry_run:
         from msda_dist.studies.estimate import dry_run
 

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from msda_dist.config.default_norm import default_norm
 from msda_dist.config.defaults import CONFIG, Defaults, is_resolved
 from msda_dist.config.keys import check_key
+from msda_dist.config.papers import papers, stated_in
 from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
 from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, flatten, nest
@@ -114,7 +115,12 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
         default_values |= added(Config)
         if any(name in lineage for name in (recipes_method, *tuned)):
             default_values |= added(method_class.Options, "method.")
-    for layer in (*(tuned[name] for name in lineage if name in tuned), overrides):
+    layers = [tuned[name] for name in lineage if name in tuned]
+    if "run.as_in" in overrides or not is_stored:  # A stored config has had it applied.
+        layers.append(
+            _as_in_paper({**values, **overrides}, built_in_parent(method_class) or method)
+        )
+    for layer in (*layers, overrides):
         if "train.epochs" in layer:
             values["train.steps"] = None
         values |= layer
@@ -134,6 +140,12 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
     if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
         return _validated(default_values | frozen | values, method_class)
     return config
+
+
+def _as_in_paper(values: Values, method: str) -> Values:
+    paper, benchmark = values.get("run.as_in"), values.get("run.benchmark")
+    is_named = isinstance(paper, str) and paper in papers()  # Validation explains any other value.
+    return stated_in(str(paper), str(benchmark), method) if is_named else {}
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:

@@ -5,13 +5,14 @@
     L      = CE(C(h_s), y) + L_wdom
 
 D minimises L_wdom. The backbone maximises it through a reversal of strength λ, and the manager G
-through one of strength 1. The paper's Algorithm 1 updates G, D and the backbone in turn and scales
-the losses by λ; here all three move at once, and G and D learn fully from the first step.
+through one of strength 1. By default all three move at once, and G and D learn fully from the
+first step. The paper's Algorithm 1 updates G, D and the backbone in turn, and scales D's loss by λ.
 """
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
+import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ from msda_dist.collectives import gather_together
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, domain_loss, reverse_gradient, source_weights
 from msda_dist.losses.statistics import weight_statistics
-from msda_dist.methods.base import OneView, Outcome, Task
+from msda_dist.methods.base import OneView, Outcome, Phase, Task
 from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions, adversarial_outcome
 from msda_dist.models.backbone import FrozenBackbone
 from msda_dist.models.building import build_backbone
@@ -44,6 +45,9 @@ class CmssOptions(DannOptions):
     manager_reversal: Annotated[Literal["full", "lambda"], Added(before="lambda")] = "full"
     """The strength of the manager's gradient. At `full` it selects early, while the domains still
     differ. At `lambda` it learns only as they are aligned, and the weights stay near 1."""
+    updates: Annotated[Literal["together", "in_turn"], Added(before="together")] = "together"
+    """The manager, the discriminator and the network learn `together` in one pass, or `in_turn` as
+    in the paper's Algorithm 1, which takes two more forward passes."""
 
 
 class Cmss(OneView):
@@ -66,13 +70,8 @@ class Cmss(OneView):
 
     def loss(self, batch: Batch) -> Outcome:
         source, options = batch.source, self.options
-        strength = options.adversarial_weight * adversarial_ramp(batch.progress)
-
-        scores = self.manager(*source.views[self.view])
-        all_scores, all_domains = gather_together(scores, source.domains)
-        all_weights = source_weights(all_scores)
-        for_manager = 1 if options.manager_reversal == "full" else strength
-        w = reverse_gradient(all_weights[source.slots], for_manager)
+        strength = self._strength(batch)
+        w, all_weights, all_domains = self._weights(batch)
 
         h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)
@@ -90,6 +89,54 @@ class Cmss(OneView):
         )
         statistics |= weight_statistics(all_weights, all_domains, self.domains)
         return Outcome(losses, statistics)
+
+    def phases(self) -> list[Phase]:
+        if self.options.updates == "together":
+            return super().phases()
+        return [
+            Phase(self._manager_turn, ("manager",)),
+            Phase(self._discriminator_turn, ("discriminator",)),
+            Phase(self._network_turn, ("backbone", "heads")),
+        ]
+
+    def _manager_turn(self, batch: Batch) -> Outcome:
+        with torch.no_grad():
+            d_s, d_t = map(self.discriminator, self.encode(batch.source, batch.target))
+        domain = domain_loss(d_s, d_t, self._weights(batch)[0])
+        return Outcome({"manager": self.options.domain_weight * domain}, {})
+
+    def _discriminator_turn(self, batch: Batch) -> Outcome:
+        with torch.no_grad():
+            h_s, h_t = self.encode(batch.source, batch.target)
+            w = self._weights(batch)[0] if self.options.discriminator_loss == "weighted" else 1.0
+        domain = domain_loss(self.discriminator(h_s), self.discriminator(h_t), w)
+        weight = self.options.domain_weight * self._strength(batch)
+        return Outcome({"discriminator": weight * domain}, {})
+
+    def _network_turn(self, batch: Batch) -> Outcome:
+        source, strength = batch.source, self._strength(batch)
+        with torch.no_grad():
+            w, all_weights, all_domains = self._weights(batch)
+        h_s, h_t = self.encode(source, batch.target)
+        d_s, d_t = (self.discriminator(reverse_gradient(h, strength)) for h in (h_s, h_t))
+        domain = self.options.domain_weight * domain_loss(d_s, d_t, w)
+        losses, statistics = adversarial_outcome(
+            self.classify(h_s), source.labels, domain, d_s, d_t, strength
+        )
+        statistics |= weight_statistics(all_weights, all_domains, self.domains)
+        return Outcome(losses, statistics)
+
+    def _strength(self, batch: Batch) -> Tensor:
+        """λ"""
+        return self.options.adversarial_weight * adversarial_ramp(batch.progress)
+
+    def _weights(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """This rank's w, with its gradient reversed; and the global batch's w and domains."""
+        scores = self.manager(*batch.source.views[self.view])
+        all_scores, all_domains = gather_together(scores, batch.source.domains)
+        all_weights = source_weights(all_scores)
+        reversal = 1 if self.options.manager_reversal == "full" else self._strength(batch)
+        return reverse_gradient(all_weights[batch.source.slots], reversal), all_weights, all_domains
 
     def scores(self, images: Tensor) -> dict[str, Tensor]:
         return {"manager": self.manager(images)}

@@ -1,4 +1,4 @@
-"""The `run` and `tracking` sections of the config. None of their keys can change a result."""
+"""The `run` and `tracking` sections of the config. No key of theirs is in a run's identity."""
 
 from typing import Literal
 
@@ -14,6 +14,10 @@ class RunSettings(Settings):
     """Start in a `run.dir` that has other files than a scheduler's logs. None is replaced."""
     name: str | None = None
     """The run's label in tables and in MLflow. Default: the method's name."""
+    as_in: Literal["cmss", "cmsda"] | None = None
+    """Apply all that this paper states, over the recipe and under the keys that you type."""
+    benchmark: str | None = None
+    """The benchmark whose network and batch `run.as_in` takes. Its recipes set it."""
     log_every: PositiveInt = 10
     """Steps between lines of `metrics.jsonl`. The first and the last step are always logged."""
     checkpoint_every: PositiveInt | None = None

@@ -27,7 +27,7 @@ def test_it_suits_every_method_on_one_and_on_eight_ranks(name):
 
 def test_every_value_is_marked(name):
     text = (ROOT / f"msda_dist/config/recipes/{name}.yaml").read_text()
-    values = re.findall(r"^ +(?!root)\w+: .*", text, re.MULTILINE)
+    values = re.findall(r"^ +(?!root|benchmark)\w+: .*", text, re.MULTILINE)
     assert len(values) > 20
     assert all(re.search("  # (paper|customary|ours)", value) for value in values)
 

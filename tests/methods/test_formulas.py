@@ -70,6 +70,23 @@ def test_each_player_of_the_adversarial_game_gets_its_own_gradient(shards, words
         torch.testing.assert_close(gradient(ours, module), gradient(objectives[name], module))
 
 
+@pytest.mark.parametrize("judged_by", ["weighted", "unweighted"])
+def test_cmss_in_turn_gives_each_player_its_line_of_algorithm_1(shards, judged_by):
+    words = "method.name=cmss", "run.as_in=cmss", f"method.discriminator_loss={judged_by}"
+    method, batch = method_and_batch(shards, *words)
+    labelled, weighted, plain = adversarial_terms(method, batch)
+    turns = [
+        (method.manager, -LAMBDA * weighted),
+        (method.discriminator, LAMBDA * (weighted if judged_by == "weighted" else plain)),
+        (method.backbone, labelled - LAMBDA * weighted),
+    ]
+    phases = method.phases()
+    assert [phase.groups[0] for phase in phases] == ["manager", "discriminator", "backbone"]
+    for phase, (player, objective) in zip(phases, turns, strict=True):
+        ours = sum(phase.loss(batch).losses.values())
+        torch.testing.assert_close(gradient(ours, player), gradient(objective, player))
+
+
 @pytest.mark.parametrize(
     ("name", "player", "direction"),
     [

@@ -28,6 +28,8 @@ train:
   steps: 10440  # customary: 30 epochs of 348 steps, since Dassl repeats USPS three times
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: digit-five
 per_method:
   cmss:
     method:

@@ -27,6 +27,8 @@ train:
   epochs: 40  # customary
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: domainnet
 per_method:
   cmss:
     method:

@@ -27,6 +27,8 @@ train:
   epochs: 60  # customary
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: minidomainnet
 per_method:
   cmss:
     method:

@@ -30,6 +30,8 @@ train:
   epochs: 30  # ours
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: office-caltech10
 per_method:
   cmss:
     method:

@@ -30,6 +30,8 @@ train:
   epochs: 20  # customary
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: office31
 per_method:
   cmss:
     method:

@@ -17,6 +17,8 @@ optim:
   rates: {heads: 10, discriminator: 10}
 train:
   steps: 300
+run:
+  benchmark: pacs
 per_method:
   # At full strength, alignment forces a target's commonest class into other classes.
   dann: &dann

@@ -30,6 +30,8 @@ train:
   epochs: 30  # ours
 engine:
   precision: auto  # ours: fp32 is customary
+run:
+  benchmark: pacs
 per_method:
   cmss:
     method:

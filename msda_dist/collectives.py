@@ -29,6 +29,10 @@ def is_alone() -> bool:
     return _apart or not dist.is_initialized() or (dist.get_world_size() == 1 and not _forced)
 
 
+def world_size() -> int:
+    return 1 if is_alone() else dist.get_world_size()
+
+
 @contextmanager
 def as_if_alone() -> Iterator[None]:
     """Each rank is a job of its own, so that a benchmark can show what communicating costs."""

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msda_dist.collectives import all_reduce, gather
+from msda_dist.collectives import all_reduce, gather, world_size
 from msda_dist.losses.precision import precise
 
 
@@ -39,9 +39,11 @@ class SyncBatchNorm(torch.autograd.Function):
         axes, shape = _axes(inputs), (-1, *[1] * (inputs.dim() - 2))
         gradient = precise(gradient)
         normalised = (inputs - mean.view(shape)) * inverse_std.view(shape)
-        # The weight and the bias get this rank's share, which DDP then averages with the others'.
-        for_weight, for_bias = (gradient * normalised).sum(axes), gradient.sum(axes)
-        slope, offset = (all_reduce(torch.stack([for_weight, for_bias])) / count).unbind()
+        sums = all_reduce(torch.stack([(gradient * normalised).sum(axes), gradient.sum(axes)]))
+        slope, offset = (sums / count).unbind()
+        # The weight and the bias get the mean over ranks, which DDP's averaging leaves as it is.
+        # This rank's own sums cannot serve: Inductor may reduce them in place.
+        for_weight, for_bias = (sums / world_size()).unbind()
         scale = inverse_std if weight is None else inverse_std * weight
         residual = gradient - offset.view(shape) - normalised * slope.view(shape)
         for_inputs = (residual * scale.view(shape)).to(inputs.dtype)

@@ -58,7 +58,8 @@ def test_methods_lists_them_with_their_options(capsys):
 def test_results_averages_seeds_and_keeps_different_settings_apart(shards, capsys):
     runs = {"a": [], "b": ["train.seed=1"], "c": ["optim.lr=0.1"], "d": ["method.name=oracle"]}
     for name, words in runs.items():
-        train(tiny(shards, f"run.dir=runs/{name}", "run.name=[bold]x", *words))
+        sound = "train.steps=2", "train.final_statistics=target"  # No run counts as collapsed.
+        train(tiny(shards, f"run.dir=runs/{name}", "run.name=[bold]x", *sound, *words))
     capsys.readouterr()
     assert main(["results"]) == 0
     rows = [

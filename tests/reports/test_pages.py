@@ -128,5 +128,7 @@ def test_in_a_browser_the_page_alone_shows_its_figures_and_names_as_text(study):
         widths = browser.execute_script("return [...document.images].map(i => i.naturalWidth)")
         assert len(widths) == len(figures(study)) and min(widths) > 300
         header, first, *_ = browser.find_element("tag name", "table").text.splitlines()
-        assert header == f"method {TARGET}" and re.fullmatch(r"source_only \d+\.\d", first)
+        assert header == f"method {TARGET}" and re.fullmatch(
+            r"source_only \d+\.\d \(collapsed\)", first
+        )
         assert not browser.get_log("browser")

@@ -48,7 +48,9 @@ def described(name, value):
         for place, field in enumerate(inspect.signature(value).parameters):
             yield f"{name}({place}: {field})"
     elif inspect.isclass(value) and not issubclass(value, Settings):
-        for member, content in vars(value).items():
+        ours = [each for each in reversed(value.__mro__) if each.__module__.startswith("msda_dist")]
+        members = {member: content for each in ours for member, content in vars(each).items()}
+        for member, content in members.items():
             if not member.startswith("_") and member not in FOR_THE_PACKAGE:
                 yield from described(f"{name}.{member}", content)
 

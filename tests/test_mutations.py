@@ -19,7 +19,7 @@ MUTATIONS = [
     ("losses/classification.py", "* errors).mean()", "* errors).sum()", LOSSES),
     ("losses/classification.py", "(1 - shares) * partner", "shares * partner", LOSSES),
     ("losses/contrastive.py", "(rows != columns) & ", "", LOSSES),
-    ("methods/cmss.py", "source.slots], for_manager)", "source.slots], -1)", FORMULAS),
+    ("methods/cmss.py", "source.slots], reversal)", "source.slots], -1)", FORMULAS),
     ("methods/cmss.py", "reverse_gradient(h_t, strength)", "h_t", FORMULAS),
     (
         "methods/cmsda.py",
@@ -62,13 +62,13 @@ MUTATIONS = [
     ("storage/files.py", "stored > supported", "False", "data/test_store.py"),
     (
         "studies/results.py",
-        "rule or self.study.select",
+        "rule or self.among_settings",
         'rule or "oracle"',
         "reports/test_tables.py -k asked",
     ),
     (
         "adapting/labelled_metrics.py",
-        "sizes / np.maximum(taken, 1) - 1",
+        "sizes / np.maximum(taken, 1)",
         "sizes * 0.0 + 1",
         "adapting/test_labelled_metrics.py",
     ),

@@ -22,8 +22,8 @@ _THUMBNAIL_HEIGHT = 48
 _SOURCES_IN_FULL = 8
 """More sources than this share the sample of so many."""
 _MOST_SNAPSHOTS = 4
-_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT = 8
-"""Training on an image costs about three forward passes, so snapshots take about 4% of a run."""
+_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT = 16
+"""Training on an image costs about three forward passes, so snapshots take about 2% of a run."""
 
 
 def snapshot_steps(count: int, steps: int) -> set[int]:

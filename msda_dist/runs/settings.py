@@ -30,7 +30,7 @@ class RunSettings(Settings):
     """Steps between full evaluations, for the log only. Default: at the end alone."""
     snapshots: Literal["auto"] | NonNegativeInt = "auto"
     """How many snapshots to take, evenly spaced, the last at the end. `auto`: up to 4, as far as
-    they cost under about 4% of the steps' time."""
+    they cost under about 2% of the steps' time."""
     snapshot_images: int = Field(default=256, ge=1, le=10_000)
     """Images of each domain in a snapshot. More than 8 sources share those of 8."""
     all_scores: bool = False

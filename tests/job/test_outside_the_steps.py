@@ -61,7 +61,7 @@ def test_a_run_without_statistics_passes_no_source_and_ends_alike(shards, unbrok
 
 def test_snapshots_take_a_bounded_share_unless_their_number_is_typed(shards):
     splits = learner_for(tiny(shards)).splits  # A snapshot has all its 100 images.
-    counts = [snapshot_count(RunSettings(), steps, 20, splits) for steps in (1, 39, 40, 120, 10**6)]
+    counts = [snapshot_count(RunSettings(), steps, 20, splits) for steps in (1, 79, 80, 240, 10**6)]
     assert counts == [1, 1, 2, 4, 4]
     assert snapshot_count(RunSettings(snapshots=6), 1, 20, splits) == 6
     train(tiny(shards, "run.snapshots=auto"))

@@ -228,7 +228,9 @@ def test_ranks_wait_for_a_stalled_upload_longer_than_for_a_hung_peer():
 @pytest.mark.slow
 def test_a_study_in_a_bucket_continues_on_an_empty_disk(shards, bucket):
     def tune(*keys):
-        command = [*tune_command(write_spec(shards), *keys), "--out", f"{bucket}/study"]
+        # Under the sources' statistics, the whole target gets one class and no trial can win.
+        spec = write_spec(shards, settings={"train.steps": 40, "train.final_statistics": "target"})
+        command = [*tune_command(spec, *keys), "--out", f"{bucket}/study"]
         return finish(command)
 
     tune("seeds=0")

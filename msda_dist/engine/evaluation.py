@@ -1,6 +1,5 @@
 """Scoring a model on the target and on the sources' hold-outs."""
 
-from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import joined
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.outputs import ModelOutputs
-from msda_dist.runs.accuracy import accuracy
+from msda_dist.runs.accuracy import Confusion, accuracy
 from msda_dist.runs.scores import label_free_scores, softmax
 from msda_dist.runs.snapshots import Arrays
 
@@ -20,14 +19,14 @@ SCORED_IMAGES = 4096
 def evaluate(outputs: ModelOutputs, splits: Splits) -> dict[str, Any]:
     """The `target` and `validation` entries of a result."""
     target = outputs.of(splits.test, "labels", "predictions")
-    by_class = _by_class(target, splits.classes)
+    confusion = Confusion(target, len(splits.classes))
     return {
         "target": {
             "domain": splits.test.domain,
             **_score(target),
             "labelled": int((target["labels"] != NO_LABEL).sum()),
-            "mean_class_accuracy": _mean_accuracy(by_class),
-            "classes": by_class,
+            "mean_class_accuracy": confusion.mean_class_accuracy(),
+            "classes": _by_class(confusion, splits.classes),
             **({"sites": _by_site(target, splits)} if len(splits.sites) > 1 else {}),
         },
         "validation": _validation(outputs, splits),
@@ -68,27 +67,18 @@ def _by_site(rows: Arrays, splits: Splits) -> dict[str, Any]:
     found = {}
     for name, ids in splits.sites.items():
         of_site = _rows(rows, (ids.start <= rows["ids"]) & (rows["ids"] < ids.stop))
-        balanced = _mean_accuracy(_by_class(of_site, splits.classes))
+        balanced = Confusion(of_site, len(splits.classes)).mean_class_accuracy()
         found[name] = _score(of_site) | {"mean_class_accuracy": balanced}
     return found
 
 
-def _by_class(rows: Arrays, classes: tuple[str, ...]) -> dict[str, Any]:
+def _by_class(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:
     """An entry for each of the model's classes that has images."""
-    predicted: dict[int, Counter[int]] = defaultdict(Counter)
-    pairs = zip(rows["labels"].tolist(), rows["predictions"].tolist(), strict=True)
-    for label, prediction in sorted(pairs):
-        if label >= 0:
-            predicted[label][prediction] += 1
     return {
         classes[label]: {
-            "accuracy": counts[label] / counts.total(),
-            "count": counts.total(),
-            "predicted_as": {classes[each]: count for each, count in counts.most_common()},
+            "accuracy": float(confusion.recalls[label]),
+            "count": int(confusion.counts[label]),
+            "predicted_as": confusion.predicted_as(label, classes),
         }
-        for label, counts in predicted.items()
+        for label in np.flatnonzero(confusion.counts).tolist()
     }
-
-
-def _mean_accuracy(by_class: dict[str, Any]) -> float | None:
-    return float(np.mean([each["accuracy"] for each in by_class.values()])) if by_class else None

@@ -8,7 +8,6 @@ from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.data.loading.subsets import joined
 from msda_dist.engine.outputs import ModelOutputs
-from msda_dist.engine.outputs import plain_features as plain_features
 from msda_dist.randomness import permutation
 from msda_dist.refitting.heads import Site
 from msda_dist.refitting.linear import Linear

@@ -56,17 +56,18 @@ def cached_images(loader: BatchLoader) -> dict[str, int]:
 def release_cache(loader: BatchLoader) -> None:
     """The steps are over. The memory cache still saves decoding, so it stays if there is room."""
     loader.device_cache = None
-    if room_in_memory() < _reserve():
+    if room_in_memory() < _reserve(memory().total):
         loader.inputs.reader.cache = None
 
 
 def room_in_memory() -> int:
     """It is asked before each addition, so that runs which share a node leave each other room."""
-    return memory().available - _reserve()
+    now = memory()
+    return now.available - _reserve(now.total)
 
 
-def _reserve() -> int:
-    return int(max(_RESERVE_FOR_A_RANK * local_ranks(), _RESERVED_SHARE * memory().total))
+def _reserve(total: int) -> int:
+    return int(max(_RESERVE_FOR_A_RANK * local_ranks(), _RESERVED_SHARE * total))
 
 
 def _room_on(device: torch.device) -> int:

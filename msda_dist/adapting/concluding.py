@@ -20,9 +20,9 @@ from msda_dist.adapting.report import CONFUSION, summary, write_report
 from msda_dist.adapting.sample import strata_of
 from msda_dist.adapting.settling import with_status
 from msda_dist.adapting.sites import judge_sites
-from msda_dist.adapting.status import Finding
+from msda_dist.adapting.status import Finding, status_without_labels
 from msda_dist.adapting.target import Target
-from msda_dist.adapting.verdict import ASK, UNCERTAIN, Verdict, further_warnings, judge
+from msda_dist.adapting.verdict import ASK, Verdict, further_warnings, judge
 from msda_dist.adapting.with_labels import Outcome, use_labels
 from msda_dist.refitting.heads import CENTRED, HEADS, PLAIN
 from msda_dist.refitting.teaching import worth_labelling
@@ -81,7 +81,7 @@ def conclude(request: Request, setup: Setup, say: Callable[[str], None]) -> Verd
     if labels.by_row:
         outcome = use_labels(verdict, candidates, labels, target)
     else:
-        status = NEEDS_LABELS if verdict["verdict"] == UNCERTAIN else READY
+        status = status_without_labels(verdict)
         findings = [Finding(status, reason) for reason in verdict["reasons"] if reason != ASK]
         outcome = Outcome(chosen, verdict | {"reasons": []}, None, False, findings)
     requirements = [each.for_classes(target.classes) for each in request.requirements]

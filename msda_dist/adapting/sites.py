@@ -8,9 +8,9 @@ import numpy as np
 from msda_dist.adapting.candidates import Candidate, Candidates
 from msda_dist.adapting.evidence import Evidence
 from msda_dist.adapting.labelled_metrics import LabelledSample, Scores, plain_scores, scores
-from msda_dist.adapting.status import Finding, against_baseline
+from msda_dist.adapting.status import Finding, against_baseline, status_without_labels
 from msda_dist.adapting.verdict import UNCERTAIN, Verdict, judge, kind_of
-from msda_dist.serving.card import NEEDS_LABELS, READY
+from msda_dist.serving.card import READY
 from msda_dist.settings import Values
 
 _ENOUGH = 20
@@ -35,7 +35,7 @@ def judge_sites(
             own = {each: all_rows[rows] for each, all_rows in predictions.items()}
             judged = judge(Evidence(alone, own, evidence.recalls), classes, name, [])
             found[site] = {key: judged[key] for key in ("verdict", "reasons", "estimate")}
-            status = NEEDS_LABELS if judged["verdict"] == UNCERTAIN else READY
+            status = status_without_labels(judged)
             found[site] |= {"status": status, "images": int(flags.sum()), "measured": None}
     return verdict | {"sites": found}
 
@@ -52,7 +52,7 @@ def measure_sites(
     found = {}
     for site, before in verdict["sites"].items():
         flags, places = sites[site], np.cumsum(sites[site]) - 1
-        status = NEEDS_LABELS if before["verdict"] == UNCERTAIN else READY
+        status = status_without_labels(before)
         found[site] = dict(before)
         if known := {int(places[row]): label for row, label in labels.items() if flags[row]}:
             measured = scores(LabelledSample(strata[flags], known), predictions[flags], classes)

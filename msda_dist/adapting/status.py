@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from msda_dist.adapting.labelled_metrics import Scores
+from msda_dist.adapting.verdict import UNCERTAIN, Verdict
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 
 STATUSES = READY, NEEDS_LABELS, NOT_USABLE
@@ -15,6 +16,10 @@ _LEAST_SKILL = 0.3
 class Finding(NamedTuple):
     status: str
     reason: str
+
+
+def status_without_labels(verdict: Verdict) -> str:
+    return NEEDS_LABELS if verdict["verdict"] == UNCERTAIN else READY
 
 
 def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:

@@ -6,11 +6,7 @@ runs:
   source_only-sgd-1e-3: method.name=source_only optim.lr=0.001
   dann-adamw-1e-4: method.name=dann optim.name=adamw optim.lr=0.0001
   cmss-adamw-1e-4: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48
-  dann-sgd-1e-3: method.name=dann optim.lr=0.001
-  cmss-sgd-1e-3: method.name=cmss optim.lr=0.001 method.manager_image_size=48
   dann-adamw-1e-4-lambda-0.3: method.name=dann optim.name=adamw optim.lr=0.0001 method.adversarial_weight=0.3
   cmss-adamw-1e-4-lambda-0.3: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.adversarial_weight=0.3
-  dann-adamw-1e-4-shared: method.name=dann optim.name=adamw optim.lr=0.0001 method.passes=shared
-  cmss-adamw-1e-4-shared: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.passes=shared
   cmsda-adamw-1e-4: method.name=cmsda optim.name=adamw optim.lr=0.0001
-  cmsda-sgd-1e-3: method.name=cmsda optim.lr=0.001
+  cmsda-adamw-1e-4-threshold-0.8: method.name=cmsda optim.name=adamw optim.lr=0.0001 method.threshold=0.8

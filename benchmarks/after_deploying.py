@@ -25,11 +25,11 @@ from msda_dist.data.store import open_store
 from msda_dist.engine.feature_cache import features_of, fill_feature_cache, inputs_for
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.refitting import site_of, sources_of
+from msda_dist.features.linear import shares_of
 from msda_dist.models.building import build_backbone
-from msda_dist.refitting.class_statistics import ClassStatistics
-from msda_dist.refitting.drift import Batch
-from msda_dist.refitting.linear import shares_of
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.monitoring.class_statistics import ClassStatistics
+from msda_dist.monitoring.drift import Batch
+from msda_dist.monitoring.statistics import Statistics
 from tests.jobs import ALONE
 
 SIZE, BATCH, DRAWS = (224, 224), 200, 30

@@ -19,21 +19,21 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
-from msda_dist.adapting.choosing import choose
-from msda_dist.adapting.evidence import Evidence
-from msda_dist.adapting.folder import SOURCE_ONLY
-from msda_dist.adapting.outputs import Outputs
-from msda_dist.adapting.sample import draw, size_for, strata_of
-from msda_dist.adapting.verdict import UNCERTAIN, judge
+from msda_dist.adapt.choosing import choose
+from msda_dist.adapt.evidence import Evidence
+from msda_dist.adapt.folder import SOURCE_ONLY
+from msda_dist.adapt.outputs import Outputs
+from msda_dist.adapt.sample import draw, size_for, strata_of
+from msda_dist.adapt.verdict import UNCERTAIN, judge
 from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.store import open_store
 from msda_dist.engine.refitting import site_of
+from msda_dist.features.few_shot import worth_labelling
+from msda_dist.features.linear import factor_for
+from msda_dist.features.target import CENTRED, HEADS, PLAIN
 from msda_dist.job import training
-from msda_dist.refitting.heads import CENTRED, HEADS, PLAIN
-from msda_dist.refitting.linear import factor_for
-from msda_dist.refitting.teaching import worth_labelling
 from msda_dist.runs.accuracy import calibration_error
 
 RATIOS, BUDGETS = (1, 10, 100), (25, 50, 100, 150)

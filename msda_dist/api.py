@@ -61,9 +61,9 @@ def adapt(
 
     `require` maps each metric of `--require` to its value. The verdict's `requirements` answer.
     """
-    from msda_dist.adapting import folder as names
-    from msda_dist.adapting import pipeline as steps
-    from msda_dist.adapting.preparing import Request
+    from msda_dist.adapt import folder as names
+    from msda_dist.adapt import pipeline as steps
+    from msda_dist.adapt.preparing import Request
 
     if more < 0 or not (minutes is None or minutes > 0):
         raise InputError("`minutes` must be above 0, and `more` 0 or above.")

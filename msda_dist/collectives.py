@@ -35,13 +35,13 @@ def world_size() -> int:
 
 @contextmanager
 def as_if_alone() -> Iterator[None]:
-    """Each rank is a job of its own, so that a benchmark can show what communicating costs."""
+    """Within it, this rank is a job of its own, and no function here communicates."""
     global _apart
-    _apart = True
+    before, _apart = _apart, True
     try:
         yield
     finally:
-        _apart = False
+        _apart = before
 
 
 def gather(rows: Tensor) -> Tensor:

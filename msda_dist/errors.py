@@ -85,7 +85,7 @@ def as_failure(error: Failure | OSError) -> Failure:
             "Free some, and run the same command again."
         )
     cause = f"Cannot use{where}: {error.strerror}" if where else first_line(error)
-    if is_passing(error):
+    if is_transient(error):
         return Outage(f"{cause}. Check the disk and the network, and run the same command again.")
     return InputError(f"{cause}. Check the path and its permissions.")
 
@@ -94,7 +94,7 @@ def is_full_disk(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether a later try may work: the network, a server or a disk failed, and not the request."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:

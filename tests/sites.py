@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from msda_dist.refitting.heads import Site
-from msda_dist.refitting.sources import Sources
+from msda_dist.features.sources import Sources
+from msda_dist.features.target import Site
 
 WIDTH = 16
 

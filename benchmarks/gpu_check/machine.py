@@ -22,7 +22,7 @@ def has_a_gpu(host):
         import simplejpeg  # noqa: F401
         import torch
 
-        from msda_dist.engine.hardware import device_name
+        from msda_dist.devices import device_name
         from msda_dist.engine.toolchain import lacking_to_compile
     except ModuleNotFoundError as error:
         raise Failed(

@@ -13,9 +13,8 @@ import torch
 import torch.distributed as dist
 from torch._dynamo.utils import counters
 
-from msda_dist import collectives
+from msda_dist import collectives, devices
 from msda_dist.cli import main
-from msda_dist.engine import world
 
 
 class GatherBySum(torch.autograd.Function):
@@ -37,7 +36,7 @@ class GatherBySum(torch.autograd.Function):
 
 def share_the_gpu():
     """NCCL refuses two ranks on one GPU."""
-    world._BACKENDS["cuda"] = "gloo"
+    devices.BACKENDS[devices.GPU] = "gloo"
     collectives._all_gather = lambda rows, *_: GatherBySum.apply(rows)
 
 

@@ -9,6 +9,7 @@ from threading import Event
 import torch
 from torch.utils._pytree import tree_map
 
+from msda_dist import devices
 from msda_dist.bench.timing import Contender
 from msda_dist.collectives import as_if_alone
 from msda_dist.config.resolving import replaced
@@ -18,8 +19,9 @@ from msda_dist.data.loading.batch_loader import BatchLoader
 from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import Shard
+from msda_dist.devices import fast_precisions
 from msda_dist.engine import loop
-from msda_dist.engine.hardware import Numerics, compiler, fast_precisions
+from msda_dist.engine.hardware import Numerics, compiler
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
@@ -96,7 +98,7 @@ def fill_cache(loader: BatchLoader, world: World) -> str | None:
 
 def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
     """It loads until the pixels are on the device."""
-    pin = world.device.type == "cuda"
+    pin = devices.is_gpu(world.device)
     batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
     def step() -> None:
@@ -122,7 +124,7 @@ def step_alone(learner: Learner, channels_last: bool = True) -> Contender:
 
 def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender, int]:
     """A product in the step's precision, and the FLOPs that one takes."""
-    side = 8192 if device.type == "cuda" else 2048
+    side = 8192 if devices.is_gpu(device) else 2048
     left, right, out = torch.randn(3, side, side, device=device).to(
         numerics.low_precision or numerics.dtype
     )
@@ -148,7 +150,7 @@ def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[st
     backend = prepared.config.engine.compile_backend
     if compiling and (compiler(device) or backend != "inductor"):
         add("compilation", compile_backend=backend)
-        if device.type == "cuda" and backend == "inductor":
+        if devices.is_gpu(device) and backend == "inductor":
             add("cuda_graphs", cuda_graphs=True)
     return rungs
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from msda_dist import devices
 from msda_dist.bench import contenders
 from msda_dist.bench.contenders import PLAIN
 from msda_dist.bench.peers import PeerLoop, peer_config
@@ -18,11 +19,8 @@ from msda_dist.bench.timing import Contender, Stopwatch, spread
 from msda_dist.bench.verdict import verdict
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.engine.hardware import (
-    Numerics,
-    cores_per_rank,
-    tune_for_fixed_shapes,
-)
+from msda_dist.devices import tune_for_fixed_shapes
+from msda_dist.engine.hardware import Numerics, cores_per_rank
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.world import World, init_distributed, rank_count
 from msda_dist.job.building import build_learner
@@ -129,7 +127,7 @@ class _Bench:
         for name, numerics in rungs.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
                 field[name] = contenders.step_alone(self._learner(numerics), numerics.channels_last)
-        tune_for_fixed_shapes(world.device, prepared.numerics)
+        tune_for_fixed_shapes(world.device, prepared.numerics.precision)
         seconds, waiting = self._watch.race(field, self._effort.rounds, self._say)
 
         shares = _checkpoint_shares(seconds, self._run_settings)
@@ -212,7 +210,7 @@ class _Bench:
         """The whole job again without a cache, for each place where it can decode."""
         changes: dict[str, Values] = {"end_to_end_without_cache": {}} if cache else {}
         decodes_on_host = self._config.data.decode == "host"
-        if self._world.device.type == "cuda" or not decodes_on_host:
+        if devices.is_gpu(self._world.device) or not decodes_on_host:
             elsewhere = "device" if decodes_on_host else "host"
             changes["end_to_end_decoding_elsewhere"] = {"data.decode": elsewhere}
         trainings = {}
@@ -228,7 +226,7 @@ class _Bench:
 
     def _setup(self, prepared: Prepared, peers: dict[str, Contender]) -> dict[str, Any]:
         config, numerics = prepared.config, prepared.numerics
-        on_gpu = self._world.device.type == "cuda"
+        on_gpu = devices.is_gpu(self._world.device)
         learned = [p for p in prepared.method.parameters() if p.requires_grad]
         return {
             "method": config.method.name,

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from msda_dist import devices
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.data.batch import Batch, LabelledStream, UnlabelledStream, View
@@ -89,7 +90,7 @@ class PeerLoop:
                         batch // self._world.size,
                         sampler=RandomSampler(images, num_samples=2**40),
                         num_workers=workers,
-                        pin_memory=self._world.device.type == "cuda",
+                        pin_memory=devices.is_gpu(self._world.device),
                         multiprocessing_context="fork" if workers else None,
                     )
                 )

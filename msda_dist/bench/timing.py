@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
-import torch
-
+from msda_dist import devices
 from msda_dist.engine.world import World
 
 
@@ -78,8 +77,7 @@ class Stopwatch:
         return seconds, waiting
 
     def _wait_for_device(self) -> None:
-        if self.world.device.type == "cuda":
-            torch.cuda.synchronize(self.world.device)
+        devices.synchronize(self.world.device)
 
 
 def spread(values: list[float]) -> dict[str, float]:

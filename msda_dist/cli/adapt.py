@@ -54,8 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
     for word in arguments.words:
         if "=" not in word:
             raise InputError(f"Expected one FOLDER, and got {word} too. Write keys as key=value.")
-    from msda_dist.adapting.pipeline import adapt
-    from msda_dist.adapting.preparing import Request
+    from msda_dist.adapt.pipeline import adapt
+    from msda_dist.adapt.preparing import Request
     from msda_dist.config.recipe_files import read_word
     from msda_dist.storage.files import typed_path
 

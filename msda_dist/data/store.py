@@ -20,7 +20,7 @@ from msda_dist.data.manifest import (
     parse_manifest,
 )
 from msda_dist.data.verified import VerifiedFiles
-from msda_dist.errors import InputError, is_passing
+from msda_dist.errors import InputError, is_transient
 from msda_dist.storage import urls
 from msda_dist.storage.cache import Cache, cache_home
 from msda_dist.storage.files import typed_path
@@ -136,7 +136,7 @@ class LocalStore(Store):
         except FileNotFoundError:
             raise DamagedShard.at(self, file, "is missing") from None
         except OSError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             raise DamagedShard.at(self, file, f"cannot be read: {error.strerror}") from None
 

@@ -5,6 +5,7 @@ import os
 import torch
 from torch.distributed.launcher.api import LaunchConfig
 
+from msda_dist import devices
 from msda_dist.engine.hardware import choose_workers, repays_compiling
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.toolchain import lacking_to_compile
@@ -20,7 +21,7 @@ def on_idle_gpus(images_per_step: int, height_width: tuple[int, int], world: Wor
     """An image larger than the usual counts for more, by its area."""
     area = max(_USUAL_PIXELS, height_width[0] * height_width[1])
     enough = -(-_IMAGES_THAT_FILL_A_GPU * _USUAL_PIXELS // area)
-    if world.device.type != "cuda" or images_per_step >= enough * world.size:
+    if not devices.is_gpu(world.device) or images_per_step >= enough * world.size:
         return None
     fix = (
         "Raise data.source_batch and data.target_batch until a step has "

@@ -46,7 +46,7 @@ class Checkpointer:
                 state = self.learner.state()
                 self.run_state.seconds = self.stopwatch.read()
                 self.world.on_rank_zero(lambda: self._write(step, state))
-                self.world.on_rank_zero(self.after_save, has_deadline=True)
+                self.world.on_rank_zero(self.after_save, is_slow=True)
         self.saved_step, self._saved_at = step, self.clock()
 
     def _write(self, step: int, state: dict[str, Tensor]) -> None:

@@ -37,10 +37,11 @@ def evaluate_with_scores(outputs: ModelOutputs, splits: Splits, all_scores: bool
     """As `evaluate`, with the label-free `scores` too."""
     outputs.keep(sample := splits.sample_of(splits.test, SCORED_IMAGES))
     result, rows = evaluate(outputs, splits), outputs.of(sample, "logits", "features")
-    result["scores"] = outputs.inference.world.fit_on_rank_zero(
+    result["scores"] = outputs.inference.world.on_rank_zero(
         lambda: label_free_scores(
             softmax(rows["logits"]), rows["features"], result["validation"]["accuracy"], all_scores
-        )
+        ),
+        is_slow=True,
     )
     return result
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from msda_dist import devices
 from msda_dist.data.loading.feature_files import FeatureFiles
 from msda_dist.data.loading.inputs import CachedFeatures, Inputs, Pixels
 from msda_dist.data.loading.reader import Reader
@@ -22,8 +23,8 @@ from msda_dist.models.onednn import OneDnnLinear, is_faster_for
 from msda_dist.storage.work_lock import show_progress, work_lock
 
 LARGEST_BATCH = 128
-_BATCH = {"cpu": 8, "cuda": LARGEST_BATCH}
-_SHARDS_AT_ONCE = {"cpu": 1, "cuda": 32}
+_BATCH = {devices.CPU: 8, devices.GPU: LARGEST_BATCH}
+_SHARDS_AT_ONCE = {devices.CPU: 1, devices.GPU: 32}
 """A GPU is through one shard before its loader workers have started."""
 _ROWS_CHECKED, _TOLERANCE = 4, {"fp64": 1e-7, "fp32": 1e-4, "fp16": 1e-2}
 _HOLE = 64
@@ -43,7 +44,7 @@ def precision_of_features(backbone: Backbone, device: torch.device, dtype: torch
     """It is full precision, but for a vision-language model on a GPU."""
     if dtype == torch.float64:
         return "fp64"
-    return "fp16" if backbone.tower and device.type == "cuda" else "fp32"
+    return "fp16" if backbone.tower and devices.is_gpu(device) else "fp32"
 
 
 def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
@@ -92,7 +93,7 @@ class _FeaturePass:
     def fill(self, shards: list[Shard]) -> None:
         world = self.pixels.world
         with ExitStack() as exits:
-            world.on_rank_zero(lambda: self._lock(shards, exits), has_deadline=True)
+            world.on_rank_zero(lambda: self._lock(shards, exits), is_slow=True)
             for shard in self.missing(shards):
                 self._upgrade(shard)
             if missing := self.missing(shards):

@@ -1,19 +1,17 @@
-"""What `auto` means on the device at hand, and what that device is."""
+"""What `auto` means on the machine at hand: precision, compilation and loader workers."""
 
-import ctypes
 import os
-import platform
 import resource
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
+from msda_dist import devices
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.threads import local_ranks
 from msda_dist.engine.toolchain import find_compiler, lacking_to_compile
@@ -30,7 +28,6 @@ _BATCHES_OF_A_WORKER = 3
 """Those that it holds in shared memory at once."""
 _MOST_WORKERS = 12
 SHARED_MEMORY = Path("/dev/shm")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -97,46 +94,13 @@ def _keep_compiled_code() -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_home() / "compiled")
 
 
-def tune_for_fixed_shapes(device: torch.device, numerics: Numerics) -> None:
-    """Every step asks for the same kernels and the same memory."""
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-        # Under mixed precision only heads and losses are left in fp32, and they keep all of it.
-        torch.backends.cuda.matmul.allow_tf32 = numerics.precision == "fp32"
-    elif platform.libc_ver()[0] == "glibc":
-        # By default it hands large blocks back to the kernel, and each step faults them in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-@contextmanager
-def exact_fp32() -> Iterator[None]:
-    """By default cuDNN rounds fp32 inputs to TF32's 10 bits, and a caller may allow others to."""
-    backends: Any = torch.backends
-    kernels = (
-        backends.cudnn.conv,
-        backends.cuda.matmul,
-        backends.mkldnn.conv,
-        backends.mkldnn.matmul,
-    )
-    before = [each.fp32_precision for each in kernels]
-    try:
-        for each in kernels:
-            each.fp32_precision = "ieee"
-        yield
-    finally:
-        for each, precision in zip(kernels, before, strict=True):
-            each.fp32_precision = precision
-
-
 def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) -> Numerics:
     precision: str = settings.precision
     if precision == "auto":
-        usable = (p for p in fast_precisions(device) if p != "fp16" or settings.strategy == "ddp")
-        precision = next(usable)
+        fast = devices.fast_precisions(device)
+        precision = next(each for each in fast if each != "fp16" or settings.strategy == "ddp")
     compiled = settings.compile
-    graphs = settings.cuda_graphs and device.type == "cuda"
+    graphs = settings.cuda_graphs and devices.is_gpu(device)
     if graphs and not (compiled and settings.compile_backend == "inductor"):
         raise InputError("engine.cuda_graphs=true needs engine.compile=true, with Inductor.")
     if graphs and settings.compile_scope == "blocks":
@@ -158,7 +122,9 @@ def choose_numerics(settings: EngineSettings, device: torch.device, steps: int) 
 
 def repays_compiling(settings: EngineSettings, device: torch.device, steps: int) -> bool:
     """Whether `auto` compiles anything."""
-    if device.type != "cuda" or (settings.strategy == "deepspeed" and settings.zero_stage == 3):
+    if not devices.is_gpu(device) or (
+        settings.strategy == "deepspeed" and settings.zero_stage == 3
+    ):
         return False
     return settings.cuda_graphs or _passes(settings, steps) >= _STEPS_TO_COMPILE_PARTS
 
@@ -179,14 +145,6 @@ def _check_compiling_works(device: torch.device) -> None:
         )
 
 
-def fast_precisions(device: torch.device) -> list[str]:
-    """Those that the hardware has, fastest first. Others are emulated."""
-    if device.type == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return ["bf16", "fp16", "fp32"] if has_bf16 else ["fp16", "fp32"]
-    return ["bf16", "fp32"] if torch.cpu._is_avx512_bf16_supported() else ["fp32"]
-
-
 def compiler(device: torch.device) -> str | None:
     """The program that `torch.compile` would run, if it has all that it needs."""
     return None if lacking_to_compile(device) else find_compiler(device)
@@ -196,7 +154,7 @@ def choose_workers(setting: int | str, device: torch.device, batch_bytes: int = 
     """`auto` takes no more workers than can pass their batches through `/dev/shm`."""
     if isinstance(setting, int):
         return setting
-    wanted = min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if device.type == "cuda" else 0
+    wanted = min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if devices.is_gpu(device) else 0
     return workers_that_fit(wanted, batch_bytes)
 
 
@@ -219,16 +177,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"
-
-
 def peak_memory_gb(device: torch.device) -> dict[str, float]:
     """The peaks of this rank's process, without its loader workers."""
     unit = 1 if sys.platform == "darwin" else 1024
     peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9}
-    if device.type == "cuda":
-        peaks["device"] = torch.cuda.max_memory_allocated(device) / 1e9
+    if devices.is_gpu(device):
+        peaks["device"] = devices.peak_gpu_bytes(device) / 1e9
     return peaks

@@ -9,12 +9,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from msda_dist import devices
 from msda_dist.data.loading.inputs import Inputs, Pixels
 from msda_dist.data.loading.reader import ids_of
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.engine.hardware import exact_fp32
+from msda_dist.devices import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.models.backbone import backbones
@@ -77,7 +78,7 @@ class Inference:
 
         def run() -> list[Arrays]:
             workers = min(self.workers, len(starts) // 4)
-            with loading(load, starts, workers, device.type == "cuda") as loaded:
+            with loading(load, starts, workers, devices.is_gpu(device)) as loaded:
                 batches = map(_unless_failed, track(loaded, len(starts), "Scoring"))
                 return list(infer(outputs, batches, device, self.dtype, type(self.inputs)))
 
@@ -99,10 +100,9 @@ def concatenated(batches: list[Arrays]) -> Arrays:
 def predicting(model: nn.Module, world: World | None, full_precision: bool) -> Iterator[None]:
     """`model` is in evaluation mode. With a `world`, every rank gets rank 0's buffers."""
     low = {backbone: backbone.low_precision for backbone in backbones(model).values()}
-    was_training, was_searching = model.training, torch.backends.cudnn.benchmark
+    was_training, precision = model.training, exact_fp32() if full_precision else nullcontext()
     try:
-        torch.backends.cudnn.benchmark = False  # It would time its kernels for every last batch.
-        with torch.no_grad(), exact_fp32() if full_precision else nullcontext():
+        with torch.no_grad(), devices.without_kernel_search(), precision:
             for buffer in model.buffers() if world and world.size > 1 else ():
                 dist.broadcast(buffer, 0)
             for backbone in low if full_precision else ():
@@ -111,6 +111,5 @@ def predicting(model: nn.Module, world: World | None, full_precision: bool) -> I
             yield
     finally:
         model.train(was_training)
-        torch.backends.cudnn.benchmark = was_searching
-        for backbone, precision in low.items():
-            backbone.low_precision = precision
+        for backbone, dtype in low.items():
+            backbone.low_precision = dtype

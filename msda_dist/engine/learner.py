@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
+from msda_dist import devices
 from msda_dist.data.batch import Batch
 from msda_dist.data.loading.assembly import HostBatch, assemble
 from msda_dist.data.loading.batch_loader import BatchLoader
@@ -129,7 +130,4 @@ class Learner:
 
     def _reseed(self, step: int) -> None:
         """Others' stochastic layers use torch's generator. Ours draw from the batch's keys."""
-        seed = key(self.loader.seed, step, self._world.rank)
-        torch.default_generator.manual_seed(seed)
-        if self._world.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        devices.seed(self._world.device, key(self.loader.seed, step, self._world.rank))

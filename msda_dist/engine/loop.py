@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator
 from threading import Event
 
+from msda_dist import devices
 from msda_dist.data.loading.assembly import HostBatch
 from msda_dist.data.loading.prefetch import prefetching
 from msda_dist.data.loading.workers import loading
@@ -25,7 +26,7 @@ def train(
     """Train from the checkpointer's step to the last, and yield the count of finished updates."""
     loader, steps = learner.loader, range(checkpointer.saved_step, learner.steps)
     with (
-        loading(loader.load, steps, loader.workers, pin=world.device.type == "cuda") as batches,
+        loading(loader.load, steps, loader.workers, pin=devices.is_gpu(world.device)) as batches,
         prefetching(loader.store, loader.shards, steps) as reached,
         monitor.showing_progress(steps.start),
     ):

@@ -8,10 +8,10 @@ from msda_dist.data.loading.splits import Splits, first_of_each
 from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.data.loading.subsets import joined
 from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.features.linear import Linear
+from msda_dist.features.sources import Sources
+from msda_dist.features.target import Site
 from msda_dist.randomness import permutation
-from msda_dist.refitting.heads import Site
-from msda_dist.refitting.linear import Linear
-from msda_dist.refitting.sources import Sources
 from msda_dist.runs.snapshots import Arrays
 
 _ROWS, _ROWS_OF_A_CLASS = 8000, 60
@@ -74,7 +74,7 @@ def refit(outputs: ModelOutputs, name: str, sources: Sources, splits: Splits) ->
         chosen = site.choice if name == "auto" else name
         return chosen, site.head(chosen)
 
-    chosen, head = outputs.inference.world.fit_on_rank_zero(fitted)
+    chosen, head = outputs.inference.world.on_rank_zero(fitted, is_slow=True)
     weights = weights_with(head, sources.scale, outputs.network.state_dict())
     outputs.network.load_state_dict(weights, strict=False)
     outputs.classify_again(weights["classifier.weight"].numpy(), weights["classifier.bias"].numpy())

@@ -9,9 +9,9 @@ from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.look import look_of, noise_images
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.outputs import ModelOutputs, plain_features
+from msda_dist.features.sources import Sources
 from msda_dist.models.backbone import main_backbone
-from msda_dist.refitting.sources import Sources
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.monitoring.statistics import Statistics
 
 _ROWS, _ROWS_OF_A_CLASS = 2000, 10
 _IMAGES_AT_ONCE = 64
@@ -46,4 +46,4 @@ def statistics_of(
             noise = plain_features(network, inputs, network.predict(inputs)[1]).cpu().numpy()
         return Statistics.of(names, sources, target, sites, noise)
 
-    return inference.world.fit_on_rank_zero(measured)
+    return inference.world.on_rank_zero(measured, is_slow=True)

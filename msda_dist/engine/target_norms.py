@@ -41,7 +41,7 @@ def use_target_statistics(network: Any, splits: Splits, inference: Inference) ->
         for norm, batches in seen.items():
             _set_statistics(norm, torch.stack(batches).mean(0))
 
-    world.fit_on_rank_zero(estimate)
+    world.on_rank_zero(estimate, is_slow=True)
 
 
 def _set_statistics(norm: Any, statistics: Tensor) -> None:

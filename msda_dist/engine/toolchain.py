@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch.utils._triton import has_triton
 
+from msda_dist import devices
+
 
 class Lack(NamedTuple):
     what: str
@@ -18,7 +20,7 @@ class Lack(NamedTuple):
 def find_compiler(device: torch.device) -> str | None:
     """Inductor builds C++ for a CPU; on a GPU, Triton builds its launchers in C."""
     variable, names = (
-        ("CC", ["gcc", "clang"]) if device.type == "cuda" else ("CXX", ["g++", "clang++"])
+        ("CC", ["gcc", "clang"]) if devices.is_gpu(device) else ("CXX", ["g++", "clang++"])
     )
     wanted = [os.environ[variable]] if variable in os.environ else names
     return next(filter(None, map(shutil.which, wanted)), None)
@@ -33,7 +35,7 @@ def lacking_to_compile(device: torch.device) -> Lack | None:
             f"{compiler} cannot include Python.h",
             f"Install Python's headers (python{version}-dev or python{version}-devel)",
         )
-    if device.type == "cuda" and not has_triton():
+    if devices.is_gpu(device) and not has_triton():
         return Lack(
             "Triton is missing, or does not support this GPU",
             "Use torch's own triton package, on a GPU of compute capability 7.0 or more",

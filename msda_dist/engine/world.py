@@ -1,13 +1,12 @@
 """The ranks of a job, and how they agree on things."""
 
-import gc
 import os
 import re
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -15,14 +14,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from msda_dist import collectives
+from msda_dist import collectives, devices
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.threads import node_threads
-from msda_dist.errors import Failure, InputError, RunStopped, as_failure
+from msda_dist.errors import Failure, RunStopped, as_failure
 
 T = TypeVar("T")
 
-_BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
 _NCCL_TIME_OUT_KEY = "exception_dump"
 _LOST_PEER = re.compile(r"gloo.*(timed out|connection|socket|broken pipe)|timed out waiting", re.I)
 
@@ -40,6 +38,11 @@ class World:
     """This group is on gloo even beside NCCL, so that agreeing never waits for a GPU."""
     timeout: float = EngineSettings().timeout
 
+    @classmethod
+    def alone(cls, device: torch.device) -> "World":
+        """A job of one rank, as in the `work` of `on_rank_zero`."""
+        return cls(0, 1, device)
+
     def all_gather(self, value: T) -> list[T]:
         if self.size == 1:
             return [value]
@@ -53,14 +56,20 @@ class World:
         self.raise_first(result if isinstance(result, Failure) else None)
         return result  # type: ignore[return-value]
 
-    def on_rank_zero(self, work: Callable[[], T], has_deadline: bool = False) -> T:
-        """Rank 0 does `work`. All ranks get its result, or raise its failure.
+    def on_rank_zero(self, work: Callable[[], T], is_slow: bool = False) -> T:
+        """Rank 0 does `work` as a job of one. All ranks get its result, or raise its failure.
 
-        For work that `has_deadline` of its own, the others wait as long as rank 0 lives.
+        Work that `is_slow` gets all the node's threads, and is not bound by `engine.timeout`: the
+        other ranks wait for as long as rank 0 lives.
         """
         box: list[Any] = [_StillWorking()]
         if self.rank == 0:
-            with self._heartbeat() if has_deadline and self.size > 1 else nullcontext():
+            with ExitStack() as exits:
+                exits.enter_context(collectives.as_if_alone())
+                if is_slow:
+                    exits.enter_context(node_threads())
+                if is_slow and self.size > 1:
+                    exits.enter_context(self._heartbeat())
                 box = [attempt(work)]
         while self.size > 1:
             dist.broadcast_object_list(box, 0, self.host_group)
@@ -69,10 +78,6 @@ class World:
         if isinstance(box[0], Failure):
             raise box[0]
         return box[0]
-
-    def fit_on_rank_zero(self, work: Callable[[], T]) -> T:
-        """As `on_rank_zero`, for arithmetic that may take long. It gets all the node's threads."""
-        return self.on_rank_zero(node_threads()(work), has_deadline=True)
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -103,12 +108,12 @@ def rank_count() -> int:
 @contextmanager
 def init_distributed(settings: EngineSettings) -> Iterator[World]:
     """Join the job that a launcher describes in the environment, or be a job of one."""
-    device, size = _device(settings), rank_count()
+    device, size = device_of_this_rank(settings), rank_count()
     rank = int(os.environ["RANK"]) if size > 1 else 0
     if size == 1 and settings.strategy == "ddp" and not collectives._forced:
         yield World(rank, size, device)
         return
-    timeout, backend = timedelta(seconds=settings.timeout), _BACKENDS[device.type]
+    timeout, backend = timedelta(seconds=settings.timeout), devices.BACKENDS[device.type]
     try:
         dist.init_process_group(
             backend,
@@ -125,7 +130,7 @@ def init_distributed(settings: EngineSettings) -> Iterator[World]:
             _leave(device)
             raise
         except BaseException:
-            _drop_cuda_graphs(device)  # Peers may be gone, so the group is left to the exit.
+            devices.drop_cuda_graphs(device)  # Peers may be gone, so the group is left to the exit.
             raise
         _leave(device)
     except RuntimeError as error:
@@ -139,17 +144,9 @@ def init_distributed(settings: EngineSettings) -> Iterator[World]:
 
 
 def _leave(device: torch.device) -> None:
-    _drop_cuda_graphs(device)
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    devices.drop_cuda_graphs(device)
+    devices.synchronize(device)
     dist.destroy_process_group()
-
-
-def _drop_cuda_graphs(device: torch.device) -> None:
-    """NCCL waits for ever to close while a CUDA graph holds one of its collectives."""
-    if device.type == "cuda":
-        torch.compiler.reset()
-        gc.collect()
 
 
 def fresh_store(timeout: timedelta) -> dist.Store:
@@ -180,19 +177,10 @@ def fresh_store(timeout: timedelta) -> dist.Store:
     return dist.PrefixStore(prefix, store)
 
 
-def _device(settings: EngineSettings) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if settings.device == "cpu" or (settings.device == "auto" and not gpus):
-        return torch.device("cpu")
+def device_of_this_rank(settings: EngineSettings) -> torch.device:
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
-    if local_ranks > gpus:
-        raise InputError(
-            f"This machine runs {local_ranks} rank(s), and torch sees {gpus} GPU(s). Start one "
-            "rank per GPU, or set engine.device=cpu. `msda doctor` checks the driver."
-        )
-    torch.cuda.set_device(local_rank)
-    return torch.device("cuda", local_rank)
+    return devices.choose(settings.device, local_rank, local_ranks)
 
 
 def attempt(work: Callable[[], T]) -> T | Failure:

@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import get_total_norm
 
+from msda_dist import devices
 from msda_dist.data.batch import Batch
 from msda_dist.engine.hardware import Numerics
 from msda_dist.engine.objective import Objective
@@ -165,7 +166,7 @@ class Zero:
         for backbone in backbones(method).values():
             backbone.compiled_pass = None  # It would run the original.
         access = WeightAccess(method)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.random.fork_rng([device] if devices.is_gpu(device) else []):
             access.watch(lambda: work(method))
         if lost := access.written & self._parameters.keys():
             raise InputError(

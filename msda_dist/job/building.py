@@ -3,11 +3,12 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
+from msda_dist.devices import tune_for_fixed_shapes
 from msda_dist.engine import advice
 from msda_dist.engine.checkpointer import Checkpointer
 from msda_dist.engine.ddp import Ddp
 from msda_dist.engine.feature_cache import LARGEST_BATCH, fill_feature_cache
-from msda_dist.engine.hardware import cores_per_rank, tune_for_fixed_shapes, workers_that_fit
+from msda_dist.engine.hardware import cores_per_rank, workers_that_fit
 from msda_dist.engine.inference import Inference
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import Monitor, RunState
@@ -33,7 +34,7 @@ def build_learner(
     config, numerics = prepared.config, prepared.numerics
     if display:
         _advise(prepared, world, display)
-    tune_for_fixed_shapes(world.device, numerics)
+    tune_for_fixed_shapes(world.device, numerics.precision)
     recompute, ghost = config.engine.activation_checkpointing, config.model.norm == "ghost"
     with stopwatch.timing("features") if stopwatch and config.model.frozen else nullcontext():
         inference = build_inference(prepared, world, display)

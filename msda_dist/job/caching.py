@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from msda_dist import devices
 from msda_dist.data.loading.batch_loader import BatchLoader
 from msda_dist.data.loading.device_cache import DeviceCache
 from msda_dist.data.loading.inputs import Pixels
@@ -71,10 +72,8 @@ def _reserve(total: int) -> int:
 
 
 def _room_on(device: torch.device) -> int:
-    if device.type == "cuda":
-        # cuDNN's search empties torch's cache, so what is free now may be the step's own memory.
-        usable = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-        return (usable - torch.cuda.max_memory_allocated(device)) // 2
+    if devices.is_gpu(device):
+        return devices.spare_gpu_bytes(device) // 2
     return room_in_memory() // 2 // local_ranks()
 
 

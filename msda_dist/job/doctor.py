@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import torch
 import torch.distributed as dist
 
-from msda_dist import __version__
+from msda_dist import __version__, devices
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine import hardware
@@ -48,13 +48,12 @@ class Finding(NamedTuple):
 
 def examine(config: Config) -> tuple[list[Finding], bool]:
     """Rank 0's findings with the other ranks' problems, and whether this is rank 0."""
-    has_gpu = torch.cuda.is_available() and config.engine.device != "cpu"
-    engine = {"strategy": "ddp", "device": "cuda" if has_gpu else "cpu"}
+    engine = {"strategy": "ddp", "device": "cpu" if config.engine.device == "cpu" else "auto"}
     with init_distributed(updated(config.engine, engine)) as world:
         own = [
             _versions(config),
             _gpus(config),
-            Finding("precisions", ", ".join(hardware.fast_precisions(world.device))),
+            Finding("precisions", ", ".join(devices.fast_precisions(world.device))),
             *_shared_memory(config, world),
             _disk(config),
             _compiler(world.device),
@@ -84,17 +83,17 @@ def _versions(config: Config) -> Finding:
 
 
 def _gpus(config: Config) -> Finding:
-    usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    usable = devices.gpu_count()
     driver, cards = installed_gpus() or (None, [])
     text = f"torch sees {usable}; "
     text += f"driver {driver}: {'; '.join(cards)}" if driver else "NVML finds no driver"
     if usable or config.engine.device == "cpu":
         return Finding("GPUs", text)
     if cards:
-        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+        build = devices.torch_build()
         fix = f"Check CUDA_VISIBLE_DEVICES, and that the driver suits a torch built for {build}."
         return Finding("GPUs", text, fix)
-    if config.engine.device == "cuda":
+    if config.engine.device == devices.GPU:
         return Finding("GPUs", text, "Install the NVIDIA driver, or give the container a GPU.")
     return Finding("GPUs", f"{text}. Training will use {hardware.cores()} CPU cores.")
 

@@ -15,12 +15,12 @@ from msda_dist.engine.refitting import (
     sources_of,
 )
 from msda_dist.engine.statistics import rows_for_statistics, statistics_of, target_sample
+from msda_dist.features.sources import Sources
 from msda_dist.job.preparation import Prepared
 from msda_dist.job.starting import names_of
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.lora import merge_lora
-from msda_dist.refitting.sources import Sources
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs.accuracy import accuracy
 from msda_dist.runs.folder import STATISTICS
 from msda_dist.runs.stopwatch import Stopwatch
@@ -47,7 +47,7 @@ def finish(outputs: ModelOutputs, prepared: Prepared, stopwatch: Stopwatch) -> F
     refitted, is_asked_for = None, bool(config.train.refit or splits.given)
     if sources and config.refit:
         is_worth = partial(is_worth_refitting, sources)
-        if is_asked_for or world.fit_on_rank_zero(is_worth):
+        if is_asked_for or world.on_rank_zero(is_worth, is_slow=True):
             refitted = refit(outputs, config.refit, sources, splits)
 
     stopwatch.switch("evaluation")

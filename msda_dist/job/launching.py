@@ -129,14 +129,14 @@ def _run(options: argparse.Namespace, words: list[str]) -> Report | None:
 
 def _choose_devices(options: argparse.Namespace) -> None:
     """CUDA's images show a pod that asked for no GPU all those of its node."""
-    import torch
+    from msda_dist import devices
 
     if options.gpus == 0:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        devices.hide_gpus()
     elif options.gpus is not None:
         if options.gpus < 0:
             raise InputError("--gpus takes a number from 0 up.")
-        if (seen := torch.cuda.device_count() * torch.cuda.is_available()) < options.gpus:
+        if (seen := devices.gpu_count()) < options.gpus:
             raise Failure(
                 f"--gpus is {options.gpus}, and torch can use {seen} here. `msda doctor` checks "
                 "the driver. To train on the CPU, give --gpus=0."

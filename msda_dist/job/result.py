@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from msda_dist import __version__
-from msda_dist.engine.hardware import cores_per_rank, device_name, peak_memory_gb
+from msda_dist.devices import device_name
+from msda_dist.engine.hardware import cores_per_rank, peak_memory_gb
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World

@@ -106,7 +106,7 @@ def names_of(
         return None
     backbone = main_backbone(method)
     return inference.world.on_rank_zero(
-        lambda: text_head(backbone, prompts_of(config, splits.classes)), has_deadline=True
+        lambda: text_head(backbone, prompts_of(config, splits.classes)), is_slow=True
     )
 
 

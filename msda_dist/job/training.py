@@ -54,14 +54,14 @@ def run(config: Config, pause_at: int | None = None, stopwatch: Stopwatch | None
     with explaining_memory(config), init_distributed(config.engine) as world, ExitStack() as exits:
         display = Display(shown=world.rank == 0)
         in_a_bucket = urls.is_url(config.run.dir or "")
-        earlier = world.on_rank_zero(lambda: find_started_run(config), has_deadline=in_a_bucket)
+        earlier = world.on_rank_zero(lambda: find_started_run(config), is_slow=in_a_bucket)
         prepared = world.together(lambda: _prepared(config, earlier, world))
         _check_ranks_agree(prepared, world)
         exits.enter_context(explaining_memory(prepared.config))  # Its batches may be older.
         for note in (*(earlier.notes if earlier else ()), *prepared.notes):
             display.say(note)
         storage = RunStorage(prepared, display, exits)
-        if result := world.on_rank_zero(storage.open, has_deadline=in_a_bucket):
+        if result := world.on_rank_zero(storage.open, is_slow=in_a_bucket):
             display.say(f"This run has already finished, in {storage}.")
         else:
             learner = build_learner(prepared, world, display, stopwatch)
@@ -133,7 +133,7 @@ def _train(
     world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
     result["seconds"] = world.on_rank_zero(lambda: seconds_by_part(stopwatch))
     world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
-    world.on_rank_zero(storage.push, has_deadline=True)
+    world.on_rank_zero(storage.push, is_slow=True)
     return result
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from msda_dist.errors import InputError, Outage, first_line, is_full_disk, is_passing
+from msda_dist.errors import InputError, Outage, first_line, is_full_disk, is_transient
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
@@ -69,7 +69,7 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
     except Exception as error:  # Each library's downloader has its own types.
         if is_full_disk(error) or isinstance(error, InputError):
             raise
-        raise (Outage if is_passing(error) else InputError)(
+        raise (Outage if is_transient(error) else InputError)(
             f"Cannot get the weights of {name} ({first_line(error)}). "
             f"Check the network, or {alternatives}"
         ) from None

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from msda_dist.errors import InputError, Outage, first_line, is_passing, unknown
+from msda_dist.errors import InputError, Outage, first_line, is_transient, unknown
 from msda_dist.models.digits import DigitsCnn, SmallCnn
 from msda_dist.models.vision_language import Tower, image_weights, tower_of
 from msda_dist.models.weight_files import read_weights
@@ -85,7 +85,7 @@ def _explained(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Only a name on the Hub fails, with any of its client's errors.
-        raise (Outage if is_passing(error) else InputError)(
+        raise (Outage if is_transient(error) else InputError)(
             f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
             f"SigLIP and CLIP models, models in timm's format, and {', '.join(_TRANSLATED)}. "
             "Check the name and the network, or use timm's name for the model."

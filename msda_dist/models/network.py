@@ -23,7 +23,7 @@ class Architecture(Settings):
     """It is known once a vision-language backbone has been built."""
 
 
-class Predictor(Protocol):
+class NetworkLike(Protocol):
     """A `Network`, or a method with its own way of predicting."""
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]: ...
@@ -66,6 +66,6 @@ class Network(nn.Module):
         return self._head.classify(self, features), self._head.embed(self, features)
 
 
-def predict_images(model: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
+def predict_images(model: NetworkLike, images: Tensor) -> tuple[Tensor, Tensor]:
     """Predict for images [rows, 3, height, width] in [0, 1], even if training took features."""
     return model.predict(main_backbone(model).inputs_from(images))

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
-from msda_dist.errors import InputError, first_line, is_passing
+from msda_dist.errors import InputError, first_line, is_transient
 
 # Wrappers' prefixes, then the transformers layouts of a ResNet and of a ViT in timm's names.
 _RENAMINGS = (
@@ -57,7 +57,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             raise ValueError("it has no dictionary of tensors")
         return tensors
     except Exception as error:  # Both readers raise many types on a file that is not theirs.
-        if isinstance(error, OSError) and is_passing(error):
+        if isinstance(error, OSError) and is_transient(error):
             raise
         raise InputError(
             f"Cannot read weights from {path} ({first_line(error).partition('. ')[0]}). "

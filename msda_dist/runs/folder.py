@@ -75,7 +75,7 @@ class RunFolder:
                 f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "
                 "Set run.dir to a new folder."
             )
-        if not may_share and (others := ownership.strangers(self.path)):
+        if not may_share and (others := ownership.foreign_files(self.path)):
             raise InputError(
                 f"{self.path} is not a run folder, and has other files, such as {others[0]}. Set "
                 "run.dir to a new folder, or set run.shares_folder=true."

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from msda_dist import devices
+
 _ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
     "gpu/utilisation_percent": fmean,
     "gpu/memory_gb": max,
@@ -36,13 +38,12 @@ class GpuMeter:
     def __init__(self, device: torch.device) -> None:
         self._readers: dict[str, Callable[[], float]] = {}
         self._error: Any = ()
-        if device.type != "cuda" or (nvml := _nvml()) is None:
+        if not devices.is_gpu(device) or (nvml := _nvml()) is None:
             return
         self._error = nvml.NVMLError
         with suppress(self._error):
             # NVML ignores CUDA_VISIBLE_DEVICES, so its numbering is not torch's.
-            uuid = torch.cuda.get_device_properties(device).uuid
-            gpu = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+            gpu = nvml.nvmlDeviceGetHandleByUUID(devices.gpu_uuid(device))
             self._readers = {
                 "gpu/utilisation_percent": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
                 "gpu/memory_gb": lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used / 1e9,

@@ -13,7 +13,7 @@ from msda_dist.data.look import LOOKS, look_of
 from msda_dist.data.oddities import OddityCounts
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
-from msda_dist.refitting.drift import FEATURES, MIX, UNKNOWN, Batch, Change
+from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change
 from msda_dist.serving.model import Model, model_outputs, over_images, statistics_of
 from msda_dist.serving.predicting import files_in, read_on_all_cores
 
@@ -52,9 +52,8 @@ def check_drift(
         "most_changed": [names[row] for row in ranked],
         "next": list(dict.fromkeys(_NEXT[each.kind] for each in drifts)),
         "measures": {
-            each.kind: {
-                key: float(getattr(each, key)) for key in ("before", "now", "size", "chance")
-            }
+            each.kind: {key: float(getattr(each, key)) for key in ("before", "now", "size")}
+            | {"chance": float(each.p_value)}
             for each in by_site[site]
         },
         "read": account.summary(),

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
@@ -135,7 +135,7 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> set[str]:
     for name in names:
         ownership.check_replaceable(folder / name, lambda path: path.name in was_ours)
     is_begun = was_ours or ownership.has_record(folder / ONNX)
-    if not (is_begun or ownership.insists()) and (others := ownership.strangers(folder)):
+    if not (is_begun or ownership.may_overwrite()) and (others := ownership.foreign_files(folder)):
         raise InputError(
             f"{folder} is not empty: it has {others[0]}. Give --out a new folder or an earlier "
             "export's, or give --overwrite."

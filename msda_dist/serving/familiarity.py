@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.data.look import are_blank
-from msda_dist.refitting.spread import whitened
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.features.covariance import whitened
+from msda_dist.monitoring.statistics import Statistics
 
 _NARROWEST = 1e-4
 

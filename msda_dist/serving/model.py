@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import ValidationError
 from torch import Tensor
 
+from msda_dist import devices
 from msda_dist.data.building.readers.file_refs import DiskFile, MemoryFile
 from msda_dist.data.images import UnreadableImage, as_file
 from msda_dist.data.oddities import Oddity, OddityCounts
 from msda_dist.data.pixel_rule import with_options
-from msda_dist.engine.hardware import exact_fp32
+from msda_dist.devices import exact_fp32
 from msda_dist.engine.inference import infer
 from msda_dist.engine.outputs import plain_features
 from msda_dist.errors import InputError, first_line
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description
-from msda_dist.refitting.statistics import Statistics
+from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.snapshots import Arrays
@@ -72,7 +72,7 @@ class Model:
                 if (self.folder / RECORD).exists()
                 else f"{folder} has no {MODEL}. Give a run folder, or the folder of an export."
             )
-        self.stored, self.device = stored, _device(device)
+        self.stored, self.device = stored, devices.choose(device)
         try:
             self.description = Description.from_json(stored)
             self.network = load_network(self.description, self.folder).to(self.device)
@@ -199,10 +199,3 @@ def over_images(
         if model.scorer and model.description.fit == "pad":  # Padding hides that it is blank.
             rows["familiarity"][[Oddity.FLAT in each for each in rows["oddities"]]] = 0
         yield rows
-
-
-def _device(name: str) -> torch.device:
-    usable = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-    if name not in ("auto", *usable):
-        raise InputError(f"The device '{name}' cannot be used here. Choose {' or '.join(usable)}.")
-    return torch.device(usable[-1] if name == "auto" else name)

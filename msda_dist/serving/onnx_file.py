@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from msda_dist.engine.hardware import exact_fp32
+from msda_dist.devices import exact_fp32
 from msda_dist.errors import Failure, first_line
 from msda_dist.serving.model import Model, network_outputs
 from msda_dist.serving.portable_ops import PortableOperations

@@ -33,8 +33,8 @@ from msda_dist.engine.settings import TrainSettings
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
 from msda_dist.job.preparation import open_shards
+from msda_dist.monitoring.drift import KNOWN_KEPT
 from msda_dist.progress import ProgressBar, no_progress
-from msda_dist.refitting.drift import KNOWN_KEPT
 from msda_dist.runs.accuracy import accuracy, all_scores, ranked
 from msda_dist.runs.folder import RECORD, RESULT
 from msda_dist.runs.snapshots import Arrays

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 RECORDS = ".msda"
 
 _BESIDE_A_JOB = re.compile(r"\..*|lost\+found|.*\.(log|out|err|[oe]\d+)|(std(out|err)|log)(\.txt)?")
-_INSISTS = ContextVar("insists", default=False)
+_OVERWRITE = ContextVar("overwrite", default=False)
 
 WasOurs = Callable[[Path], bool]
 """It tells whether a file without a record is the unchanged work of an earlier release."""
@@ -34,17 +34,17 @@ def always(path: Path) -> bool:
 
 
 @contextmanager
-def overwriting(insists: bool) -> Iterator[None]:
+def overwriting(overwrite: bool) -> Iterator[None]:
     """Within it, the user's `--overwrite` holds."""
-    token = _INSISTS.set(insists)
+    token = _OVERWRITE.set(overwrite)
     try:
         yield
     finally:
-        _INSISTS.reset(token)
+        _OVERWRITE.reset(token)
 
 
-def insists() -> bool:
-    return _INSISTS.get()
+def may_overwrite() -> bool:
+    return _OVERWRITE.get()
 
 
 def record_of(name: str) -> str:
@@ -62,7 +62,7 @@ def is_ours(path: Path, was_ours: WasOurs = never) -> bool:
 
 
 def check_replaceable(path: Path, was_ours: WasOurs = never) -> None:
-    if path.exists() and not insists() and not is_ours(path, was_ours):
+    if path.exists() and not may_overwrite() and not is_ours(path, was_ours):
         how = "is not one that msda wrote" if _checksums(path) is None else "has been changed"
         raise InputError(
             f"The file {path} {how}, and would be replaced. Move it away, choose another place, "
@@ -106,7 +106,7 @@ def remove(path: Path, was_ours: WasOurs = never) -> None:
         path.unlink()
 
 
-def strangers(folder: Path, ours: tuple[str, ...] = ()) -> list[str]:
+def foreign_files(folder: Path, ours: tuple[str, ...] = ()) -> list[str]:
     """The names in a folder, but for `ours`, hidden ones and a scheduler's logs."""
     names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
     return [name for name in names if name not in ours and not _BESIDE_A_JOB.fullmatch(name)]

@@ -12,6 +12,7 @@ from threading import Event
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from msda_dist import devices
 from msda_dist.errors import InputError, Outage, RunStopped, first_line
 from msda_dist.studies.trial_runner import TrialResources
 
@@ -80,7 +81,7 @@ def wait_for_workers(
     say: Callable[[str], None],
 ) -> Nodes:
     """Wait for a first node that runs trials, and that has a GPU if the study asks for one."""
-    needs_gpu = device == "cuda" if wanted.gpus is None else wanted.gpus > 0
+    needs_gpu = device == devices.GPU if wanted.gpus is None else wanted.gpus > 0
     kind, deadline = "with a GPU" if needs_gpu else "with CPUs", None
     while not any(node.get("GPU") or not needs_gpu for node in _workers(nodes())):
         if deadline is None:
@@ -124,7 +125,7 @@ def trial_resources(
     """What a trial gets on these `nodes`. A trial that no node could run is an error."""
     nodes = _workers(nodes) or nodes
     with_gpus = [node for node in nodes if node.get("GPU")]
-    gpus = float(device == "cuda" or (device == "auto" and bool(with_gpus)))
+    gpus = float(device == devices.GPU or (device == "auto" and bool(with_gpus)))
     gpus = gpus if wanted.gpus is None else wanted.gpus
     beside_a_gpu = min((node.get("CPU", 0) / node["GPU"] for node in with_gpus), default=0)
     cpus = wanted.cpus or max(1, math.floor(beside_a_gpu * gpus))

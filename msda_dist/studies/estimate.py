@@ -2,9 +2,11 @@
 
 import torch
 
+from msda_dist import devices
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.engine.hardware import cores, device_name, peak_memory_gb
+from msda_dist.devices import device_name
+from msda_dist.engine.hardware import cores, peak_memory_gb
 from msda_dist.engine.snapshots import snapshot_count
 from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
@@ -90,6 +92,6 @@ def _measure(config: Config, resources: Resources) -> Cost:
 
 
 def _slots(resources: Resources, device: torch.device) -> int:
-    if device.type == "cuda" and resources.gpus != 0:
-        return max(1, int(torch.cuda.device_count() / (resources.gpus or 1) / resources.ranks))
+    if devices.is_gpu(device) and resources.gpus != 0:
+        return max(1, int(devices.gpu_count() / (resources.gpus or 1) / resources.ranks))
     return max(1, cores() // ((resources.cpus or 1) * resources.ranks))

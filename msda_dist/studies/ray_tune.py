@@ -15,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from msda_dist.errors import InputError, Outage, first_line, is_passing
+from msda_dist.errors import InputError, Outage, first_line, is_transient
 from msda_dist.runs.folder import RunFolder
 from msda_dist.studies import cluster
 from msda_dist.studies.fork_server import ForkServer
@@ -50,7 +50,7 @@ def connected(address: str | None) -> Iterator[None]:
                 with chdir(scratch):
                     ray.init(address, **quiet)
             except Exception as error:  # Ray has no common type for these.
-                raise (Outage if is_passing(error) else InputError)(
+                raise (Outage if is_transient(error) else InputError)(
                     f"Cannot join Ray at {address} ({first_line(error)}). Start it with `ray "
                     "start`, with this version of Ray and Python; or give no address."
                 ) from None

@@ -42,7 +42,7 @@ def test_decoding_runs_on_the_copy_stream_and_so_beside_the_step(jpegs, monkeypa
     compute = SimpleNamespace(wait_stream=lambda stream: calls.append(f"wait for {stream}"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: compute)
     monkeypatch.setattr(torch.cuda, "stream", on_stream)
-    monkeypatch.setattr("msda_dist.data.loading.assembly._copy_stream", lambda _: "copy")
+    monkeypatch.setattr("msda_dist.devices._copy_stream", lambda _: "copy")
     monkeypatch.setattr(Encoded, "decode", lambda *_: calls.append("decode") or torch.ones(1))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: calls.append("record"))
     to_device(jpegs, GPU)

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.profiler import profile
 
-from msda_dist import collectives
+from msda_dist import collectives, devices
 from msda_dist.engine import world
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.errors import RunStopped
@@ -47,8 +47,8 @@ def test_no_restarted_rank_sees_the_mark_of_an_earlier_nccl_time_out(monkeypatch
 def test_cuda_graphs_go_before_the_group_however_a_job_ends(forced, monkeypatch, ending, last):
     calls = []
     with monkeypatch.context() as patch:
-        patch.setattr(world, "_device", lambda _: torch.device("cuda", 0))
-        patch.setitem(world._BACKENDS, "cuda", "gloo")
+        patch.setattr(world, "device_of_this_rank", lambda _: torch.device("cuda", 0))
+        patch.setitem(devices.BACKENDS, "cuda", "gloo")
         patch.setattr(torch.compiler, "reset", lambda: calls.append("reset"))
         patch.setattr(gc, "collect", lambda: calls.append("collect"))
         patch.setattr(torch.cuda, "synchronize", lambda _: calls.append("wait"))

@@ -13,5 +13,5 @@ with init_distributed(EngineSettings(device="cpu")) as world:
     world.all_gather(None)
     hasty = dist.new_group(backend="gloo", timeout=timedelta(seconds=2))
     world = replace(world, host_group=hasty, timeout=2)
-    results = world.all_gather(world.on_rank_zero(lambda: time.sleep(3) or 7, has_deadline=True))
+    results = world.all_gather(world.on_rank_zero(lambda: time.sleep(3) or 7, is_slow=True))
     print("all waited" * (results == [7, 7]))

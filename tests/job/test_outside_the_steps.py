@@ -107,7 +107,10 @@ def test_a_fit_gets_the_threads_of_the_ranks_that_wait(monkeypatch, ranks, threa
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     before = counts()
-    assert ALONE.fit_on_rank_zero(counts) == (threads, {threads} if ranks > 1 else before[1])
+    assert ALONE.on_rank_zero(counts, is_slow=True) == (
+        threads,
+        {threads} if ranks > 1 else before[1],
+    )
     assert counts() == before
 
 

@@ -12,14 +12,14 @@ import transformers
 from safetensors.torch import load_file
 
 from msda_dist import api
-from msda_dist.adapting import autoconfig
+from msda_dist.adapt import autoconfig
 from msda_dist.cli import main
 from msda_dist.data.store import open_store
 from msda_dist.engine import feature_cache
+from msda_dist.features.linear import Linear
 from msda_dist.models.building import build_backbone
 from msda_dist.models.prompts import prompts_for, text_head
 from msda_dist.models.vision_language import Tower
-from msda_dist.refitting.linear import Linear
 from tests.jobs import advance, finish, learner_for, result_of, same_weights, tiny, torchrun, train
 from tests.sites import WIDTH, gaussian_site
 from tests.towers import tiny_tower
@@ -149,8 +149,8 @@ def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
 
 
 def test_with_neither_names_nor_clusters_it_is_cmsda_plus(named, monkeypatch):
-    monkeypatch.setattr("msda_dist.refitting.sources._CLUSTERED", 2)
-    monkeypatch.setattr("msda_dist.refitting.sources._SKILL_OF_NAMES", 1e6)
+    monkeypatch.setattr("msda_dist.features.sources._CLUSTERED", 2)
+    monkeypatch.setattr("msda_dist.features.sources._SKILL_OF_NAMES", 1e6)
     assert train(named("method.name=trusted_names"))["refit"] is None
     train(named("method.name=cmsda_plus", "run.dir=other"))
     assert same_weights("run", "other")

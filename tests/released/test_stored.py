@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from msda_dist import api
-from msda_dist.adapting.label_log import LabelLog
+from msda_dist.adapt.label_log import LabelLog
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training

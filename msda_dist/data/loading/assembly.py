@@ -1,12 +1,12 @@
 """Sending what the loader delivers to the device, and making a method's batch of it there."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from msda_dist import devices
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.batch import Batch, LabelledStream, Stream, UnlabelledStream, View
 from msda_dist.data.loading.decoding import Encoded
@@ -32,27 +32,18 @@ HostBatch = dict[str, HostStream]
 
 
 def to_device(batch: HostBatch, device: torch.device) -> HostBatch:
-    """The host runs ahead of a GPU, so work on another CUDA stream overlaps the previous step."""
-    if device.type != "cuda":
+    if not devices.is_gpu(device):
         return _decoded(batch, device)
-    compute, copying = torch.cuda.current_stream(device), _copy_stream(device)
-    with torch.cuda.stream(copying):
-        batch = tree_map_only(Tensor, lambda t: t.to(device, non_blocking=True), batch)
-        batch = _decoded(batch, device)
-    compute.wait_stream(copying)
-    for leaf in tree_leaves(batch):
-        if isinstance(leaf, Tensor):
-            leaf.record_stream(compute)  # Otherwise the next copy could reuse its memory.
-    return batch
+
+    def copy() -> HostBatch:
+        copied = tree_map_only(Tensor, lambda each: each.to(device, non_blocking=True), batch)
+        return _decoded(copied, device)
+
+    return devices.on_copy_stream(device, copy)
 
 
 def _decoded(batch: HostBatch, device: torch.device) -> HostBatch:
     return tree_map_only(Encoded, lambda encoded: encoded.decode(device), batch)
-
-
-@cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
 
 
 def assemble(

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from msda_dist import devices
 from msda_dist.data.images import GREY, Fit
 
 Window = tuple[slice, slice]
@@ -116,9 +117,8 @@ class Encoded:
         if not self._jpegs:
             return []
         files = [torch.frombuffer(each, dtype=torch.uint8) for each in self._jpegs.values()]
-        if device.type == "cuda":
-            # nvJPEG writes at once, perhaps into freed memory that this stream's queued kernels
-            # have yet to read. Its hardware engine ignores streams, so the host must wait.
-            torch.cuda.current_stream(device).synchronize()
+        # nvJPEG writes at once, perhaps into freed memory that this stream's queued kernels have
+        # yet to read. Its hardware engine ignores streams, so the host must wait.
+        devices.synchronize_stream(device)
         with warnings.catch_warnings(action="ignore"):  # torchvision 0.29 deprecates this call.
             return decode_jpeg(files, "RGB", device)

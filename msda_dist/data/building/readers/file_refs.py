@@ -12,7 +12,7 @@ from pathlib import Path
 from msda_dist.data.building.readers.stand_ins import pointer_cause, stand_in_cause
 from msda_dist.data.images import MAX_FILE_BYTES, SUFFIXES, UnreadableImage
 from msda_dist.data.names import clean_name, without_shard_number
-from msda_dist.errors import first_line, is_passing
+from msda_dist.errors import first_line, is_transient
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class FileRef(ABC):
         except FileNotFoundError as error:
             raise UnreadableImage(stand_in_cause(Path(self.place)) or error.strerror) from None
         except OSError as error:
-            if is_passing(error):  # A failing disk must not pass for a damaged image.
+            if is_transient(error):  # A failing disk must not pass for a damaged image.
                 raise
             raise UnreadableImage(error.strerror or first_line(error)) from None
         except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:

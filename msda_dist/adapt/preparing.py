@@ -1,0 +1,215 @@
+"""All that comes before training: the shards, their problems, and the plan that a rerun keeps."""
+
+import shlex
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from msda_dist.adapt.autoconfig import Plan, choose, describe
+from msda_dist.adapt.folder import (
+    ADAPTED,
+    GUESSES,
+    OUTPUTS,
+    PLAN,
+    RUNS,
+    SHARDS,
+    SOURCE_ONLY,
+    discard_run,
+    runs_in,
+)
+from msda_dist.adapt.requirements import Requirement
+from msda_dist.adapt.shards import names_in, notes_on, shards_for
+from msda_dist.adapt.start import start_settings, take_start
+from msda_dist.adapt.stored_plan import outward_settings, read_plan
+from msda_dist.config.defaults import Defaults
+from msda_dist.config.schema import Config
+from msda_dist.data.building.pipeline import Reading
+from msda_dist.data.building.stats import class_table
+from msda_dist.data.loading.splits import make_splits
+from msda_dist.data.manifest import MANIFEST
+from msda_dist.data.names import name_key
+from msda_dist.data.store import Store, open_store
+from msda_dist.errors import InputError, unknown
+from msda_dist.progress import ProgressBar
+from msda_dist.runs.folder import RECORD, RESULT, RunFolder, differences
+from msda_dist.settings import Values
+from msda_dist.storage.files import PathLike
+
+_SHARDS_OF = "shards of "
+_SET_BY_ADAPT = {
+    "data.root": "FOLDER",
+    "data.target": "--target",
+    "data.protocol": "a FOLDER with only the images to adapt to",
+    "run.dir": "--out",
+    "data.target_labels": "--labels",
+    "data.target_shots": "--labels",
+    "data.target_guesses": "no guesses",
+    "train.refit": "no refit, since it tries them all",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path
+    target: str
+    out: Path
+    overrides: Values
+    gentle: bool = False
+    minutes: float | None = None
+    reading: Reading = field(default_factory=Reading)
+    labels: Path | None = None
+    more: int = 0
+    start: PathLike | None = None
+    """The model to adapt without any source."""
+    require: tuple[str, ...] = ()
+    """Each is METRIC=VALUE."""
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return list(map(Requirement.parse, self.require))
+
+    @property
+    def next_command(self) -> str:
+        """It runs another round from any folder. The other settings are stored in `out`."""
+        words = ["msda", "adapt", str(self.source.absolute()), f"--target={self.target}"]
+        words += ["--out", str(self.out.absolute())]
+        return shlex.join([*words, *(w for each in self.require for w in ("--require", each))])
+
+
+@dataclass(frozen=True)
+class Setup:
+    plan: Plan
+    fixed: Values
+    """The keys that name the shards, the target, any start, and any place outside `out`."""
+    out: Path
+    balances: bool
+    """Whether the adapted run draws the target by source-only's guesses."""
+    notes: list[str]
+    """Warnings about the data."""
+    read: str
+    """A line about the files that were read, if a build read any."""
+
+    def config(self, run: str) -> Config:
+        own = {"run.dir": str(self.out / run)}
+        if run == ADAPTED and self.balances and (self.out / GUESSES).exists():
+            own["data.target_guesses"] = str(self.out / GUESSES)
+        return self.plan.config(run, self.fixed | own)
+
+    @property
+    def prefers_the_adapted_run(self) -> bool:
+        """On frozen features a refitted classifier is safer, unless the user chose a method."""
+        is_asked_for = any(key.startswith("method.") for key in self.plan.overrides)
+        return is_asked_for or not self.config(SOURCE_ONLY).model.frozen
+
+
+def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str], None]) -> Setup:
+    for key in request.overrides.keys() & _SET_BY_ADAPT:
+        raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
+    folder = RunFolder(out := request.out)
+    stored = read_plan(out, request.overrides)
+    has_begun = bool(stored) and RunFolder(out / runs_in(out)[0]).has_progress()
+    take_start(request.start, out, has_begun)
+    for key in request.overrides.keys() & (fixed := start_settings(out)):
+        raise InputError(f"With --from, the model decides {key}. Leave the key out.")
+    has_sources = not fixed
+    Plan({}, request.overrides).config(ADAPTED, fixed)  # A misspelt key fails before the build.
+    options: Values = {"gentle": request.gentle, "minutes": request.minutes}
+    reading = request.reading
+    if reading == Reading():
+        reading = Reading(**stored.get("reading", {}))
+    if has_begun and _keys(stored["target"]) != _keys(request.target):
+        _refuse_another_target(request, stored["target"])
+    root, target, built = shards_for(
+        request.source, out, request.target, request.gentle, reading, track
+    )
+    store = open_store(str(root))
+    fixed |= {"data.root": str(root), "data.target": target, "data.protocol": "whole"}
+    fixed |= outward_settings(request.overrides)
+    for note in (notes := notes_on(store, target, built, has_sources)):
+        say(f"Warning: {note}")
+    if built and not has_begun:  # A misread layout shows here, before any training.
+        header, *rows = class_table(store.manifest)
+        counts = [f"  {name}: {' / '.join(cells)}" for name, *cells in rows]
+        say("\n".join([f"Images by class, in {' / '.join(header[1:])}:", *counts]))
+
+    overrides, is_new = request.overrides, not has_begun
+    if has_begun:
+        plan, minutes = _continued(stored, request, options, fixed), stored["minutes"]
+        options, overrides, balances = stored["options"], plan.overrides, stored.get("balances")
+        if changed := _changed_domains(out, store, plan.config(SOURCE_ONLY, fixed)):
+            say(f"Training again, because these domains have changed: {', '.join(changed)}.")
+            is_new = True
+    if is_new:
+        plan, minutes = choose(
+            store, fixed, overrides, options["gentle"], options["minutes"], ranks, say
+        )
+        balances = not plan.config(ADAPTED, fixed).model.frozen
+    setup = Setup(plan, fixed, out, bool(balances), notes, built.read if built else "")
+    config = setup.config(SOURCE_ONLY)
+    splits = make_splits(store, config.data, config.train.seed)
+    if has_sources and not splits.validation:
+        raise InputError(
+            "No labelled image is held out, so the models cannot be checked. Give a source 10 "
+            "images or more, or raise data.validation."
+        )
+    for run in reversed(RUNS) if is_new else ():
+        discard_run(out / run)
+    if is_new:
+        shutil.rmtree(out / OUTPUTS, ignore_errors=True)
+    record = {"target": target, "options": options, "minutes": minutes, "balances": balances}
+    record |= {"recipe": plan.recipe, "overrides": plan.overrides, "reading": asdict(reading)}
+    folder.write(PLAN, record | {"defaults": plan.defaults.model_dump()})
+    if not (out / ADAPTED / RESULT).exists():
+        beyond = request.minutes and minutes > 1.1 * request.minutes
+        say(
+            f"{describe(config)} In all it should take about {max(1, round(minutes))} "
+            f"minute(s){', the least that these settings allow' if beyond else ''}."
+        )
+    return setup
+
+
+def _keys(target: str) -> set[str]:
+    return set(map(name_key, names_in(target)))
+
+
+def _refuse_another_target(request: Request, before: str) -> None:
+    """It is refused before a build could replace the shards."""
+    root = request.source if (request.source / MANIFEST).exists() else request.out / SHARDS
+    domains = open_store(str(root)).manifest.domains if (root / MANIFEST).exists() else {}
+    if domains and not _keys(request.target) <= {key for name in domains for key in _keys(name)}:
+        problem = unknown("domain", request.target, domains)
+    else:
+        problem = f"data.target: was {before}, is now {request.target}."
+    raise InputError(
+        f"--target: {problem} {request.out} was begun with other settings, for '{before}'. For "
+        "another target, choose another --out."
+    )
+
+
+def _changed_domains(out: Path, store: Store, config: Config) -> list[str]:
+    """The domains that are not those from which the runs were made, or have come or gone."""
+    identity = (RunFolder(out / runs_in(out)[0]).read(RECORD) or {}).get("identity", {})
+    before = {
+        k.removeprefix(_SHARDS_OF): v for k, v in identity.items() if k.startswith(_SHARDS_OF)
+    }
+    now = make_splits(store, config.data, config.train.seed).fingerprints
+    return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+
+
+def _continued(stored: dict[str, Any], request: Request, options: Values, fixed: Values) -> Plan:
+    """The stored plan, unless the request contradicts it. What it leaves out stays as it was."""
+    before = Plan(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
+    plan = replace(before, overrides=before.overrides | request.overrides)
+    changes = differences(
+        before.config(ADAPTED, fixed | {"data.target": stored["target"]}).identity(),
+        plan.config(ADAPTED, fixed).identity(),
+    )
+    changes += [f"--{n}" for n, value in options.items() if value and value != stored["options"][n]]
+    if changes:
+        raise InputError(
+            f"{request.out} was begun with other settings ({'; '.join(changes)}). Undo the change "
+            "to continue there, or choose another --out."
+        )
+    return plan

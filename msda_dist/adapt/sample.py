@@ -1,0 +1,188 @@
+"""The target images that the user is asked to label: drawing them, and listing them in a table."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from msda_dist.adapt.folder import SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD
+from msda_dist.data.building.readers.file_refs import DiskFile
+from msda_dist.data.building.readers.resolve_paths import tidy_path
+from msda_dist.data.building.readers.tables import open_tables
+from msda_dist.data.loading.decoding import is_jpeg
+from msda_dist.data.loading.label_files import CONTENT_ID, StoredImages, content_id
+from msda_dist.data.names import loose_key
+from msda_dist.errors import InputError
+from msda_dist.randomness import permutation
+from msda_dist.runs.folder import RunFolder
+from msda_dist.storage.files import write_bytes
+from msda_dist.storage.spreadsheets import as_text
+
+_LEAST_IMAGES, _PER_CLASS = 100, 4
+_HEADER = "path", "label", "original", CONTENT_ID
+
+
+class Listed(BaseModel):
+    """An image of the sample."""
+
+    path: str = Field(pattern=rf"^{SAMPLE_IMAGES}/\w[\w.-]*$")
+    """Its copy in the folder. The pattern keeps another person's record from naming any file."""
+    content: int = Field(ge=0, lt=2**64)
+    at_random: bool
+    """Only those that were drawn at random measure the model."""
+    original: str = ""
+    """Its path in the target when it was listed."""
+    round: int = 0
+    """Images that were listed together share it, and later ones have a higher one."""
+
+    @property
+    def id(self) -> str:
+        return content_id(self.content)
+
+
+def strata_of(predictions: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """Group by the chosen model's class and by whether another agrees, since disputes decide."""
+    return 2 * predictions + (predictions != rival)
+
+
+def draw(strata: np.ndarray, count: int) -> list[int]:
+    """Draw rows, equally many from each stratum while it has any, and shuffle."""
+    order = permutation(len(strata), "sample")
+    by_stratum = np.argsort(strata[order], kind="stable")
+    grouped, turns = strata[order][by_stratum], np.empty(len(order), int)
+    turns[by_stratum] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
+    taken = np.argsort(turns, kind="stable")[:count]
+    return order[taken][permutation(len(taken), "sample's order")].tolist()
+
+
+def size_for(classes: int) -> int:
+    return max(_LEAST_IMAGES, _PER_CLASS * classes)
+
+
+@dataclass
+class Sample:
+    """It is stored by the images' pixels, so it outlasts a change of the shards."""
+
+    out: RunFolder
+    images: StoredImages
+    strata: np.ndarray
+    """Each target image's. One that came after the last draw has -1."""
+    listed: list[Listed] = field(default_factory=list)
+    next_round: int = 0
+    """That of the images which are added now."""
+
+    @classmethod
+    def stored(cls, out: RunFolder, images: StoredImages) -> "Sample":
+        record = out.read(SAMPLE_RECORD) or {"contents": [], "strata": [], "listed": []}
+        try:
+            if "contents" not in record:
+                record = _by_content(record, out, images)
+            known = dict(zip(record["contents"], record["strata"], strict=True))
+            strata = np.array([known.get(content, -1) for content in images.contents.tolist()], int)
+            listed = [Listed.model_validate(each) for each in record["listed"]]
+        except (ValidationError, KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{out / SAMPLE_RECORD} is damaged, or names a file outside {SAMPLE_IMAGES}/. "
+                "Restore it, or delete it to draw the sample again."
+            ) from None
+        for each in listed:
+            if not each.original and each.id in images.rows_by_id:
+                each.original = images.paths[images.rows_by_id[each.id]]
+        return cls(out, images, strata, listed, 1 + max((e.round for e in listed), default=-1))
+
+    @property
+    def present(self) -> list[tuple[Listed, int]]:
+        """Each listed image that is still in the target, with its row there."""
+        rows = self.images.rows_by_id
+        return [(each, rows[each.id]) for each in self.listed if each.id in rows]
+
+    @property
+    def measuring(self) -> list[int]:
+        return [row for each, row in self.present if each.at_random]
+
+    def draw_from_new_images(self, strata: np.ndarray, unseen: np.ndarray, classes: int) -> None:
+        """At first all are new. Later ones get strata of their own, and their share of draws."""
+        if not (is_new := self.strata < 0).any():
+            return
+        self.strata[is_new] = strata[is_new] + self.strata.max() + 1
+        first = np.unique(self.images.contents, return_index=True)[1]
+        rows = np.intersect1d(first, np.flatnonzero(is_new & unseen))
+        count = math.ceil(size_for(classes) * len(rows) / (unseen[first].sum() or 1))
+        self.add(rows[draw(self.strata[rows], count)].tolist(), at_random=True)
+
+    def draw_more(self, unseen: np.ndarray, classes: int) -> int:
+        """Draw as many again as at first, and return how many there were left to draw."""
+        first = np.unique(self.images.contents, return_index=True)[1]
+        rows = np.setdiff1d(first[unseen[first]], self.measuring)
+        drawn = rows[draw(self.strata[rows], size_for(classes))].tolist()
+        self.add(drawn, at_random=True)
+        return len(drawn)
+
+    def add(self, rows: Sequence[int], at_random: bool) -> None:
+        """A copy's name has part of its content id, so no two sites' tables name the same file."""
+        listed = {each.content: each for each in self.listed}
+        for row, file in zip(rows, self.images.files(rows), strict=True):
+            if (content := int(self.images.contents[row])) in listed:
+                listed[content].at_random |= at_random
+                continue
+            name = f"{len(self.listed) + 1:03d}-{content_id(content)[-8:]}"
+            self.listed.append(
+                Listed(
+                    path=f"{SAMPLE_IMAGES}/{name}.{'jpg' if is_jpeg(file) else 'png'}",
+                    content=content,
+                    at_random=at_random,
+                    original=self.images.paths[row],
+                    round=self.next_round,
+                )
+            )
+
+    def save(self) -> None:
+        """No prediction is written beside an image, because it would sway the label."""
+        (self.out / SAMPLE_IMAGES).mkdir(exist_ok=True)
+        for each, row in self.present:
+            if not (self.out / each.path).exists():
+                write_bytes(self.out / each.path, self.images.files([row])[0])
+        self._extend_table()
+        arrays = {"contents": self.images.contents.tolist(), "strata": self.strata.tolist()}
+        self.out.write(SAMPLE_RECORD, arrays | {"listed": [e.model_dump() for e in self.listed]})
+
+    def _extend_table(self) -> None:
+        """The table is the user's, so it only ever gains rows, in the form that it has."""
+        path, text, lacking = self.out / SAMPLE, io.StringIO(), [e for e, _ in self.present]
+        if path.exists():
+            (table,) = open_tables(DiskFile(path.parent, path.name), {})
+            there = {tidy_path(cells[table.positions["path"]]) for _, cells in table.cells()}
+            lacking = [e for e in lacking if e.round == self.next_round and e.path not in there]
+            columns = [loose_key(name) for name in table.header]
+            columns[table.positions["path"]] = "path"
+            old, writer = path.read_bytes(), csv.writer(text, delimiter=table.grid.delimiter)
+            text.write("" if old.endswith((b"\n", b"\r")) else "\r\n")
+        else:
+            old, columns = b"\xef\xbb\xbf", list(map(loose_key, _HEADER))
+            (writer := csv.writer(text)).writerow(_HEADER)
+        for each in lacking:
+            cells = {"path": each.path, "original": as_text(each.original)}
+            cells[loose_key(CONTENT_ID)] = each.id
+            writer.writerow([cells.get(column, "") for column in columns])
+        if lacking:
+            write_bytes(path, old + text.getvalue().encode(errors="backslashreplace"))
+
+
+def _by_content(record: dict, out: RunFolder, images: StoredImages) -> dict:
+    """The first release stored rows. They still hold if the files show those rows' images."""
+    listed, holds = [], len(record["strata"]) == len(images.contents)
+    for number, row in enumerate(record["rows"], 1):
+        files = sorted((out / SAMPLE_IMAGES).glob(f"{number:03d}.*"))
+        shown = images.with_content(files[0]) if files else []
+        holds = holds and row in shown
+        path = f"{SAMPLE_IMAGES}/{files[0].name if files else number}"
+        listed.append({"path": path, "content": int(images.contents[shown[0]]) if shown else 0})
+    return {
+        "contents": images.contents.tolist() if holds else [],
+        "strata": record["strata"] if holds else [],
+        "listed": [each | {"at_random": holds} for each in listed],
+    }

@@ -1,0 +1,51 @@
+"""A verdict's `status`: whether the exported model is clearly better than no model at all."""
+
+from typing import NamedTuple
+
+from msda_dist.adapt.labelled_metrics import Scores
+from msda_dist.adapt.verdict import UNCERTAIN, Verdict
+from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
+
+STATUSES = READY, NEEDS_LABELS, NOT_USABLE
+"""From the best to the worst."""
+
+_LEAST_SKILL = 0.3
+"""A score has skill if it gets this share of the way from the baseline's to a perfect one."""
+
+
+class Finding(NamedTuple):
+    status: str
+    reason: str
+
+
+def status_without_labels(verdict: Verdict) -> str:
+    return NEEDS_LABELS if verdict["verdict"] == UNCERTAIN else READY
+
+
+def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
+    """Compare with always answering the commonest class. `images` names those that were scored.
+
+    A model passes by its accuracy, or by its balanced accuracy: one that finds a rare class may be
+    right less often than the baseline, and still be of use. Too few labels fail no model.
+    """
+    baseline, balanced = scores.baseline, scores.balanced_accuracy
+    balanced_bar = _with_skill(1 / max(scores.labelled_classes, 2))
+    always = f"always answering '{baseline.name}'"
+    if (
+        balanced
+        and scores.labelled_classes > 1
+        and (scores.accuracy.low > baseline.accuracy or balanced.low >= balanced_bar)
+    ):
+        return Finding(READY, f"On {images} it is clearly better than {always}.")
+    is_promising = balanced and (
+        scores.accuracy.value >= _with_skill(baseline.accuracy) or balanced.value >= balanced_bar
+    )
+    if is_promising or not is_enough:
+        return Finding(
+            NEEDS_LABELS, f"There are too few of {images} to tell whether it beats {always}."
+        )
+    return Finding(NOT_USABLE, f"On {images} it is not clearly better than {always}.")
+
+
+def _with_skill(baseline: float) -> float:
+    return baseline + _LEAST_SKILL * (1 - baseline)

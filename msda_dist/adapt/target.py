@@ -1,0 +1,80 @@
+"""The target's images, by row: their names, their pictures and their sample."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from msda_dist.adapt.folder import SOURCE_ONLY
+from msda_dist.adapt.preparing import Setup
+from msda_dist.adapt.sample import Sample
+from msda_dist.data.loading.label_files import StoredImages
+from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.splits import make_splits
+from msda_dist.data.loading.strata import strata
+from msda_dist.data.loading.subsets import Sample as StoredSample
+from msda_dist.errors import InputError
+from msda_dist.job.preparation import open_data
+from msda_dist.runs.folder import RunFolder
+from msda_dist.serving.predicting import prediction_writer
+
+THUMBNAIL = 96
+_EXAMPLES, _MOST_EXAMPLES = 3, 1000
+"""Of a class, and in all, though every class has one."""
+
+
+class Target:
+    def __init__(self, setup: Setup) -> None:
+        config = setup.config(SOURCE_ONLY)
+        self._store = store = open_data(config)
+        self.splits = splits = make_splits(store, config.data, config.train.seed)
+        self.name, self.classes = splits.target.domain, splits.classes
+        self.images = StoredImages(store, splits.target)
+        known = [store.rows(each)["content"] for each in (*splits.labelled, *splits.validation)]
+        self.unseen: np.ndarray = ~np.isin(
+            self.images.contents, np.concatenate([self.images.contents[:0], *known])
+        )
+        """A flag for each image that is in no source. Only those are judged and measured."""
+        if not self.unseen.any():
+            raise InputError(
+                f"Every image of '{self.name}' is also in a source, so there is nothing new to "
+                "adapt to. Take the copies out of the sources."
+            )
+        numbers = splits.sites_of(splits.target)
+        self.sites = {name: numbers == n for n, name in enumerate(splits.sites)}
+        self.site_numbers = numbers
+        self._out = RunFolder(setup.out)
+        self._reader = Reader(store, (THUMBNAIL, THUMBNAIL), "pad")
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.stored(self._out, self.images)
+
+    def thumbnails(self, rows: Sequence[int]) -> np.ndarray:
+        samples = [each for row in rows for each in self.splits.target.between(row, row + 1)]
+        return self._thumbnails(samples)
+
+    def examples(self) -> dict[str, list[np.ndarray]]:
+        """Thumbnails of a few source images of each class, from different sources if it can."""
+        count = max(1, min(_EXAMPLES, _MOST_EXAMPLES // len(self.classes)))
+        by_class: dict[str, list[list[StoredSample]]] = {}
+        sources = self.splits.labelled
+        for cell in strata(sources, "classes", self._store) if sources else ():
+            label = self.splits.label_map[self._store.rows(cell.subset.between(0, 1))["label"][0]]
+            if len(cells := by_class.setdefault(self.classes[label], [])) < count:
+                cells.append(list(cell.subset.between(0, count)))
+        found = {}
+        for name, cells in by_class.items():
+            in_turn = [cell[turn] for turn in range(count) for cell in cells if turn < len(cell)]
+            found[name] = list(self._thumbnails(in_turn[:count]))
+        return found
+
+    def _thumbnails(self, samples: Sequence[StoredSample]) -> np.ndarray:
+        return self._reader.read(samples)[0].numpy()
+
+    def write_predictions(self, path: Path, labels: np.ndarray, confidences: np.ndarray) -> None:
+        paths = self.images.paths
+        with prediction_writer(path) as write:
+            for row in sorted(range(len(paths)), key=paths.__getitem__):
+                write(paths[row], [(self.classes[labels[row]], confidences[row])])

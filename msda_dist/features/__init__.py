@@ -1,0 +1,1 @@
+"""Arithmetic on fixed features: linear classifiers, label shift, neighbours and prototypes."""

@@ -1,0 +1,1 @@
+"""What a model remembers of its images, and finding unknown images and drift with it."""

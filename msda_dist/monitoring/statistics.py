@@ -1,0 +1,91 @@
+"""All that a model remembers of its images: the content of `statistics.safetensors`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from msda_dist.errors import InputError, first_line
+from msda_dist.features.familiarity import Prototypes, Scale, far_means_unknown
+from msda_dist.features.sources import Sources
+from msda_dist.monitoring.class_statistics import ClassStatistics
+from msda_dist.monitoring.drift import Batch, Reference
+from msda_dist.storage.files import check_version, write_bytes
+from msda_dist.storage.stored_json import parse_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Statistics:
+    sources: tuple[str, ...]
+    classes: ClassStatistics
+    prototypes: Prototypes
+    scale: Scale
+    sites: Mapping[str, Reference]
+    """Each target site. Several are also there as one, under their names joined by commas."""
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        sources: Sources,
+        target: Mapping[str, np.ndarray],
+        sites: Mapping[str, np.ndarray],
+        noise: np.ndarray,
+    ) -> "Statistics":
+        """`target` has `features`, `looks` and `predictions`. `sites` has flags for its rows."""
+        features = target["features"] * sources.scale
+        prototypes = Prototypes.of(sources, features)
+        scale = Scale.of(prototypes, features, noise * sources.scale, far_means_unknown(sources))
+        directions = prototypes.directions(features)
+        nearest = prototypes.nearest(directions)[0]
+        familiarity = scale.familiarity(prototypes, features)
+        columns = directions, target["looks"], nearest, familiarity, target["predictions"]
+        references = {
+            name: Reference.of(Batch(*(each[flags] for each in columns)), sources.classes)
+            for name, flags in sites.items()
+        }
+        return cls(tuple(names), ClassStatistics.of(sources), prototypes, scale, references)
+
+    def write(self, path: Path) -> None:
+        groups: dict[str, Any] = {"classes": self.classes, "scale": self.scale}
+        groups |= {"prototypes": self.prototypes}
+        groups |= {f"sites.{n}": own for n, own in enumerate(self.sites.values())}
+        arrays = {
+            f"{group}.{name}": np.ascontiguousarray(values)
+            for group, own in groups.items()
+            for name, values in own._asdict().items()
+        }
+        del arrays["prototypes.axes"]
+        about = {"format_version": FORMAT_VERSION, "sources": self.sources, "sites": [*self.sites]}
+        write_bytes(path, save(arrays, {"about": json.dumps(about)}))
+
+    @classmethod
+    def read(cls, path: Path) -> "Statistics | None":
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "numpy") as file:
+                about = parse_json(file.metadata()["about"])
+                check_version(about["format_version"], FORMAT_VERSION, str(path))
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            arrays["prototypes.axes"] = arrays["classes.axes"]
+
+            def group(kind: Any, name: str) -> Any:
+                return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
+
+            return cls(
+                tuple(about["sources"]),
+                group(ClassStatistics, "classes"),
+                group(Prototypes, "prototypes"),
+                group(Scale, "scale"),
+                {name: group(Reference, f"sites.{n}") for n, name in enumerate(about["sites"])},
+            )
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}). Copy it again.") from None

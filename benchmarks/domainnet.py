@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from msda_dist.data.building.readers.descriptions import benchmark_called
+from msda_dist.data.sources.descriptions import benchmark_called
 from tests.jobs import finish, logged, result_of, started, torchrun
 
 STEPS = 100_000

@@ -19,7 +19,7 @@ from PIL import Image
 
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.descriptions import benchmark_called
+from msda_dist.data.sources.descriptions import benchmark_called
 from msda_dist.job.preparation import prepare
 from tests.jobs import ALONE, finish, result_of
 from tests.towers import tiny_tower

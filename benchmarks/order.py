@@ -9,9 +9,9 @@ from collections import OrderedDict
 
 import numpy as np
 
-from msda_dist.data.building.readers.descriptions import benchmark_called
 from msda_dist.data.loading.sampler import Sampler
 from msda_dist.data.loading.subsets import Segment, Subset
+from msda_dist.data.sources.descriptions import benchmark_called
 
 SIZES = [sum(each.counts.values()) for each in benchmark_called("domainnet").domains.values()]
 

@@ -20,14 +20,14 @@ from msda_dist.config.keys import declared
 from msda_dist.config.resolving import as_recipe, config_from_words
 from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.entries import ReadContext
-from msda_dist.data.building.readers.sources import read_sources
 from msda_dist.data.building.stats import shard_stats
 from msda_dist.data.loading.label_files import StoredImages, read_labels
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import make_splits, whole_domain
 from msda_dist.data.manifest import INDEX_ROW
 from msda_dist.data.settings import DataSettings
+from msda_dist.data.sources.entries import ReadContext
+from msda_dist.data.sources.sources import read_sources
 from msda_dist.data.store import open_store
 from msda_dist.errors import InputError
 from msda_dist.studies.planning import Planner

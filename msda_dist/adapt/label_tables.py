@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msda_dist.adapt.label_log import Entry
 from msda_dist.adapt.sample import Listed, Sample
-from msda_dist.data.building.readers.resolve_paths import tidy_path
 from msda_dist.data.loading.label_files import (
     CANNOT_TELL,
     ClassNames,
@@ -19,6 +18,7 @@ from msda_dist.data.loading.label_files import (
 )
 from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.data.names import name_key
+from msda_dist.data.sources.resolve_paths import tidy_path
 from msda_dist.errors import InputError
 from msda_dist.storage.files import is_file
 

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from msda_dist.adapt.folder import SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD
-from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.building.readers.resolve_paths import tidy_path
-from msda_dist.data.building.readers.tables import open_tables
 from msda_dist.data.loading.decoding import is_jpeg
 from msda_dist.data.loading.label_files import CONTENT_ID, StoredImages, content_id
 from msda_dist.data.names import loose_key
+from msda_dist.data.sources.file_refs import DiskFile
+from msda_dist.data.sources.resolve_paths import tidy_path
+from msda_dist.data.sources.tables import open_tables
 from msda_dist.errors import InputError
 from msda_dist.randomness import permutation
 from msda_dist.runs.folder import RunFolder

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from msda_dist.data.building.readers.account import Account
 from msda_dist.data.look import LOOKS, look_of
 from msda_dist.data.oddities import OddityCounts
+from msda_dist.data.sources.account import Account
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
 from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change

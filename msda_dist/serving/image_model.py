@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msda_dist.data.building.readers.file_refs import MemoryFile
+from msda_dist.data.sources.file_refs import MemoryFile
 from msda_dist.serving.model import Model, least_familiarity, over_images
 
 INPUT = "image"

@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from msda_dist import devices
-from msda_dist.data.building.readers.file_refs import DiskFile, MemoryFile
 from msda_dist.data.images import UnreadableImage, as_file
 from msda_dist.data.oddities import Oddity, OddityCounts
 from msda_dist.data.pixel_rule import with_options
+from msda_dist.data.sources.file_refs import DiskFile, MemoryFile
 from msda_dist.devices import exact_fp32
 from msda_dist.engine.inference import infer
 from msda_dist.engine.outputs import plain_features

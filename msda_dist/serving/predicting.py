@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msda_dist.data.building.readers.account import Account
-from msda_dist.data.building.readers.file_refs import (
+from msda_dist.data.oddities import OddityCounts
+from msda_dist.data.sources.account import Account
+from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     is_archive,
     is_image,
 )
-from msda_dist.data.building.readers.listing import in_archive, in_folder
-from msda_dist.data.building.readers.nested_tables import PREDICTION_COLUMNS
-from msda_dist.data.oddities import OddityCounts
+from msda_dist.data.sources.listing import in_archive, in_folder
+from msda_dist.data.sources.nested_tables import PREDICTION_COLUMNS
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError
 from msda_dist.serving.model import LACKS_STATISTICS, Model, least_familiarity, over_images

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.images import Fit, UnreadableImage, to_stored
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.loading.decoding import to_input
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
+from msda_dist.data.sources.file_refs import FileRef
 from msda_dist.errors import Failure
 from msda_dist.runs.snapshots import Arrays
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from msda_dist.config.resolving import config_from_words
-from msda_dist.data.building.readers.descriptions import benchmarks
+from msda_dist.data.sources.descriptions import benchmarks
 from msda_dist.job.preparation import check_batches
 from msda_dist.methods import registry
 from tests.jobs import ROOT, advance, learner_for

@@ -10,7 +10,7 @@ import yaml
 from scipy import stats
 
 from msda_dist.cli import main
-from msda_dist.data.building.readers.descriptions import benchmarks
+from msda_dist.data.sources.descriptions import benchmarks
 from msda_dist.methods import registry
 from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.selection import quality

@@ -18,9 +18,9 @@ from PIL import Image, ImageSequence
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.file_refs import DiskFile, MemoryFile
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import stored_splits
+from msda_dist.data.sources.file_refs import DiskFile, MemoryFile
 from msda_dist.data.store import open_store
 from msda_dist.serving.reading import BATCH
 from tests.jobs import result_of

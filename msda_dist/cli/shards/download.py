@@ -24,8 +24,8 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.data.building.readers.descriptions import benchmark_called
-    from msda_dist.data.building.readers.download import addresses, fetch
+    from msda_dist.data.sources.descriptions import benchmark_called
+    from msda_dist.data.sources.download import addresses, fetch
 
     benchmark = benchmark_called(arguments.name)
     out = typed_path(arguments.out) if arguments.out else Path("downloads", benchmark.name)

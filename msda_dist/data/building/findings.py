@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.building.writer import HEAVY_SHRINKING, Receipt, ShardSpec
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.oddities import OddityCounts
+from msda_dist.data.sources.entries import Entry
 
 _MOST_NAMED = 10
 

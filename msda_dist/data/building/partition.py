@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from msda_dist.data.building.pool import ParallelMap
-from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.building.writer import Receipt, ShardSpec
 from msda_dist.data.images import UnreadableImage, value_range_of
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import Levels, PixelRule
+from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.file_refs import FileRef
 from msda_dist.errors import InputError
 
 MAX_UNREADABLE_SHARE = 0.05

@@ -11,17 +11,17 @@ from msda_dist.data.building.findings import conflicting_labels, pixel_notes
 from msda_dist.data.building.output import open_output
 from msda_dist.data.building.partition import Partition
 from msda_dist.data.building.pool import ParallelMap, worker_pool
-from msda_dist.data.building.readers.benchmarks import BenchmarkCopy
-from msda_dist.data.building.readers.classes import class_names, class_notes
-from msda_dist.data.building.readers.descriptions import benchmark_called
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.normalise import normalise
-from msda_dist.data.building.readers.sources import read_sources
-from msda_dist.data.building.readers.tables import COLUMNS
 from msda_dist.data.building.writer import write_shard
 from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import PixelRule, checked_levels
+from msda_dist.data.sources.benchmarks import BenchmarkCopy
+from msda_dist.data.sources.classes import class_names, class_notes
+from msda_dist.data.sources.descriptions import benchmark_called
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.normalise import normalise
+from msda_dist.data.sources.sources import read_sources
+from msda_dist.data.sources.tables import COLUMNS
 from msda_dist.errors import InputError, unknown
 from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.storage.files import PathLike, typed_path

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
 from msda_dist.data.libraries import needed_for
 from msda_dist.data.manifest import INDEX_ROW, NO_GROUP, NO_LABEL, Shard, StoredFile
 from msda_dist.data.names import name_key
 from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
+from msda_dist.data.sources.entries import Entry
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
 HEAVY_SHRINKING = 4

@@ -11,10 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.building.readers.grids import Rows
-from msda_dist.data.building.readers.resolve_paths import id_key, tidy_path
-from msda_dist.data.building.readers.tables import Table, open_tables, unknown_columns
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
 from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.subsets import Subset
@@ -26,6 +22,10 @@ from msda_dist.data.names import (
     loose_key,
     name_key,
 )
+from msda_dist.data.sources.file_refs import DiskFile
+from msda_dist.data.sources.grids import Rows
+from msda_dist.data.sources.resolve_paths import id_key, tidy_path
+from msda_dist.data.sources.tables import Table, open_tables, unknown_columns
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.storage.spreadsheets import as_text

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from msda_dist.data.building.readers.classes import rename_classes
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.labels import check_single_labels, doubts, tidy_labels
-from msda_dist.data.building.readers.layout_checks import check_folders, misplaced_classes
 from msda_dist.data.names import commonest_spellings, name_key
+from msda_dist.data.sources.classes import rename_classes
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.labels import check_single_labels, doubts, tidy_labels
+from msda_dist.data.sources.layout_checks import check_folders, misplaced_classes
 from msda_dist.errors import InputError, UnknownName, unknown
 
 

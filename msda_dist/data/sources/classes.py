@@ -6,10 +6,10 @@ from pathlib import Path
 
 import yaml
 
-from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.building.readers.resolve_paths import read_text
 from msda_dist.data.names import commonest_spellings, label_text, loose_key, name_key, natural_order
+from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.file_refs import DiskFile
+from msda_dist.data.sources.resolve_paths import read_text
 from msda_dist.errors import InputError, nearest, unknown
 
 _MOST_NAMED = 8

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from msda_dist.data.building.readers.stand_ins import pointer_cause, stand_in_cause
 from msda_dist.data.images import MAX_FILE_BYTES, SUFFIXES, UnreadableImage
 from msda_dist.data.names import clean_name, without_shard_number
+from msda_dist.data.sources.stand_ins import pointer_cause, stand_in_cause
 from msda_dist.errors import first_line, is_transient
 
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef, is_image
-from msda_dist.data.building.readers.resolve_paths import read_text
 from msda_dist.data.names import clean_name, label_text
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import FileRef, is_image
+from msda_dist.data.sources.resolve_paths import read_text
 from msda_dist.errors import InputError
 
 _LABEL_FIELDS = "cls", "cls2", "class", "label", "class_name", "category", "target"

@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from msda_dist.data.building.readers.entries import Entry
 from msda_dist.data.names import is_placeholder, name_key, whole_number
+from msda_dist.data.sources.entries import Entry
 from msda_dist.errors import InputError
 
 _LEAST_IMAGES, _LEAST_TO_BE_NAMES = 4, 20

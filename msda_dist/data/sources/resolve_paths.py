@@ -8,11 +8,11 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from msda_dist.data.building.readers.entries import ReadContext
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef, is_image
-from msda_dist.data.building.readers.listing import MAX_DEPTH, in_folder
 from msda_dist.data.images import UnreadableImage
 from msda_dist.data.names import clean_name, domain_and_split, name_key
+from msda_dist.data.sources.entries import ReadContext
+from msda_dist.data.sources.file_refs import DiskFile, FileRef, is_image
+from msda_dist.data.sources.listing import MAX_DEPTH, in_folder
 from msda_dist.errors import InputError, nearest
 
 _PATHS_TRIED, _FILES_COMPARED, _LONGEST_NAME = 64, 10_000, 255

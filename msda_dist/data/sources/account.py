@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from msda_dist.data.building.readers.file_refs import FileRef, is_archive, is_image
-from msda_dist.data.building.readers.listing import is_hidden, is_recycled
-from msda_dist.data.building.readers.stand_ins import IN_THE_CLOUD, stands_for
+from msda_dist.data.sources.file_refs import FileRef, is_archive, is_image
+from msda_dist.data.sources.listing import is_hidden, is_recycled
+from msda_dist.data.sources.stand_ins import IN_THE_CLOUD, stands_for
 
 _CONVERTERS = {
     ("DICOM", "`dcmj2pnm +on2 IN OUT.png`, from DCMTK"): ".dcm .dicom .ima",

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from msda_dist.data.building.readers.file_refs import DiskFile, FileRef, TarMember
-from msda_dist.data.building.readers.resolve_paths import read_bytes
-from msda_dist.data.building.readers.stand_ins import stand_in_cause
 from msda_dist.data.images import MAX_FILE_BYTES
 from msda_dist.data.libraries import needed_for
+from msda_dist.data.sources.file_refs import DiskFile, FileRef, TarMember
+from msda_dist.data.sources.resolve_paths import read_bytes
+from msda_dist.data.sources.stand_ins import stand_in_cause
 from msda_dist.errors import InputError, first_line
 
 _BATCH = 256

@@ -6,15 +6,15 @@ from typing import Literal
 
 import yaml
 
-from msda_dist.data.building.readers.matlab import ArrayPath
 from msda_dist.data.manifest import Protocol
 from msda_dist.data.names import loose_key
+from msda_dist.data.sources.matlab import ArrayPath
 from msda_dist.errors import InputError, unknown
 from msda_dist.settings import Settings
 
 # A wheel has the files inside this package, and a checkout has them at its top.
 _HERE = Path(__file__).parent
-_FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[3] / "shards"
+_FOLDER = _HERE / "shards" if (_HERE / "shards").is_dir() else _HERE.parents[2] / "shards"
 
 
 class MatlabArrays(Settings):

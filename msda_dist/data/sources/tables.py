@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.grids import SEVERAL_VALUES, Grid, cell_text, grids
-from msda_dist.data.building.readers.parquet import Embedded
 from msda_dist.data.names import (
     loose_key,
     name_key,
 )
+from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.grids import SEVERAL_VALUES, Grid, cell_text, grids
+from msda_dist.data.sources.parquet import Embedded
 from msda_dist.errors import InputError, nearest
 
 COLUMNS = ("path", "domain", "label", "split", "group")

@@ -9,15 +9,15 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from msda_dist.data.building.readers import grids
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef, is_image
-from msda_dist.data.building.readers.folders import NestedFile, with_folders
-from msda_dist.data.building.readers.resolve_paths import id_key, images_not_there
-from msda_dist.data.building.readers.table_entries import entries_of
-from msda_dist.data.building.readers.tables import Row, Table, open_tables, unknown_columns
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.names import clean_name, domain_and_split, loose_key, name_key
+from msda_dist.data.sources import grids
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import FileRef, is_image
+from msda_dist.data.sources.folders import NestedFile, with_folders
+from msda_dist.data.sources.resolve_paths import id_key, images_not_there
+from msda_dist.data.sources.table_entries import entries_of
+from msda_dist.data.sources.tables import Row, Table, open_tables, unknown_columns
 from msda_dist.errors import InputError
 
 PREDICTION_COLUMNS = re.compile(

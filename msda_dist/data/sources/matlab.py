@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from msda_dist.data.building.readers.entries import Entry
-from msda_dist.data.building.readers.file_refs import FileRef, MemoryFile
+from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.file_refs import FileRef, MemoryFile
 from msda_dist.errors import InputError, first_line
 
 ArrayPath = tuple[str | int, ...]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
 from msda_dist.data.names import name_key
+from msda_dist.data.sources.entries import Entry, ReadContext
 from msda_dist.errors import InputError
 
 _DERIVED = r"(mask|seg|segmentation|gt|ground.?truth|annotation|overlay|thumb|thumbnail|preview)s?"

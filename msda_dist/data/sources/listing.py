@@ -15,14 +15,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from msda_dist.data.building.readers.file_refs import (
+from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     TarMember,
     ZipMember,
     opened_zip,
 )
-from msda_dist.data.building.readers.stand_ins import stand_in_cause, stands_for
+from msda_dist.data.sources.stand_ins import stand_in_cause, stands_for
 from msda_dist.errors import InputError
 
 MAX_DEPTH = 100

@@ -11,11 +11,11 @@ from functools import reduce
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.parquet import Embedded, parquet_records
-from msda_dist.data.building.readers.resolve_paths import read_bytes, read_text
 from msda_dist.data.images import MAX_FILE_BYTES
 from msda_dist.data.libraries import needed_for
+from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.parquet import Embedded, parquet_records
+from msda_dist.data.sources.resolve_paths import read_bytes, read_text
 from msda_dist.errors import InputError, first_line
 
 DELIMITED = ".csv", ".tsv"

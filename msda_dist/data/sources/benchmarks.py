@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from msda_dist.data.building.readers.account import UNNEEDED_LIST
-from msda_dist.data.building.readers.descriptions import Benchmark, benchmarks
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import (
+from msda_dist.data.manifest import Domain
+from msda_dist.data.names import SPLITS, clean_name, domain_and_split, loose_key
+from msda_dist.data.sources.account import UNNEEDED_LIST
+from msda_dist.data.sources.descriptions import Benchmark, benchmarks
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     archive_stem,
     is_archive,
     is_image,
 )
-from msda_dist.data.building.readers.lists import Line, parse_list
-from msda_dist.data.building.readers.matlab import from_matlab
-from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.manifest import Domain
-from msda_dist.data.names import SPLITS, clean_name, domain_and_split, loose_key
+from msda_dist.data.sources.lists import Line, parse_list
+from msda_dist.data.sources.matlab import from_matlab
+from msda_dist.data.sources.resolve_paths import read_text
 from msda_dist.errors import InputError
 
 

@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
 from msda_dist.data.images import SUFFIXES
 from msda_dist.data.names import (
     SPLITS,
@@ -19,6 +16,9 @@ from msda_dist.data.names import (
     label_text,
     name_key,
 )
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.resolve_paths import locate, tidy_path
 from msda_dist.errors import InputError
 
 # A path may hold spaces, so it ends at its suffix.

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.entries import ReadContext
-from msda_dist.data.building.readers.sources import read_sources
+from msda_dist.data.sources.entries import ReadContext
+from msda_dist.data.sources.sources import read_sources
 from msda_dist.errors import InputError
 from tests.jobs import tiny, train
 from tests.pictures import contents, dot, stored

@@ -3,11 +3,6 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef, shard_stem
-from msda_dist.data.building.readers.parquet import Embedded
-from msda_dist.data.building.readers.resolve_paths import locate, tidy_path
-from msda_dist.data.building.readers.tables import Row, Table, open_tables, unknown_columns
 from msda_dist.data.names import (
     SPLITS,
     clean_name,
@@ -16,6 +11,11 @@ from msda_dist.data.names import (
     label_text,
     name_key,
 )
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import FileRef, shard_stem
+from msda_dist.data.sources.parquet import Embedded
+from msda_dist.data.sources.resolve_paths import locate, tidy_path
+from msda_dist.data.sources.tables import Row, Table, open_tables, unknown_columns
 from msda_dist.errors import InputError, unknown
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import FileRef
 from msda_dist.data.names import SPLITS, clean_name, is_placeholder
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import FileRef
 from msda_dist.errors import InputError
 
 NestedFile = tuple[tuple[str, ...], FileRef]

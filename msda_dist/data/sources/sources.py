@@ -5,9 +5,12 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from msda_dist.data.building.readers import folders, grids
-from msda_dist.data.building.readers.entries import Entry, ReadContext
-from msda_dist.data.building.readers.file_refs import (
+from msda_dist.data.images import UnreadableImage
+from msda_dist.data.manifest import MANIFEST
+from msda_dist.data.names import SPLITS, clean_name, domain_and_split, is_numbered, name_key
+from msda_dist.data.sources import folders, grids
+from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     MemoryFile,
@@ -16,21 +19,18 @@ from msda_dist.data.building.readers.file_refs import (
     is_image,
     shard_stem,
 )
-from msda_dist.data.building.readers.lists import (
+from msda_dist.data.sources.lists import (
     Line,
     from_lists,
     meaningful_lines,
     parse_line,
     parse_list,
 )
-from msda_dist.data.building.readers.nested_tables import labelled_tables, read_with_tables
-from msda_dist.data.building.readers.resolve_paths import read_text
-from msda_dist.data.building.readers.table_entries import from_table
-from msda_dist.data.building.readers.tables import UnknownColumns, open_tables
-from msda_dist.data.building.readers.webdatasets import from_webdataset
-from msda_dist.data.images import UnreadableImage
-from msda_dist.data.manifest import MANIFEST
-from msda_dist.data.names import SPLITS, clean_name, domain_and_split, is_numbered, name_key
+from msda_dist.data.sources.nested_tables import labelled_tables, read_with_tables
+from msda_dist.data.sources.resolve_paths import read_text
+from msda_dist.data.sources.table_entries import from_table
+from msda_dist.data.sources.tables import UnknownColumns, open_tables
+from msda_dist.data.sources.webdatasets import from_webdataset
 from msda_dist.errors import InputError
 
 _LISTS = ".txt", ".lst", ".list"

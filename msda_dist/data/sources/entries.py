@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msda_dist.data.building.readers.account import Account
-from msda_dist.data.building.readers.file_refs import FileRef
-from msda_dist.data.building.readers.listing import in_archive, in_folder
+from msda_dist.data.sources.account import Account
+from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.listing import in_archive, in_folder
 from msda_dist.errors import InputError
 
 

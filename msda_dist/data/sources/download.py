@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from msda_dist.data.building.readers.descriptions import Benchmark
+from msda_dist.data.sources.descriptions import Benchmark
 from msda_dist.errors import InputError, first_line, unknown
 from msda_dist.progress import watch
 from msda_dist.storage import urls

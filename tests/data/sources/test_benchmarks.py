@@ -12,11 +12,11 @@ from webdataset import WebDataset
 
 from msda_dist.cli.arguments import BENCHMARKS
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.building.readers.benchmarks import BenchmarkCopy
-from msda_dist.data.building.readers.descriptions import benchmark_called, benchmarks
-from msda_dist.data.building.readers.entries import ReadContext
-from msda_dist.data.building.readers.file_refs import DiskFile
-from msda_dist.data.building.readers.matlab import from_matlab
+from msda_dist.data.sources.benchmarks import BenchmarkCopy
+from msda_dist.data.sources.descriptions import benchmark_called, benchmarks
+from msda_dist.data.sources.entries import ReadContext
+from msda_dist.data.sources.file_refs import DiskFile
+from msda_dist.data.sources.matlab import from_matlab
 from msda_dist.errors import InputError
 from tests.jobs import tiny, train
 from tests.pictures import contents, dot, stored

@@ -14,7 +14,13 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from msda_dist.data.deep_images import MAX_PIXELS, Deep, check_size, has_more_pages, read_deep
+from msda_dist.data.high_bit_images import (
+    MAX_PIXELS,
+    HighBitImage,
+    check_size,
+    has_more_pages,
+    read_high_bit,
+)
 from msda_dist.data.libraries import MissingLibrary, needed_for
 from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import Levels, PixelRule
@@ -33,12 +39,13 @@ GREY = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000", "HEIF")
 _LOSSLESS_UP_TO = 64
 _JPEG_QUALITY = 92
-_FLAT_RANGE, _OUTLIERS, _LEAST_PIXELS = 24, 0.002, 64
+_OUTLIERS, _MIN_PIXELS = 0.002, 64
+_FLAT_RANGE = 24
 """An image is nearly flat if each band, without its outliers, spans no more levels than this."""
 _PNG_MODES, _TIFF_MODES = ("L", "RGB", "RGBA"), ("CMYK", "F")
 _HEIF_BRANDS = b"hei", b"hev", b"mif1", b"msf1"
 _FAR_OUTSIDE = 0.25
-_USUAL = PixelRule()
+_DEFAULT_RULE = PixelRule()
 
 # Pillow warns of odd metadata, and of large images, for which we have our own limit. The filter is
 # global because `catch_warnings` is not safe in the threads of a program that serves a model.
@@ -50,61 +57,63 @@ class UnreadableImage(Exception):
     pass
 
 
-class Stored(NamedTuple):
+class StoredImage(NamedTuple):
     suffix: str
     content: bytes
     pixels: np.ndarray
-    """The RGB pixels before any loss to JPEG. They are equal in every lossless format."""
+    """The RGB pixels before any loss to JPEG, which are equal in every lossless format."""
     shrinking: float
     """The original's shorter side over the stored one's."""
     seen: frozenset[Oddity] = frozenset()
-    """What the conversion came across."""
+    """The oddities that the conversion noticed."""
 
     def oddities(self) -> frozenset[Oddity]:
         counts = np.array(Image.fromarray(self.pixels).histogram()).reshape(3, 256)
         below = counts.cumsum(1) / (total := counts[0].sum())
         span = (below < 1 - _OUTLIERS).sum(1) - (below <= _OUTLIERS).sum(1)
-        is_flat = total >= _LEAST_PIXELS and span.max() <= _FLAT_RANGE
+        is_flat = total >= _MIN_PIXELS and span.max() <= _FLAT_RANGE
         return self.seen | {Oddity.FLAT} if is_flat else self.seen
 
 
 def content_hash(pixels: np.ndarray) -> int:
-    """What a shard's index holds of `Stored.pixels`."""
+    """The hash of `StoredImage.pixels` that a shard's index holds."""
     digest = hashlib.sha256(b"%d " % len(pixels) + pixels.tobytes()).digest()
     return int.from_bytes(digest[:8], "little")
 
 
-def value_range_of(content: bytes) -> Levels | None:
-    """The range of an image of more than 8 bits. A missing library is found here, early."""
+def high_bit_range(content: bytes) -> Levels | None:
+    """Return the range of an image of more than 8 bits. A missing library raises here, early."""
     with suppress(UnreadableImage), _as_unreadable():  # Storing it will say why.
         _prepare_for_heic(content)
-        return deep.value_range() if (deep := read_deep(content)) else None
+        return high_bit.value_range() if (high_bit := read_high_bit(content)) else None
     return None
 
 
-def to_stored(content: bytes, size: int, rule: PixelRule | None = _USUAL) -> Stored:
+def to_stored(content: bytes, size: int, rule: PixelRule | None = _DEFAULT_RULE) -> StoredImage:
     """Convert a file to an upright, opaque `jpg` or `png` whose shorter side is at most `size`.
 
     A file that is all that already keeps its bytes.
     """
     with _as_unreadable():
-        deep = read_deep(content) if rule else None
-        file, seen = _with_levels(deep, rule) if deep and rule else (_opened(content), set())
+        rule = rule or PixelRule(top_byte=True)
+        high_bit = None if rule.top_byte else read_high_bit(content)
+        file, seen = _with_levels(high_bit, rule) if high_bit else (_open(content), set())
         check_size(*file.size)
         shrinking = max(1, min(file.size) / size)
-        to_srgb = _to_srgb(file.info.get("icc_profile"), _colour_mode(file)) if rule else None
+        profile = None if rule.top_byte else file.info.get("icc_profile")
+        to_srgb = _to_srgb(profile, _colour_mode(file))
         if shrinking == 1 and _is_plain(file) and not to_srgb:
             if file.format == "PNG":
-                return Stored("png", content, np.asarray(file.convert("RGB")), 1)
+                return StoredImage("png", content, np.asarray(file.convert("RGB")), 1)
             with suppress(ValueError, KeyError):  # The loader's decoder takes less than Pillow.
                 simplejpeg.decode_jpeg_header(content)
-                return Stored("jpg", content, simplejpeg.decode_jpeg(content), 1)
+                return StoredImage("jpg", content, simplejpeg.decode_jpeg(content), 1)
         if _has_more_frames(file, content):
             seen.add(Oddity.PAGES)
         file.draft(None, (2 * size, 2 * size))  # A large JPEG decodes faster at a smaller size.
-        image, is_veiled = _as_shown(file, to_srgb, drop_alpha=bool(rule and rule.drop_alpha))
-        if is_veiled:
-            seen.add(Oddity.VEILED)
+        image, mostly_translucent = _as_shown(file, to_srgb, rule.drop_alpha)
+        if mostly_translucent:
+            seen.add(Oddity.TRANSLUCENT)
         if shrinking > 1:
             scale = size / min(image.size)
             shrunk = round(image.width * scale), round(image.height * scale)
@@ -114,7 +123,7 @@ def to_stored(content: bytes, size: int, rule: PixelRule | None = _USUAL) -> Sto
         image.save(stored := io.BytesIO(), "PNG" if lossless else "JPEG", quality=_JPEG_QUALITY)
         pixels = np.asarray(image.convert("RGB"))
         suffix = "png" if lossless else "jpg"
-        return Stored(suffix, stored.getvalue(), pixels, shrinking, frozenset(seen))
+        return StoredImage(suffix, stored.getvalue(), pixels, shrinking, frozenset(seen))
 
 
 def as_file(image: Image.Image) -> bytes:
@@ -135,7 +144,7 @@ def as_file(image: Image.Image) -> bytes:
         return copy.getvalue()
 
 
-def _opened(content: bytes) -> Image.Image:
+def _open(content: bytes) -> Image.Image:
     if not any(content[:4096]):
         raise ValueError("it is empty, as a cloud drive's placeholder or a cut copy is")
     if content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
@@ -155,12 +164,12 @@ def _prepare_for_heic(content: bytes) -> None:
         register_heif_opener()
 
 
-def _with_levels(deep: Deep, rule: PixelRule) -> tuple[Image.Image, set[Oddity]]:
-    levels = rule.levels_for(values := deep.value_range())
+def _with_levels(high_bit: HighBitImage, rule: PixelRule) -> tuple[Image.Image, set[Oddity]]:
+    levels = rule.levels_for(values := high_bit.value_range())
     oddities = set() if rule.known(values.kind) else {Oddity.NO_LEVELS}
     if not rule.fixed and not levels.holds(values, _FAR_OUTSIDE):
         oddities.add(Oddity.CLIPPED)
-    return deep.in_8_bits(levels), oddities
+    return high_bit.to_8_bits(levels), oddities
 
 
 def _has_more_frames(file: Image.Image, content: bytes) -> bool:
@@ -202,18 +211,21 @@ def _colour_mode(image: Image.Image) -> str:
 def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None if the colours are sRGB already. A viewer too ignores a profile that does not fit."""
     with suppress(ImageCms.PyCMSError, OSError):
-        own = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
-        if "srgb" not in ImageCms.getProfileDescription(own).lower():
-            return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB")
+        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
+        if "srgb" not in ImageCms.getProfileDescription(embedded).lower():
+            return ImageCms.buildTransform(embedded, ImageCms.createProfile("sRGB"), mode, "RGB")
     return None
 
 
 def _as_shown(
     file: Image.Image, to_srgb: ImageCms.ImageCmsTransform | None, drop_alpha: bool
 ) -> tuple[Image.Image, bool]:
-    """The first frame as a viewer shows it, on white, in 8-bit RGB or grey; and if it is veiled."""
+    """Return the first frame as a viewer shows it: upright, on white, in 8-bit RGB or grey.
+
+    The second value says whether most of its pixels are partly transparent.
+    """
     image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I"):  # Only without a rule. Pillow would clip 16 bits to white.
+    if image.mode.startswith("I"):  # Only under `top_byte`. Pillow would clip 16 bits to white.
         levels = np.asarray(image)
         grey = (levels.clip(0, 65535) >> 8).astype(np.uint8)
         grey[levels == image.info.get("transparency")] = 255
@@ -223,6 +235,7 @@ def _as_shown(
         image = to_srgb.apply(image.convert(_colour_mode(image)))
     if alpha is None or drop_alpha:
         return image.convert("L" if image.mode in ("1", "L") else "RGB"), False
-    (image := image.convert("RGBA")).putalpha(alpha)
+    image = image.convert("RGBA")
+    image.putalpha(alpha)
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return on_white.convert("RGB"), 2 * sum(alpha.histogram()[1:255]) > alpha.width * alpha.height

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from pathlib import PurePosixPath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -19,6 +21,7 @@ from pydantic import (
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.errors import InputError
 from msda_dist.storage.files import check_version
+from msda_dist.storage.upgrades.pixel_rules import upgrade_manifest
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -74,13 +77,17 @@ class Domain(BaseModel, frozen=True):
     count: PositiveInt
     """The number of distinct files. One that is in two splits counts once."""
     origin: str
-    """A hash of the files, paths, labels and groups that it was built from."""
+    """A hash of the files, paths, labels and groups that the domain was built from."""
     protocol: Protocol = "split"
     benchmark: str | None = None
     deviations: tuple[str, ...] = ()
-    """How it differs from the benchmark's official copy."""
-    pixels: PixelRule | None = None
+    """How the domain differs from the benchmark's official copy."""
+    pixels: PixelRule
     splits: dict[Literal["train", "val", "test"], Split] = Field(min_length=1)
+
+    @field_serializer("pixels")
+    def _stored_pixels(self, rule: PixelRule) -> dict[str, Any] | None:
+        return rule.to_json()
 
     @property
     def labelled(self) -> int:
@@ -94,7 +101,7 @@ class Domain(BaseModel, frozen=True):
         """Pad the class counts with zeros, for a manifest that has gained classes."""
         splits = {
             name: split.model_copy(
-                update={"class_counts": (*split.class_counts, *[0] * count)[:count]}
+                update={"class_counts": (*split.class_counts, *repeat(0, count))[:count]}
             )
             for name, split in self.splits.items()
         }
@@ -146,6 +153,7 @@ def parse_manifest(content: bytes, where: str) -> Manifest:
         fields = json.loads(content)
         if isinstance(fields, dict):
             check_version(fields.get("format_version"), FORMAT_VERSION, where)
+            fields = upgrade_manifest(fields)
         return Manifest.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]

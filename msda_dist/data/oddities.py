@@ -9,7 +9,7 @@ class Oddity(StrEnum):
     PAGES = "pages"
     CLIPPED = "clipped"
     NO_LEVELS = "no_levels"
-    VEILED = "veiled"
+    TRANSLUCENT = "translucent"
     FLAT = "flat"
 
 
@@ -21,13 +21,13 @@ _WARNINGS = {
     "another bit depth, give --levels BLACK,WHITE.",
     Oddity.NO_LEVELS: "have more than 8 bits, of a kind that the model never saw. Each is scaled "
     "by its own values, which brightens a dark one. Give --levels BLACK,WHITE.",
-    Oddity.VEILED: "are partly transparent nearly everywhere, and were put on white. If their "
+    Oddity.TRANSLUCENT: "are partly transparent nearly everywhere, and were put on white. If their "
     "fourth band is no transparency but, say, infrared, give --drop-alpha.",
     Oddity.FLAT: "are nearly flat: black, white or of one colour. Look at them. If they have more "
     "than 8 bits, give --levels BLACK,WHITE.",
 }
 # Any set has a few of these, so they are worth a warning only from this share of its images.
-_LEAST_SHARES = {Oddity.VEILED: 0.2, Oddity.FLAT: 0.2}
+_MIN_SHARES = {Oddity.TRANSLUCENT: 0.2, Oddity.FLAT: 0.2}
 
 
 class OddityCounts:
@@ -37,7 +37,7 @@ class OddityCounts:
         self._examples: dict[Oddity, str] = {}
 
     def add(self, image: object, oddities: Iterable[Oddity]) -> None:
-        """Call it for every image that was read, odd or not."""
+        """Count an image that was read, whether it has oddities or not."""
         self._images += 1
         for oddity in oddities:
             self._counts[oddity] += 1
@@ -45,7 +45,7 @@ class OddityCounts:
 
     def warnings(self, where: str, kinds: Iterable[Oddity] = tuple(Oddity)) -> Iterator[str]:
         for kind in kinds:
-            if (count := self._counts[kind]) >= max(1, _LEAST_SHARES.get(kind, 0) * self._images):
+            if (count := self._counts[kind]) >= max(1, _MIN_SHARES.get(kind, 0) * self._images):
                 yield (
                     f"{count:,} of the {self._images:,} images of {where} {_WARNINGS[kind]} "
                     f"One is {self._examples[kind]}."

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from msda_dist.errors import InputError
 
@@ -13,9 +13,9 @@ Kind = Literal["integer", "float"]
 
 _WHOLE_SCALES = [(0, 2**bits - 1) for bits in (8, 10, 12, 14, 16)]
 _FULL_SCALES = {"integer": _WHOLE_SCALES, "float": [(0, 1), (-1, 1), *_WHOLE_SCALES]}
-_LEAST_FILLED = 0.25
+_MIN_FILLED = 0.25
 _OVERSHOOT = 0.01
-_OUTLYING_IMAGES, _LEAST_IMAGES = 0.02, 8
+_OUTLYING_IMAGES, _MIN_IMAGES = 0.02, 8
 
 
 class Levels(NamedTuple):
@@ -39,37 +39,45 @@ class Levels(NamedTuple):
 
 
 class PixelRule(BaseModel, frozen=True):
-    """Where this is None, what is stored is older than it, and has the first release's rule."""
+    """How images of more than 8 bits, colour profiles and a fourth band are converted."""
 
     fixed: tuple[float, float] | None = None
-    """The user's own black and white, for every image of more than 8 bits."""
+    """The black and white that the user gave, for every image of more than 8 bits."""
     found: tuple[Levels, ...] = ()
-    """The levels for each kind of value. Older models list their sources' after the first."""
+    """The levels that were fitted to the images, for each kind of value."""
     other_sites: tuple[Levels, ...] = ()
     """In a model of several targets, the levels of those that differ from the first."""
     drop_alpha: bool = False
+    top_byte: bool = Field(default=False, exclude=True)
+    """Keep the top 8 of 16 bits in place of any levels, and ignore colour profiles."""
+
+    def to_json(self) -> dict[str, Any] | None:
+        """The `top_byte` rule has no parameters, and is stored as null or left out."""
+        return None if self.top_byte else self.model_dump()
 
     def known(self, kind: Kind) -> list[Levels]:
-        """One range for this kind of value or none, unless a model's sites differ."""
+        """The levels for this kind of value. Only a model of several targets has more than one."""
         if self.fixed:
             return [Levels(kind, *self.fixed)]
         first = [each for each in self.found if each.kind == kind][:1]
         return first + [each for each in self.other_sites if each.kind == kind]
 
     def levels_for(self, values: Levels) -> Levels:
-        """The levels of an image with these values. No other image has a say."""
-        choices = sorted(self.known(values.kind), key=lambda each: each.span) or [_usual(values)]
+        """Return the narrowest known levels that hold an image's `values`, or else usual ones."""
+        choices = sorted(self.known(values.kind), key=lambda each: each.span) or [
+            _usual_levels(values)
+        ]
         return next((each for each in choices if each.holds(values)), choices[-1])
 
     def fitted(self, images: Iterable[Levels | None]) -> Self:
         """The rule that gives a domain's images the same levels. A few outliers do not count."""
         by_kind: dict[Kind, list[Levels]] = defaultdict(list)
-        for each in filter(None, images):
-            by_kind[each.kind].append(each)
+        for values in filter(None, images):
+            by_kind[values.kind].append(values)
         found = []
         for kind, ranges in sorted(by_kind.items()):
             count = len(ranges)
-            outliers = math.ceil(_OUTLYING_IMAGES * count) if count >= _LEAST_IMAGES else 0
+            outliers = math.ceil(_OUTLYING_IMAGES * count) if count >= _MIN_IMAGES else 0
             low = sorted(each.black for each in ranges)[outliers]
             high = sorted(each.white for each in ranges)[-1 - outliers]
             found.append(self.levels_for(Levels(kind, low, high)))
@@ -79,18 +87,18 @@ class PixelRule(BaseModel, frozen=True):
 def for_a_model(
     targets: Sequence[PixelRule | None], sources: Iterable[PixelRule | None]
 ) -> PixelRule | None:
-    """The first target's rule. For a kind of value that it lacks, the next domain's levels."""
-    if (target := targets[0]) is None:
+    """Return the first target's rule, with other domains' levels for kinds that it lacks."""
+    if (target := targets[0]) is None or target.top_byte:
         return None
     rules = list(filter(None, [*targets, *sources]))
     found: dict[Kind, Levels] = {}
     for levels in (each for rule in rules for each in rule.found):
         found.setdefault(levels.kind, levels)
-    of_sites = dict.fromkeys(each for rule in filter(None, targets) for each in rule.found)
-    others = tuple(each for each in of_sites if each != found[each.kind])
-    first_deep = next((rule for rule in rules if rule.found), target)
+    target_levels = dict.fromkeys(each for rule in filter(None, targets) for each in rule.found)
+    others = tuple(each for each in target_levels if each != found[each.kind])
+    first_with_levels = next((rule for rule in rules if rule.found), target)
     return PixelRule(
-        fixed=None if others else target.fixed or first_deep.fixed,
+        fixed=None if others else target.fixed or first_with_levels.fixed,
         found=tuple(found.values()),
         other_sites=others,
         drop_alpha=target.drop_alpha,
@@ -102,9 +110,9 @@ def with_options(
 ) -> PixelRule | None:
     """A model's rule, under the user's `--levels` and `--drop-alpha`."""
     if fixed := checked_levels(levels):
-        rule = (rule or PixelRule()).model_copy(update={"fixed": fixed})
+        rule = (rule or PixelRule()).model_copy(update={"fixed": fixed, "top_byte": False})
     if drop_alpha:
-        rule = (rule or PixelRule()).model_copy(update={"drop_alpha": True})
+        rule = (rule or PixelRule()).model_copy(update={"drop_alpha": True, "top_byte": False})
     return rule
 
 
@@ -120,11 +128,11 @@ def checked_levels(levels: Iterable[float | str] | None) -> tuple[float, float] 
     raise InputError("--levels takes the values of black and of white, such as 0,4095.")
 
 
-def _usual(values: Levels) -> Levels:
-    """A full scale that the values fill a quarter of, if there is one. Otherwise their own."""
+def _usual_levels(values: Levels) -> Levels:
+    """Return a full scale of which the values fill a quarter, or else their range."""
     kind, low, high = values
     for black, white in _FULL_SCALES[kind]:
-        is_filled = high >= _LEAST_FILLED * white and min(low, 0) <= _LEAST_FILLED * black
+        is_filled = high >= _MIN_FILLED * white and min(low, 0) <= _MIN_FILLED * black
         if is_filled and (scale := Levels(kind, black, white)).holds(values):
             return scale
     return Levels(kind, min(low, 0), high if high > min(low, 0) else 1)

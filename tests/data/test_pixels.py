@@ -65,17 +65,17 @@ def test_a_tiffs_planes_orientation_inversion_and_gaps():
     assert (pixels(tiff(grey)) != EIGHT_BITS[..., :1]).sum() == 3
 
 
-def test_fixed_levels_and_the_first_releases_rule():
+def test_fixed_levels_and_the_top_byte_rule():
     content = imagecodecs.png_encode(np.array([[0, 1000, 1500, 2000, 4000]], np.uint16))
     assert pixels(content, fixed=(1000, 2000))[0, :, 0].tolist() == [0, 0, 127, 255, 255]
-    assert to_stored(content, 256, None).pixels[0, :, 0].tolist() == [0, 3, 5, 7, 15]
+    assert pixels(content, top_byte=True)[0, :, 0].tolist() == [0, 3, 5, 7, 15]
 
 
 @pytest.mark.parametrize("depth", [np.asarray, DEPTHS["12 bits"]])
 def test_a_fourth_band_is_noticed_and_can_be_dropped(depth):
     bands = depth(np.dstack([EIGHT_BITS, np.full((12, 20), 20, np.uint8)]))
     content = tiff(bands, extrasamples=["unassalpha"])
-    assert to_stored(content, 256).oddities() >= {Oddity.VEILED, Oddity.FLAT}
+    assert to_stored(content, 256).oddities() >= {Oddity.TRANSLUCENT, Oddity.FLAT}
     assert (pixels(content, drop_alpha=True) == EIGHT_BITS).all()
 
 
@@ -101,7 +101,7 @@ def test_a_colour_profile_is_applied_and_srgb_keeps_its_bytes():
 
     assert np.abs(pixels(saved(swapped)) - EIGHT_BITS[..., [1, 0, 2]]).max() <= 1
     assert to_stored(saved(srgb), 256).content == saved(srgb)
-    assert (to_stored(saved(swapped), 256, None).pixels == EIGHT_BITS).all()
+    assert (pixels(saved(swapped), top_byte=True) == EIGHT_BITS).all()
 
 
 def deep_copy(images, depth, folder):

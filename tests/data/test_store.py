@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from msda_dist.cli import main
+from msda_dist.data.manifest import parse_manifest
 from tests.jobs import tiny
 
 SHARD = "green/train-00002.tar"
@@ -47,3 +48,12 @@ def test_a_bad_manifest_is_explained(shards, capsys, change, expected):
     Path("manifest.json").write_text(change((shards / "manifest.json").read_text()))
     assert main(["shards", "info", "."]) == 2
     assert expected in capsys.readouterr().err
+
+
+def test_shards_without_a_pixel_rule_keep_the_top_byte_and_are_stored_without_one(shards):
+    stored = json.loads((shards / "manifest.json").read_text())
+    del stored["domains"]["red"]["pixels"]
+    manifest = parse_manifest(json.dumps(stored).encode(), "manifest.json")
+    assert [domain.pixels.top_byte for domain in manifest.domains.values()] == [False, False, True]
+    stored["domains"]["red"]["pixels"] = None
+    assert manifest.model_dump(mode="json") == stored

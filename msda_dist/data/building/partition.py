@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from msda_dist.data.building.pool import ParallelMap
 from msda_dist.data.building.writer import Receipt, ShardSpec
-from msda_dist.data.images import UnreadableImage, value_range_of
+from msda_dist.data.images import UnreadableImage, high_bit_range
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
@@ -112,7 +112,7 @@ def _looked_at(originals: Sequence[FileRef]) -> list[tuple[bytes | str, Levels |
     for original in originals:
         try:
             content = original.read()
-            found.append((hashlib.sha256(content).digest(), value_range_of(content)))
+            found.append((hashlib.sha256(content).digest(), high_bit_range(content)))
         except UnreadableImage as error:
             found.append((str(error), None))
         except MissingLibrary as error:

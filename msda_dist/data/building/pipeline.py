@@ -179,7 +179,7 @@ def _new_partitions(
     for partition in partitions:
         if (old := built.get(partition.name)) is None:
             continue
-        options = old.pixels and (old.pixels.fixed, old.pixels.drop_alpha)
+        options = old.pixels.fixed, old.pixels.drop_alpha
         is_other_rule = rule != PixelRule() and options != (rule.fixed, rule.drop_alpha)
         if is_other_rule or old.origin != partition.origin:
             what = "other --levels or --drop-alpha" if is_other_rule else "other images or labels"

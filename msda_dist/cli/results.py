@@ -19,12 +19,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.reports.table import (
-        accuracy_table,
-        differences_among,
-        rows_of_runs,
-        tabulate_differences,
-    )
+    from msda_dist.reports.table import results_tables, rows_of_runs
     from msda_dist.runs.folder import RECORD, RESULT
     from msda_dist.storage.copies import local_copy
 
@@ -34,7 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
             for place in arguments.folders or ["runs"]
         )
         rows = rows_of_runs(list(map(exits.enter_context, copies)))
-    print_table(accuracy_table(rows))
-    if differences := differences_among(rows):
-        print("\nBeside their methods, the rows differ in:")
-        print_table(tabulate_differences(differences))
+    accuracies, *others = results_tables(rows)
+    print_table(accuracies.rows)
+    if accuracies.caption:
+        print(f"\n{accuracies.caption}")
+    for table in others:
+        print(f"\n{table.caption}")
+        print_table(table.rows)

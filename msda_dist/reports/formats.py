@@ -4,13 +4,20 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
 
 from msda_dist.methods import registry
+from msda_dist.reports.cells import (
+    NEGATIVE,
+    Cell,
+    Rename,
+    TableRow,
+    TextTable,
+    signed,
+    tabulate,
+    tabulate_differences,
+)
+from msda_dist.reports.published import Comparison
 from msda_dist.reports.study_table import CONFIDENCE, StudyTable
-from msda_dist.reports.table import NEGATIVE, Cell, tabulate, tabulate_differences
 from msda_dist.storage.spreadsheets import as_text
 
 _COLUMNS = (
@@ -18,6 +25,7 @@ _COLUMNS = (
     *("baseline", "gain", "gain_low", "gain_high", "negative_transfer"),
     *("missing", "settings", "candidates", "selection", "published_in", "differs_in"),
     *("fault", "cannot_win"),
+    *("difference_from_cmss", "difference_from_cmsda", "departures", "not_comparable"),
 )
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -49,40 +57,32 @@ _LATEX_START = r"""% This file compiles alone, and also works under \input, best
 """
 
 
-class TextTable(NamedTuple):
-    caption: str
-    rows: list[list[str]]
-    """The first row is the header."""
-    name: str = ""
-
-
-def text_tables(table: StudyTable, name: Callable[[str], str] = str) -> list[TextTable]:
-    """The results, and then any gains, choices, faults and differences. `name` writes a label."""
-    table = replace(table, rows=[replace(row, label=name(row.label)) for row in table.rows])
-    own = [row for row in table.rows if not row.paper]
+def text_tables(table: StudyTable, rename: Rename = str) -> list[TextTable]:
+    """The results, and then any gains, choices, faults, differences and comparison with papers."""
+    measured = [row for row in table.rows if not row.paper]
     places = 1 if table.measure == "accuracy" else 3
-    figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places))
-    found = [TextTable(_caption(table, name), figures, "results")]
-    if gaining := [row for row in own if any(cell.gain is not None for cell in row.cells)]:
-        caption = f"Gain over {name(str(table.baseline))} in points, paired by seed, " + (
+    figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places), rename)
+    tables = [TextTable(_caption(table, rename), figures, "results")]
+    if gaining := [row for row in measured if any(cell.gain is not None for cell in row.cells)]:
+        caption = f"Gain over {rename(str(table.baseline))} in points, paired by seed, " + (
             f"with its {CONFIDENCE:.0%} confidence interval."
             if len(table.seeds) > 1
             else "with no interval: that takes two seeds or more."
         )
-        gains = tabulate("method", table.targets, gaining, _gain)
-        found.append(TextTable(caption + _mark(table), gains, "gains"))
+        gains = tabulate("method", table.targets, gaining, _gain, rename)
+        tables.append(TextTable(caption + _oracle_mark(table), gains, "gains"))
     if table.rule:
-        body = [[row.label, row.chosen, str(row.candidates)] for row in own]
-        caption = "The settings that were chosen." + _mark(table)
-        found.append(TextTable(caption, [["method", "settings", "candidates"], *body], "chosen"))
-    if left_out := [[row.label, *each] for row in own for each in row.left_out]:
+        body = [[rename(row.label), row.chosen, str(row.candidates)] for row in measured]
+        caption = "The settings that were chosen." + _oracle_mark(table)
+        tables.append(TextTable(caption, [["method", "settings", "candidates"], *body], "chosen"))
+    if left_out := [[rename(row.label), *pair] for row in measured for pair in row.left_out]:
         caption = "The candidates that cannot win, whatever their scores."
-        found.append(TextTable(caption, [["method", "settings", "why"], *left_out], "faults"))
+        tables.append(TextTable(caption, [["method", "settings", "why"], *left_out], "faults"))
     if table.differences:
         caption = "The settings in which the rows differ, beside their methods."
-        rows = tabulate_differences(table.differences, name)
-        found.append(TextTable(caption, rows, "differences"))
-    return found
+        rows = tabulate_differences(table.differences, rename)
+        tables.append(TextTable(caption, rows, "differences"))
+    return [*tables, *table.comparison.tables(rename)]
 
 
 def as_markdown(table: StudyTable) -> str:
@@ -113,6 +113,8 @@ def as_latex(table: StudyTable) -> str:
         columns = "l" + "r" * (len(rows[0]) - 1)
         if name in ("differences", "faults"):
             columns = r"lp{0.2\linewidth}p{0.45\linewidth}"
+        elif name.startswith("departures"):
+            columns = r"lp{0.18\linewidth}p{0.18\linewidth}p{0.2\linewidth}"
         lines += [r"\begin{table}[htp]\centering\small"]
         lines += [rf"\caption{{{_latex(caption)}}}\label{{tab:{study}-{name}}}\smallskip"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
@@ -121,7 +123,7 @@ def as_latex(table: StudyTable) -> str:
 
 
 def _display_name(label: str) -> str:
-    """A label starts with its method's name. A user's method keeps its own."""
+    """Replace the built-in method's name at the start of a label by the one that papers print."""
     names = {name: method.display_name for name, method in registry().items()}
     names["source_only_reprinted"] = f"{names['source_only']}, reprinted"
     return re.sub(r"^\w+(?=$|: | \()", lambda found: names.get(found[0], found[0]), label)
@@ -142,41 +144,58 @@ def _best_cells(table: StudyTable, columns: int) -> list[tuple[int, int]]:
 def as_csv(table: StudyTable) -> str:
     """A row for each cell. The mean over targets has an empty `target`."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
+    writer = csv.DictWriter(text, _COLUMNS)
+    writer.writeheader()
     for row in table.rows:
-        for target, cell in zip([*table.targets, ""], row.cells, strict=True):
-            gain, margin = cell.gain or 0, cell.margin
-            interval = (None, None) if margin is None else (gain - margin, gain + margin)
-            own = [
-                cell.is_negative_transfer,
-                cell.why_missing,
-                row.chosen,
-                row.candidates,
-                table.rule if row.candidates > 1 else None,
-            ]
-            fields = [row.label, target, table.measure, cell.mean, cell.deviation]
-            fields += [None if row.paper else len(table.seeds)]
-            fields += [None if cell.gain is None else table.baseline, cell.gain, *interval]
-            fields += [*([None] * len(own) if row.paper else own), row.paper]
-            fields += [", ".join(_own_settings(table, row.label)), cell.fault]
-            fields += [
-                " ".join(f"{settings}: {why}".lstrip(": ") for settings, why in row.left_out)
-            ]
-            writer.writerow(map(_csv, fields))
+        for column, target in enumerate([*table.targets, ""]):
+            cell = row.cells[column]
+            fields: dict[str, object] = {"method": row.label, "target": target}
+            fields |= {"measure": table.measure, "published_in": row.paper}
+            fields |= {"mean": cell.mean, "std": cell.deviation}
+            if not row.paper:
+                fields |= _measured_fields(table, row, cell)
+                fields |= _comparison_fields(table.comparison, row.label, column)
+            writer.writerow({name: _csv(value) for name, value in fields.items()})
     return text.getvalue()
 
 
-def _own_settings(table: StudyTable, label: str) -> list[str]:
-    return [
+def _measured_fields(table: StudyTable, row: TableRow, cell: Cell) -> dict[str, object]:
+    differs_in = [
         f"{key}={value}"
         for key, by_value in table.differences.items()
         for value, labels in by_value.items()
-        if label in labels
+        if row.label in labels
     ]
+    fields: dict[str, object] = {
+        "seeds": len(table.seeds),
+        "negative_transfer": cell.is_negative_transfer,
+        "missing": cell.why_missing,
+        "settings": row.chosen,
+        "candidates": row.candidates,
+        "selection": table.rule if row.candidates > 1 else None,
+        "differs_in": ", ".join(differs_in),
+        "fault": cell.fault,
+        "cannot_win": " ".join(f"{settings}: {why}".lstrip(": ") for settings, why in row.left_out),
+    }
+    if cell.gain is not None:
+        fields |= {"baseline": table.baseline, "gain": cell.gain}
+        if cell.margin is not None:
+            fields |= {"gain_low": cell.gain - cell.margin, "gain_high": cell.gain + cell.margin}
+    return fields
 
 
-def _caption(table: StudyTable, name: Callable[[str], str]) -> str:
+def _comparison_fields(comparison: Comparison, label: str, column: int) -> dict[str, object]:
+    fields: dict[str, object] = {"not_comparable": comparison.not_comparable.get(label)}
+    departures = []
+    for paper, compared in comparison.by_paper.items():
+        if label in compared.differences:
+            fields[f"difference_from_{paper}"] = compared.differences[label][column].gain
+        for setting, in_paper, ours in compared.departures.get(label, ()):
+            departures.append(f"{setting}: {ours} ({paper.upper()}: {in_paper})")
+    return fields | {"departures": "; ".join(departures)}
+
+
+def _caption(table: StudyTable, rename: Rename) -> str:
     seeds = ", ".join(map(str, table.seeds))
     text = "Target accuracy in percent"
     if table.measure != "accuracy":
@@ -184,23 +203,22 @@ def _caption(table: StudyTable, name: Callable[[str], str]) -> str:
     many = len(table.seeds) > 1
     text += f": mean ± standard deviation over seeds {seeds}." if many else f", with seed {seeds}."
     if any(cell.is_negative_transfer for row in table.rows for cell in row.cells):
-        text += f" {NEGATIVE} marks negative transfer: below {name('source_only')}."
-    if any(row.paper for row in table.rows):
-        text += " Published rows are the papers' figures, under their own settings."
-        text += f" {table.published_note}".rstrip()
+        text += f" {NEGATIVE} marks negative transfer: below {rename('source_only')}."
+    if table.comparison.note:
+        text += f" {table.comparison.note}"
     if table.differences:
         text += f" Rows differ in {', '.join(table.differences)}."
     return f"{text} {table.rule_in_words}" if table.rule else text
 
 
-def _mark(table: StudyTable) -> str:
+def _oracle_mark(table: StudyTable) -> str:
     return " ORACLE selection." if table.rule == "oracle" else ""
 
 
 def _gain(cell: Cell) -> str:
     if cell.gain is None:
         return "missing"
-    text = f"{cell.gain:+z.1f}"
+    text = signed(cell.gain)
     if cell.margin is not None:
         text += f" ({cell.gain - cell.margin:+.1f} to {cell.gain + cell.margin:+.1f})"
     return text.replace("-", "−")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from msda_dist.reports.cells import TextTable
 from msda_dist.reports.drawing import Picture, styled
-from msda_dist.reports.formats import TextTable
 from msda_dist.storage import ownership
 from msda_dist.storage.links import make_subfolder
 

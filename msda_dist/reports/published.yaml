@@ -1,11 +1,14 @@
 # Accuracy in percent, as printed in two papers, which reprint many of the rows from others.
 #   CMSS: Yang, Balaji, Lim and Shrivastava, ECCV 2020.
 #   CMSDA: Scalbert, Vakalopoulou and Couzinié-Devy, BMVC 2021.
-# In CMSDA's DomainNet table, the printed means of dann and cmsda are not the means of their rows.
+# `backbone` and `image_size` are the size at which a run is comparable. CMSS states its backbones.
+# CMSDA's, and every image size, are those of the works that the papers compare with.
 digit-five:
+  backbone: digits_cnn
+  image_size: 32
   columns: [mnist, mnist_m, svhn, syn, usps, mean]
   papers:
-    CMSS:
+    cmss:
       source_only: [92.3 ± 0.91, 63.7 ± 0.83, 71.5 ± 0.75, 83.4 ± 0.79, 90.7 ± 0.54, 80.3 ± 0.76]
       dann: [97.9 ± 0.83, 70.8 ± 0.94, 68.5 ± 0.85, 87.3 ± 0.68, 93.4 ± 0.79, 83.6 ± 0.82]
       mdan: [97.2 ± 0.98, 75.7 ± 0.83, 82.2 ± 0.82, 85.2 ± 0.58, 93.3 ± 0.48, 86.7 ± 0.74]
@@ -13,9 +16,12 @@ digit-five:
       m3sda: [98.4 ± 0.68, 72.8 ± 1.13, 81.3 ± 0.86, 89.5 ± 0.56, 96.1 ± 0.81, 87.6 ± 0.75]
       cmss: [99.0 ± 0.08, 75.3 ± 0.57, 88.4 ± 0.54, 93.7 ± 0.21, 97.7 ± 0.13, 90.8 ± 0.31]
 domainnet:
+  backbone: resnet101
+  image_size: 224
+  note: The CMSDA paper's means for DANN and CMSDA are not the means of their rows.
   columns: [clipart, infograph, painting, quickdraw, real, sketch, mean]
   papers:
-    CMSS:
+    cmss:
       source_only_reprinted: [47.6 ± 0.52, 13.0 ± 0.41, 38.1 ± 0.45, 13.3 ± 0.39, 51.9 ± 0.85, 33.7 ± 0.54, 32.9 ± 0.54]
       source_only: [52.1 ± 0.51, 23.4 ± 0.28, 47.7 ± 0.96, 13.0 ± 0.72, 60.7 ± 0.32, 46.5 ± 0.56, 40.6 ± 0.56]
       dann: [60.6 ± 0.42, 25.8 ± 0.34, 50.4 ± 0.51, 7.7 ± 0.68, 62.0 ± 0.66, 51.7 ± 0.19, 43.0 ± 0.46]
@@ -24,7 +30,7 @@ domainnet:
       m3sda: [58.6 ± 0.53, 26.0 ± 0.89, 52.3 ± 0.55, 6.3 ± 0.58, 62.7 ± 0.51, 49.5 ± 0.76, 42.6 ± 0.64]
       cmss: [64.2 ± 0.18, 28.0 ± 0.20, 53.6 ± 0.39, 16.0 ± 0.12, 63.4 ± 0.21, 53.8 ± 0.35, 46.5 ± 0.24]
       iwan: [59.1, 25.2, 49.7, 12.9, 60.4, 51.4, 43.1]
-    CMSDA:
+    cmsda:
       source_only: [47.60 ± 0.52, 13.00 ± 0.41, 38.10 ± 0.45, 13.30 ± 0.39, 51.90 ± 0.85, 33.70 ± 0.54, 32.90]
       oracle: [69.30 ± 0.37, 34.50 ± 0.42, 66.30 ± 0.67, 66.80 ± 0.51, 80.10 ± 0.59, 60.70 ± 0.48, 63.00]
       dann: [45.50 ± 0.59, 13.10 ± 0.41, 37.00 ± 0.69, 13.20 ± 0.77, 48.90 ± 0.65, 31.80 ± 0.62, 32.60]
@@ -37,9 +43,11 @@ domainnet:
       dael: [70.80 ± 0.14, 26.50 ± 0.13, 57.40 ± 0.28, 12.20 ± 0.70, 65.00 ± 0.23, 60.60 ± 0.25, 48.70]
       cmsda: [70.95 ± 0.23, 26.58 ± 0.34, 57.56 ± 0.08, 21.30 ± 0.11, 68.12 ± 0.22, 59.48 ± 0.07, 50.42]
 pacs:
+  backbone: resnet18
+  image_size: 224
   columns: [art_painting, cartoon, photo, sketch, mean]
   papers:
-    CMSS:
+    cmss:
       source_only: [74.9 ± 0.88, 72.1 ± 0.75, 94.5 ± 0.58, 64.7 ± 1.53, 76.6 ± 0.93]
       dann: [81.9 ± 1.13, 77.5 ± 1.26, 91.8 ± 1.21, 74.6 ± 1.03, 81.5 ± 1.16]
       mdan: [79.1 ± 0.36, 76.0 ± 0.73, 91.4 ± 0.85, 72.0 ± 0.80, 79.6 ± 0.69]
@@ -48,9 +56,12 @@ pacs:
       m3sda: [89.3 ± 0.42, 89.9 ± 1.00, 97.3 ± 0.31, 76.7 ± 2.86, 88.3 ± 1.15]
       cmss: [88.6 ± 0.36, 90.4 ± 0.80, 96.9 ± 0.27, 82.0 ± 0.59, 89.5 ± 0.50]
 office-caltech10:
+  backbone: resnet101
+  image_size: 224
+  states_seeds: false
   columns: [webcam, dslr, caltech, amazon, mean]
   papers:
-    CMSS:
+    cmss:
       source_only: [99.0, 98.3, 87.8, 86.1, 92.8]
       dann: [99.3, 98.2, 89.7, 94.8, 95.5]
       mdan: [98.9, 98.6, 91.8, 95.4, 96.1]
@@ -58,9 +69,11 @@ office-caltech10:
       m3sda: [99.5, 99.2, 92.2, 94.5, 96.4]
       cmss: [99.6, 99.3, 93.7, 96.0, 97.2]
 minidomainnet:
+  backbone: resnet18
+  image_size: 96
   columns: [clipart, painting, real, sketch, mean]
   papers:
-    CMSDA:
+    cmsda:
       source_only: [63.44 ± 0.76, 49.92 ± 0.71, 61.54 ± 0.08, 44.12 ± 0.31, 54.76]
       oracle: [72.59 ± 0.30, 60.53 ± 0.74, 80.47 ± 0.34, 63.44 ± 0.15, 69.26]
       dann: [65.55 ± 0.34, 46.27 ± 0.71, 58.68 ± 0.64, 47.88 ± 0.54, 54.60]
@@ -71,10 +84,13 @@ minidomainnet:
       dael: [69.95 ± 0.52, 55.13 ± 0.78, 66.11 ± 0.14, 55.72 ± 0.79, 61.73]
       cmsda: [71.38 ± 0.65, 53.76 ± 0.71, 66.23 ± 0.08, 56.24 ± 0.67, 61.90]
 office-home:
+  backbone: resnet50
+  image_size: 224
+  states_seeds: false
   columns: [art, clipart, product, real_world, mean]
   note: The baselines that CMSDA's paper reprints here train on 2,000 images of each domain.
   papers:
-    CMSDA:
+    cmsda:
       source_only: [58.02, 57.29, 74.26, 77.98, 66.89]
       oracle: [71.19, 79.16, 90.66, 85.60, 81.65]
       m3sda_beta: [64.05, 62.79, 76.21, 78.63, 70.42]

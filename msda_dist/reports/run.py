@@ -1,13 +1,14 @@
 """The report of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msda_dist.config.schema import flatten
 from msda_dist.job.result import summary
 from msda_dist.reports import method_figures, run_figures
-from msda_dist.reports.formats import TextTable
+from msda_dist.reports.cells import TextTable
 from msda_dist.reports.page import Content, write_page
+from msda_dist.reports.table import results_tables, row_label
 from msda_dist.runs.folder import title
 from msda_dist.runs.health import fault_of
 from msda_dist.runs.reader import RunReader
@@ -27,8 +28,9 @@ def write_run_report(run: RunReader) -> Path:
         notices.append(
             f"The run is unfinished: it has logged step {step:,} of {run.record['steps']:,}."
         )
-    sections = {
+    sections: dict[str, Iterable[Content]] = {
         "Result": _result(run),
+        "Against the papers": _against_the_papers(run),
         "Training": run_figures.training(run),
         "Classes": run_figures.classes(run, snapshots),
         "Source weights": method_figures.source_weights(run, snapshots),
@@ -46,6 +48,13 @@ def _result(run: RunReader) -> Iterator[Content]:
         rows = [[name, f"{value:.3f}", MEANINGS[name]] for name, value in scores.items()]
         caption = "Scores that need no target labels. Higher is better, and none is accuracy."
         yield TextTable(caption, [["score", "value", "meaning"], *rows])
+
+
+def _against_the_papers(run: RunReader) -> list[TextTable]:
+    if run.accuracy is None:
+        return []
+    tables = results_tables({row_label(run): [run]})
+    return tables if len(tables) > 1 else []  # The first has only the run's own accuracy.
 
 
 def _provenance(run: RunReader) -> Iterator[Content]:

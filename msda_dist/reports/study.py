@@ -6,7 +6,8 @@ from pathlib import Path
 
 from msda_dist.config.schema import flatten
 from msda_dist.reports import study_figures
-from msda_dist.reports.formats import TextTable, as_csv, as_latex, as_markdown, text_tables
+from msda_dist.reports.cells import TextTable
+from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.selection import selection_table
 from msda_dist.reports.study_table import StudyTable, study_table

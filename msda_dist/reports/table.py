@@ -1,142 +1,89 @@
-"""The table of results: a row for each method, a column for each target, and the spread over seeds.
-
-`msda results` fills it from any run folders, here. A study fills it in `study_table.py`.
-"""
+"""The table of `msda results`, from any run folders. A study's table is in `study_table.py`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
-from msda_dist.config.comparing import Differences, differing_settings
+from msda_dist.config.comparing import differing_settings
 from msda_dist.errors import InputError
+from msda_dist.reports.cells import (
+    ORACLE_MARK,
+    Cell,
+    TableRow,
+    TextTable,
+    fault_mark,
+    tabulate,
+    tabulate_differences,
+)
+from msda_dist.reports.published import compare_with_papers
 from msda_dist.runs.folder import RESULT, changed_keys
-from msda_dist.runs.health import Fault, fault_of
+from msda_dist.runs.health import fault_of
 from msda_dist.runs.reader import RunReader
 
-NEGATIVE = "↓"
-ORACLE_MARK = " (trained on target labels)"
 _VARIES_WITHIN_A_ROW = ("data.target", "data.sources", "train.seed", "shards of ")
-
-
-@dataclass(frozen=True)
-class Cell:
-    mean: float | None = None
-    deviation: float | None = None
-    gain: float | None = None
-    margin: float | None = None
-    """Half the width of the gain's confidence interval."""
-    is_negative_transfer: bool = False
-    why_missing: str = ""
-    fault: str = ""
-    """It is set if a run behind the figure has collapsed or diverged, and says which."""
-
-    @classmethod
-    def over_seeds(cls, values: Sequence[float]) -> "Cell":
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None) if values else cls()
-
-    def text(self, places: int = 1) -> str:
-        if self.mean is None:
-            return self.why_missing
-        text = f"{self.mean:.{places}f}"
-        text += "" if self.deviation is None else f" ± {self.deviation:.{places}f}"
-        if self.is_negative_transfer:
-            text += f" {NEGATIVE}"
-        return f"{text} ({self.fault})" if self.fault else text
-
-
-def fault_mark(faults: Sequence[Fault | None]) -> str:
-    """What a cell says of the runs behind it, given each one's fault."""
-    kinds = [fault.kind for fault in faults if fault]
-    text = " or ".join(sorted(set(kinds)))
-    return f"{len(kinds)} of {len(faults)} {text}" if 0 < len(kinds) < len(faults) else text
-
-
-@dataclass(frozen=True)
-class TableRow:
-    label: str
-    cells: list[Cell]
-    """One for each target, and then one for their mean."""
-    chosen: str = ""
-    """In a study, the settings that won among the row's `candidates`."""
-    candidates: int = 0
-    paper: str | None = None
-    """Where the row was published, if it is not our own."""
-    competes: bool = False
-    """Whether it can be the best of a column. Published rows and an oracle's cannot."""
-    left_out: Sequence[tuple[str, str]] = ()
-    """The settings of each of its candidates that cannot win, and why."""
-
-
-def tabulate(
-    corner: str, targets: list[str], rows: Sequence[TableRow], text: Callable[[Cell], str]
-) -> list[list[str]]:
-    """Rows of text, the header first. A single target gets no column for the mean."""
-    columns = [*targets, "mean"] if len(targets) > 1 else targets
-    body = ([row.label, *map(text, row.cells[: len(columns)])] for row in rows)
-    return [[corner, *columns], *body]
-
-
-def tabulate_differences(
-    differences: Differences, name: Callable[[str], str] = str
-) -> list[list[str]]:
-    body = (
-        [key, value, ", ".join(map(name, labels))]
-        for key, by_value in differences.items()
-        for value, labels in by_value.items()
-    )
-    return [["setting", "value", "rows"], *body]
-
-
-def accuracy_table(by_label: Mapping[str, Sequence[RunReader]]) -> list[list[str]]:
-    found: dict[str, dict[str, dict[int, RunReader]]] = defaultdict(lambda: defaultdict(dict))
-    for label, runs in by_label.items():
-        for run in runs:
-            target, seed = (run.settings[key] for key in ("data.target", "train.seed"))
-            found[label][target][seed] = run
-
-    targets = sorted({target for by_target in found.values() for target in by_target})
-    rows = []
-    for label, by_target in found.items():
-        columns = [by_target[target].values() for target in targets]
-        seeds = [[100 * (run.accuracy or 0) for run in column] for column in columns]
-        faults = [list(map(fault_of, column)) for column in columns]
-        cells = [
-            *map(Cell.over_seeds, seeds),
-            Cell(fmean(map(fmean, seeds)) if all(seeds) else None),
-        ]
-        marks = map(fault_mark, [*faults, [fault for each in faults for fault in each]])
-        marked = [replace(cell, fault=mark) for cell, mark in zip(cells, marks, strict=True)]
-        rows.append(TableRow(label, marked))
-    return tabulate("accuracy, %", targets, rows, Cell.text)
-
-
-def differences_among(by_label: Mapping[str, Sequence[RunReader]]) -> Differences:
-    """The settings in which the rows of `accuracy_table` differ."""
-    rows = by_label.items()
-    return differing_settings({label: [run.settings for run in runs] for label, runs in rows})
 
 
 def rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
     """The runs in or below `places`, by row. A row's runs differ only in target and seed."""
     paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
     rows: dict[str, list[RunReader]] = {}
-    settings: dict[str, dict] = {}
+    first_settings: dict[str, dict] = {}
     for run in map(RunReader, sorted(paths, key=lambda path: (path / RESULT).stat().st_mtime)):
         if not run.record or run.accuracy is None:
             continue
-        config, identity = run.record["config"], run.record["identity"]
-        label = config["run.name"] or identity["method.name"]
-        label += ORACLE_MARK if run.result["oracle"] else ""
-        if count := run.result.get("target_labels"):
-            label += f" ({count:,} target labels)"
-        own = {k: v for k, v in identity.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
-        own["data.root"] = config["data.root"]
-        if keys := changed_keys(settings.setdefault(label, own), own):
-            label += f" ({', '.join(f'{key}={(config | own).get(key)}' for key in keys)})"
+        config, identity, label = run.record["config"], run.record["identity"], row_label(run)
+        settings = {k: v for k, v in identity.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
+        settings["data.root"] = config["data.root"]
+        if keys := changed_keys(first_settings.setdefault(label, settings), settings):
+            label += f" ({', '.join(f'{key}={(config | settings).get(key)}' for key in keys)})"
         rows.setdefault(label, []).append(run)
     if not rows:
         where = ", ".join(map(str, places))
         raise InputError(f"Found no finished run with a labelled target in {where}.")
     return rows
+
+
+def row_label(run: RunReader) -> str:
+    label = run.record["config"]["run.name"] or run.record["identity"]["method.name"]
+    if run.result["oracle"]:
+        label += ORACLE_MARK
+    if count := run.result.get("target_labels"):
+        label += f" ({count:,} target labels)"
+    return label
+
+
+def results_tables(by_label: Mapping[str, Sequence[RunReader]]) -> list[TextTable]:
+    """The accuracies, then the settings in which rows differ, then any comparison with a paper."""
+    targets = sorted({run.settings["data.target"] for runs in by_label.values() for run in runs})
+    rows = [_row(label, runs, targets) for label, runs in by_label.items()]
+    comparison = compare_with_papers(rows, targets)
+    accuracies = tabulate("accuracy, %", targets, [*rows, *comparison.published], Cell.text)
+    tables = [TextTable(comparison.note, accuracies)]
+    settings = {label: [run.settings for run in runs] for label, runs in by_label.items()}
+    if differences := differing_settings(settings):
+        caption = "Beside their methods, the rows differ in:"
+        tables.append(TextTable(caption, tabulate_differences(differences)))
+    return [*tables, *comparison.tables()]
+
+
+def accuracy_table(by_label: Mapping[str, Sequence[RunReader]]) -> list[list[str]]:
+    return results_tables(by_label)[0].rows
+
+
+def _row(label: str, runs: Sequence[RunReader], targets: list[str]) -> TableRow:
+    """Of several runs with one target and seed, the last counts."""
+    by_target: dict[str, dict[int, RunReader]] = defaultdict(dict)
+    for run in runs:
+        by_target[run.settings["data.target"]][run.settings["train.seed"]] = run
+    columns = [list(by_target[target].values()) for target in targets]
+    counted = [run for column in columns for run in column]
+    accuracies = [[100 * (run.accuracy or 0) for run in column] for column in columns]
+    mean = fmean(map(fmean, accuracies)) if all(accuracies) else None
+    cells = [*map(Cell.over_seeds, accuracies), Cell(mean)]
+    marked = [
+        replace(cell, fault=fault_mark(list(map(fault_of, column))))
+        for cell, column in zip(cells, [*columns, counted], strict=True)
+    ]
+    return TableRow(label, marked, counted)

@@ -10,12 +10,11 @@ import yaml
 from scipy import stats
 
 from msda_dist.cli import main
-from msda_dist.data.sources.descriptions import benchmarks
 from msda_dist.methods import registry
 from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
 from msda_dist.reports.selection import quality
 from msda_dist.reports.study_figures import sensitivity
-from msda_dist.reports.study_table import published, study_table
+from msda_dist.reports.study_table import study_table
 from msda_dist.studies import tuning
 from tests.specs import invented, planned, trained, write_spec
 
@@ -93,18 +92,6 @@ def test_a_scores_rank_correlation_and_regret(shards):
     assert quality(findings, candidates, "bnm", "red") == pytest.approx((-0.5, 30))
 
 
-def test_published_rows_are_marked_and_stand_only_beside_their_benchmark(shards):
-    findings = invented(write_spec(shards, methods=["cmss"]), lambda *_: (0.5, 0))
-    assert "published" not in as_markdown(study_table(findings))
-    findings.study.benchmark = "digit-five"
-    findings.study.targets = ["usps"]
-    findings.study.rows[0].candidates[0].trials[0].target = "usps"
-    found = cells(study_table(findings))
-    assert found["cmss (published in CMSS)", "usps"]["mean"] == "97.7"
-    assert found["cmss (published in CMSS)", ""]["mean"] == ""
-    assert not any("dann" in method for method, _ in found)
-
-
 def test_sensitivity_curves_show_every_point(shards):
     def outcome(_, values, *rest):
         return values["optim.momentum"] + values["optim.lr"], 0
@@ -115,21 +102,6 @@ def test_sensitivity_curves_show_every_point(shards):
     assert list(panels[1].lines[0].get_ydata()) == pytest.approx([12, 52, 92, 97])
     for low, high in (each.get_ylim() for each in panels):
         assert low < 12 and high > 97
-
-
-@pytest.mark.parametrize("name", published())
-def test_published_rows_have_their_benchmarks_domains_and_our_methods(name):
-    columns, papers = (published()[name][key] for key in ("columns", "papers"))
-    assert sorted(columns) == sorted([*benchmarks()[name].domains, "mean"])
-    for method, cells in (row for rows in papers.values() for row in rows.items()):
-        assert method.removesuffix("_reprinted") in registry()
-        assert len(cells) == len(columns)
-
-
-def test_office_homes_published_rows_say_what_they_trained_on(shards):
-    findings = invented(write_spec(shards, methods=["cmsda"]), lambda *_: (0.5, 0))
-    findings.study.benchmark = "office-home"
-    assert "2,000 images" in text_tables(study_table(findings))[0].caption
 
 
 def test_latex_has_rules_display_names_a_label_and_the_best_in_bold(shards):

@@ -67,7 +67,8 @@ def test_the_quick_commands_run(page):
     shutil.copytree(ROOT / "examples", "examples")
     for block in blocks(PAGES[page], "sh", "<!-- run -->\n"):
         for words in commands(block):
-            assert main([*words, *SMALL * (words[0] in ("train", "adapt"))]) == 0, words
+            small = SMALL if words[0] in ("train", "adapt") else []
+            assert main([*words, *small]) == 0, words
 
 
 def test_the_method_written_from_nothing_trains(shards):

@@ -65,8 +65,8 @@ class Training:
         self._checkpointer.save(self._done)
 
 
-class _Repeating(BatchLoader):
-    """It goes round its first few steps, as a run goes round its epoch."""
+class _RepeatingLoader(BatchLoader):
+    """Repeats its first few steps, as a run repeats its epoch."""
 
     @property
     def period(self) -> int:
@@ -83,13 +83,13 @@ def with_short_epochs(prepared: Prepared) -> Prepared:
     """A run spends most of its time with a full cache, and a whole epoch is too long to wait."""
     if prepared.config.data.cache == "off" or not isinstance(prepared.loader.inputs, Pixels):
         return prepared
-    values = {each.name: getattr(prepared.loader, each.name) for each in fields(BatchLoader)}
-    return replace(prepared, loader=_Repeating(**values))
+    values = {field.name: getattr(prepared.loader, field.name) for field in fields(BatchLoader)}
+    return replace(prepared, loader=_RepeatingLoader(**values))
 
 
 def fill_cache(loader: BatchLoader, world: World) -> str | None:
     """Returns where the images of a short epoch now are, if the loader keeps any."""
-    for step in range(loader.period if isinstance(loader, _Repeating) else 0):
+    for step in range(loader.period if isinstance(loader, _RepeatingLoader) else 0):
         loader.on_device(loader.load(step), world.device)
     counts = cached_images(loader)
     place = next((place for place in ("device", "memory") if counts[place]), None)
@@ -97,7 +97,7 @@ def fill_cache(loader: BatchLoader, world: World) -> str | None:
 
 
 def loading_alone(loader: BatchLoader, world: World, exits: ExitStack) -> Contender:
-    """It loads until the pixels are on the device."""
+    """A step loads one batch, up to the point where its pixels are on the device."""
     pin = devices.is_gpu(world.device)
     batches = exits.enter_context(loading(loader.load, range(ENDLESS), loader.workers, pin))
 
@@ -133,18 +133,21 @@ def matrix_product(numerics: Numerics, device: torch.device) -> tuple[Contender,
     return Contender(lambda: torch.mm(left, right, out=out)), 2 * side**3
 
 
-def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[str, Numerics]:
+def cumulative_numerics(
+    prepared: Prepared, device: torch.device, compiling: bool
+) -> dict[str, Numerics]:
     """The numerics from a plain step to the fastest, with one more technique in each."""
-    rungs = {"fp32": PLAIN}
+    techniques = {"fp32": PLAIN}
 
     def add(name: str, **change: object) -> None:
-        rungs[name] = replace([*rungs.values()][-1], **change)  # type: ignore[arg-type]
+        techniques[name] = replace([*techniques.values()][-1], **change)  # type: ignore[arg-type]
 
     add("channels_last", channels_last=True, fast_convolutions=device.type != "cpu")
     if device.type == "cpu":
         add("winograd", fast_convolutions=True)
     asked = prepared.numerics.precision
-    if (precision := asked if asked in ("bf16", "fp16") else fast_precisions(device)[0]) != "fp32":
+    precision = asked if asked in ("bf16", "fp16") else fast_precisions(device)[0]
+    if precision != "fp32":
         add("mixed_precision", precision=precision)
     add("fused_optimiser", fused_optimiser=True)
     backend = prepared.config.engine.compile_backend
@@ -152,7 +155,7 @@ def ladder(prepared: Prepared, device: torch.device, compiling: bool) -> dict[st
         add("compilation", compile_backend=backend)
         if devices.is_gpu(device) and backend == "inductor":
             add("cuda_graphs", cuda_graphs=True)
-    return rungs
+    return techniques
 
 
 def independent_jobs(config: Config, world: World) -> Contender:
@@ -176,7 +179,7 @@ def step_of(config: Config, world: World) -> Contender:
 
 
 def other_steps(config: Config, world: World) -> dict[str, Contender]:
-    """The keys are names in the figures. A rank with one image cannot be a job of its own."""
+    """The steps that show scaling, by name. A rank with one image cannot be a separate job."""
     steps = {}
     if min(config.data.source_batch, config.data.target_batch) >= 2 * world.size:
         steps["independent_jobs"] = independent_jobs(config, world)

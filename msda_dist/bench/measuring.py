@@ -15,8 +15,8 @@ from msda_dist import devices
 from msda_dist.bench import contenders
 from msda_dist.bench.contenders import PLAIN
 from msda_dist.bench.peers import PeerLoop, peer_config
+from msda_dist.bench.text import RATIOS, SPEEDS, verdict
 from msda_dist.bench.timing import Contender, Stopwatch, spread
-from msda_dist.bench.verdict import verdict
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.devices import tune_for_fixed_shapes
@@ -31,30 +31,6 @@ from msda_dist.runs.settings import RunSettings
 from msda_dist.settings import Values
 
 FORMAT_VERSION = 2
-
-_STAGES = (
-    "plain_loop",
-    "careful_loop",
-    "loader",
-    "loader_from_cache",
-    "augmentation",
-    "step",
-    "step_with_sync_norm",
-    "independent_jobs",
-    "end_to_end",
-    "end_to_end_without_cache",
-    "end_to_end_decoding_elsewhere",
-)
-_RATIOS = (
-    ("end_to_end", "careful_loop"),
-    ("end_to_end", "plain_loop"),
-    ("end_to_end_without_cache", "careful_loop"),
-    ("end_to_end_without_cache", "plain_loop"),
-    ("end_to_end", "end_to_end_without_cache"),
-    ("end_to_end", "step"),
-    ("step", "independent_jobs"),
-    ("step_with_sync_norm", "independent_jobs"),
-)
 
 Say = Callable[[str], None]
 
@@ -97,7 +73,7 @@ class _Bench:
         self._uncached = replaced(self._config, {"data.cache": "off"})
 
     def measure(self, started: float, exits: ExitStack) -> dict[str, Any]:
-        # Ours comes first, so that its start-up and its memory are its own.
+        # Our training is built first, so that the start-up time and peak memory are its alone.
         world, prepared = self._world, contenders.with_short_epochs(self._prepared(self._config))
         for note in prepared.notes:
             self._say(note)
@@ -111,7 +87,7 @@ class _Bench:
         peers = {name: self._peer(name, exits) for name in ("plain_loop", "careful_loop")}
         step_flops = self._step_flops()
         product, product_flops = contenders.matrix_product(prepared.numerics, world.device)
-        field = {
+        timed = {
             **peers,
             **self._loaders(prepared, cache, exits),
             "augmentation": contenders.augmentation(training.learner, world),
@@ -122,40 +98,41 @@ class _Bench:
             "matrix_product": product,
         }
         if world.size > 1 and self._effort.scaling:
-            field |= contenders.other_steps(replaced(prepared.config, {"data.cache": "off"}), world)
-        rungs = self._ladder(prepared)
-        for name, numerics in rungs.items():
+            timed |= contenders.other_steps(replaced(prepared.config, {"data.cache": "off"}), world)
+        techniques, effort = {}, self._effort
+        if effort.techniques:
+            techniques = contenders.cumulative_numerics(prepared, world.device, effort.compiling)
+        for name, numerics in techniques.items():
             if numerics != prepared.numerics or prepared.deepspeed_config:
-                field[name] = contenders.step_alone(self._learner(numerics), numerics.channels_last)
+                timed[name] = contenders.step_alone(self._learner(numerics), numerics.channels_last)
         tune_for_fixed_shapes(world.device, prepared.numerics.precision)
-        seconds, waiting = self._watch.race(field, self._effort.rounds, self._say)
+        seconds, waiting = self._watch.race(timed, self._effort.rounds, self._say)
 
         shares = _checkpoint_shares(seconds, self._run_settings)
         for name in seconds:
             if name.startswith("end_to_end"):
-                seconds[name] = _divided(seconds[name], [1 - each for each in shares])
+                seconds[name] = _divided(seconds[name], [1 - share for share in shares])
         images = prepared.loader.images_per_step
         step_rates = _rates(step_flops, seconds["step"])
         product_rates = _rates(product_flops, seconds["matrix_product"])
+        ratios = {
+            f"{one}_to_{other}": spread(_divided(seconds[other], seconds[one]))
+            for one, other in RATIOS
+            if one in seconds and other in seconds
+        }
+        ratios["step_to_matrix_product"] = spread(_divided(step_rates, product_rates))
         return {
             "format_version": FORMAT_VERSION,
             "setup": self._setup(prepared, peers) | {"cache": cache},
             "images_per_second": {
-                name: spread(_rates(images, seconds[name])) for name in _STAGES if name in seconds
+                name: spread(_rates(images, seconds[name])) for name in SPEEDS if name in seconds
             },
             "flops_per_second": {
                 "step": spread(step_rates),
                 "matrix_product": spread(product_rates),
             },
-            "ratios": {
-                **{
-                    f"{one}_to_{other}": _ratio(seconds, one, other)
-                    for one, other in _RATIOS
-                    if {one, other} <= seconds.keys()
-                },
-                "step_to_matrix_product": spread(_divided(step_rates, product_rates)),
-            },
-            "techniques": _techniques(rungs, seconds, images),
+            "ratios": ratios,
+            "techniques": _techniques(techniques, seconds, images),
             "data_wait_share": spread(waiting["end_to_end"]),
             "checkpoint": {"seconds": spread(seconds["checkpoint"]), "share": spread(shares)},
             "peak_memory_gb": peaks,
@@ -173,7 +150,7 @@ class _Bench:
         return build_learner(prepared, self._world)
 
     def _step_flops(self) -> int:
-        """They are counted on our step with direct convolutions, and without a frozen backbone."""
+        """Count the FLOPs of our step with direct convolutions, and without a frozen backbone."""
         eager = contenders.step_alone(self._learner(replace(PLAIN, channels_last=True)))
         with FlopCounterMode(display=False) as counter:
             eager.step()
@@ -184,8 +161,8 @@ class _Bench:
         prepared = self._prepared(peer_config(self._uncached))
         peer = PeerLoop(prepared, self._world, self._scratch, careful=name == "careful_loop")
         exits.callback(peer.close)
-        most = min(self._world.all_gather(cores_per_rank()))
-        tried = sorted({0, 1, most} if most <= 4 else {most // 4, most // 2, most})
+        cores = min(self._world.all_gather(cores_per_rank()))
+        tried = sorted({0, 1, cores} if cores <= 4 else {cores // 4, cores // 2, cores})
         seconds, count = {}, 0
         for workers in reversed(tried):
             self._say(f"Trying the {name.replace('_', ' ')} with {workers} workers a loader")
@@ -193,13 +170,14 @@ class _Bench:
             contender = Contender(peer.step, workers)
             count = count or max(2, self._watch.warm_up(contender))
             seconds[workers], _ = self._watch.turn(contender, count)
-        peer.use_workers(best := min(seconds, key=seconds.__getitem__))
+        best = min(seconds, key=seconds.__getitem__)
+        peer.use_workers(best)
         return Contender(peer.step, best)
 
     def _loaders(
         self, prepared: Prepared, cache: str | None, exits: ExitStack
     ) -> dict[str, Contender]:
-        """None decodes on the device, because what that costs shows only beside a step."""
+        """These loaders decode on the host, as the device's decoder must be timed in a step."""
         on_host = replaced(self._uncached, {"data.decode": "host"})
         loaders = {"loader": self._prepared(on_host).loader}
         if cache:
@@ -218,11 +196,6 @@ class _Bench:
             config = replaced(self._uncached, {**change, "run.dir": str(self._scratch / name)})
             trainings[name] = contenders.Training(self._prepared(config), self._world, exits)
         return {name: training.contender() for name, training in trainings.items()}
-
-    def _ladder(self, prepared: Prepared) -> dict[str, Numerics]:
-        if not self._effort.techniques:
-            return {}
-        return contenders.ladder(prepared, self._world.device, self._effort.compiling)
 
     def _setup(self, prepared: Prepared, peers: dict[str, Contender]) -> dict[str, Any]:
         config, numerics = prepared.config, prepared.numerics
@@ -263,24 +236,20 @@ def _checkpoint_shares(seconds: dict[str, list[float]], settings: RunSettings) -
 
 
 def _techniques(
-    rungs: dict[str, Numerics], seconds: dict[str, list[float]], images: int
+    techniques: dict[str, Numerics], seconds: dict[str, list[float]], images: int
 ) -> dict[str, Any]:
-    """The rung that is the recipe's own has been timed as `step`."""
-    timed = [seconds.get(name, seconds["step"]) for name in rungs]
+    """Each technique's gain over the one before. The recipe's numerics were timed as `step`."""
+    durations = [seconds.get(name, seconds["step"]) for name in techniques]
     return {
         name: {"images_per_second": spread(_rates(images, now)), "gain": spread(_divided(was, now))}
-        for name, was, now in zip(rungs, [*timed[:1], *timed], timed, strict=False)
+        for name, was, now in zip(techniques, [*durations[:1], *durations], durations, strict=False)
     }
 
 
-def _ratio(seconds: dict[str, list[float]], one: str, other: str) -> dict[str, float]:
-    """The ratio of two speeds, taken round by round."""
-    return spread(_divided(seconds[other], seconds[one]))
-
-
 def _rates(amount: float, seconds: list[float]) -> list[float]:
-    return [amount / each for each in seconds]
+    return [amount / duration for duration in seconds]
 
 
 def _divided(tops: list[float], bottoms: list[float]) -> list[float]:
+    """Ratios are taken round by round, so that a machine's drift cancels."""
     return [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]

@@ -1,7 +1,7 @@
 """The loops that a user would write: eager, with `ImageFolder` and torchvision's transforms.
 
-They call the method's own loss in the run's precision, so their forward and backward passes are
-ours, but for our own convolutions and ghost groups.
+These loops call the method's loss in the run's precision, so their forward and backward passes are
+ours, except that they use torch's convolutions and no ghost groups.
 """
 
 import random
@@ -65,7 +65,7 @@ class PeerLoop:
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
         self._optimiser = build_optimiser(method, config.optim, fused=careful)
         for group in self._optimiser.param_groups:
-            group["lr"] *= 1e-6  # As in our own warm-up: the same work, and no divergence.
+            group["lr"] *= 1e-6  # As in our warm-up: the same work, and no divergence.
         self._model: nn.Module = objective
         if world.size > 1:
             self._model = wrap_in_ddp(objective)
@@ -81,8 +81,8 @@ class PeerLoop:
         self._loaders: list[Iterator[Any]] = []
 
     def use_workers(self, workers: int) -> None:
-        """The source and the target each get this many."""
-        with warnings.catch_warnings(action="ignore"):  # About more workers than cores.
+        """Start the loaders of the source and of the target, with `workers` processes each."""
+        with warnings.catch_warnings(action="ignore"):  # Torch warns of more workers than cores.
             self._loaders = [
                 iter(
                     DataLoader(

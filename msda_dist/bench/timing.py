@@ -14,9 +14,9 @@ from msda_dist.engine.world import World
 class Contender:
     step: Callable[[], object]
     workers: int = 0
-    """Its loader's processes. Each prepares two batches while it waits for its turn."""
+    """The number of loader processes. Each prepares two batches between turns."""
     waited: Callable[[], float] = float
-    """The seconds that it has spent waiting for data so far."""
+    """Returns the seconds spent waiting for data so far."""
     once: bool = False
     """A turn is one step, with no warm-up."""
 
@@ -61,7 +61,7 @@ class Stopwatch:
     def race(
         self, contenders: Mapping[str, Contender], rounds: int, say: Callable[[str], None]
     ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
-        """The two figures of each contender's turn, in each round."""
+        """By contender and round: the seconds per step, and the share spent waiting for data."""
         counts = {}
         for name, contender in contenders.items():
             say(f"Warming up: {name.replace('_', ' ')}")

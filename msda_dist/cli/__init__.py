@@ -48,12 +48,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Failure, OSError) as error:
-        failure_reports.report(failure := as_failure(error))
+        failure = as_failure(error)
+        failure_reports.report(failure)
         return failure.exit_status
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parsed, more = (parser := build_parser()).parse_known_args(arguments)
+    parser = build_parser()
+    parsed, more = parser.parse_known_args(arguments)
     # argparse takes only one run of positional words, and users put options between them.
     if more and (not hasattr(parsed, "words") or any(word.startswith("-") for word in more)):
         parser.error(f"unrecognized arguments: {' '.join(more)}")

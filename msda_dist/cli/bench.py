@@ -41,8 +41,13 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.bench.measuring import Effort, benchmark
     from msda_dist.config.resolving import config_from_words
 
-    tried = (each not in arguments.skip for each in ("techniques", "compilation", "scaling"))
-    effort = Effort(arguments.rounds, arguments.seconds, *tried)
+    effort = Effort(
+        arguments.rounds,
+        arguments.seconds,
+        techniques="techniques" not in arguments.skip,
+        compiling="compilation" not in arguments.skip,
+        scaling="scaling" not in arguments.skip,
+    )
     figures = benchmark(config_from_words(arguments.words), effort, started, _say)
     if figures and arguments.json:
         print(json.dumps(figures, indent=2))

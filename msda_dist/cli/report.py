@@ -35,11 +35,12 @@ def _write(path: Path, baseline: str | None) -> Path:
     from msda_dist.studies.folder import StudyFolder
     from msda_dist.studies.results import StudyResults
 
-    if study := (folder := StudyFolder(path)).read():
+    folder, recorded = StudyFolder(path), RunReader(path)
+    if study := folder.read():
         from msda_dist.reports.study import write_study_report
 
         return write_study_report(StudyResults(folder, study), baseline)[1]
-    if not (recorded := RunReader(path)).record:
+    if not recorded.record:
         raise InputError(f"{path} is neither a run nor a study. Give a run.dir, or a tune's --out.")
     if baseline:
         raise InputError(f"{path} is a single run. --baseline is for a study.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first row is the header. It comes out as Markdown, to be read or pasted."""
+    """Print a Markdown table, to be read or pasted. The first row is the header."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

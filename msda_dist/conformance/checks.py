@@ -67,8 +67,8 @@ _GHOST = _EXACT | {
     "data.target_batch": 16,
 }
 _IN_ONE_JOB = [_EXACT, _GHOST]
-_MOST_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
-"""In a phase, beside DDP's buckets. Any other method may make 8."""
+_MAX_COLLECTIVES = {"cmss": 4, "cmsda": 4, "cmsda_plus": 4}
+"""The limit for one phase, beside DDP's buckets. Any other method may make 8."""
 _FP32 = {"train.steps": 6, "data.source_batch": 32, "data.target_batch": 16}
 """DeepSpeed has no fp64, and with fewer rows or more steps rounding can grow past any tolerance."""
 
@@ -155,7 +155,7 @@ class _Checks:
         assert_close(on_ranks(name, _GHOST)["state"], alone, rtol=1e-7, atol=1e-9)
 
     def test_under_ghost_groups_it_makes_few_collectives(self, on_ranks: Any, name: str) -> None:
-        assert 0 < max(on_ranks(name, _GHOST)["collectives"]) <= _MOST_COLLECTIVES.get(name, 8)
+        assert 0 < max(on_ranks(name, _GHOST)["collectives"]) <= _MAX_COLLECTIVES.get(name, 8)
 
     def test_a_resume_is_exact(
         self, brief: Settings, usual: UsualRun, name: str, tmp_path: Path
@@ -187,8 +187,8 @@ class _Checks:
         self, brief: Settings, name: str, precision: str
     ) -> None:
         mixed, full = (
-            _every_phase(learner_for(brief(name, "few", {"engine.precision": each})))
-            for each in (precision, "fp32")
+            _every_phase(learner_for(brief(name, "few", {"engine.precision": tried})))
+            for tried in (precision, "fp32")
         )
         assert_close(mixed, full, rtol=0.1, atol=0.03)
         assert mixed != full
@@ -221,7 +221,7 @@ class _CostlyChecks:
             assert "Set engine.strategy=ddp" in zero["refusal"]
         elif method.double_backward and stage == 3:
             assert "Set engine.zero_stage=2" in zero["refusal"]
-        elif method.source and "refusal" in zero:  # It handles its weights itself.
+        elif method.source and "refusal" in zero:  # A user's method may copy its weights.
             assert "ZeRO" in zero["refusal"]
         else:
             assert_close(zero["state"], on_ranks(name, _FP32)["state"], rtol=1e-4, atol=1e-4)
@@ -254,7 +254,8 @@ class _CostlyChecks:
 @cache
 def _shared_sets(scratch: Path) -> Path:
     """All the suites of one pytest process read the same shards."""
-    build_sets(folder := scratch / "msda_conformance")
+    folder = scratch / "msda_conformance"
+    build_sets(folder)
     return folder
 
 
@@ -262,10 +263,10 @@ def _train(settings: Values, folder: Path, pause_at: int | None = None) -> train
     return training.run(config_from(RECIPE, settings | {"run.dir": str(folder)}), pause_at)
 
 
-def _check_learning(settings: Values, folder: Path, least: float) -> Values:
+def _check_learning(settings: Values, folder: Path, min_accuracy: float) -> Values:
     """Some methods keep the target's BatchNorm statistics, so either side's accuracy counts."""
     result = _train(settings, folder).result
-    assert max(result[side]["accuracy"] for side in ("validation", "target")) > least
+    assert max(result[side]["accuracy"] for side in ("validation", "target")) > min_accuracy
     for group in parameter_groups(learner_for(settings).method):
         assert RunReader(folder).series(f"grad_norm/{group}")[1].max() > 0, group
     return result

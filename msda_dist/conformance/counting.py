@@ -12,7 +12,7 @@ _COLLECTIVES = "gather", "reduce", "broadcast", "all_to_all", "alltoall", "barri
 
 
 class CollectiveCounter(TorchDispatchMode):
-    """It also counts the other operations, each of which is a launch on a GPU."""
+    """Counts collectives, and also the other operations, each of which is a launch on a GPU."""
 
     collectives = operations = 0
 
@@ -28,7 +28,7 @@ class CollectiveCounter(TorchDispatchMode):
 
 
 def collectives_by_phase(learner: Learner, world: World) -> list[int]:
-    """Each as if it were a whole step, with the running statistics and the loop's vote."""
+    """Count each phase as a whole step, with the running statistics and the loop's vote."""
     objective, batch = learner.objective, learner.batch(0, learner.loader.load(0))
     counts = []
     for phase in range(len(objective.phases)):

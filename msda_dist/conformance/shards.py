@@ -12,7 +12,8 @@ TARGET = "fabric"
 
 def build_sets(folder: Path) -> None:
     """In `folder`: `demo`, `uneven`, and with few images `few`, `relabelled` and `unlabelled`."""
-    draw_demo(images := folder / "images")
+    images = folder / "images"
+    draw_demo(images)
 
     def build(name: str, keep: Callable[[str, str, int], bool]) -> Path:
         copy = folder / f"{name} images"

@@ -29,7 +29,7 @@ def learner_for(settings: Values, world: World = ALONE) -> Learner:
 
 
 def trained(settings: Values, world: World = ALONE) -> Learner:
-    """After the whole run, so that every stage has had its turn."""
+    """A learner after all the steps of its run, so that every phase has had its turn."""
     learner = learner_for(settings, world)
     for step in range(learner.steps):
         learner.update(step, learner.loader.load(step))

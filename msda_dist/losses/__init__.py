@@ -1,4 +1,4 @@
-"""The methods' losses as pure functions of tensors. They work in any training loop."""
+"""The methods' losses as pure functions of tensors, which work in any training loop."""
 
 from msda_dist.losses.adversarial import (
     adversarial_ramp,

@@ -34,7 +34,7 @@ def domain_loss(source: Tensor, target: Tensor, weights: Tensor | float = 1.0) -
 def gradient_penalty(critic: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
     """mean((|∇critic| − 1)²) at `points` [rows, width], for a critic with one output per row.
 
-    Its gradient is a double backward. Unlike `torch.autograd.grad`, this form compiles.
+    The penalty's gradient is a double backward. Unlike `torch.autograd.grad`, this form compiles.
     """
     slopes = torch.func.grad(lambda at: critic(at).sum())(points)
     return ((precise(slopes).square().sum(1) + 1e-12).sqrt() - 1).square().mean()

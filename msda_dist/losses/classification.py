@@ -11,9 +11,9 @@ def mixed_cross_entropy(
     logits: Tensor, labels: Tensor, partner_labels: Tensor, shares: Tensor
 ) -> Tensor:
     """Each row belongs to `labels` by its share, and to `partner_labels` by the rest."""
-    own = F.cross_entropy(precise(logits), labels, reduction="none")
+    primary = F.cross_entropy(precise(logits), labels, reduction="none")
     partner = F.cross_entropy(precise(logits), partner_labels, reduction="none")
-    return (shares * own + (1 - shares) * partner).mean()
+    return (shares * primary + (1 - shares) * partner).mean()
 
 
 def confident_consistency(
@@ -41,6 +41,6 @@ def entropy(logits: Tensor) -> Tensor:
     return -(log_probabilities.exp() * log_probabilities).sum(-1).mean()
 
 
-def certainties(probabilities: Tensor) -> Tensor:
-    """1 + exp(−entropy) for each row, without gradient: 2 if it is sure, near 1 for a guess."""
+def entropy_weights(probabilities: Tensor) -> Tensor:
+    """1 + exp(−entropy) for each row, without gradient: 2 if confident, near 1 for a guess."""
     return 1 + torch.special.entr(probabilities.detach()).sum(1).neg().exp()

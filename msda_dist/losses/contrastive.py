@@ -19,9 +19,9 @@ def interpolated_contrastive(
     """CMSDA's L_iscl for this process's `embeddings` [rows, width], which have unit length.
 
     The other tensors are [rows]. In a process group, every process must hold equally many rows.
-    With several `groups`, the global batch is cut into that many, and a row meets only its own.
+    With several `groups`, the global batch is cut into that many, and rows meet only within one.
     Returns the loss, and the share of rows with a true positive: a row of their dominant label that
-    another image dominates. `images` numbers those images; by default every row has its own.
+    another image dominates. `images` numbers those images; by default all are distinct.
     """
     z = precise(embeddings)
     dominant = torch.where(shares >= 0.5, labels, partner_labels)

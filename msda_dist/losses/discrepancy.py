@@ -7,7 +7,7 @@ from msda_dist.losses.groups import group_means, masked_mean
 from msda_dist.losses.precision import precise
 
 _BANDWIDTHS = 0.25, 0.5, 1, 2, 4
-_UNDER_THE_ROOT = 1e-8
+_EPSILON = 1e-8
 
 
 def disagreement(logits: Tensor, other_logits: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ def moment_distance(features: Tensor, domains: Tensor, count: int) -> Tensor:
     variances = spreads * (rows / (rows - 1).clamp(min=1))[:, None]
 
     def between_pairs(moments: Tensor, usable: Tensor) -> Tensor:
-        distances = ((moments[:, None] - moments).square().sum(2) + _UNDER_THE_ROOT).sqrt()
+        distances = ((moments[:, None] - moments).square().sum(2) + _EPSILON).sqrt()
         return masked_mean(distances, (usable[:, None] & usable).triu(1))
 
     return (between_pairs(means, rows > 0) + between_pairs(variances, rows > 1)) / 2
@@ -39,11 +39,12 @@ def squared_mmd(points: Tensor, first: Tensor, second: Tensor) -> Tensor:
 
     The kernel is a sum of Gaussians, whose widths follow the members' mean squared distance.
     """
-    distances = squared_distances(points := precise(points), points)
+    points = precise(points)
+    distances = squared_distances(points, points)
     a, b = first.to(points.dtype), second.to(points.dtype)
     members, size = (a + b)[:, :, None] * (a + b)[:, None], (a + b).sum(1)
     scale = (distances.detach() * members).sum((1, 2)) / (size * (size - 1)).clamp(min=1)
-    scaled = distances / scale.clamp(min=_UNDER_THE_ROOT)[:, None, None]
+    scaled = distances / scale.clamp(min=_EPSILON)[:, None, None]
     kernel = torch.stack([torch.exp(-scaled / width) for width in _BANDWIDTHS]).sum(0)
     signs = a / a.sum(1, keepdim=True).clamp(min=1) - b / b.sum(1, keepdim=True).clamp(min=1)
     return (signs[:, :, None] * kernel * signs[:, None]).sum((1, 2))

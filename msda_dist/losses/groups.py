@@ -1,4 +1,4 @@
-"""Means over the global batch, as a whole or by domain or class. All carry gradient."""
+"""Means over the global batch, as a whole or by domain or class. All of them carry gradient."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class GroupMeans(NamedTuple):
         return self.counts > 0
 
     def mean(self) -> Tensor:
-        """Over the groups that the batch has, each counting once."""
+        """The unweighted mean over the groups that the batch has."""
         return self.means.sum(0) / self.present.sum().clamp(min=1)
 
 
@@ -44,6 +44,6 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
-def own(values: Tensor, groups: Tensor) -> Tensor:
-    """Pick from `values` [rows, groups, ...] each row's entry for its own group."""
+def select_by_group(values: Tensor, groups: Tensor) -> Tensor:
+    """`values[i, groups[i]]` for each row i of `values` [rows, groups, ...]."""
     return values[torch.arange(len(values), device=values.device), groups]

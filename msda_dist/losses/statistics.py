@@ -10,7 +10,7 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def discriminator_accuracy(source: Tensor, target: Tensor) -> Tensor:
-    """0.5 when the two cannot be told apart, whatever the batch sizes."""
+    """The balanced accuracy of logits of "source", which is 0.5 at chance for any batch sizes."""
     return ((source > 0).to(source.dtype).mean() + (target <= 0).to(target.dtype).mean()) / 2
 
 
@@ -30,5 +30,5 @@ def weight_statistics(weights: Tensor, domains: Tensor, names: Sequence[str]) ->
 
 
 def source_shares(shares: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-    """How a method divides its attention among the sources."""
+    """The weight that a method gives to each source, by its key in the log."""
     return {f"source_share/{name}": shares[number] for number, name in enumerate(names)}

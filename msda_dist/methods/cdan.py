@@ -12,7 +12,7 @@ from torch import Tensor
 
 from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp, reverse_gradient
-from msda_dist.losses.classification import certainties
+from msda_dist.losses.classification import entropy_weights
 from msda_dist.losses.groups import global_mean
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.dann import FROZEN_DEFAULTS, DannOptions, adversarial_outcome
@@ -43,15 +43,16 @@ class Cdan(OneView):
         source, options = batch.source, self.options
         strength = options.adversarial_weight * adversarial_ramp(batch.progress)
 
-        def judged(h: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        def discriminate(h: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
             p = logits.detach().softmax(1)
-            w = certainties(p) if options.entropy_weights else torch.ones_like(p[:, 0])
+            w = entropy_weights(p) if options.entropy_weights else torch.ones_like(p[:, 0])
             d = self.discriminator(self.product(reverse_gradient(h, strength), p))
             return d, w / global_mean(w)
 
         h_s, h_t = self.encode(source, batch.target)
         logits = self.classify(h_s)
-        (d_s, w_s), (d_t, w_t) = judged(h_s, logits), judged(h_t, self.classify(h_t))
+        d_s, w_s = discriminate(h_s, logits)
+        d_t, w_t = discriminate(h_t, self.classify(h_t))
         domain = -(w_s * F.logsigmoid(d_s)).mean() - (w_t * F.logsigmoid(-d_t)).mean()
         return adversarial_outcome(
             logits, source.labels, options.domain_weight * domain, d_s, d_t, strength

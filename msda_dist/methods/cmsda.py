@@ -61,16 +61,18 @@ class Cmsda(Method):
     )
     Options = CmsdaOptions
     options: CmsdaOptions
-    # On such features, self-training at full weight gives the hard classes to the easy ones.
+    # On frozen features, self-training at full weight gives the hard classes to the easy ones.
     frozen_defaults = MappingProxyType({"consistency_weight": 0.03, "mix": "none"})
 
     def __init__(self, options: CmsdaOptions, task: Task) -> None:
         super().__init__(options, task)
-        owns = options.dominant == "own"
+        primary_dominates = options.dominant == "own"
         self.needs = Needs(
             source=("strong",),
             target=("weak", "strong") if options.consistency_weight else (),
-            mixing=None if options.mix == "none" else Mixing(options.mix, options.alpha, owns),
+            mixing=None
+            if options.mix == "none"
+            else Mixing(options.mix, options.alpha, primary_dominates),
         )
         if options.contrastive_weight and options.classify_on == "features":
             self.projection = Projection(self.backbone.width, options.projection_size)

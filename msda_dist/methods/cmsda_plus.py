@@ -80,18 +80,18 @@ class CmsdaPlus(Method):
         )
 
     def bridged(self, batch: Batch) -> View:
-        """x̂_s. A frozen backbone's features have no amplitudes to mix."""
+        """The source view x̂_s. A frozen backbone's features have no amplitudes to mix."""
         (images, keys), styles = batch.source.views["strong"], batch.target.views["weak"].images
         if not self.options.fourier or self.architecture_.adapter:
             return View(images, keys)
-        # In proportion to the slots, so that a rank holds its own rows' partners.
+        # Partners are spread in proportion to the slots, so a row and its partner share a rank.
         partners = torch.arange(len(keys), device=keys.device) * len(styles) // len(keys)
         shares = self.options.fourier * keyed_uniform(keys, "fourier", 1)[:, 0].to(images.dtype)
         return View(with_amplitudes(images, styles[partners], shares), keys)
 
     @torch.no_grad()
     def pseudo_labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """ŷ, and 1 where it counts."""
+        """The pseudo-labels ŷ, and a mask that is 1 where a label passes its threshold."""
         options, (h, q) = self.options, self.weak_predictions(batch)
         if options.neighbours:
             votes = self.neighbours(batch.target.ids, h, q, options.neighbours)

@@ -127,7 +127,7 @@ class Cmss(OneView):
         return Outcome(losses, statistics)
 
     def _strength(self, batch: Batch) -> Tensor:
-        """λ"""
+        """λ, the strength of the reversed gradient."""
         return self.options.adversarial_weight * adversarial_ramp(batch.progress)
 
     def _weights(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

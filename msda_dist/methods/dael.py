@@ -16,7 +16,7 @@ from pydantic import NonNegativeFloat
 
 from msda_dist.data.batch import Batch, Needs
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.groups import group_means, select_by_group
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Task
 from msda_dist.models.heads import ExpertsHead, Head
@@ -56,13 +56,13 @@ class Dael(Method):
         source, target, options = batch.source, batch.target, self.options
         views = source.views["weak"], source.views["strong"], target.views["strong"]
         features = self.features(options.passes, *views, of_source=(0, 1))
-        weak, strong, on_target = map(self.classifier.each, features)
+        weak, strong, on_target = map(self.classifier.per_head, features)
         with torch.no_grad():
-            teachers = self.classifier.each(self.backbone(*target.views["weak"])).softmax(2)
+            teachers = self.classifier.per_head(self.backbone(*target.views["weak"])).softmax(2)
             confidence, pseudo_labels = teachers.amax(1).max(1)
 
-        expert, learners = own(weak, source.domains), strong.softmax(2)
-        others = (learners.sum(1) - own(learners, source.domains)) / (self.count - 1)
+        expert, learners = select_by_group(weak, source.domains), strong.softmax(2)
+        others = (learners.sum(1) - select_by_group(learners, source.domains)) / (self.count - 1)
         gaps = (expert.detach().softmax(1) - others).square().sum(1)
         errors = torch.stack([cross_entropies(expert, source.labels), gaps], 1)
         by_source = group_means(errors, source.domains, self.count).mean()

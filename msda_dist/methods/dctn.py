@@ -18,7 +18,7 @@ from torch import Tensor
 
 from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import GroupMeans, group_means, own
+from msda_dist.losses.groups import GroupMeans, group_means, select_by_group
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Phase, Task
 from msda_dist.methods.simpal import SimpalOptions
@@ -65,12 +65,19 @@ class Dctn(OneView):
         return ExpertsHead(count=len(task.domains))
 
     def phases(self) -> list[Phase]:
-        begun, position = self.rounds.have_begun, self.rounds.position
+        rounds, network = self.rounds, ("backbone", "heads")
+
+        def in_first_half(progress: float) -> bool:
+            return rounds.have_begun(progress) and rounds.position(progress) < 0.5
+
+        def in_second_half(progress: float) -> bool:
+            return rounds.have_begun(progress) and rounds.position(progress) >= 0.5
+
         return [
-            Phase(self.loss, ("backbone", "heads"), lambda p: not begun(p)),
-            Phase(self.self_train, ("backbone", "heads"), lambda p: begun(p) and position(p) < 0.5),
-            Phase(self.judge, ("discriminator",), lambda p: begun(p) and position(p) >= 0.5),
-            Phase(self.confuse, ("backbone",), lambda p: begun(p) and position(p) >= 0.5),
+            Phase(self.loss, network, lambda progress: not rounds.have_begun(progress)),
+            Phase(self.self_train, network, in_first_half),
+            Phase(self.train_discriminators, ("discriminator",), in_second_half),
+            Phase(self.confuse_discriminators, ("backbone",), in_second_half),
         ]
 
     def loss(self, batch: Batch) -> Outcome:
@@ -80,11 +87,11 @@ class Dctn(OneView):
         h_s, h_t = self.encode(batch.source, batch.target)
         losses, statistics = self._on_sources(batch.source, h_s)
         labels, kept = self.pseudo_labels(batch.target.ids)
-        errors = cross_entropies(self.classifier.each(h_t), labels)
+        errors = cross_entropies(self.classifier.per_head(h_t), labels)
         losses["self_training"] = (errors * kept).mean()
         return Outcome(losses, statistics | {"pseudo_labelled_share": kept.to(h_t.dtype).mean()})
 
-    def judge(self, batch: Batch) -> Outcome:
+    def train_discriminators(self, batch: Batch) -> Outcome:
         with torch.no_grad():
             h_s, h_t = self.encode(batch.source, batch.target)
         d = self._squared_errors(batch.source, h_s, h_t, 1, 0)
@@ -92,8 +99,9 @@ class Dctn(OneView):
         mix.copy_(torch.where(d.present, mix.lerp(d.means.detach(), _MIX_MOMENTUM), mix))
         return Outcome({"domain": d.mean()}, source_shares(mix / mix.sum(), self.domains))
 
-    def confuse(self, batch: Batch) -> Outcome:
-        h_s, h_t = self.encode(source := batch.source, batch.target)
+    def confuse_discriminators(self, batch: Batch) -> Outcome:
+        source = batch.source
+        h_s, h_t = self.encode(source, batch.target)
         losses, statistics = self._on_sources(source, h_s)
         with torch.no_grad():
             d = self._squared_errors(source, h_s, h_t, 1, 0).means
@@ -110,7 +118,7 @@ class Dctn(OneView):
         self.pseudo_labels.replace(ids, **found)
 
     def _on_sources(self, source: LabelledStream, h_s: Tensor) -> Outcome:
-        logits = own(self.classifier.each(h_s), source.domains)
+        logits = select_by_group(self.classifier.per_head(h_s), source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, len(self.domains))
         statistics = {"source_accuracy": accuracy(logits, source.labels)}
         return Outcome({"classification": c.mean()}, statistics)
@@ -119,10 +127,8 @@ class Dctn(OneView):
         self, source: LabelledStream, h_s: Tensor, h_t: Tensor, for_source: float, for_target: float
     ) -> GroupMeans:
         """Each D_k's squared error from the wanted outputs, on its source plus on the target."""
-        d_s, d_t = (
-            discriminator_logits(self.discriminator, h_s),
-            discriminator_logits(self.discriminator, h_t),
-        )
+        d_s = discriminator_logits(self.discriminator, h_s)
+        d_t = discriminator_logits(self.discriminator, h_t)
         errors, count = torch.cat([d_s - for_source, d_t - for_target]).square(), len(self.domains)
         domains = torch.cat([source.domains, source.domains.new_full([len(h_t)], count)])
         means, counts = group_means(errors, domains, count + 1)

@@ -73,9 +73,11 @@ class LtcMsda(OneView):
         source, options, graph = batch.source, self.options, self.classifier
         h_s, h_t = map(graph.scaled, self.encode(source, batch.target))
         with torch.no_grad():
-            guesses = graph(h_t).softmax(1)
-            sure = torch.special.entr(guesses).sum(1) < options.entropy_limit
-        in_target = torch.where(sure, len(self.domains) * self.classes + guesses.argmax(1), -1)
+            probabilities = graph(h_t).softmax(1)
+            confident = torch.special.entr(probabilities).sum(1) < options.entropy_limit
+        in_target = torch.where(
+            confident, len(self.domains) * self.classes + probabilities.argmax(1), -1
+        )
         cells = torch.cat([source.domains * self.classes + source.labels, in_target])
         means, counts = group_means(torch.cat([h_s, h_t]), cells, len(graph.seen))
 
@@ -88,9 +90,9 @@ class LtcMsda(OneView):
 
         sources, targets = gather(h_s), gather(h_t)
         images = torch.cat([sources, targets])
-        on_prototypes, on_images = graph.logits(prototypes, seen, images, heard=True)
+        on_prototypes, on_images = graph.logits(prototypes, seen, images, bidirectional=True)
         logits, on_target = on_images[source.slots], on_images[len(sources) :]
-        own_classes = torch.arange(len(seen), device=seen.device) % self.classes
+        prototype_classes = torch.arange(len(seen), device=seen.device) % self.classes
         spreads = ((means - prototypes).square().mean(1) * (counts > 0)).sum()
         gap, divisor = self._relation_gap(prototypes, seen), (counts > 0).sum()
         if options.scaling == "authors":
@@ -98,14 +100,14 @@ class LtcMsda(OneView):
         return Outcome(
             {
                 "classification": F.cross_entropy(logits, source.labels),
-                "prototypes": masked_mean(cross_entropies(on_prototypes, own_classes), seen),
+                "prototypes": masked_mean(cross_entropies(on_prototypes, prototype_classes), seen),
                 "entropy": entropy(on_target) / self.classes,
                 "global": options.global_weight * gap,
                 "local": options.local_weight * spreads / divisor,
             },
             {
                 "source_accuracy": accuracy(logits, source.labels),
-                "pseudo_labelled_share": sure.to(h_t.dtype).mean(),
+                "pseudo_labelled_share": confident.to(h_t.dtype).mean(),
             },
         )
 

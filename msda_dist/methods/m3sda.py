@@ -14,7 +14,7 @@ from torch import Tensor
 from msda_dist.data.batch import Batch
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import moment_distance
-from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.groups import group_means, select_by_group
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, Outcome, PerDomainOptions, Task
 from msda_dist.models.heads import ExpertsHead, Head
@@ -44,20 +44,17 @@ class M3sda(OneView):
     def loss(self, batch: Batch) -> Outcome:
         source, count = batch.source, len(self.domains)
         h_s, h_t = self.encode(source, batch.target)
-        logits = own(self.classifier.each(h_s), source.domains)
+        logits = select_by_group(self.classifier.per_head(h_s), source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, count)
         return Outcome(
-            {
-                "classification": c.mean(),
-                "moments": moment_loss(self, batch, h_s, h_t),
-            },
+            {"classification": c.mean(), "moments": moment_loss(self, batch, h_s, h_t)},
             {"source_accuracy": accuracy(logits, source.labels)},
         )
 
 
 def moment_loss(method: OneView, batch: Batch, h_s: Tensor, h_t: Tensor) -> Tensor:
-    """BatchNorm by source removes much of MD. Without it, a network lowers 0.5 · MD by losing its
-    features, so the default weight is then smaller."""
+    """MD, weighted. BatchNorm by source removes much of MD. Without such BatchNorm, a network
+    lowers 0.5 · MD by collapsing its features, so the default weight is then smaller."""
     if (weight := method.options.moment_weight) is None:
         passes = method.domain_passes_
         weight = 0.5 if method.passes == "per_domain" and passes and passes.count > 1 else 0.05

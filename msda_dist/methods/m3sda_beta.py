@@ -11,7 +11,7 @@ from torch import Tensor
 
 from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.groups import group_means, select_by_group
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Outcome, Task
 from msda_dist.methods.m3sda import M3sda, M3sdaOptions, moment_loss
@@ -37,7 +37,8 @@ class M3sdaBeta(Mcd):
         return ExpertsHead(count=2 * len(task.domains))
 
     def loss(self, batch: Batch) -> Outcome:
-        h_s, h_t = self.encode(source := batch.source, batch.target)
+        source = batch.source
+        h_s, h_t = self.encode(source, batch.target)
         return Outcome(
             {
                 "classification": self.on_sources(h_s, source),
@@ -47,6 +48,6 @@ class M3sdaBeta(Mcd):
         )
 
     def on_sources(self, h_s: Tensor, source: LabelledStream) -> Tensor:
-        pair = own(self.classifier.each(h_s).unflatten(1, (-1, 2)), source.domains)
+        pair = select_by_group(self.classifier.per_head(h_s).unflatten(1, (-1, 2)), source.domains)
         errors = 2 * cross_entropies(pair, source.labels)
         return group_means(errors, source.domains, len(self.domains)).mean()

@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from msda_dist.collectives import gather
 from msda_dist.data.batch import Batch
-from msda_dist.losses.classification import certainties
+from msda_dist.losses.classification import entropy_weights
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome
 
@@ -40,12 +40,12 @@ class Mcc(OneView):
         source, options = batch.source, self.options
         logits, on_target = map(self.classify, self.encode(source, batch.target))
         p = gather(on_target / options.temperature).softmax(1)
-        together = (certainties(p)[:, None] * p).T @ p
-        alone = together.diagonal() / together.sum(1).clamp(min=torch.finfo(p.dtype).eps)
+        confusion = (entropy_weights(p)[:, None] * p).T @ p
+        diagonal = confusion.diagonal() / confusion.sum(1).clamp(min=torch.finfo(p.dtype).eps)
         return Outcome(
             {
                 "classification": F.cross_entropy(logits, source.labels),
-                "confusion": options.confusion_weight * (1 - alone.mean()),
+                "confusion": options.confusion_weight * (1 - diagonal.mean()),
             },
             {"source_accuracy": accuracy(logits, source.labels)},
         )

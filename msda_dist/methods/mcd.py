@@ -48,7 +48,8 @@ class Mcd(OneView):
         return [Phase(self.loss), Phase(self.disagree, ("heads",)), *agree]
 
     def loss(self, batch: Batch) -> Outcome:
-        (h_s,) = self.encode(source := batch.source)
+        source = batch.source
+        (h_s,) = self.encode(source)
         return Outcome(
             {"classification": self.on_sources(h_s, source)},
             {"source_accuracy": accuracy(self.classify(h_s), source.labels)},
@@ -63,8 +64,8 @@ class Mcd(OneView):
         return Outcome({"discrepancy": self.discrepancy(*self.encode(batch.target))}, {})
 
     def on_sources(self, h_s: Tensor, source: LabelledStream) -> Tensor:
-        return 2 * cross_entropies(self.classifier.each(h_s), source.labels).mean()
+        return 2 * cross_entropies(self.classifier.per_head(h_s), source.labels).mean()
 
     def discrepancy(self, h_t: Tensor) -> Tensor:
-        logits = self.classifier.each(h_t)
+        logits = self.classifier.per_head(h_t)
         return self.options.discrepancy_weight * disagreement(logits[:, 0::2], logits[:, 1::2])

@@ -17,7 +17,7 @@ from torch import Tensor
 from msda_dist.data.batch import Batch
 from msda_dist.losses import reverse_gradient
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import global_mean, group_means, masked_mean, own
+from msda_dist.losses.groups import global_mean, group_means, masked_mean, select_by_group
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.models.layers import discriminator_logits, discriminators
@@ -31,7 +31,7 @@ class PerSourceOptions(AlignmentOptions):
 
 
 class PerSourceAdversaries(OneView):
-    """What MDAN and DARN share. They differ in how they `combine` the sources' losses."""
+    """The base of MDAN and DARN, which differ in how they `combine` the sources' losses."""
 
     needs_domain_ids = True
 
@@ -48,7 +48,10 @@ class PerSourceAdversaries(OneView):
         d_s, d_t = (
             discriminator_logits(self.discriminator, reverse_gradient(h, mu)) for h in (h_s, h_t)
         )
-        errors = [cross_entropies(logits, source.labels), -F.logsigmoid(own(d_s, source.domains))]
+        errors = [
+            cross_entropies(logits, source.labels),
+            -F.logsigmoid(select_by_group(d_s, source.domains)),
+        ]
         by_source = group_means(torch.stack(errors, 1), source.domains, len(self.domains))
         c, d = by_source.means[:, 0], by_source.means[:, 1] + global_mean(-F.logsigmoid(-d_t))
         weighted = d + (mu - 1) * d.detach()  # The value of μ · d, with the gradient of d.

@@ -17,7 +17,7 @@ from msda_dist.collectives import gather
 from msda_dist.data.batch import Batch, LabelledStream
 from msda_dist.losses.adversarial import gradient_penalty, reverse_gradient
 from msda_dist.losses.classification import cross_entropies
-from msda_dist.losses.groups import group_means, own
+from msda_dist.losses.groups import group_means, select_by_group
 from msda_dist.losses.statistics import accuracy, source_shares
 from msda_dist.methods.base import OneView, Outcome, Task
 from msda_dist.methods.mdan import PerSourceOptions
@@ -76,4 +76,6 @@ class Mdmn(OneView):
         targets = gather(h_t)
         shares = keyed_uniform(source.views[self.view].keys, "penalty", 1).to(h_s.dtype)
         points = h_s.lerp(targets[source.slots % len(targets)], shares)
-        return gradient_penalty(lambda at: own(self.discriminator(at), source.domains), points)
+        return gradient_penalty(
+            lambda at: select_by_group(self.discriminator(at), source.domains), points
+        )

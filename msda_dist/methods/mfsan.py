@@ -17,7 +17,7 @@ from msda_dist.data.batch import Batch
 from msda_dist.losses import adversarial_ramp
 from msda_dist.losses.classification import cross_entropies
 from msda_dist.losses.discrepancy import squared_mmd
-from msda_dist.losses.groups import group_means, masked_mean, own
+from msda_dist.losses.groups import group_means, masked_mean, select_by_group
 from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import AlignmentOptions, OneView, Outcome, Task
 from msda_dist.models.heads import BranchesHead, Head
@@ -53,17 +53,16 @@ class Mfsan(OneView):
     def loss(self, batch: Batch) -> Outcome:
         source, count = batch.source, len(self.domains)
         strength = self.options.alignment_weight * adversarial_ramp(batch.progress)
-        maps = self.encode(source, batch.target)
-        (z_s, on_source), (z_t, on_target) = (BranchesHead.branches(self, each) for each in maps)
-        logits = own(on_source, source.domains)
+        maps_s, maps_t = self.encode(source, batch.target)
+        z_s, on_source = BranchesHead.branches(self, maps_s)
+        z_t, on_target = BranchesHead.branches(self, maps_t)
+        logits = select_by_group(on_source, source.domains)
         c = group_means(cross_entropies(logits, source.labels), source.domains, count)
 
         p = (z_t if self.options.discrepancy_on == "necks" else on_target).softmax(2)
         gaps = (p[:, :, None] - p[:, None]).abs().mean(3).sum(2) / (count - 1)
-        (z_s, domains), (z_t, gaps) = (
-            gather_together(z_s, source.domains),
-            gather_together(z_t, gaps),
-        )
+        z_s, domains = gather_together(z_s, source.domains)
+        z_t, gaps = gather_together(z_t, gaps)
         points = torch.cat([z_s, z_t]).transpose(0, 1)
         domains = torch.cat([domains, domains.new_full([len(z_t)], count)])
         in_source = torch.arange(count, device=domains.device)[:, None] == domains

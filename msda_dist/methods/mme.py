@@ -40,12 +40,14 @@ class Mme(OneView):
         return CosineHead(temperature=self.options.temperature)
 
     def loss(self, batch: Batch) -> Outcome:
-        h_s, h_t = self.encode(source := batch.source, batch.target)
-        logits, uncertainty = self.classify(h_s), entropy(self.classify(reverse_gradient(h_t, 1)))
+        source = batch.source
+        h_s, h_t = self.encode(source, batch.target)
+        logits = self.classify(h_s)
+        target_entropy = entropy(self.classify(reverse_gradient(h_t, 1)))
         return Outcome(
             {
                 "classification": F.cross_entropy(logits, source.labels),
-                "entropy": -self.options.entropy_weight * uncertainty,
+                "entropy": -self.options.entropy_weight * target_entropy,
             },
             {"source_accuracy": accuracy(logits, source.labels)},
         )

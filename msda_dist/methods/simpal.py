@@ -80,4 +80,4 @@ class Simpal(OneView):
         self.pseudo_labels.replace(ids, **found)
 
     def _heads(self, features: Tensor) -> Tensor:
-        return self.classifier.each(self.neck(features))
+        return self.classifier.per_head(self.neck(features))

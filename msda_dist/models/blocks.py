@@ -14,7 +14,10 @@ _LISTS = (nn.Sequential, nn.ModuleList)
 
 
 def train_only_last(net: nn.Module, count: int) -> None:
-    """The stem counts as a block. Layers after the last block, such as a norm, belong to it."""
+    """Freeze all but the last `count` blocks.
+
+    The stem counts as a block. Layers after the last block, such as a norm, belong to that one.
+    """
     blocks = blocks_of(net)
     if count > len(blocks):
         return
@@ -46,14 +49,14 @@ def recompute_activations(net: nn.Module) -> None:
 
 
 def blocks_of(net: nn.Module) -> list[nn.Module]:
-    return _listed(net) or [child for child in net.children() if _is_composite(child)]
+    return _members_of_lists(net) or [child for child in net.children() if _is_composite(child)]
 
 
-def _listed(module: nn.Module) -> list[nn.Module]:
+def _members_of_lists(module: nn.Module) -> list[nn.Module]:
     """The composite members of lists. A stage, which holds a list of such members, is opened."""
     found = []
     for child in module.children():
-        inner = _listed(child)
+        inner = _members_of_lists(child)
         if len(inner) < 2 and isinstance(module, _LISTS) and _is_composite(child):
             inner = [child]
         found += inner

@@ -12,7 +12,7 @@ from msda_dist.models.vision_language import Tower
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
 from msda_dist.storage.deadlines import socket_timeout
 
-_SILENT_SECONDS = 30
+_DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
 def build_backbone(
@@ -64,7 +64,7 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
     if entry.published is None:
         raise InputError(f"{name} has no published weights. You can {alternatives}")
     try:
-        with socket_timeout(_SILENT_SECONDS):  # torchvision's downloader has none.
+        with socket_timeout(_DOWNLOAD_TIMEOUT_SECONDS):  # torchvision's downloader has none.
             weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
         if is_full_disk(error) or isinstance(error, InputError):

@@ -17,15 +17,15 @@ from msda_dist.models.weight_files import read_weights
 OWN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_HALVES = (0.5,) * 3, (0.5,) * 3
+_SYMMETRIC = (0.5,) * 3, (0.5,) * 3
 # Repositories in the layout of transformers: timm's name for each network, and its normalisation.
-_TRANSLATED = {
+_TRANSFORMERS_REPOS = {
     **{f"microsoft/resnet-{n}": (f"resnet{n}", _IMAGENET) for n in (18, 34, 50, 101, 152)},
     **{
         f"facebook/dinov2-{size}": (f"vit_{size}_patch14_dinov2", _IMAGENET)
         for size in ("small", "base", "large")
     },
-    "google/vit-base-patch16-224": ("vit_base_patch16_224", _HALVES),
+    "google/vit-base-patch16-224": ("vit_base_patch16_224", _SYMMETRIC),
 }
 
 State = dict[str, Tensor]
@@ -34,11 +34,11 @@ State = dict[str, Tensor]
 @dataclass(frozen=True)
 class CatalogueEntry:
     net: nn.Module
-    """Its weights are random."""
+    """The network, with random weights."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     published: Callable[[], State] | None
-    """Fetches the weights, if there are any."""
+    """The function that fetches the published weights, if there are any."""
     tower: Tower | None = None
 
 
@@ -51,13 +51,13 @@ def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None
         published = partial(image_weights, name)
         return CatalogueEntry(tower.build(height_width), *tower.normalisation, published, tower)
     if name in OWN_NETS:
-        return CatalogueEntry(OWN_NETS[name](), *_HALVES, None)
+        return CatalogueEntry(OWN_NETS[name](), *_SYMMETRIC, None)
     import timm
     import torchvision
 
     repository, _, revision = name.partition("@")
-    if repository in _TRANSLATED:
-        architecture, normalisation = _TRANSLATED[repository]
+    if repository in _TRANSFORMERS_REPOS:
+        architecture, normalisation = _TRANSFORMERS_REPOS[repository]
         size = {"img_size": height_width} if architecture.startswith("vit") else {}
         net = timm.create_model(architecture, num_classes=0, **size)
         return CatalogueEntry(net, *normalisation, partial(_from_hub, repository, revision))
@@ -66,7 +66,7 @@ def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None
     if timm.is_model(repository.removeprefix("timm/")):
         return _from_timm(repository.removeprefix("timm/"), height_width, revision)
     if "/" in name or Path(name, "config.json").is_file():
-        with _explained(name):
+        with _explaining_hub_errors(name):
             tower = tower_of(name.removeprefix("hf-hub:"))
         if tower:
             return look_up(name.removeprefix("hf-hub:"), height_width, tower)
@@ -74,12 +74,12 @@ def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None
     in_torchvision = torchvision.models.list_models(torchvision.models)
     if name.partition(".")[0] in in_torchvision:
         return _from_torchvision(name)
-    choices = [*OWN_NETS, *_TRANSLATED, *timm.list_models(), *in_torchvision]
+    choices = [*OWN_NETS, *_TRANSFORMERS_REPOS, *timm.list_models(), *in_torchvision]
     raise InputError(unknown("backbone", name, choices))
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explaining_hub_errors(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -87,8 +87,9 @@ def _explained(name: str) -> Iterator[None]:
     except Exception as error:  # Only a name on the Hub fails, with any of its client's errors.
         raise (Outage if is_transient(error) else InputError)(
             f"Cannot build '{name}' ({first_line(error)}). From the Hugging Face Hub we load "
-            f"SigLIP and CLIP models, models in timm's format, and {', '.join(_TRANSLATED)}. "
-            "Check the name and the network, or use timm's name for the model."
+            "SigLIP and CLIP models, models in timm's format, and "
+            f"{', '.join(_TRANSFORMERS_REPOS)}. Check the name and the network, or use timm's "
+            "name for the model."
         ) from None
 
 
@@ -106,7 +107,7 @@ def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> 
     if tag and "/" not in name and name not in (sets := timm.list_pretrained(architecture + ".*")):
         raise InputError(unknown("set of weights", name, sets))
     options: dict[str, Any] = {"num_classes": 0}
-    with _explained(name):
+    with _explaining_hub_errors(name):
         net = timm.create_model(name, **options)
     card = net.pretrained_cfg
     if card.get("fixed_input_size"):
@@ -129,7 +130,7 @@ def _from_torchvision(name: str) -> CatalogueEntry:
     if architecture not in (choices := models.list_models(models)):
         raise InputError(unknown("torchvision model", architecture, choices))
     sets = models.get_model_weights(architecture).__members__
-    tag = tag.upper() or next(iter(sets))  # The first release, which unlike DEFAULT never moves.
+    tag = tag.upper() or next(iter(sets))  # The oldest weights. DEFAULT may change.
     if tag not in sets:
         raise InputError(unknown("set of weights", tag, sets))
     has_side_heads = architecture in ("googlenet", "inception_v3")

@@ -18,7 +18,7 @@ class DomainPasses:
 
     count: int
     groups: int
-    """The ghost groups among this rank's rows. Each takes its own rows, as a rank would."""
+    """The number of ghost groups in this rank's rows. Each group is split as a rank would be."""
     is_synced: bool
     """Whether ranks share their statistics, and so must all pass the same source at once."""
 

@@ -1,6 +1,6 @@
 """The heads that a model can have. Each builds its parts, and turns features into logits.
 
-A head is a description and holds no weights. Its parts become children of the model, under the
+A head is a description and holds no weights. The parts become children of the model, under the
 names that they have in `model.safetensors`.
 """
 

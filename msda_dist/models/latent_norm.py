@@ -16,9 +16,9 @@ class Assignment:
 
     def __init__(self) -> None:
         self.branch: Callable[[Tensor], Tensor] | None = None
-        """It maps the stem's output to logits [rows, domains]. Without it, a pass is one domain."""
+        """Maps the stem's output to logits [rows, domains]. If None, a pass is one domain."""
         self.logits: Tensor | None = None
-        """The first norm sets them, and the others read them."""
+        """The branch's output, which the first norm sets and the others read."""
 
 
 def make_latent(net: nn.Module, assignment: Assignment) -> None:
@@ -28,7 +28,7 @@ def make_latent(net: nn.Module, assignment: Assignment) -> None:
 class LatentNorm(GhostNorm):
     """Only a pass without a branch moves the running statistics, and so decides predictions.
 
-    Its statistics are over the global batch, unless it has ghost groups.
+    Batch statistics are over the global batch, unless there are ghost groups.
     """
 
     def __init__(self, original: nn.modules.batchnorm._BatchNorm, assignment: Assignment) -> None:
@@ -48,21 +48,21 @@ class LatentNorm(GhostNorm):
     def _weighted(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """Σ_d w[i,d] · (x_i − μ_d) / √(σ²_d + ε), which is one scale and shift for each image."""
         values = precise(inputs if inputs.dim() > 2 else inputs[..., None])
-        places = list(range(2, values.dim()))
-        means = values.mean(places, keepdim=True)
-        moments = [means.flatten(1), (values - means).square().mean(places), weights]
+        spatial_axes = list(range(2, values.dim()))
+        means = values.mean(spatial_axes, keepdim=True)
+        moments = [means.flatten(1), (values - means).square().mean(spatial_axes), weights]
         # From here on, tensors are [groups, rows, domains, channels].
         if self.groups:
-            moments = [each.unflatten(0, (self.groups, -1)) for each in moments]
+            moments = [moment.unflatten(0, (self.groups, -1)) for moment in moments]
         else:
-            moments = [each[None] for each in gather_together(*moments)]
+            moments = [moment[None] for moment in gather_together(*moments)]
         all_means, all_variances = moments[0][:, :, None], moments[1][:, :, None]
         shares = (moments[2] / moments[2].sum(1, keepdim=True).clamp(min=1e-12))[..., None]
         # Sums of products, because autocast would take a matrix product in low precision.
         mean = (shares * all_means).sum(1, keepdim=True)
         variance = (shares * (all_variances + (all_means - mean).square())).sum(1, keepdim=True)
-        own_weights = weights.unflatten(0, (len(mean), -1))[..., None]
-        scales = own_weights * torch.rsqrt(variance + self.eps)
+        local_weights = weights.unflatten(0, (len(mean), -1))[..., None]
+        scales = local_weights * torch.rsqrt(variance + self.eps)
         scale, shift = scales.sum(2), -(scales * mean).sum(2)
         if self.weight is not None:
             scale, shift = scale * self.weight, shift * self.weight + self.bias

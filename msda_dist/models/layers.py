@@ -8,9 +8,9 @@ from msda_dist.models.backbone import Backbone
 
 
 class Discriminator(nn.Sequential):
-    """The logit [rows] of "source". It has no BatchNorm, which would hide the shift from it.
+    """The logit of "source" as [rows], or as [rows, outputs] if there are several `outputs`.
 
-    With several `outputs`, [rows, outputs].
+    There is no BatchNorm, which would hide the domain shift.
     """
 
     def __init__(self, width: int, hidden: int, outputs: int = 1) -> None:
@@ -30,19 +30,19 @@ def discriminators(width: int, hidden: int, count: int) -> nn.ModuleList:
 
 def discriminator_logits(discriminators: nn.ModuleList, features: Tensor) -> Tensor:
     """Every discriminator's output [rows, discriminators]."""
-    return torch.stack([each(features) for each in discriminators], 1)
+    return torch.stack([discriminator(features) for discriminator in discriminators], 1)
 
 
 class OuterProduct(nn.Module):
     """Each row's features ⊗ probabilities, flat, or a fixed random projection if that is wide."""
 
-    LARGEST, PROJECTED = 4096, 1024
+    MAX_WIDTH, PROJECTED_WIDTH = 4096, 1024
     directions: Tensor | None
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        is_wide = features * classes > self.LARGEST
-        self.width = self.PROJECTED if is_wide else features * classes
+        is_wide = features * classes > self.MAX_WIDTH
+        self.width = self.PROJECTED_WIDTH if is_wide else features * classes
         directions = torch.randn(features + classes, self.width) if is_wide else None
         self.register_buffer("directions", directions)
 
@@ -69,10 +69,10 @@ class Projection(nn.Sequential):
 
 
 class Scorer(nn.Module):
-    """One score [rows] per image. All start at zero, so no image is preferred by chance."""
+    """One score [rows] per image. Scores start at zero, so no image is preferred by chance."""
 
     def __init__(self, backbone: Backbone, bound: float | None, shrinks: bool = False) -> None:
-        """If it `shrinks`, images are pooled to the size that the backbone was built for."""
+        """With `shrinks`, images are pooled to the size that the backbone was built for."""
         super().__init__()
         self.backbone, self.bound, self.shrinks = backbone, bound, shrinks
         self.head = nn.Linear(backbone.width, 1, bias=False)
@@ -119,12 +119,12 @@ class Experts(nn.Module):
         self.heads = nn.Linear(width, count * classes)
         self.register_buffer("shares", torch.ones(count))
 
-    def each(self, features: Tensor) -> Tensor:
+    def per_head(self, features: Tensor) -> Tensor:
         """Logits [rows, heads, classes]."""
         return self.heads(features).unflatten(1, (self.shares.shape[0], -1))
 
     def forward(self, features: Tensor) -> Tensor:
-        return mixture(self.each(features), self.shares)
+        return mixture(self.per_head(features), self.shares)
 
 
 def mixture(logits: Tensor, shares: Tensor | None = None) -> Tensor:

@@ -14,7 +14,7 @@ _LAYERS = re.compile(r".*\.(attn\.(qkv|[qkv]_proj|proj)|mlp\.fc\d)")
 
 
 def add_lora(backbone: Backbone, rank: int) -> None:
-    """Only the new low-rank factors learn. Their product starts at zero, and is not scaled."""
+    """Only the new low-rank factors learn. The factors' product starts at zero, and is unscaled."""
     if not find_spec("peft"):
         raise InputError("model.lora needs peft, which comes with the `lora` extra.")
     layers = _called_layers(backbone)
@@ -42,13 +42,16 @@ def merge_lora(net: nn.Module) -> None:
 
 @torch.no_grad()
 def _called_layers(backbone: Backbone) -> list[str]:
-    """Some networks read a layer's weight without calling it. Factors there would never learn."""
+    """The linear layers that a forward pass calls.
+
+    Some networks read a layer's weight without calling it, and factors there would never learn.
+    """
     called: dict[str, None] = {}
     with ExitStack() as hooks:
         for name, layer in backbone.net.named_modules():
             if isinstance(layer, nn.Linear) and _LAYERS.fullmatch(name):
-                note = layer.register_forward_pre_hook(lambda *_, n=name: called.setdefault(n))
-                hooks.enter_context(note)
+                hook = layer.register_forward_pre_hook(lambda *_, n=name: called.setdefault(n))
+                hooks.enter_context(hook)
         backbone.eval()(torch.zeros(1, 3, *backbone.height_width))
     backbone.train()
     return list(called)

@@ -10,26 +10,26 @@ from torch import Tensor, nn
 from msda_dist.collectives import gather_together
 from msda_dist.losses.groups import global_mean
 
-_LEAST_PLACES, _PLACES_PER_CLASS = 2048, 32
-_RATE = 0.05
+_MIN_ENTRIES, _ENTRIES_PER_CLASS = 2048, 32
+_MOMENTUM = 0.05
 _DISCOUNT = 0.3
 """The cut in the rarest class's threshold. FreeMatch's 1 lets a truly rare class spread."""
 
 
 class Neighbours(nn.Module):
-    """Recent target images' features and predictions. An image's id decides its place."""
+    """A memory bank of target images' features and predictions. An image's id decides its entry."""
 
     features: Tensor
     predictions: Tensor
 
     def __init__(self, ids: range, width: int, classes: int) -> None:
         super().__init__()
-        places = min(len(ids), max(_LEAST_PLACES, _PLACES_PER_CLASS * classes))
-        self.register_buffer("features", torch.zeros(places, width))
-        self.register_buffer("predictions", torch.zeros(places, classes))
+        size = min(len(ids), max(_MIN_ENTRIES, _ENTRIES_PER_CLASS * classes))
+        self.register_buffer("features", torch.zeros(size, width))
+        self.register_buffer("predictions", torch.zeros(size, classes))
 
     def forward(self, ids: Tensor, features: Tensor, predictions: Tensor, count: int) -> Tensor:
-        """The mean prediction of each row's `count` nearest, by cosine. An empty place votes 0."""
+        """The mean prediction of each row's `count` nearest, by cosine. An empty entry votes 0."""
         features = F.normalize(features)  # Centred, a dominant class would point every way.
         places = torch.arange(len(self.features), device=ids.device)
         similarity = features @ self.features.T
@@ -37,7 +37,7 @@ class Neighbours(nn.Module):
         nearest = similarity.topk(min(count, len(places) - 1)).indices
         votes = self.predictions[nearest].sum(1) / count
 
-        # Rows that share a place leave their mean there. An indexed write would pick one by chance.
+        # Rows that share an entry leave their mean there. An indexed write would pick any of them.
         features, predictions, taken = gather_together(features, predictions, ids % len(places))
         shares = F.normalize((places[:, None] == taken).to(features), p=1)
         for memory, rows in (self.features, features), (self.predictions, predictions):
@@ -46,7 +46,7 @@ class Neighbours(nn.Module):
 
 
 class Thresholds(nn.Module):
-    """As in FreeMatch, they rise with the model's confidence, and are lower for rarer classes."""
+    """FreeMatch's thresholds, which rise with the model's confidence and fall for rarer classes."""
 
     confidence: Tensor
     shares: Tensor
@@ -59,12 +59,12 @@ class Thresholds(nn.Module):
     def forward(self, predictions: Tensor) -> Tensor:
         """Add these predictions [rows, classes] to the running means, and give each class's τ."""
         means = global_mean(torch.cat([predictions.amax(1, keepdim=True), predictions], 1))
-        self.confidence.lerp_(means[0], _RATE)
-        self.shares.lerp_(means[1:], _RATE)
+        self.confidence.lerp_(means[0], _MOMENTUM)
+        self.shares.lerp_(means[1:], _MOMENTUM)
         return self.confidence * (1 - _DISCOUNT * (1 - self.shares / self.shares.max()))
 
 
-NONE = -1
+_NO_LABEL = -1
 _ROUNDING = 1e-6
 """This margin puts a step on a round's border on the same side in every precision."""
 
@@ -94,28 +94,28 @@ class Rounds:
 class PseudoLabels(nn.Module):
     labels: Tensor
     ranks: Tensor
-    """They run from 0 for the most confident image to nearly 1 for the least."""
+    """Each image's rank, from 0 for the most confident to nearly 1 for the least."""
 
     def __init__(self, ids: range) -> None:
         super().__init__()
         self._first_id = ids.start
-        self.register_buffer("labels", torch.full((len(ids),), NONE))
+        self.register_buffer("labels", torch.full((len(ids),), _NO_LABEL))
         self.register_buffer("ranks", torch.zeros(len(ids)))
 
     def replace(self, ids: Tensor, labels: Tensor, confidences: Tensor, kept: Tensor) -> None:
         order = confidences.masked_fill(~kept, -torch.inf).argsort(descending=True, stable=True)
-        self.labels[ids - self._first_id] = torch.where(kept, labels, NONE)
+        self.labels[ids - self._first_id] = torch.where(kept, labels, _NO_LABEL)
         self.ranks[ids - self._first_id] = order.argsort().to(self.ranks) / kept.sum().clamp(min=1)
 
     def forward(self, ids: Tensor, share: Tensor | float = 1) -> tuple[Tensor, Tensor]:
         """The rows' labels, and whether each is among the most confident `share` of those kept."""
         labels, ranks = self.labels[ids - self._first_id], self.ranks[ids - self._first_id]
-        return labels.clamp(min=0), (labels != NONE) & (ranks < share)
+        return labels.clamp(min=0), (labels != _NO_LABEL) & (ranks < share)
 
 
 @torch.library.custom_op("msda_dist::value_of", mutates_args=())
 def value_of(buffer: Tensor) -> Tensor:
-    """A copy that a compiled backward pass keeps. It would redo a `clone` from the new values."""
+    """A copy that a compiled backward pass keeps. A `clone` would be redone from the new values."""
     return buffer.clone()
 
 

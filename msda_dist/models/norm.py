@@ -13,7 +13,7 @@ from msda_dist.models.sync_norm import SyncBatchNorm
 
 
 def replace_batch_norms(module: nn.Module, make: Callable[[_BatchNorm], nn.Module]) -> None:
-    """The tensors and their names stay, so the stock network still loads the weights."""
+    """Replace in place. Tensors keep their names, so the stock network still loads the weights."""
     for name, child in module.named_children():
         if isinstance(child, _BatchNorm):
             setattr(module, name, make(child))
@@ -22,18 +22,18 @@ def replace_batch_norms(module: nn.Module, make: Callable[[_BatchNorm], nn.Modul
 
 
 def has_batch_norm(module: nn.Module) -> bool:
-    return any(isinstance(each, _BatchNorm | FrozenNorm) for each in module.modules())
+    return any(isinstance(layer, _BatchNorm | FrozenNorm) for layer in module.modules())
 
 
 def set_ghost_groups(module: nn.Module, groups: int) -> None:
-    for each in module.modules():
-        if isinstance(each, GhostNorm):
-            each.groups = groups
+    for layer in module.modules():
+        if isinstance(layer, GhostNorm):
+            layer.groups = groups
 
 
 def learning_norms(module: nn.Module) -> list[nn.Module]:
     """The norms whose running statistics follow the batches."""
-    norms = (each for each in module.modules() if isinstance(each, _BatchNorm | SyncNorm))
+    norms = (layer for layer in module.modules() if isinstance(layer, _BatchNorm | SyncNorm))
     return [norm for norm in norms if norm.running_mean is not None]
 
 
@@ -53,7 +53,7 @@ def overwrite(vectors: list[Tensor], values: Tensor) -> None:
 
 
 class FrozenNorm(nn.Module):
-    """Keeps the statistics that it started with. Its scale and shift still learn."""
+    """BatchNorm with fixed statistics. The scale and the shift still learn."""
 
     running_mean: Tensor
     running_var: Tensor
@@ -82,7 +82,7 @@ class FrozenNorm(nn.Module):
 
 
 class SyncNorm(FrozenNorm):
-    """Statistics over the global batch."""
+    """BatchNorm with statistics over the global batch."""
 
     def normalise(self, inputs: Tensor) -> Tensor:
         if not self.training:
@@ -93,12 +93,12 @@ class SyncNorm(FrozenNorm):
     def from_batch(self, inputs: Tensor) -> Tensor:
         """Normalise by the statistics of `inputs`, and move the running ones towards them."""
         if is_alone():
-            return self.stock(inputs, self.running_mean, self.running_var)
+            return self.torch_batch_norm(inputs, self.running_mean, self.running_var)
         outputs, *statistics = SyncBatchNorm.apply(inputs, self.weight, self.bias, self.eps)
         self.track(*statistics)
         return outputs
 
-    def stock(self, inputs: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
+    def torch_batch_norm(self, inputs: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
         affine = self.weight, self.bias
         return F.batch_norm(
             inputs, running_mean, running_var, *affine, True, self.momentum, self.eps
@@ -114,18 +114,18 @@ class SyncNorm(FrozenNorm):
 class GhostNorm(SyncNorm):
     """Statistics over each of `groups` equal runs of rows, as that many ranks would have them.
 
-    The running statistics become the mean of what those ranks' would be. They are linear in the
-    groups' statistics, so the engine averages them over the real ranks once a step.
+    The running statistics become the mean of what those ranks' would be. That mean is linear in
+    the groups' statistics, so the engine can average it over the real ranks once a step.
     """
 
     groups: int | None = None
-    """Without groups, it is a `SyncNorm`."""
+    """If None, the layer acts as a `SyncNorm`."""
 
     def from_batch(self, inputs: Tensor) -> Tensor:
         if self.groups is None:
             return super().from_batch(inputs)
         if self.groups == 1:
-            return self.stock(inputs, self.running_mean, self.running_var)
+            return self.torch_batch_norm(inputs, self.running_mean, self.running_var)
         grouped = inputs.unflatten(0, (self.groups, -1))
         # A compiler fuses the formula. Without one, a stock kernel for each group is faster.
         return (
@@ -134,8 +134,10 @@ class GhostNorm(SyncNorm):
 
     def _in_turn(self, grouped: Tensor) -> Tensor:
         running = self.running_mean, self.running_var
-        means, variances = (each.repeat(len(grouped), 1) for each in running)
-        outputs = [self.stock(*each) for each in zip(grouped, means, variances, strict=True)]
+        means, variances = (statistic.repeat(len(grouped), 1) for statistic in running)
+        outputs = [
+            self.torch_batch_norm(*group) for group in zip(grouped, means, variances, strict=True)
+        ]
         self.running_mean.copy_(means.mean(0))
         self.running_var.copy_(variances.mean(0))
         return torch.cat(outputs)

@@ -1,7 +1,7 @@
 """fp32 matrix products through oneDNN, for the CPUs on which torch's own are slow.
 
-Torch's go to MKL, which leaves AVX-512 unused on AMD's processors. There it runs at a third of the
-rate of oneDNN, which already does the convolutions.
+Torch sends them to MKL, which leaves AVX-512 unused on AMD's processors. There MKL runs at a third
+of the rate of oneDNN, which already does the convolutions.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 class OneDnnLinear(TorchFunctionMode):
-    """Within it, linear layers use `linear`. It is for fp32 on a CPU, without gradient."""
+    """A context in which linear layers use `linear`: for fp32 on a CPU, without gradient."""
 
     def __torch_function__(
         self, function: Callable, types: Any, arguments: Any = (), named: Any = None

@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 from msda_dist.models.winograd import plain_convolutions
 
-_LEAST_CHANNELS, _LARGEST_SIDE = 256, 4
+_MIN_CHANNELS, _MAX_SIDE = 256, 4
 """On larger maps or narrower layers, oneDNN's own convolution is as fast."""
 
 
 def use_patch_products(net: nn.Module) -> None:
-    """Switch the layers that it suits, for training only. Their parameters stay as they are."""
-    for layer in plain_convolutions(net, _LEAST_CHANNELS):
+    """Switch the suitable layers of `net`, for training only. No parameter changes."""
+    for layer in plain_convolutions(net, _MIN_CHANNELS):
         layer.__class__ = PatchConv2d
 
 
 class PatchConv2d(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         height, width = maps.shape[2:]
-        if not self.training or max(height, width) > _LARGEST_SIDE:
+        if not self.training or max(height, width) > _MAX_SIDE:
             return super().forward(maps)
         padded = F.pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         shifted = [padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)]

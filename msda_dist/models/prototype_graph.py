@@ -9,7 +9,7 @@ from msda_dist.losses.discrepancy import squared_distances
 
 class PrototypeGraph(nn.Module):
     prototypes: Tensor
-    """Their shape is [domains · classes, width]."""
+    """The running class means [domains · classes, width]."""
     seen: Tensor
     """1 for a prototype that has had an image. The others have no edges."""
 
@@ -21,8 +21,9 @@ class PrototypeGraph(nn.Module):
         self.register_buffer("seen", torch.zeros(domains * classes))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Images hear the prototypes and are not heard, so none changes another's logits."""
-        return self.logits(self.prototypes, self.seen, self.scaled(features), heard=False)[1]
+        """Edges lead only from prototypes to images, so no image changes another's logits."""
+        images = self.scaled(features)
+        return self.logits(self.prototypes, self.seen, images, bidirectional=False)[1]
 
     def scaled(self, features: Tensor) -> Tensor:
         """Scale features to a mean square of 1, so that one σ suits every backbone."""
@@ -32,7 +33,7 @@ class PrototypeGraph(nn.Module):
         return torch.exp(-squared_distances(rows, columns) / rows.shape[1] / (2 * self.sigma**2))
 
     def logits(
-        self, prototypes: Tensor, seen: Tensor, images: Tensor, heard: bool
+        self, prototypes: Tensor, seen: Tensor, images: Tensor, bidirectional: bool
     ) -> tuple[Tensor, Tensor]:
         """The prototypes' logits and the images'. A convolution averages a node's neighbours."""
         among = self.similarity(prototypes, prototypes) * seen
@@ -40,7 +41,7 @@ class PrototypeGraph(nn.Module):
 
         def convolve(layer: nn.Linear, p: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
             sums, degrees = among @ p, among.sum(1, keepdim=True)
-            if heard:
+            if bidirectional:
                 sums, degrees = sums + across.T @ x, degrees + across.sum(0)[:, None]
             for_images = (x + across @ p) / (1 + across.sum(1, keepdim=True))
             return layer(sums / degrees.clamp(min=1)), layer(for_images)

@@ -11,9 +11,9 @@ from msda_dist.losses.precision import precise
 
 
 class SyncBatchNorm(torch.autograd.Function):
-    """Torch's own refuses CPU tensors. Every rank must hold a row or more.
+    """Unlike torch's SyncBatchNorm, this takes CPU tensors. Every rank must hold a row or more.
 
-    It returns the outputs, and the global batch's mean, biased variance and number of values, each
+    Returns the outputs, and the global batch's mean, biased variance and number of values, each
     [channels]. The input is saved for the backward pass as it came, and not as an fp32 copy.
     """
 
@@ -21,10 +21,11 @@ class SyncBatchNorm(torch.autograd.Function):
     def forward(
         context: Any, inputs: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        own = torch.var_mean(precise(inputs), _axes(inputs), correction=0)
-        own_count = torch.full_like(own[0], inputs.numel() // inputs.shape[1])
-        variances, means, counts = gather(torch.stack([*own, own_count])[None]).unbind(1)
-        shares = counts / (count := counts.sum(0))
+        local = torch.var_mean(precise(inputs), _axes(inputs), correction=0)
+        local_count = torch.full_like(local[0], inputs.numel() // inputs.shape[1])
+        variances, means, counts = gather(torch.stack([*local, local_count])[None]).unbind(1)
+        count = counts.sum(0)
+        shares = counts / count
         mean = (shares * means).sum(0)
         variance = (shares * (variances + (means - mean).square())).sum(0)
         context.save_for_backward(inputs, weight, mean, torch.rsqrt(variance + eps), count)
@@ -42,7 +43,7 @@ class SyncBatchNorm(torch.autograd.Function):
         sums = all_reduce(torch.stack([(gradient * normalised).sum(axes), gradient.sum(axes)]))
         slope, offset = (sums / count).unbind()
         # The weight and the bias get the mean over ranks, which DDP's averaging leaves as it is.
-        # This rank's own sums cannot serve: Inductor may reduce them in place.
+        # This rank's local sums cannot serve: Inductor may reduce them in place.
         for_weight, for_bias = (sums / world_size()).unbind()
         scale = inverse_std if weight is None else inverse_std * weight
         residual = gradient - offset.view(shape) - normalised * slope.view(shape)

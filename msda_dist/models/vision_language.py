@@ -27,7 +27,7 @@ _NORMALISATION: dict[str, Normalisation] = {
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
 _ORIGINALS = "google/siglip", "openai/clip"
-"""Their normalisation is known, so they load offline from a cache that lacks its file."""
+"""Repositories with the usual normalisation. These load offline without its file in the cache."""
 _ACTIVATIONS = {"gelu_pytorch_tanh": "gelu_tanh"}
 _RENAMINGS = (
     (r"^vision_model\.", ""),
@@ -49,11 +49,11 @@ _RENAMINGS = (
     (r"^head\.layernorm", "attn_pool.norm"),
     (r"^head\.mlp", "attn_pool.mlp"),
 )
-_TEXTS_AT_ONCE = 64
+_TEXT_BATCH = 64
 
 
 class Tower(Settings):
-    """All that rebuilds an image tower."""
+    """The hyperparameters from which an image tower is rebuilt."""
 
     kind: Literal["siglip", "clip"]
     patch: int
@@ -65,7 +65,7 @@ class Tower(Settings):
     epsilon: float
     embedding: int
     mean_std: Normalisation | None = None
-    """Its files' normalisation, if that is not the usual one of its kind."""
+    """The normalisation in the model's files, if that is not the usual one of its kind."""
 
     @property
     def normalisation(self) -> Normalisation:
@@ -90,11 +90,11 @@ class Tower(Settings):
             act_layer=self.activation,
         )
         projection = [nn.Linear(self.width, self.embedding, bias=False)] if is_clip else []
-        net.head = nn.Sequential(*projection, _OneLength())
+        net.head = nn.Sequential(*projection, _UnitMeanSquare())
         return net
 
 
-class _OneLength(nn.Module):
+class _UnitMeanSquare(nn.Module):
     """Embeddings get a mean square of 1, so that a linear classifier on them compares cosines."""
 
     def forward(self, embeddings: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ def tower_of(name: str) -> Tower | None:
     file = _file(name, "config.json")
     if (kind := parse_json(file.read_bytes()).get("model_type")) not in _NORMALISATION:
         return None
-    config = _library().AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
+    config = _transformers().AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
     normalisation = _normalisation(_preprocessing(name), _NORMALISATION[kind])
     vision = config.vision_config
     return Tower(
@@ -128,12 +128,12 @@ def tower_of(name: str) -> Tower | None:
 
 
 def _file(name: str, file: str) -> Path:
-    place, revision = _place(name)
-    if Path(place).is_dir():
-        return Path(place, file)
+    repository, revision = _repository_and_revision(name)
+    if Path(repository).is_dir():
+        return Path(repository, file)
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(place, file, revision=revision))
+    return Path(hf_hub_download(repository, file, revision=revision))
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
@@ -148,11 +148,11 @@ def _optional_json(name: str, file: str) -> dict[str, Any]:
     """A file that cannot be fetched is an error, unless the Hub has said that there is none."""
     from huggingface_hub import try_to_load_from_cache
 
-    place, revision = _place(name)
+    repository, revision = _repository_and_revision(name)
     try:
         path = _file(name, file)
     except Exception:  # The cache remembers a file's absence, also for use offline.
-        if isinstance(try_to_load_from_cache(place, file, revision=revision), str | None):
+        if isinstance(try_to_load_from_cache(repository, file, revision=revision), str | None):
             raise
         return {}
     return parse_json(path.read_bytes()) if path.exists() else {}
@@ -167,13 +167,13 @@ def _normalisation(settings: dict[str, Any], usual: Normalisation) -> Normalisat
         255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
     )
     white = 1 if isclose(white, 1, rel_tol=1e-6) else white
-    mean, std = (tuple((np.broadcast_to(each, 3) / white).tolist()) for each in (mean, std))
+    mean, std = (tuple((np.broadcast_to(values, 3) / white).tolist()) for values in (mean, std))
     return mean, std
 
 
 def image_weights(name: str) -> dict[str, Tensor]:
     weights = {}
-    for key, tensor in _model(name).state_dict().items():
+    for key, tensor in _load_model(name).state_dict().items():
         if key.startswith(("vision_model.", "visual_projection.")):
             for pattern, replacement in _RENAMINGS:
                 key = re.sub(pattern, replacement, key)
@@ -189,10 +189,10 @@ def image_weights(name: str) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def text_embeddings(name: str, texts: Sequence[str]) -> Tensor:
-    """Their product with an image's embedding of length 1 is the model's own logit."""
-    (place, revision), model = _place(name), _model(name)
-    tokenizer = _library().AutoTokenizer.from_pretrained(
-        place, revision=revision, trust_remote_code=False
+    """Embeddings whose product with an image's embedding of length 1 is the model's logit."""
+    (repository, revision), model = _repository_and_revision(name), _load_model(name)
+    tokenizer = _transformers().AutoTokenizer.from_pretrained(
+        repository, revision=revision, trust_remote_code=False
     )
     # All these models learnt from lower case, and SigLIP 2's tokenizer leaves that to its caller.
     texts = [text.lower() for text in texts]
@@ -200,33 +200,33 @@ def text_embeddings(name: str, texts: Sequence[str]) -> Tensor:
     for text in texts:
         if (count := len(tokenizer(text)["input_ids"])) > length:
             raise InputError(
-                f"The prompt '{text[:60]}…' has {count} tokens, and {place} takes {length}. "
+                f"The prompt '{text[:60]}…' has {count} tokens, and {repository} takes {length}. "
                 "Shorten it."
             )
     # SigLIP pools the last position, so it needs the padding that it was trained with.
     tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
-    found = [model.text_model(ids).pooler_output for ids in tokens.input_ids.split(_TEXTS_AT_ONCE)]
+    found = [model.text_model(ids).pooler_output for ids in tokens.input_ids.split(_TEXT_BATCH)]
     projection = getattr(model, "text_projection", nn.Identity())
     return F.normalize(projection(torch.cat(found))) * model.logit_scale.exp()
 
 
-def _place(name: str) -> tuple[str, str | None]:
-    place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-    return place, revision or None
+def _repository_and_revision(name: str) -> tuple[str, str | None]:
+    repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    return repository, revision or None
 
 
-def _model(name: str) -> Any:
-    """Its config may name Python files, and attention kernels to download. Neither is used."""
-    place, revision = _place(name)
+def _load_model(name: str) -> Any:
+    """A model's config may name Python files, and kernels to download. Neither is used here."""
+    repository, revision = _repository_and_revision(name)
     with torch.random.fork_rng([]):
-        model = _library().AutoModel.from_pretrained(
-            place, revision=revision, trust_remote_code=False, attn_implementation="sdpa"
+        model = _transformers().AutoModel.from_pretrained(
+            repository, revision=revision, trust_remote_code=False, attn_implementation="sdpa"
         )
     return model.float().eval()
 
 
 @cache
-def _library() -> Any:
+def _transformers() -> Any:
     if not is_installed():
         raise InputError("transformers is not installed. It comes with the `names` extra.")
     import transformers

@@ -41,7 +41,7 @@ _RENAMINGS = (
 )
 _TRUNK_LAYER = re.compile(r"(layer\d+|blocks|stages|features)\.\d")
 _USUAL_PREFIXES = "state_dict.", "model.", "model/backbone."
-_DEEPEST_PREFIX, _KEYS_SHOWN = 6, 3
+_MAX_PREFIX_DEPTH, _KEYS_SHOWN = 6, 3
 _COUNTER = "num_batches_tracked"
 
 Weights = Mapping[str, Tensor]
@@ -53,7 +53,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} is not a file. Give `true`, `false`, a weights file or a model.")
     try:
         stored = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
-        if not (tensors := dict(_tensors_in(stored))):
+        tensors = dict(_tensors_in(stored))
+        if not tensors:
             raise ValueError("it has no dictionary of tensors")
         return tensors
     except Exception as error:  # Both readers raise many types on a file that is not theirs.
@@ -100,19 +101,21 @@ def load_weights(net: nn.Module, stored: Weights, origin: str) -> str:
     """
     state = net.state_dict()
     needed = {name: tensor for name, tensor in state.items() if not name.endswith(_COUNTER)}
-    nearest: tuple[list[str], Weights] = list(needed), stored
+    closest: tuple[list[str], Weights] = list(needed), stored
     for prefix in _prefixes(stored, len(needed)):
-        own = {k.removeprefix(prefix): t for k, t in stored.items() if k.startswith(prefix)}
-        weights = _in_order(own, needed) or _fused({_renamed(k): t for k, t in own.items()})
+        below = {k.removeprefix(prefix): t for k, t in stored.items() if k.startswith(prefix)}
+        weights = _matched_by_order(below, needed) or _with_fused_qkv(
+            {_renamed(k): t for k, t in below.items()}
+        )
         weights = _with_positions_for(net, weights)
         wrong = [n for n in needed if n not in weights or weights[n].shape != needed[n].shape]
         wrong += [name for name in weights if name not in state and _TRUNK_LAYER.match(name)]
         if not wrong:
             net.load_state_dict(state | {name: weights[name] for name in needed})
             return prefix
-        if len(wrong) < len(nearest[0]):
-            nearest = wrong, weights
-    wrong, weights = nearest
+        if len(wrong) < len(closest[0]):
+            closest = wrong, weights
+    wrong, weights = closest
     found = [name for name in wrong if name in weights] or list(stored)
     wanted = [name for name in wrong if name in needed] or list(needed)
     raise InputError(
@@ -122,20 +125,20 @@ def load_weights(net: nn.Module, stored: Weights, origin: str) -> str:
     )
 
 
-def _prefixes(stored: Weights, least: int) -> list[str]:
-    """Those with enough tensors below them: the usual ones first, and then in the file's order."""
+def _prefixes(stored: Weights, min_tensors: int) -> list[str]:
+    """The prefixes with enough tensors below them: the usual ones, and then in the file's order."""
     counts = Counter(
         "".join(f"{part}." for part in parts[:depth])
         for parts in (name.split(".") for name in stored)
-        for depth in range(min(len(parts), _DEEPEST_PREFIX + 1))
+        for depth in range(min(len(parts), _MAX_PREFIX_DEPTH + 1))
     )
-    found = [prefix for prefix, count in counts.items() if count >= least or not prefix]
-    return sorted(found, key=lambda prefix: bool(prefix) > prefix.startswith(_USUAL_PREFIXES))
+    found = [prefix for prefix, count in counts.items() if count >= min_tensors or not prefix]
+    return sorted(found, key=lambda prefix: prefix != "" and not prefix.startswith(_USUAL_PREFIXES))
 
 
-def _in_order(own: Weights, needed: Weights) -> Weights | None:
+def _matched_by_order(stored: Weights, needed: Weights) -> Weights | None:
     """The layers of a network that was wrapped in `nn.Sequential` have numbers for names."""
-    tensors = {name: tensor for name, tensor in own.items() if not name.endswith(_COUNTER)}
+    tensors = {name: tensor for name, tensor in stored.items() if not name.endswith(_COUNTER)}
 
     def outline(weights: Weights) -> list[tuple[str, torch.Size]]:
         return [(name.rpartition(".")[2], tensor.shape) for name, tensor in weights.items()]
@@ -146,8 +149,8 @@ def _in_order(own: Weights, needed: Weights) -> Weights | None:
 
 
 def _shown(names: list[str], weights: Weights) -> str:
-    shown = (f"{name} {list(weights[name].shape)}" for name in names[:_KEYS_SHOWN])
-    return ", ".join(shown) + ", …" * (len(names) > _KEYS_SHOWN)
+    shown = ", ".join(f"{name} {list(weights[name].shape)}" for name in names[:_KEYS_SHOWN])
+    return f"{shown}, …" if len(names) > _KEYS_SHOWN else shown
 
 
 def fingerprint(module: nn.Module) -> str:
@@ -158,7 +161,7 @@ def fingerprint(module: nn.Module) -> str:
     return digest.hexdigest()[:16]
 
 
-def _fused(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def _with_fused_qkv(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """timm keeps an attention's three projections in one layer."""
     for name in [name for name in weights if ".attn.query." in name]:
         parts = [name.replace("query", part) for part in ("query", "key", "value")]
@@ -176,7 +179,8 @@ def _with_positions_for(net: Any, weights: Mapping[str, Tensor]) -> Mapping[str,
 
     grid = net.patch_embed.grid_size
     extra = wanted.shape[1] - math.prod(grid)
-    if math.isqrt(count := stored.shape[1] - extra) ** 2 != count:
+    count = stored.shape[1] - extra
+    if math.isqrt(count) ** 2 != count:
         return weights
     resampled = resample_abs_pos_embed(stored, grid, num_prefix_tokens=extra, antialias=False)
     return {**weights, "pos_embed": resampled}

@@ -20,23 +20,23 @@ from msda_dist.models.onednn import beats_mkl
 
 _POINTS = 0, 1, -1, 0.5, -2, 2, -0.5
 """Where the polynomials are evaluated, beside infinity. More points would round too much."""
-_LARGEST_TILE = len(_POINTS) - 1
-_LEAST_CHANNELS, _LARGEST_SIDE, _LEAST_ROWS = 128, 28, 8
+_MAX_TILE = len(_POINTS) - 1
+_MIN_CHANNELS, _MAX_SIDE, _MIN_ROWS = 128, 28, 8
 """On narrower layers, larger maps or fewer images, the transforms cost as much as they save."""
-_LEAST_CHANNELS_ON_SLOW_MKL = 512
+_MIN_CHANNELS_ON_SLOW_MKL = 512
 
 
 def use_winograd(net: nn.Module) -> None:
-    """Switch the layers that it suits, for training only. Their parameters stay as they are."""
-    least = _LEAST_CHANNELS_ON_SLOW_MKL if beats_mkl() else _LEAST_CHANNELS
-    for layer in plain_convolutions(net, least):
+    """Switch the suitable layers of `net`, for training only. No parameter changes."""
+    min_channels = _MIN_CHANNELS_ON_SLOW_MKL if beats_mkl() else _MIN_CHANNELS
+    for layer in plain_convolutions(net, min_channels):
         layer.__class__ = WinogradConv2d
 
 
-def plain_convolutions(net: nn.Module, least_channels: int) -> Iterator[nn.Conv2d]:
+def plain_convolutions(net: nn.Module, min_channels: int) -> Iterator[nn.Conv2d]:
     """The wide 3×3 layers that keep a map's size, and have no groups and no bias."""
     for layer in net.modules():
-        if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= least_channels:
+        if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= min_channels:
             shape = layer.kernel_size, layer.stride, layer.padding, layer.dilation
             is_plain = layer.groups == 1 and layer.padding_mode == "zeros" and layer.bias is None
             if shape == ((3, 3), (1, 1), (1, 1), (1, 1)) and is_plain:
@@ -45,22 +45,22 @@ def plain_convolutions(net: nn.Module, least_channels: int) -> Iterator[nn.Conv2
 
 class WinogradConv2d(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
-        if self.training and len(maps) >= _LEAST_ROWS and max(maps.shape[2:]) <= _LARGEST_SIDE:
+        if self.training and len(maps) >= _MIN_ROWS and max(maps.shape[2:]) <= _MAX_SIDE:
             return _Convolution.apply(maps, self.weight)
         return super().forward(maps)
 
 
 class _Transforms(NamedTuple):
-    """Each of the first two is a pair of matrices [tiles, places, side]: down, and across."""
+    """`inputs` and `outputs` are pairs of matrices [tiles, places, side]: down, and across."""
 
     inputs: tuple[Tensor, Tensor]
     outputs: tuple[Tensor, Tensor]
     filters: Tensor
-    """Its shape is [places², 9]."""
+    """The filters' transform [places², 9]."""
 
 
 class _Convolution(torch.autograd.Function):
-    """Its backward pass is written out, because autograd's makes needless copies of the filters."""
+    """The backward pass is written out, because autograd's makes needless copies of the filters."""
 
     @staticmethod
     def forward(context: Any, maps: Tensor, weight: Tensor) -> Tensor:
@@ -103,21 +103,22 @@ def _from_tiles(tiles: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 def _transforms(maps: Tensor) -> _Transforms:
     down, across = (
-        [torch.tensor(each, dtype=maps.dtype) for each in _along(side)] for side in maps.shape[2:]
+        [torch.tensor(matrix, dtype=maps.dtype) for matrix in _constant_matrices(side)]
+        for side in maps.shape[2:]
     )
     filters = torch.kron(down[2], across[2])
     return _Transforms((down[0], across[0]), (down[1], across[1]), filters)
 
 
 @torch.compiler.assume_constant_result
-def _along(side: int) -> tuple[Any, ...]:
+def _constant_matrices(side: int) -> tuple[Any, ...]:
     return _matrices(side)
 
 
 @cache
 def _matrices(side: int) -> tuple[Any, ...]:
     """Bᵀ and A for every tile along one side, with the padding built in; and G."""
-    tiles = -(-side // _LARGEST_TILE)
+    tiles = -(-side // _MAX_TILE)
     size = -(-side // tiles)
 
     def evaluating(coefficients: int) -> np.ndarray:

@@ -148,7 +148,7 @@ def _in_warnings(run: RunReader, pattern: re.Pattern[str]) -> list[str]:
 
 
 def _is_same(key: str, value: Any, stated: Any) -> bool:
-    if key in ("model.frozen", "model.lora"):  # These are off as null, false or 0.
+    if key in ("model.frozen", "model.lora"):  # Null, false and 0 all mean off.
         return (value or None) == (stated or None)
     return _text(value) == _text(stated)
 

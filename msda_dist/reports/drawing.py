@@ -35,7 +35,7 @@ Series = tuple[Any, Any]
 
 class Picture(NamedTuple):
     name: str
-    """The stem of its files' names."""
+    """The stem of the names of the figure's files."""
     caption: str
     figure: Figure
 
@@ -61,7 +61,7 @@ def colour(number: int) -> Any:
 
 
 def short(name: str, length: int = 36) -> str:
-    text = "".join(sign if sign.isprintable() else " " for sign in name)
+    text = "".join(character if character.isprintable() else " " for character in name)
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
@@ -89,4 +89,5 @@ def smoothed(series: Series, points: int = 60) -> Series:
     steps, values = series
     if len(steps) <= points:
         return steps, values
-    return tuple([part.mean() for part in np.array_split(each, points)] for each in series)  # type: ignore[return-value]
+    steps, values = ([part.mean() for part in np.array_split(axis, points)] for axis in series)
+    return steps, values

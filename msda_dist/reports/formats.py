@@ -41,9 +41,9 @@ _LATEX = {
     "β": r"$\beta$",
     "³": "$^3$",
     NEGATIVE: r"$\downarrow$",
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    # These would be read as part of the command before them, or join into ligatures.
-    **{sign: "{" + sign + "}" for sign in "[]*-`'"},
+    **{character: "\\" + character for character in "&%$#_{}"},
+    # Unbraced, these characters would join the command before them, or form ligatures.
+    **{character: "{" + character + "}" for character in "[]*-`'"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _LATEX_START = r"""% This file compiles alone, and also works under \input, best with booktabs.
@@ -88,8 +88,8 @@ def text_tables(table: StudyTable, rename: Rename = str) -> list[TextTable]:
 def as_markdown(table: StudyTable) -> str:
     def escaped(text: str) -> str:
         # An underscore inside a word is safe, and reads better left alone.
-        signs = r"[\\`*|<>&~$#!\[\]]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)"
-        return re.sub(signs, r"\\\g<0>", " ".join(text.split()))
+        special = r"[\\`*|<>&~$#!\[\]]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)"
+        return re.sub(special, r"\\\g<0>", " ".join(text.split()))
 
     parts = []
     for caption, rows, _ in text_tables(table):
@@ -225,16 +225,17 @@ def _gain(cell: Cell) -> str:
 
 
 def _latex(text: str) -> str:
-    def letter(sign: str) -> str:
-        base, *accents = list(unicodedata.normalize("NFD", sign))
+    def letter(character: str) -> str:
+        base, *accents = list(unicodedata.normalize("NFD", character))
         if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
             return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
-        if sign.isascii() and sign.isprintable():
-            return sign
-        return rf"\msdaletter{{{sign if sign.isprintable() else ''}}}{{{ord(sign):04X}}}"
+        if character.isascii() and character.isprintable():
+            return character
+        shown = character if character.isprintable() else ""
+        return rf"\msdaletter{{{shown}}}{{{ord(character):04X}}}"
 
-    signs = unicodedata.normalize("NFC", " ".join(text.split()))
-    return "".join(_LATEX.get(sign) or letter(sign) for sign in signs)
+    characters = unicodedata.normalize("NFC", " ".join(text.split()))
+    return "".join(_LATEX.get(character) or letter(character) for character in characters)
 
 
 def _csv(value: object) -> object:

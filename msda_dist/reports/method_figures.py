@@ -16,8 +16,8 @@ from msda_dist.studies.folder import as_typed
 
 _SCORE = "scores/manager"
 _MEAN_WEIGHT = "weights/mean/"
-_MOST_RANKED_CLASSES, _SHOWN = 8, 5
-_MOST_SOURCES = 10
+_MAX_RANKED_CLASSES, _IMAGES_PER_STRIP = 8, 5
+_MAX_SOURCES = 10
 
 
 def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
@@ -47,8 +47,8 @@ def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture
         return
     figure, axes = panels(3 if snapshots else 1, height=3.2)
     is_fixed = isinstance(threshold, int | float)
-    steps = [each.step for each in snapshots]
-    found = [pseudo_labels(each, threshold if is_fixed else 0) for each in snapshots]
+    steps = [snapshot.step for snapshot in snapshots]
+    found = [pseudo_labels(snapshot, threshold if is_fixed else 0) for snapshot in snapshots]
     passed = [c.sum() / s.in_target.sum() for (c, _), s in zip(found, snapshots, strict=True)]
     shares = {"training batches": smoothed(run.series("confident_share"))}
     shares |= {"fixed sample": (steps, passed)} if snapshots and is_fixed else {}
@@ -98,14 +98,14 @@ def _preference(snapshot: Snapshot) -> Picture:
 
 def _extremes(preferences: np.ndarray) -> list[int]:
     """The sources to draw: all, or those with the highest and the lowest `preferences`."""
-    order, half = np.argsort(-preferences).tolist(), _MOST_SOURCES // 2
-    return sorted(order) if len(order) <= _MOST_SOURCES else order[:half] + order[-half:]
+    order, half = np.argsort(-preferences).tolist(), _MAX_SOURCES // 2
+    return sorted(order) if len(order) <= _MAX_SOURCES else order[:half] + order[-half:]
 
 
 def _about_extremes(sources: int) -> str:
-    if sources <= _MOST_SOURCES:
+    if sources <= _MAX_SOURCES:
         return ""
-    return f" Of the {sources:,} sources, the {_MOST_SOURCES // 2} highest and lowest are drawn."
+    return f" Of the {sources:,} sources, the {_MAX_SOURCES // 2} highest and lowest are drawn."
 
 
 def _ranked(snapshot: Snapshot, images: dict[int, np.ndarray]) -> Picture:
@@ -114,17 +114,19 @@ def _ranked(snapshot: Snapshot, images: dict[int, np.ndarray]) -> Picture:
     is_labelled = (target_labels >= 0).any()
     target_classes = target_labels if is_labelled else snapshot.target("probabilities").argmax(1)
     counts = np.bincount(labels)
-    shown = sorted(n for n in np.argsort(-counts)[:_MOST_RANKED_CLASSES] if counts[n])
+    shown = sorted(n for n in np.argsort(-counts)[:_MAX_RANKED_CLASSES] if counts[n])
     figure = Figure((10.5, 0.4 + 0.68 * len(shown)), layout="constrained")
     grid = figure.subplots(len(shown), 3, squeeze=False)
     blank = np.full_like(next(iter(images.values())), 255)
     for row, label in zip(grid, shown, strict=True):
         ranked = ids[order][labels[order] == label]
-        count = min(_SHOWN, max(1, len(ranked) // 2))
-        examples = snapshot.target("ids")[target_classes == label][:_SHOWN]
+        count = min(_IMAGES_PER_STRIP, max(1, len(ranked) // 2))
+        examples = snapshot.target("ids")[target_classes == label][:_IMAGES_PER_STRIP]
         groups = ranked[:count], ranked[::-1][:count], examples
         for axes, members in zip(row, groups, strict=True):
-            strip = [images.get(n, blank) for n in members] + [blank] * (_SHOWN - len(members))
+            strip = [images.get(n, blank) for n in members] + [blank] * (
+                _IMAGES_PER_STRIP - len(members)
+            )
             framed = [np.pad(p, ((0, 0), (0, 1), (0, 0)), constant_values=255) for p in strip]
             axes.imshow(np.hstack(framed))
             axes.set(xticks=[], yticks=[], frame_on=False)

@@ -21,7 +21,7 @@ Content = Picture | TextTable | str | None
 
 
 class Glance(NamedTuple):
-    """What a page leads with."""
+    """The banner at the top of a page."""
 
     tone: str
     """`good`, `doubtful` or `bad`."""
@@ -36,7 +36,7 @@ def write_page(
     sections: Mapping[str, Iterable[Content]],
     glance: Glance | None = None,
 ) -> Path:
-    """Figures are drawn one at a time, as the sections yield them. An empty one is left out.
+    """Figures are drawn one at a time, as the sections yield them. An empty section is left out.
 
     A figure must be made within a generator, or its text is taken for formulas between `$` signs.
     """
@@ -68,6 +68,7 @@ def _shown(item: Picture | TextTable | str, folder: Path) -> dict[str, Any]:
         with ownership.writing(figures / f"{item.name}.{suffix}", ownership.always) as scratch:
             item.figure.savefig(scratch, format=suffix, dpi=130)
         item.figure.set_layout_engine("none")  # Laying it out takes as long as drawing it.
-    item.figure.savefig(svg := io.BytesIO(), format="svg", dpi=130)
+    svg = io.BytesIO()
+    item.figure.savefig(svg, format="svg", dpi=130)
     image = base64.b64encode(svg.getvalue()).decode()
     return {"name": item.name, "caption": item.caption, "image": image}

@@ -46,17 +46,17 @@ def preview(store: Store, config: Config, columns: int) -> Image.Image:
 
 
 def _samples(store: Store, domain: str, count: int, seed: int) -> list[Sample]:
-    """They come from one shard, so that a remote set costs one fetch for each domain."""
+    """Random samples from one shard, so that a remote set costs one fetch for each domain."""
     largest = max(stored_splits(store.manifest, domain).values(), key=len)
     samples = list(largest.between(0, max(count, len(largest.segments[0].rows))))
     return [samples[row] for row in permutation(len(samples), seed, "preview", domain)[:count]]
 
 
-def _mixed(own: dict[str, Row], other: dict[str, Row], domain: str, config: Config) -> Row:
+def _mixed(block: dict[str, Row], other: dict[str, Row], domain: str, config: Config) -> Row:
     options = dict(config.method) if isinstance(config.method, CmsdaOptions) else {}
     options = defaults_of(CmsdaOptions) | options
     mixing = Mixing("cutmix" if options["mix"] == "cutmix" else "mixup", options["alpha"])
-    images, partners = own["strong"][0].float(), other["strong"][0].float()
+    images, partners = block["strong"][0].float(), other["strong"][0].float()
     slots = np.arange(len(images))
     rows = (slots + 1) % len(partners)
     params = mixing.params(Draws(config.train.seed, 0, domain, slots), *config.data.height_width)
@@ -68,7 +68,8 @@ def _mixed(own: dict[str, Row], other: dict[str, Row], domain: str, config: Conf
 def _sheet(blocks: dict[str, dict[str, Row]], shape: tuple[int, int], columns: int) -> Image.Image:
     height, width = (max(1, round(side * _TILE / max(shape))) for side in shape)
     rows = [row for block in blocks.values() for row in block.values()]
-    length = 2 * _LINE * len(blocks) + sum(height + _GAP + _LINE * bool(row[1]) for row in rows)
+    length = 2 * _LINE * len(blocks)
+    length += sum(height + _GAP + (_LINE if captions else 0) for _, captions in rows)
     sheet = Image.new("RGB", (_MARGIN + columns * (_TILE + _GAP), length + _GAP), (238,) * 3)
     draw, top = ImageDraw.Draw(sheet), 0
     is_tiny = shape[0] * 2 < height
@@ -84,7 +85,7 @@ def _sheet(blocks: dict[str, dict[str, Row]], shape: tuple[int, int], columns: i
                 sheet.paste(Image.fromarray(pixels).resize((width, height), filtering), (left, top))
                 caption = _line(captions[column], _TILE, 12) if captions else ""
                 draw.text((left, top + height + 2), caption, "black", ImageFont.load_default(12))
-            top += height + _GAP + _LINE * bool(captions)
+            top += height + _GAP + (_LINE if captions else 0)
     return sheet
 
 

@@ -15,11 +15,11 @@ from msda_dist.runs.reader import RunReader
 from msda_dist.runs.score_meanings import MEANINGS
 from msda_dist.studies.folder import as_typed
 
-_MOST_SNAPSHOTS = 6
+_MAX_SNAPSHOTS = 6
 
 
 def write_run_report(run: RunReader) -> Path:
-    snapshots = run.snapshots(_MOST_SNAPSHOTS)
+    snapshots = run.snapshots(_MAX_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
     if (fault := fault_of(run)) and fault.reason not in notices:
         notices.append(f"The run has {fault.kind}. {fault.reason}")

@@ -32,8 +32,8 @@ _ACCURACIES = {
     "target/sample_accuracy": "target sample",
     "target/accuracy": "whole target",
 }
-_MOST_EMBEDDED, _LEAST_EMBEDDED = 800, 8
-_MOST_CELLS_A_SIDE = 400
+_MAX_EMBEDDED, _MIN_EMBEDDED = 800, 8
+_MAX_CELLS_A_SIDE = 400
 _GREY = (0.75, 0.75, 0.75, 1.0)
 
 
@@ -57,9 +57,9 @@ def training(run: RunReader) -> Iterator[Picture]:
     }
     if groups := {title: series for title, series in groups.items() if series}:
         figure, axes = panels(len(groups))
-        for each, (title, series) in zip(axes, groups.items(), strict=True):
-            curves(each, title, series)
-            each.set_ylim(bottom=min(0, each.dataLim.y0), top=each.get_ylim()[1] * 1.05)
+        for panel, (title, series) in zip(axes, groups.items(), strict=True):
+            curves(panel, title, series)
+            panel.set_ylim(bottom=min(0, panel.dataLim.y0), top=panel.get_ylim()[1] * 1.05)
         gpu = "" if run.logged("gpu/") else " The run recorded no use of a GPU."
         yield Picture("training", "The run over time." + gpu, figure)
 
@@ -67,7 +67,7 @@ def training(run: RunReader) -> Iterator[Picture]:
 def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
     """Show the whole target if the run has scored it, and otherwise the latest snapshot."""
     by_class = run.result["target"]["classes"] if run.result else {}
-    if by_class and all("predicted_as" in each for each in by_class.values()):
+    if by_class and all("predicted_as" in scores for scores in by_class.values()):
         names = (run.folder.read(MODEL) or {}).get("classes") or list(by_class)
         number = {name: place for place, name in enumerate(names)}
         entries = [
@@ -93,20 +93,20 @@ def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
 
 
 def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
-    usable = [each for each in snapshots if np.isfinite(each.rows["features"]).all()]
-    if not usable or len(usable[0].rows["ids"]) < _LEAST_EMBEDDED:
+    usable = [snapshot for snapshot in snapshots if np.isfinite(snapshot.rows["features"]).all()]
+    if not usable or len(usable[0].rows["ids"]) < _MIN_EMBEDDED:
         return
     figures = {
         by: panels(len(usable), 3 if len(usable) > 4 else 4, 2.6) for by in ("domain", "class")
     }
     for number, snapshot in enumerate(usable):
-        rows = np.random.default_rng(0).permutation(len(snapshot.rows["ids"]))[:_MOST_EMBEDDED]
+        rows = np.random.default_rng(0).permutation(len(snapshot.rows["ids"]))[:_MAX_EMBEDDED]
         points, in_target = _embedded(snapshot.rows["features"][rows]), snapshot.in_target[rows]
         for by, key in (("domain", "domains"), ("class", "labels")):
             axes = figures[by][1][number]
             colours = np.array([colour(n) if n >= 0 else _GREY for n in snapshot.rows[key][rows]])
-            for chosen, marker in ((~in_target, "o"), (in_target, "x")):
-                style: Any = {"marker": marker, "linewidths": 0.7 * (marker == "x"), "alpha": 0.8}
+            for chosen, marker, line in ((~in_target, "o", 0), (in_target, "x", 0.7)):
+                style: Any = {"marker": marker, "linewidths": line, "alpha": 0.8}
                 x, y = points[chosen].T
                 axes.scatter(x, y, 9, colours[chosen], rasterized=True, **style)
             axes.set(title=f"step {snapshot.step:,}", xticks=[], yticks=[], frame_on=False)
@@ -120,7 +120,7 @@ def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
         yield Picture(f"tsne-by-{by}", caption, figures[by][0])
 
     figure, (axes,) = panels(1)
-    series = [each.step for each in usable], list(map(class_separation, usable))
+    series = [snapshot.step for snapshot in usable], list(map(class_separation, usable))
     curves(axes, "Calinski-Harabasz index", {"": series})
     caption = "How tightly the source features cluster by class. Higher is tighter."
     yield Picture("class-separation", caption, figure)
@@ -152,7 +152,7 @@ def _confusion(
     """`counts` has the number of images for each pair of a label and a prediction."""
     right = np.bincount(labels, counts * (labels == predictions), len(names))
     recalls = right / np.maximum(np.bincount(labels, counts, len(names)), 1)
-    block = math.ceil(len(names) / _MOST_CELLS_A_SIDE)
+    block = math.ceil(len(names) / _MAX_CELLS_A_SIDE)
     confusion = np.zeros((math.ceil(len(names) / block),) * 2, int)
     np.add.at(confusion, (labels // block, predictions // block), counts)
     shares = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)

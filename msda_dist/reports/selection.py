@@ -10,8 +10,8 @@ from msda_dist.runs.score_meanings import MEANINGS
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.results import COMBINED, StudyResults
 
-_LEAST_TO_RANK = 3
-_MOST_TARGETS = 12
+_MIN_TO_RANK = 3
+_MAX_TARGETS = 12
 
 
 def selection_table(results: StudyResults) -> TextTable | None:
@@ -22,14 +22,17 @@ def selection_table(results: StudyResults) -> TextTable | None:
         for candidate in row.candidates
         if not row.trains_on_target_labels and results.competes(candidate)
     }
-    columns: list[str | None] = [*study.targets] if len(study.targets) <= _MOST_TARGETS else []
+    columns: list[str | None] = [*study.targets] if len(study.targets) <= _MAX_TARGETS else []
     columns += [None] if len(study.targets) > 1 else []
     rows = [["score", *(name or "all targets together" for name in columns)]]
     methods = {row.method for row in study.rows if not row.trains_on_target_labels}
     # The combined score compares only the settings of one method.
     in_use = results.among_settings if len(methods) == 1 else results.among_methods
     for rule in [*MEANINGS, COMBINED] if len(methods) == 1 else MEANINGS:
-        found = [quality(results, list(distinct.values()), rule, target) for target in columns]
+        found = [
+            correlation_and_regret(results, list(distinct.values()), rule, target)
+            for target in columns
+        ]
         if any(found):
             rows.append([f"{rule} (in use)" if rule == in_use else rule, *map(_text, found)])
     caption = (
@@ -39,20 +42,20 @@ def selection_table(results: StudyResults) -> TextTable | None:
     return TextTable(caption, rows) if rows[1:] else None
 
 
-def quality(
+def correlation_and_regret(
     results: StudyResults, candidates: list[Candidate], rule: str, target: str | None
 ) -> tuple[float, float] | None:
     """The rank correlation, and the regret in points. Candidates that tie share the choice."""
     pairs = [
         (score, 100 * accuracy)
-        for each in candidates
-        if (score := results.score(each, rule, target)) is not None
-        and (accuracy := results.score(each, "oracle", target)) is not None
+        for candidate in candidates
+        if (score := results.score(candidate, rule, target)) is not None
+        and (accuracy := results.score(candidate, "oracle", target)) is not None
     ]
     if len(pairs) < 2:
         return None
     scores, accuracies = zip(*pairs, strict=True)
-    can_rank = len(pairs) >= _LEAST_TO_RANK and min(len(set(scores)), len(set(accuracies))) > 1
+    can_rank = len(pairs) >= _MIN_TO_RANK and min(len(set(scores)), len(set(accuracies))) > 1
     chosen = fmean(accuracy for score, accuracy in pairs if score == max(scores))
     correlation = float(spearmanr(scores, accuracies).statistic) if can_rank else math.nan
     return correlation, max(0, max(accuracies) - chosen)

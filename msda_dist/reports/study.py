@@ -1,7 +1,7 @@
 """The report of a study, and its table as files."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msda_dist.config.schema import flatten
@@ -34,7 +34,7 @@ def write_study_report(
         notices.append(
             f"Of the trials, {counts}. Only candidates whose trials all finished soundly can win."
         )
-    sections = {
+    sections: dict[str, Iterable[Content]] = {
         "Results": [" ".join(winner_in_words(results)), *text_tables(table)],
         "Sensitivity": study_figures.sensitivity(results),
         "Choosing without target labels": [selection_table(results)],
@@ -42,7 +42,7 @@ def write_study_report(
         "Trials": _trials(results),
         "Provenance": _provenance(results),
     }
-    return table, write_page(folder, study.name, notices, sections)  # type: ignore[arg-type]
+    return table, write_page(folder, study.name, notices, sections)
 
 
 def _trials(results: StudyResults) -> Iterator[Content]:
@@ -55,7 +55,7 @@ def _trials(results: StudyResults) -> Iterator[Content]:
         run, status = results.run(trial), results.status(candidate, trial)
         fault = results.fault(trial)
         remarks = f"{status}: {fault.reason}" if fault else status
-        warnings = (each for each in run.result.get("warnings", ()) if each not in remarks)
+        warnings = (warning for warning in run.result.get("warnings", ()) if warning not in remarks)
         remarks = ". ".join([remarks.rstrip("."), *warnings])
         values = [results.value(trial, rule) for rule in rules]
         numbers = ["" if value is None else f"{value:.3f}" for value in values]
@@ -70,7 +70,8 @@ def _trials(results: StudyResults) -> Iterator[Content]:
 def _provenance(results: StudyResults) -> Iterator[Content]:
     found: dict[str, dict[str, None]] = {}
     for _, _, trial in results.study.trials():
-        if result := (run := results.run(trial)).result:
+        run = results.run(trial)
+        if result := run.result:
             shown = "data.image_size", "data.source_batch", "data.target_batch", "model.backbone"
             used = {key: run.record["config"][key] for key in (*shown, "train.steps")}
             used |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}

@@ -25,7 +25,7 @@ from msda_dist.studies.folder import Candidate, Row, as_typed
 from msda_dist.studies.results import StudyResults
 
 _THRESHOLD = "method.threshold"
-_MOST_PANELS = 12
+_MAX_PANELS = 12
 
 Read = Callable[[RunReader], Series]
 
@@ -35,16 +35,16 @@ def sensitivity(results: StudyResults) -> Iterator[Picture]:
     measure = "accuracy, %" if study.labelled else results.among_methods
     for number, row in enumerate(study.rows, 1):
         keys = row.candidates[0].values if row.candidates else {}
-        swept = {key: _along(results, row, key) for key in keys}
+        swept = {key: _varying_only(results, row, key) for key in keys}
         swept = {key: found for key, found in swept.items() if len(found) > 1}
-        if not any(results.columns(each)[-1] for found in swept.values() for each in found):
+        if not any(results.columns(c)[-1] for candidates in swept.values() for c in candidates):
             continue
         figure, axes = panels(len(swept))
-        for each in axes[1:]:
-            each.sharey(axes[0])
-        for each, (key, candidates) in zip(axes, swept.items(), strict=True):
-            _curve(each, results, row, key, candidates)
-            each.set(xlabel=key, ylabel=measure if each in axes[::3] else "")
+        for panel in axes[1:]:
+            panel.sharey(axes[0])
+        for panel, (key, candidates) in zip(axes, swept.items(), strict=True):
+            _curve(panel, results, row, key, candidates)
+            panel.set(xlabel=key, ylabel=measure if panel in axes[::3] else "")
         others = {
             "sensitivity": "Other keys have the recipe's values. A dotted line marks this one's.",
             "grid": "The other keys have the winner's values.",
@@ -57,7 +57,7 @@ def sensitivity(results: StudyResults) -> Iterator[Picture]:
             " A star is the chosen setting, a red ring one that collapsed or diverged, and a red "
             "cross one that lacks a trial."
         )
-        yield Picture(f"sensitivity-{number}", caption, _marked(figure, results))
+        yield Picture(f"sensitivity-{number}", caption, _with_oracle_mark(figure, results))
 
 
 def over_training(results: StudyResults) -> Iterator[Picture]:
@@ -69,7 +69,9 @@ def over_training(results: StudyResults) -> Iterator[Picture]:
 
     def separation(run: RunReader) -> Series:
         snapshots = run.snapshots(6)
-        return np.array([each.step for each in snapshots]), list(map(class_separation, snapshots))
+        return np.array([snapshot.step for snapshot in snapshots]), list(
+            map(class_separation, snapshots)
+        )
 
     of_winners = {
         "accuracy": "Accuracy on a fixed sample of the target",
@@ -81,33 +83,33 @@ def over_training(results: StudyResults) -> Iterator[Picture]:
         yield from _by_target(results, name, caption, winners, read)
     for number, row in enumerate(results.study.rows, 1):
         if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
-            swept = _along(results, row, _THRESHOLD)
-            named = {f"τ = {as_typed(each.values[_THRESHOLD])}": each for each in swept}
+            swept = _varying_only(results, row, _THRESHOLD)
+            named = {f"τ = {as_typed(c.values[_THRESHOLD])}": c for c in swept}
             caption = f"{row.label}: the share of the target above τ"
             name = f"confident-share-{number}"
             yield from _by_target(results, name, caption, named, logged("confident_share"))
 
 
-def _along(results: StudyResults, row: Row, key: str) -> list[Candidate]:
+def _varying_only(results: StudyResults, row: Row, key: str) -> list[Candidate]:
     """The candidates that differ from the row's reference in `key` alone, or all of a search."""
     reference = (results.winner(row) if row.kind == "grid" else None) or row.candidates[0]
     found = [
-        each
-        for each in row.candidates
-        if row.kind == "space" or each.values | {key: None} == reference.values | {key: None}
+        candidate
+        for candidate in row.candidates
+        if row.kind == "space" or candidate.values | {key: None} == reference.values | {key: None}
     ]
     return sorted(found, key=lambda c: c.values[key]) if _is_numeric(found, key) else found
 
 
 def _is_numeric(candidates: list[Candidate], key: str) -> bool:
-    return all(type(each.values[key]) in (int, float) for each in candidates)
+    return all(type(candidate.values[key]) in (int, float) for candidate in candidates)
 
 
 def _curve(
     axes: Axes, results: StudyResults, row: Row, key: str, candidates: list[Candidate]
 ) -> None:
     is_numeric = _is_numeric(candidates, key)
-    places: list[Any] = [each.values[key] for each in candidates]
+    places: list[Any] = [candidate.values[key] for candidate in candidates]
     if not is_numeric:
         names = list(dict.fromkeys(map(as_typed, places)))
         places = [names.index(as_typed(place)) for place in places]
@@ -116,11 +118,12 @@ def _curve(
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(NullLocator())
-    seeds = [results.columns(each)[-1] for each in candidates]
-    means = [fmean(each) if each else np.nan for each in seeds]
-    spreads = [stdev(each) if each[1:] else np.nan for each in seeds]
+    by_seed = [results.columns(candidate)[-1] for candidate in candidates]
+    means = [fmean(values) if values else np.nan for values in by_seed]
+    spreads = [stdev(values) if len(values) > 1 else np.nan for values in by_seed]
     style = "o-" if is_numeric and row.kind != "space" else "o"
-    axes.errorbar(places, means, spreads if results.study.seeds[1:] else None, fmt=style, capsize=2)
+    has_seeds = len(results.study.seeds) > 1
+    axes.errorbar(places, means, spreads if has_seeds else None, fmt=style, capsize=2)
     winner = results.winner(row)
     for place, mean, candidate in zip(places, means, candidates, strict=True):
         if np.isnan(mean):
@@ -141,30 +144,34 @@ def _by_target(
     def line(candidate: Candidate, target: str) -> Series:
         return _mean([read(results.run(t)) for t in candidate.trials if t.target == target])
 
-    targets = results.study.targets[:_MOST_PANELS]
-    found = {n: [line(each, target) for target in targets] for n, each in candidates.items()}
+    targets = results.study.targets[:_MAX_PANELS]
+    found = {label: [line(c, target) for target in targets] for label, c in candidates.items()}
     found = {n: lines for n, lines in found.items() if any(len(steps) for steps, _ in lines)}
     if not found:
         return
     across, height = 2 if len(targets) == 4 else 3, 3.8 if len(found) > 12 else 2.8
     figure, axes = panels(len(targets), across, height)
-    for number, (each, target) in enumerate(zip(axes, targets, strict=True)):
-        drawn = curves(each, target, {n: lines[number] for n, lines in found.items()}, legend=False)
+    for number, (panel, target) in enumerate(zip(axes, targets, strict=True)):
+        drawn = curves(
+            panel, target, {n: lines[number] for n, lines in found.items()}, legend=False
+        )
     side_legend(figure, drawn, list(found))
     caption += ". Lines are means over seeds."
     if len(results.study.targets) > len(targets):
         caption += f" These are the first {len(targets)} of {len(results.study.targets):,} targets."
-    yield Picture(name, caption, _marked(figure, results))
+    yield Picture(name, caption, _with_oracle_mark(figure, results))
 
 
 def _mean(seeds: list[Series]) -> Series:
     """The mean over seeds, at the steps that every seed has reached."""
     by_step = [dict(zip(*series, strict=True)) for series in seeds]
-    steps = np.array([step for step in by_step[0] if all(step in each for each in by_step)])
-    return smoothed((steps, np.array([fmean(each[step] for each in by_step) for step in steps])))
+    steps = np.array([step for step in by_step[0] if all(step in values for values in by_step)])
+    return smoothed(
+        (steps, np.array([fmean(values[step] for values in by_step) for step in steps]))
+    )
 
 
-def _marked(figure: Figure, results: StudyResults) -> Figure:
+def _with_oracle_mark(figure: Figure, results: StudyResults) -> Figure:
     if results.study.select == "oracle":
         figure.supxlabel("ORACLE: settings chosen by target accuracy", color="red", size=9)
     return figure

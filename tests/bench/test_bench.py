@@ -9,8 +9,8 @@ import torch
 
 from msda_dist.bench import contenders
 from msda_dist.bench.peers import PeerLoop, peer_config
+from msda_dist.bench.text import verdict
 from msda_dist.bench.timing import Contender, Stopwatch
-from msda_dist.bench.verdict import verdict
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.loading import reader

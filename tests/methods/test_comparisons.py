@@ -100,7 +100,7 @@ def test_every_phase_has_the_formulas_value_and_gives_each_player_its_gradient(c
     ],
 )
 def test_a_run_has_the_methods_stages_and_surveys(name, expected, monkeypatch):
-    learner = demo_learner(name + " rounds=2" * (name != "mcd"), "train.steps=8")
+    learner = demo_learner(name if name == "mcd" else f"{name} rounds=2", "train.steps=8")
     objective, surveyed = learner.objective, []
     monkeypatch.setattr(objective.method, "remember", lambda ids, _: surveyed.append((step, ids)))
     for step in range(8):
@@ -157,7 +157,7 @@ def test_dctn_gives_most_say_to_the_source_that_its_discriminator_does_worst_on(
     method, batch = learner.method, learner.batch(0, learner.loader.load(0))
     batch.source.domains.copy_(torch.tensor(DOMAINS["a source missing"]))
     method.discriminator[2][4].bias.data += 3
-    method.judge(batch)
+    method.train_discriminators(batch)
     assert method.classifier.shares[2] > method.classifier.shares[1] == 1
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from msda_dist.cli import main
 from msda_dist.methods import registry
 from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
-from msda_dist.reports.selection import quality
+from msda_dist.reports.selection import correlation_and_regret
 from msda_dist.reports.study_figures import sensitivity
 from msda_dist.reports.study_table import study_table
 from msda_dist.studies import tuning
@@ -88,8 +88,10 @@ def test_a_scores_rank_correlation_and_regret(shards):
     spec = write_spec(shards, seeds=[0, 1], grid={"optim.lr": list(BY_RATE)}, select="infomax")
     findings = invented(spec, by_rate)
     candidates = findings.study.rows[0].candidates
-    assert quality(findings, candidates, "infomax", "red") == pytest.approx((0.5, 20))
-    assert quality(findings, candidates, "bnm", "red") == pytest.approx((-0.5, 30))
+    assert correlation_and_regret(findings, candidates, "infomax", "red") == pytest.approx(
+        (0.5, 20)
+    )
+    assert correlation_and_regret(findings, candidates, "bnm", "red") == pytest.approx((-0.5, 30))
 
 
 def test_sensitivity_curves_show_every_point(shards):

@@ -141,7 +141,7 @@ def build_shards(
     )
     for note in (*(f"Skipped {line}" for line in built.skipped), *built.notes):
         warnings.warn(note, stacklevel=2)
-    return {name: each.count for name, each in built.manifest.domains.items()}
+    return {name: stored.count for name, stored in built.manifest.domains.items()}
 
 
 def train(recipe: PathLike | None = None, settings: Mapping[str, Any] | None = None) -> Run:

@@ -35,22 +35,22 @@ def run(arguments: argparse.Namespace) -> int:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give image files, or a folder of them.")
     from msda_dist.serving.drifting import check_drift
-    from msda_dist.serving.model import Model
+    from msda_dist.serving.loading import LoadedModel
 
-    model = Model(
+    model = LoadedModel(
         arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
     )
-    found = check_drift(model, paths, arguments.site, arguments.name_encoding)
-    print(json.dumps(found, indent=2) if arguments.json else _as_text(found), flush=True)
-    for warning in found["warnings"]:
+    report = check_drift(model, paths, arguments.site, arguments.name_encoding)
+    print(json.dumps(report, indent=2) if arguments.json else _as_text(report), flush=True)
+    for warning in report["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)
-    return DRIFTED if found["drifted"] else 0
+    return DRIFTED if report["drifted"] else 0
 
 
-def _as_text(found: dict[str, Any]) -> str:
-    answer = "Drifted" if found["drifted"] else "Not drifted"
-    lines = [found["read"], f"{answer}: {found['images']:,} images, against '{found['site']}'."]
-    lines += [f"- {reason['text']}" for reason in found["reasons"]]
-    if found["drifted"]:
-        lines += ["The most changed images:", *(f"  {name}" for name in found["most_changed"])]
-    return "\n".join([*lines, *found["next"]])
+def _as_text(report: dict[str, Any]) -> str:
+    answer = "Drifted" if report["drifted"] else "Not drifted"
+    lines = [report["read"], f"{answer}: {report['images']:,} images, against '{report['site']}'."]
+    lines += [f"- {reason['text']}" for reason in report["reasons"]]
+    if report["drifted"]:
+        lines += ["The most changed images:", *(f"  {name}" for name in report["most_changed"])]
+    return "\n".join([*lines, *report["next"]])

@@ -22,7 +22,7 @@ _HEADLINES = {
     "h_score": "H-score",
 }
 _PER_CLASS = ("accuracy", "precision", "f1")
-_WIDEST_MATRIX, _MOST_CONFUSIONS = 20, 20
+_MAX_MATRIX_WIDTH, _MAX_CONFUSIONS = 20, 20
 
 
 def register(commands: Any) -> None:
@@ -43,24 +43,28 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     given = dict(word.partition("=")[::2] for word in arguments.words)
-    for key in given.keys() - _KEYS:
-        raise InputError(unknown("key of eval", key.partition(":")[0], _KEYS))
+    if mistakes := [key for key in given if key not in _KEYS]:
+        raise InputError(unknown("key of eval", mistakes[0].partition(":")[0], _KEYS))
     root, domain, split, device = (given.get(key) or None for key in _KEYS)
-    from msda_dist.serving.model import Model
+    from msda_dist.serving.loading import LoadedModel
     from msda_dist.serving.scoring import score
 
-    scores = score(Model(arguments.folder, device or "auto"), root, domain, split, track)
+    scores = score(LoadedModel(arguments.folder, device or "auto"), root, domain, split, track)
     if arguments.json:
         print(json.dumps(scores, indent=2))
-        return
+    else:
+        _print_scores(scores)
+
+
+def _print_scores(scores: dict[str, Any]) -> None:
     where = "/".join(filter(None, (scores["domain"], scores["split"])))
     heading = [f"{where}, {scores['labelled']:,} labelled images", "%"]
     shown = [(name, scores[key]) for key, name in _HEADLINES.items() if key in scores]
-    shown += [(f"accuracy on {name}", own) for name, own in scores.get("sites", {}).items()]
+    shown += [(f"accuracy on {name}", share) for name, share in scores.get("sites", {}).items()]
     print_table([heading, *([name, _percent(value)] for name, value in shown)])
     rows = [
-        [name, f"{own['count']:,}", *(_percent(own[key]) for key in _PER_CLASS)]
-        for name, own in scores["classes"].items()
+        [name, f"{of_class['count']:,}", *(_percent(of_class[key]) for key in _PER_CLASS)]
+        for name, of_class in scores["classes"].items()
     ]
     for table in ([["class", "images", "accuracy", "precision", "F1"], *rows], _confusions(scores)):
         print()
@@ -69,8 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(
             f"Warning: the model trained on the labels of {scores['trained_on']:,} of these images."
         )
-    if lacked := scores["unknown_classes"]:
-        print(f"Warning: the model lacks {', '.join(lacked)}. Accuracy counts them as errors.")
+    if missing := scores["unknown_classes"]:
+        print(f"Warning: the model lacks {', '.join(missing)}. Accuracy counts them as errors.")
     for warning in scores["warnings"]:
         print(f"Warning: {warning}")
 
@@ -78,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _confusions(scores: dict[str, Any]) -> list[list[str]]:
     """Tabulate the confusion matrix, or only its largest errors if it is too wide to read."""
     names, matrix = list(scores["classes"]), scores["confusion"]
-    if len(names) <= _WIDEST_MATRIX:
+    if len(names) <= _MAX_MATRIX_WIDTH:
         rows = [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]
         return [["true ↓, predicted →", *names], *rows]
     errors = [
@@ -87,7 +91,7 @@ def _confusions(scores: dict[str, Any]) -> list[list[str]]:
         for guess, count in of_class["predicted_as"].items()
         if guess != true
     ]
-    rows = [[true, guess, f"{n:,}"] for n, true, guess in nlargest(_MOST_CONFUSIONS, errors)]
+    rows = [[true, guess, f"{n:,}"] for n, true, guess in nlargest(_MAX_CONFUSIONS, errors)]
     return [["true (--json has all)", "predicted", "images"], *rows]
 
 

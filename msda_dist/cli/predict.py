@@ -7,7 +7,6 @@ from typing import Any
 
 from msda_dist.cli.arguments import add_image_options, add_overwrite, fraction, positive
 from msda_dist.errors import InputError
-from msda_dist.progress import now_and_then
 from msda_dist.storage.files import typed_path
 
 
@@ -39,35 +38,31 @@ def run(arguments: argparse.Namespace) -> None:
     paths = list(map(typed_path, arguments.words))
     if not any(path.exists() for path in paths):
         raise InputError(f"{paths[0]} does not exist. Give image files, or a folder of them.")
-    from msda_dist.serving.model import Model
-    from msda_dist.serving.predicting import Options, predict_files
+    from msda_dist.serving.loading import LACKS_STATISTICS, LoadedModel
+    from msda_dist.serving.predicting import predict_files, prepare_output
+    from msda_dist.serving.predictor import Predictor, Status
+    from msda_dist.serving.reading import image_files
     from msda_dist.storage.copies import output_file, shown
 
-    model = Model(
+    model = LoadedModel(
         arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
     )
-    say = now_and_then()
+    predictor = Predictor(model, arguments.unknown, arguments.abstain_below, arguments.top_k)
     with (
         output_file(arguments.out) as out,
         output_file(arguments.features) if arguments.features else nullcontext() as features,
     ):
-        options = Options(
-            arguments.top_k,
-            arguments.abstain_below,
-            features,
-            arguments.raw,
-            arguments.unknown,
-            arguments.name_encoding,
-        )
-        rows, read, warnings = predict_files(
-            model, paths, out, options, lambda n: say(f"{n:,} images")
-        )
-    print(read)
-    unknown = "" if arguments.unknown is None else f"{rows['unknown']:,} unknown, "
+        prepare_output(out, ".csv")
+        with image_files(paths, arguments.name_encoding) as inputs:
+            counts = predict_files(predictor, inputs, out, features, arguments.raw)
+    print(inputs.account.summary())
+    unknown = "" if arguments.unknown is None else f"{counts[Status.UNKNOWN]:,} unknown, "
     print(
-        f"{rows.total():,} rows in {shown(arguments.out)}: {rows['ok']:,} classified, "
-        f"{unknown}{rows['abstained']:,} abstained, {rows['error']:,} unreadable.",
+        f"{counts.total():,} rows in {shown(arguments.out)}: {counts[Status.OK]:,} classified, "
+        f"{unknown}{counts[Status.ABSTAINED]:,} abstained, {counts[Status.ERROR]:,} unreadable.",
         flush=True,
     )
-    for warning in warnings:
+    for warning in inputs.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
+    if not model.statistics:
+        print(f"Warning: {LACKS_STATISTICS}", file=sys.stderr)

@@ -89,7 +89,7 @@ def for_a_model(
 ) -> PixelRule | None:
     """Return the first target's rule, with other domains' levels for kinds that it lacks."""
     if (target := targets[0]) is None or target.top_byte:
-        return None
+        return target
     rules = list(filter(None, [*targets, *sources]))
     found: dict[Kind, Levels] = {}
     for levels in (each for rule in rules for each in rule.found):

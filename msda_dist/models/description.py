@@ -7,8 +7,9 @@ from typing import Any
 from msda_dist.data.images import Fit
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.models.network import Architecture
-
-Values = dict[str, Any]
+from msda_dist.settings import Values
+from msda_dist.storage.upgrades.models import head_of
+from msda_dist.storage.upgrades.pixel_rules import upgrade_pixel_rule
 
 
 @dataclass(frozen=True)
@@ -16,21 +17,22 @@ class Description:
     classes: tuple[str, ...]
     architecture: Architecture
     parts: tuple[str, ...]
-    """The children whose weights are stored."""
+    """The names of the submodules whose weights are stored."""
     features: int
     normalisation: dict[str, list[float]]
     stored_size: int
     fit: Fit
     method: Values
-    """The options of the method that trained it."""
+    """The options of the method that trained the model."""
     rebuilt_by: Values | None
     """The method's class, package and domains, unless the head is a linear one."""
     needs_method: bool
-    """Whether a user's method made the model its own, so that only that code can rebuild it."""
-    pixels: PixelRule | None = None
+    """Whether a user's method changed the network, so that only its code can rebuild it."""
+    pixels: PixelRule
 
     def to_json(self) -> Values:
-        architecture, (height, width) = self.architecture, self.architecture.height_width
+        architecture, pixels = self.architecture, self.pixels.to_json()
+        height, width = architecture.height_width
         return {
             "classes": self.classes,
             "architecture": {
@@ -53,20 +55,20 @@ class Description:
                 "layout": "NCHW",
                 "channels": "RGB",
                 "range": [0, 1],
-                **({"pixels": self.pixels.model_dump()} if self.pixels else {}),
+                **({"pixels": pixels} if pixels else {}),
             },
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Description":
-        model, steps = stored["architecture"], stored["preprocessing"]
-        head = model["head"] if "head" in model else _unnamed_head(model)
+        model, preprocessing = stored["architecture"], stored["preprocessing"]
+        head = head_of(model)
         architecture = Architecture(
             backbone=model["backbone"],
             adapter=model.get("adapter", False),
             tower=model.get("tower"),
             classes=len(stored["classes"]),
-            height_width=(steps["height"], steps["width"]),
+            height_width=(preprocessing["height"], preprocessing["width"]),
             head=head or {"name": "linear"},  # type: ignore[arg-type]
         )
         return cls(
@@ -75,19 +77,10 @@ class Description:
             tuple(model["parts"]),
             model["features"],
             model["normalisation"],
-            steps["stored_size"],
-            steps["fit"],
+            preprocessing["stored_size"],
+            preprocessing["fit"],
             model["method"],
             model.get("rebuilt_by"),
             needs_method=head is None,
-            pixels=PixelRule(**steps["pixels"]) if "pixels" in steps else None,
+            pixels=PixelRule(**upgrade_pixel_rule(preprocessing.get("pixels"))),
         )
-
-
-def _unnamed_head(model: Mapping[str, Any]) -> Values | None:
-    """The first release named no head. Any but these two is rebuilt by the method's class."""
-    if "rebuilt_by" in model:
-        return None
-    if "projection" in model["parts"]:
-        return {"name": "projection", "width": model["method"]["projection_size"]}
-    return {"name": "linear"}

@@ -1,4 +1,4 @@
-"""A run's or an export's model, as the start of another run."""
+"""A run's or an export's model, as the starting point of another run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +15,7 @@ from msda_dist.runs.checkpoints import TENSORS
 from msda_dist.runs.folder import CHECKPOINTS, MODEL, RECORD, WEIGHTS, RunFolder
 from msda_dist.settings import Values
 from msda_dist.storage.files import typed_path
+from msda_dist.storage.upgrades.models import recorded_model
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class StoredModel:
 
     @property
     def trained(self) -> "Trained":
-        described = self.description
-        return Trained(described.classes, described.architecture, described.method["name"])
+        description = self.description
+        return Trained(description.classes, description.architecture, description.method["name"])
 
     @property
     def settings(self) -> Values:
@@ -40,7 +41,7 @@ class StoredModel:
 
 
 class Trained(NamedTuple):
-    """What the tensors of a run's classifier mean. `run.json` has it from the run's start."""
+    """The classes and the architecture that a run trains, as `run.json` records them."""
 
     classes: tuple[str, ...]
     architecture: Architecture
@@ -51,19 +52,16 @@ class Trained(NamedTuple):
 
 
 def trained_by_run_of(checkpoint: Path) -> Trained | None:
-    """The result is None for a file that is no checkpoint in its run's folder.
-
-    An unfinished run of 0.1.0 has recorded too little.
-    """
+    """None for a file that is not a checkpoint in a run folder that describes its model."""
     if not checkpoint.match(f"{CHECKPOINTS}/step-*/{TENSORS}"):
         return None
     folder = RunFolder(checkpoint.parents[2])
-    if fields := (folder.read(RECORD) or {}).get("model"):
-        with _explained(folder / RECORD):
+    record = folder.read(RECORD) or {}
+    with reporting_damage(folder / RECORD):
+        if fields := recorded_model(record, lambda: folder.read(MODEL)):
             architecture = Architecture(**fields["architecture"])
             return Trained(tuple(fields["classes"]), architecture, fields["method"])
-    model = stored_model(str(folder / WEIGHTS))
-    return model.trained if model else None
+    return None
 
 
 def weights_file(pretrained: str) -> Path:
@@ -78,14 +76,16 @@ def stored_model(pretrained: object) -> StoredModel | None:
     """The model that `model.pretrained` names, by its folder or its weights, if it is ours."""
     if not isinstance(pretrained, str) or (path := weights_file(pretrained)).name != WEIGHTS:
         return None
-    if (stored := (folder := RunFolder(path.parent)).read(MODEL)) is None:
+    folder = RunFolder(path.parent)
+    if (stored := folder.read(MODEL)) is None:
         return None
-    with _explained(folder / MODEL):
+    with reporting_damage(folder / MODEL):
         return StoredModel(folder, Description.from_json(stored))
 
 
 @contextmanager
-def _explained(file: Path) -> Iterator[None]:
+def reporting_damage(file: Path) -> Iterator[None]:
+    """A missing or mistyped field in the block becomes an `InputError` that names the file."""
     try:
         yield
     except (KeyError, TypeError, ValidationError) as error:

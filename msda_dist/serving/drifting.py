@@ -1,7 +1,7 @@
 """`msda drift`: comparing new images with those that a model was adapted to."""
 
-import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,19 @@ import numpy as np
 from torch import Tensor
 
 from msda_dist.data.look import LOOKS, look_of
-from msda_dist.data.oddities import OddityCounts
-from msda_dist.data.sources.account import Account
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
 from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change
-from msda_dist.serving.model import Model, model_outputs, over_images, statistics_of
-from msda_dist.serving.predicting import files_in, read_on_all_cores
+from msda_dist.serving.loading import LoadedModel, statistics_of
+from msda_dist.serving.predictor import model_outputs, over_images
+from msda_dist.serving.reading import ImageFiles, image_files
 
 FORMAT_VERSION = 1
 
-_LEAST_IMAGES, _MOST_IMAGES, _SHOWN = 20, 100_000, 10
+_MIN_IMAGES, _MAX_IMAGES = 20, 100_000
+_EXAMPLES = 10
 _ADAPT = "`msda adapt FOLDER --target NAME --from MODEL --out DIR`"
-_NEXT = {
+_ADVICE = {
     UNKNOWN: "Look at what `msda predict --unknown` finds. A new class needs labelled images.",
     MIX: "If the classes' shares should not have changed, label some images and run `msda eval`.",
     FEATURES: f"If the change is here to stay, adapt to the new images: {_ADAPT}.",
@@ -29,71 +29,73 @@ _NEXT = {
 
 
 def check_drift(
-    model: Model, places: Sequence[Path], site: str | None = None, name_encoding: str | None = None
+    model: LoadedModel, places: Sequence[Path], site: str | None, name_encoding: str | None
 ) -> dict[str, Any]:
     """What `msda drift --json` prints. Without a `site`, the one that fits best is compared."""
-    references, account, odd = statistics_of(model).sites, Account(), OddityCounts()
+    references = statistics_of(model).sites
     if site is not None and site not in references:
         raise InputError("--site: " + unknown("site", site, references))
-    names, batch = _read(model, places, name_encoding, account, odd)
-    by_site = {n: own.changes(batch) for n, own in references.items() if site in (None, n)}
-    site = min(by_site, key=lambda name: _misfit(by_site[name]))
-    drifts = [change for change in by_site[site] if change.is_drift]
-    ranked = np.argsort(-drifts[0].by_image, kind="stable")[:_SHOWN] if drifts else range(0)
-    warnings = [*account.warnings(), *odd.warnings("this call")]
-    if (known := int(references[site].counts.sum())) < _LEAST_IMAGES:
+    with image_files(places, name_encoding) as inputs:
+        names, batch = _measure(model, inputs)
+    candidates = references if site is None else [site]
+    changes = {name: references[name].changes(batch) for name in candidates}
+    site = min(changes, key=lambda name: _misfit(changes[name]))
+    drifts = [change for change in changes[site] if change.is_drift]
+    examples = np.argsort(-drifts[0].by_image, kind="stable")[:_EXAMPLES] if drifts else range(0)
+    warnings = inputs.warnings()
+    if (known := int(references[site].counts.sum())) < _MIN_IMAGES:
         warnings.append(f"The model knows only {known} image(s) of '{site}', too few to rely on.")
     return {
         "format_version": FORMAT_VERSION,
         "drifted": bool(drifts),
         "site": site,
         "images": len(names),
-        "reasons": [{"kind": each.kind, "text": _reason(each, model.classes)} for each in drifts],
-        "most_changed": [names[row] for row in ranked],
-        "next": list(dict.fromkeys(_NEXT[each.kind] for each in drifts)),
+        "reasons": [
+            {"kind": drift.kind, "text": _reason(drift, model.classes)} for drift in drifts
+        ],
+        "most_changed": [names[row] for row in examples],
+        "next": list(dict.fromkeys(_ADVICE[drift.kind] for drift in drifts)),
         "measures": {
-            each.kind: {key: float(getattr(each, key)) for key in ("before", "now", "size")}
-            | {"chance": float(each.p_value)}
-            for each in by_site[site]
+            change.kind: {
+                "before": float(change.before),
+                "now": float(change.now),
+                "size": float(change.size),
+                "chance": float(change.p_value),
+            }
+            for change in changes[site]
         },
-        "read": account.summary(),
+        "read": inputs.account.summary(),
         "warnings": warnings,
     }
 
 
-def _read(
-    model: Model,
-    places: Sequence[Path],
-    name_encoding: str | None,
-    account: Account,
-    odd: OddityCounts,
-) -> tuple[list[str], Batch]:
-    found = []
-    with tempfile.TemporaryDirectory() as scratch:
-        files = list(files_in(places, Path(scratch), account, name_encoding))
-        if len(files) > _MOST_IMAGES:
-            raise InputError(f"Found {len(files):,} images. Give {_MOST_IMAGES:,} at most.")
-        with read_on_all_cores(model, files, account, odd) as images:
-            for rows in over_images(model, (each for each in images if not each.error), _outputs):
-                found.append({key: rows[key] for key in ("names", *Batch._fields)})
-    if (count := sum(len(rows["names"]) for rows in found)) < _LEAST_IMAGES:
-        problem = (
-            f"Found {count} readable image(s) in {', '.join(map(str, places))}. Give "
-            f"{_LEAST_IMAGES} at least, and 200 if you can."
+def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch]:
+    """The names of the readable images, and what the drift tests need of them."""
+    if len(inputs.files) > _MAX_IMAGES:
+        raise InputError(f"Found {len(inputs.files):,} images. Give {_MAX_IMAGES:,} at most.")
+    with inputs.reading(model.reader) as images:
+        readable = (image for image in images if not image.error)
+        batches = list(over_images(model, readable, partial(_outputs, model)))
+    names = [name for rows in batches for name in rows["names"]]
+    if len(names) < _MIN_IMAGES:
+        raise inputs.refusal(
+            f"Found {len(names)} readable image(s) in {inputs.places}. Give {_MIN_IMAGES} at "
+            "least, and 200 if you can."
         )
-        raise InputError("\n  ".join([problem, *account.warnings()]))
-    rows = concatenated(found)
-    return rows.pop("names").tolist(), Batch(**rows)
+    rows = concatenated(batches)
+    return names, Batch(*(rows[field] for field in Batch._fields))
 
 
-def _outputs(model: Model, images: Tensor) -> dict[str, Tensor]:
-    found = model_outputs(model, images)
-    return found | {"looks": look_of(images), "predictions": found["logits"].argmax(1)}
+def _outputs(model: LoadedModel, images: Tensor) -> dict[str, Tensor]:
+    outputs = model_outputs(model, images)
+    outputs |= {"looks": look_of(images), "predictions": outputs["logits"].argmax(1)}
+    return {field: outputs[field] for field in Batch._fields}
 
 
 def _misfit(changes: list[Change]) -> tuple[bool, float]:
-    distance = next(each.size for each in changes if each.kind == FEATURES)
-    return any(each.is_drift for each in changes), distance
+    """A sort key: sites without drift come first, and then those with the nearest features."""
+    distance = next(change.size for change in changes if change.kind == FEATURES)
+    return any(change.is_drift for change in changes), distance
 
 
 def _reason(change: Change, classes: Sequence[str]) -> str:

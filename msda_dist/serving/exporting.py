@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, Ru
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
 from msda_dist.serving.familiarity import Familiarity
-from msda_dist.serving.model import Model
+from msda_dist.serving.loading import LoadedModel
 from msda_dist.serving.onnx_file import (
     IR_VERSION,
     OPSET,
@@ -29,6 +29,7 @@ from msda_dist.storage import ownership
 from msda_dist.storage.files import PathLike, flush, typed_path, write_bytes
 from msda_dist.storage.links import leads_out, refuse_links_out
 from msda_dist.storage.swapping import swap_in
+from msda_dist.storage.upgrades.models import unrecorded_export_files, upgrade_export
 
 ONNX = "model.onnx"
 ONNX_DATA = f"{ONNX}.data"
@@ -40,8 +41,8 @@ _SCRATCH = ".exporting"
 
 
 def check_installed() -> None:
-    if lacking := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise InputError(f"{lacking[0]} is not installed. It comes with the `onnx` extra.")
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise InputError(f"{missing[0]} is not installed. It comes with the `onnx` extra.")
 
 
 def is_export(folder: Path) -> bool:
@@ -50,16 +51,17 @@ def is_export(folder: Path) -> bool:
 
 
 def export(run: PathLike, out: PathLike) -> float:
-    """Returns the largest difference between onnxruntime and torch. A failure writes nothing."""
+    """Return the largest difference between onnxruntime and torch. A failure writes nothing."""
     check_installed()
-    model, folder = Model(run, "cpu"), typed_path(out).absolute()
+    model, folder = LoadedModel(run, "cpu"), typed_path(out).absolute()
     description = describe(model)
     copied = _copied_files(model)
     refuse_links_out(folder, [ownership.RECORDS])
     was_ours = check_replaceable(folder, [ONNX, *copied, CARD, MODEL])
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     is_new = not folder.exists()
-    (scratch := RunFolder(folder / _SCRATCH)).path.mkdir(parents=True)
+    scratch = RunFolder(folder / _SCRATCH)
+    scratch.path.mkdir(parents=True)
     try:
         description["onnx"] = {"opset": OPSET, "ir_version": IR_VERSION}
         if not _reuse_graph(model, description, folder, scratch / ONNX):
@@ -73,7 +75,7 @@ def export(run: PathLike, out: PathLike) -> float:
         scratch.write(MODEL, description)
         for name in was_ours:
             ownership.adopt(folder / name)
-        _put_in_place(scratch.path, folder)
+        _replace_files(scratch.path, folder)
     finally:
         shutil.rmtree(scratch.path, ignore_errors=True)
         if is_new and not any(folder.iterdir()):
@@ -81,15 +83,15 @@ def export(run: PathLike, out: PathLike) -> float:
     return difference
 
 
-def _copied_files(model: Model) -> list[str]:
-    """A `method.py` that is a link, and that the model does not run, could be any private file."""
+def _copied_files(model: LoadedModel) -> list[str]:
+    """A `method.py` that links elsewhere could be a private file, so is copied only if needed."""
     names = [name for name in (WEIGHTS, STATISTICS, SOURCE) if (model.folder / name).exists()]
     if leads_out(model.folder / SOURCE, model.folder.path) and not model.description.needs_method:
         return [name for name in names if name != SOURCE]
     return names
 
 
-def _put_in_place(new: Path, folder: Path) -> None:
+def _replace_files(new: Path, folder: Path) -> None:
     names = [name for name in FILES if (new / name).exists()]
     for name in names:
         ownership.check_replaceable(folder / name)
@@ -98,8 +100,8 @@ def _put_in_place(new: Path, folder: Path) -> None:
     stale = [name for name in FILES if name not in names and ownership.is_ours(folder / name)]
     if swap_in(new, leaving_out=stale):
         return
-    # The description goes first and comes last, so a folder that has one is whole. Only renames
-    # lie between, because the checksums are recorded beforehand.
+    # `model.json` is removed first and arrives last, so a folder that has one is whole. The
+    # checksums are recorded beforehand, so that only renames lie between the two.
     with ExitStack() as replacements:
         for name in names:
             replacements.enter_context(ownership.expecting(folder / name, new / name))
@@ -109,18 +111,17 @@ def _put_in_place(new: Path, folder: Path) -> None:
             (new / name).replace(folder / name)
 
 
-def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Path) -> bool:
+def _reuse_graph(model: LoadedModel, description: dict[str, Any], folder: Path, to: Path) -> bool:
     """Tracing takes most of an export's time, and is needless if only the classifier is new."""
-    if not all(ownership.is_ours(folder / name) for name in (ONNX, MODEL, WEIGHTS)):
+    files = ONNX, MODEL, WEIGHTS, STATISTICS
+    if not model.scorer or not all(ownership.is_ours(folder / name) for name in files):
         return False
     old = RunFolder(folder).read(MODEL) or {}
     if any(old.get(key) != description[key] for key in _IN_THE_GRAPH):
         return False
-    if not (model.statistics and ownership.is_ours(folder / STATISTICS)):
-        return False
-    if not (earlier := Statistics.read(folder / STATISTICS)) or not all(
-        map(torch.equal, Familiarity(earlier).buffers(), Familiarity(model.statistics).buffers())
-    ):
+    old_statistics = Statistics.read(folder / STATISTICS)
+    assert old_statistics
+    if not all(map(torch.equal, Familiarity(old_statistics).buffers(), model.scorer.buffers())):
         return False
     before, now = load_file(folder / WEIGHTS), load_file(model.folder / WEIGHTS)
     changed = {name: now[name].numpy() for name in now if not now[name].equal(before[name])}
@@ -128,39 +129,28 @@ def _reuse_graph(model: Model, description: dict[str, Any], folder: Path, to: Pa
 
 
 def check_replaceable(folder: Path, names: Iterable[str]) -> set[str]:
-    """Refuse to replace the user's files. Return those that are ours but have no record."""
+    """Refuse to replace the user's files. Return those of ours that have no checksum on record."""
     if folder.is_file() or (folder / RECORD).exists():
         raise InputError(f"{folder} is not empty. Give --out a new folder, or an earlier export's.")
-    was_ours = _of_an_earlier_release(folder)
+    was_ours = unrecorded_export_files(folder, model_card, registry())
     for name in names:
         ownership.check_replaceable(folder / name, lambda path: path.name in was_ours)
-    is_begun = was_ours or ownership.has_record(folder / ONNX)
-    if not (is_begun or ownership.may_overwrite()) and (others := ownership.foreign_files(folder)):
+    if was_ours or ownership.has_record(folder / ONNX) or ownership.may_overwrite():
+        return was_ours
+    if others := ownership.foreign_files(folder):
         raise InputError(
             f"{folder} is not empty: it has {others[0]}. Give --out a new folder or an earlier "
             "export's, or give --overwrite."
         )
-    return was_ours
-
-
-def _of_an_earlier_release(folder: Path) -> set[str]:
-    """Its card can be written again to compare, and only a user's method has a source."""
-    if not is_export(folder) or ownership.has_record(folder / MODEL):
-        return set()
-    with suppress(InputError, KeyError, TypeError):
-        stored = RunFolder(folder).read(MODEL) or {}
-        card, names = model_card(stored).encode(), {ONNX, WEIGHTS, STATISTICS, MODEL}
-        if (folder / CARD).exists() and (folder / CARD).read_bytes() == card:
-            names.add(CARD)
-        return names | (set() if stored["training"]["method"] in registry() else {SOURCE})
     return set()
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: LoadedModel) -> dict[str, Any]:
+    """The content of an export's `model.json`: the model's, with how it was trained."""
     stored = {key: value for key, value in model.stored.items() if key != "statistics"}
     stored |= {"statistics": STATISTICS} if model.statistics else {}
-    if "training" in stored:  # It is an export already.
-        return stored
+    if "training" in stored:  # The model is an export already.
+        return upgrade_export(stored)
     record, result = model.folder.read(RECORD), model.folder.read(RESULT)
     if not record or not result:
         raise InputError(f"{model.folder.path} is not a finished run. Give a run folder.")
@@ -177,7 +167,7 @@ def describe(model: Model) -> dict[str, Any]:
         "target_labels": result.get("target_labels", 0),
     }
     if sites := result["target"].get("sites"):
-        training["sites"] = {name: own["accuracy"] for name, own in sites.items()}
+        training["sites"] = {name: scores["accuracy"] for name, scores in sites.items()}
         held_out = result["validation"]["domains"].items()
-        training["old_sites"] = {name: own["accuracy"] for name, own in held_out}
+        training["old_sites"] = {name: scores["accuracy"] for name, scores in held_out}
     return stored | {"training": training}

@@ -1,4 +1,7 @@
-"""What MLflow loads for a model that takes image files. Registered models call it by this name."""
+"""The MLflow model that takes image files.
+
+Registered models import this module and call `_load_pyfunc` by name, so neither may be renamed.
+"""
 
 import base64
 from collections.abc import Mapping
@@ -6,37 +9,46 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from msda_dist.data.sources.file_refs import MemoryFile
-from msda_dist.serving.model import Model, least_familiarity, over_images
+from msda_dist.serving.loading import LoadedModel
+from msda_dist.serving.predictor import Decisions, Predictor, Status
 
 INPUT = "image"
 
 
+def output_types(has_statistics: bool) -> dict[str, str]:
+    """The columns of an answer, with their MLflow types."""
+    familiarity = {"familiarity": "double"} if has_statistics else {}
+    return {"class": "string", "confidence": "double", **familiarity, "status": "string"}
+
+
 class _ImageModel:
     def __init__(self, folder: str) -> None:
-        self._model = Model(folder)
+        self._model = LoadedModel(folder)
 
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """A row for each file's bytes. An unreadable one has its error as its `status`."""
+        """A row for each file's bytes. The signature's default for `unknown`, 0, turns it off."""
         import pandas  # It comes with MLflow.
 
-        model, found = self._model, []
-        least = least_familiarity(model, (params or {}).get("unknown") or None)
-        files = (MemoryFile(Path(), "", _content(each)) for each in table[INPUT])
-        for rows in over_images(model, map(model.reader.read, files)):
-            for row, (error, p) in enumerate(
-                zip(rows["errors"], rows["probabilities"], strict=True)
-            ):
-                score = float(rows["familiarity"][row]) if model.scorer else 1.0
-                status = f"error: {error}" if error else "unknown" if score < least else "ok"
-                name = model.classes[p.argmax()] if status == "ok" else ""
-                numbers = (0.0, 0.0) if error else (float(p.max()), score)
-                found.append((name, *numbers, status))
-        answer = pandas.DataFrame(found, columns=["class", "confidence", "familiarity", "status"])
-        return answer if model.scorer else answer.drop(columns="familiarity")
+        predictor = Predictor(self._model, (params or {}).get("unknown") or None)
+        files = (MemoryFile(Path(), "", _file_content(cell)) for cell in table[INPUT])
+        columns: dict[str, list] = {name: [] for name in output_types(bool(self._model.scorer))}
+        for decisions, _ in predictor.predict(map(self._model.reader.read, files)):
+            columns["class"] += decisions.class_names.tolist()
+            columns["confidence"] += _zero_if_unreadable(decisions.top_confidences[:, 0], decisions)
+            if decisions.familiarity is not None:
+                columns["familiarity"] += _zero_if_unreadable(decisions.familiarity, decisions)
+            columns["status"] += decisions.status_texts()
+        return pandas.DataFrame(columns)
 
 
-def _content(cell: bytes | str) -> bytes:
+def _zero_if_unreadable(values: np.ndarray, decisions: Decisions) -> list[float]:
+    return np.where(decisions.status == Status.ERROR, 0, values).tolist()
+
+
+def _file_content(cell: bytes | str) -> bytes:
     """MLflow decodes base64 for some of its request formats only."""
     encoded = cell.encode() if isinstance(cell, str) else cell
     with suppress(ValueError):

@@ -1,11 +1,17 @@
-"""Rebuilding a trained model from `model.json` and `model.safetensors`."""
+"""Loading a trained model from a run folder or an export."""
+
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from msda_dist import devices
 from msda_dist.config import plugins
+from msda_dist.data.pixel_rule import with_options
 from msda_dist.errors import InputError, first_line
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method, Task
@@ -13,9 +19,72 @@ from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description
 from msda_dist.models.network import Network, predict_images
 from msda_dist.models.settings import ModelSettings
+from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs import method_source
-from msda_dist.runs.folder import WEIGHTS, RunFolder
+from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
+from msda_dist.runs.stored_model import reporting_damage
+from msda_dist.serving.familiarity import Familiarity
+from msda_dist.serving.reading import ImageReader
 from msda_dist.settings import added
+from msda_dist.storage.copies import local_copy, shown
+from msda_dist.storage.files import PathLike
+
+LACKS_STATISTICS = (
+    f"This model has no {STATISTICS}, as a study's trials and older models do not. It has no "
+    "familiarity, and cannot find unknown images, check for drift or adapt without the sources. "
+    "For those, train it again in a new folder with run.statistics=true (for a study's winner: "
+    "`msda train STUDY/best.yaml`), or run `msda adapt` again."
+)
+
+_FILES = MODEL, WEIGHTS, STATISTICS, RECORD, RESULT, method_source.SOURCE
+
+
+class LoadedModel:
+    """A model's network and familiarity scorer on a device, and the reader of its images."""
+
+    classes: tuple[str, ...]
+
+    def __init__(
+        self,
+        folder: PathLike,
+        device: str = "auto",
+        *,
+        levels: Sequence[float | str] | None = None,
+        drop_alpha: bool = False,
+    ) -> None:
+        with ExitStack() as cleanup:
+            path = cleanup.enter_context(local_copy(folder, lambda name: name in _FILES))
+            self.folder = RunFolder(path)
+            self._load(shown(folder), device)
+            # The copy of a bucket's files is kept for as long as the model.
+            weakref.finalize(self, cleanup.pop_all().close)
+        size, fit = self.description.stored_size, self.description.fit
+        rule = with_options(self.description.pixels, levels, drop_alpha)
+        self.reader = ImageReader(size, self.height_width, fit, rule)
+
+    def _load(self, name: str, device: str) -> None:
+        if (stored := self.folder.read(MODEL)) is None:
+            raise InputError(
+                f"The run in {name} has not finished. Run its command again to finish it."
+                if (self.folder / RECORD).exists()
+                else f"{name} has no {MODEL}. Give a run folder, or the folder of an export."
+            )
+        self.stored, self.device = stored, devices.choose(device)
+        with reporting_damage(self.folder / MODEL):
+            self.description = Description.from_json(stored)
+            self.network = load_network(self.description, self.folder).to(self.device)
+        self.classes = self.description.classes
+        self.height_width = self.description.architecture.height_width
+        self.statistics = statistics = Statistics.read(self.folder / STATISTICS)
+        if statistics and statistics.classes.means.shape[0] != len(self.classes):
+            raise InputError(f"{self.folder / STATISTICS} is another model's. Copy it again.")
+        self.scorer = Familiarity(statistics).to(self.device) if statistics else None
+
+
+def statistics_of(model: LoadedModel) -> Statistics:
+    if model.statistics is None:
+        raise InputError(LACKS_STATISTICS)
+    return model.statistics
 
 
 def load_network(description: Description, folder: RunFolder) -> Network | Method:
@@ -23,9 +92,11 @@ def load_network(description: Description, folder: RunFolder) -> Network | Metho
     architecture = description.architecture
     try:
         weights = load_file(folder / WEIGHTS)
-        network = (
-            _method(description, folder) if description.needs_method else Network(architecture)
-        )
+        network: Network | Method
+        if description.needs_method:
+            network = _rebuild_method(description, folder)
+        else:
+            network = Network(architecture)
         fresh = network.state_dict().items()
         unused = {name: t for name, t in fresh if name.partition(".")[0] not in description.parts}
         network.load_state_dict(unused | weights)
@@ -43,9 +114,9 @@ def load_network(description: Description, folder: RunFolder) -> Network | Metho
     return network
 
 
-def _method(description: Description, folder: RunFolder) -> Method:
+def _rebuild_method(description: Description, folder: RunFolder) -> Method:
     architecture, origin = description.architecture, description.rebuilt_by or {}
-    method_class = registry().get(description.method["name"]) or _plugin(
+    method_class = registry().get(description.method["name"]) or _load_plugin(
         folder, origin["class"], origin["package"]
     )
     model = ModelSettings(
@@ -57,7 +128,7 @@ def _method(description: Description, folder: RunFolder) -> Method:
     return method_class(method_class.Options(**options), task)
 
 
-def _plugin(folder: RunFolder, class_name: str, package: str) -> type[Method]:
+def _load_plugin(folder: RunFolder, class_name: str, package: str) -> type[Method]:
     if not (path := folder / method_source.SOURCE).exists():
         raise InputError(
             f"This model needs its method's code, {path}. Copy the whole folder; or if a later "

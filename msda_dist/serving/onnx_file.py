@@ -13,33 +13,36 @@ from torch import Tensor, nn
 
 from msda_dist.devices import exact_fp32
 from msda_dist.errors import Failure, first_line
-from msda_dist.serving.model import Model, network_outputs
+from msda_dist.serving.loading import LoadedModel
 from msda_dist.serving.portable_ops import PortableOperations
+from msda_dist.serving.predictor import network_outputs
 
 INPUT, FAMILIARITY = "images", "familiarity"
-OUTPUTS = "logits", "probabilities", FAMILIARITY
-"""A model without statistics has the first two."""
 TOLERANCE = 1e-3
-"""It bounds the error of a probability, and that of a logit as a share of the largest."""
+"""The largest error of a probability, and that of a logit as a share of the largest."""
 OPSET, IR_VERSION = 18, 8
 """The oldest that torch writes, so that older runtimes load the file."""
-_SLACK = 50
-"""Familiarity is a percentile, which is steep where a site's images are alike."""
+_FAMILIARITY_SLACK = 50
+"""The tolerance is this many times wider for familiarity, a percentile that can be steep."""
+
+
+def output_names(has_statistics: bool) -> list[str]:
+    return ["logits", "probabilities", *([FAMILIARITY] if has_statistics else [])]
 
 
 class _Deployed(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         super().__init__()
         self.network, self.scorer = model.network, model.scorer
-        self.outputs = OUTPUTS[: 2 + bool(model.scorer)]
+        self.output_names = output_names(model.statistics is not None)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with PortableOperations() if torch.compiler.is_exporting() else nullcontext():
-            found = network_outputs(self.network, self.scorer, images)
-        return tuple(found[name] for name in self.outputs)
+            outputs = network_outputs(self.network, self.scorer, images)
+        return tuple(outputs[name] for name in self.output_names)
 
 
-def write_onnx(model: Model, path: Path) -> None:
+def write_onnx(model: LoadedModel, path: Path) -> None:
     """The weights of a model of over 1.5 GB go in a file beside it, with `.data` added."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     deployed = _Deployed(model).eval()
@@ -47,9 +50,9 @@ def write_onnx(model: Model, path: Path) -> None:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 deployed,
-                (_probes(2, model),),
+                (_test_images(2, model),),
                 input_names=[INPUT],
-                output_names=deployed.outputs,
+                output_names=deployed.output_names,
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 verbose=False,
@@ -69,19 +72,21 @@ def write_onnx(model: Model, path: Path) -> None:
 
 
 @exact_fp32()
-def check_onnx(model: Model, path: Path) -> float:
+def check_onnx(model: LoadedModel, path: Path) -> float:
     """The largest difference from torch, at two batch sizes other than the traced one."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # For a program that imported it before this package.
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    differences = []
-    for images in (_probes(1, model), _probes(5, model)):
-        theirs = session.run(None, {INPUT: images.numpy()})
-        for name, expected, given in zip(OUTPUTS, _Deployed(model)(images), theirs, strict=False):
-            scale = _SLACK if name == FAMILIARITY else max(1, float(expected.abs().max()))
-            differences.append(np.abs(expected.numpy() - given).max() / scale)
-    if not (difference := float(np.max(differences))) <= TOLERANCE:
+    deployed, differences = _Deployed(model), []
+    for images in (_test_images(1, model), _test_images(5, model)):
+        from_onnx = session.run(None, {INPUT: images.numpy()})
+        from_torch = (output.numpy() for output in deployed(images))
+        for name, expected, given in zip(deployed.output_names, from_torch, from_onnx, strict=True):
+            scale = _FAMILIARITY_SLACK if name == FAMILIARITY else max(1, np.abs(expected).max())
+            differences.append(np.abs(expected - given).max() / scale)
+    difference = float(np.max(differences))
+    if not difference <= TOLERANCE:  # A NaN fails too.
         raise Failure(
             f"onnxruntime differs from torch by {difference:.2g} on this model, so nothing was "
             "exported. Upgrade onnxruntime and onnxscript, or use the run with `msda predict`."
@@ -89,21 +94,21 @@ def check_onnx(model: Model, path: Path) -> float:
     return difference
 
 
-def _probes(count: int, model: Model) -> Tensor:
-    """Smooth patches of colour, which move a network more as images do than noise would."""
+def _test_images(count: int, model: LoadedModel) -> Tensor:
+    """Smooth patches of colour, which a network responds to more like images than noise."""
     patches = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
     return nn.functional.interpolate(patches, model.height_width, mode="bilinear")
 
 
 def with_other_weights(path: Path, weights: Mapping[str, np.ndarray], to: Path) -> bool:
-    """Copy a graph with new values for a classifier's `weights`, if it holds them as they are."""
+    """Copy a graph with a classifier's `weights` replaced. False if they are not found in it."""
     import onnx
 
     if not all(name.startswith("classifier.") for name in weights):
         return False
     graph = onnx.load(path)
     for name, values in weights.items():
-        found = [each for each in graph.graph.initializer if each.name.endswith(f".{name}")]
+        found = [tensor for tensor in graph.graph.initializer if tensor.name.endswith(f".{name}")]
         if len(found) != 1 or tuple(found[0].dims) != values.shape:
             return False
         found[0].CopyFrom(onnx.numpy_helper.from_array(values, found[0].name))

@@ -10,14 +10,14 @@ from torch.overrides import TorchFunctionMode
 
 
 class PortableOperations(TorchFunctionMode):
-    """Trace a network within it."""
+    """A context in which torch calls the replacements below."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _REPLACEMENTS.get(func, func)(*args, **kwargs or {})
 
 
 def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """To a size that does not divide the map's, torch's own form is a GatherND."""
+    """For a size that does not divide the map's, torch exports a GatherND."""
     sides = [output_size] * 2 if isinstance(output_size, int) else output_size
     if not any(side and input.shape[axis] % side for axis, side in enumerate(sides, -2)):
         return F.adaptive_avg_pool2d(input, output_size)  # type: ignore[arg-type]
@@ -34,7 +34,7 @@ def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) ->
 def _normalize(
     input: Tensor, p: float = 2, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
-    """torch's own form expands the norm to a shape that holds the batch size."""
+    """torch's version expands the norm to a shape that holds the batch size."""
     return torch.div(input, input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)
 
 

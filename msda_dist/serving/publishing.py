@@ -7,7 +7,7 @@ from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, RECORD, STATISTICS, RunFolder
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.serving import exporting, registering
-from msda_dist.serving.model import LACKS_STATISTICS
+from msda_dist.serving.loading import LACKS_STATISTICS
 from msda_dist.storage.copies import local_copy, output_folder, shown
 from msda_dist.storage.files import PathLike
 from msda_dist.storage.urls import public
@@ -31,9 +31,9 @@ def publish(
         raise InputError("--experiment is empty. Give an experiment's name.")
     registry = registering.registry_uri(uri) if register else ""
 
-    def registered(export: Path) -> str:
-        named = experiment or TrackingSettings().experiment
-        address = registering.register(export, str(register), registry, named, takes)
+    def register_export(export: Path) -> str:
+        experiment_name = experiment or TrackingSettings().experiment
+        address = registering.register(export, str(register), registry, experiment_name, takes)
         say(f"Registered as {address} in {public(registry)}")
         return address
 
@@ -43,7 +43,7 @@ def publish(
         if out is None:
             if not (register and exporting.is_export(path)):
                 raise InputError("Give --out a folder for the export.")
-            return registered(path)
+            return register_export(path)
         with output_folder(out, exporting.FILES, last=MODEL) as folder:
             difference = exporting.export(path, folder)
         if not (path / STATISTICS).exists():
@@ -52,4 +52,4 @@ def publish(
     if not register:
         return None
     with local_copy(out, lambda name: True) as folder:
-        return registered(folder)
+        return register_export(folder)

@@ -1,9 +1,11 @@
-"""From image files to batches of a model's input. Each file is read without regard to others."""
+"""From image files to batches of a model's input. No file affects how another is read."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +16,12 @@ from msda_dist.data.images import Fit, UnreadableImage, to_stored
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.loading.decoding import to_input
 from msda_dist.data.loading.workers import loading
-from msda_dist.data.oddities import Oddity
+from msda_dist.data.oddities import Oddity, OddityCounts
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.data.sources.file_refs import FileRef
-from msda_dist.errors import Failure
+from msda_dist.data.sources.registry import find_images
+from msda_dist.engine.hardware import cores
+from msda_dist.errors import Failure, InputError
 from msda_dist.runs.snapshots import Arrays
 
 BATCH = 64
@@ -34,12 +38,12 @@ class ReadImage(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageReader:
-    """It takes each file through the build's conversion and then through the loader's."""
+    """Converts a file as the shard builder would, and then as the loader would."""
 
     stored_size: int
     height_width: tuple[int, int]
     fit: Fit
-    rule: PixelRule | None
+    rule: PixelRule
 
     def read(self, file: FileRef) -> ReadImage:
         try:
@@ -54,20 +58,20 @@ class ImageReader:
     def reading_ahead(
         self, files: Sequence[FileRef], workers: int
     ) -> Iterator[Iterator[ReadImage]]:
-        """Read in order, in processes that work on while the caller does.
+        """Yield the images in order, from worker processes that read ahead of the caller.
 
         Threads would not scale, because Pillow holds the GIL as it encodes.
         """
 
-        def read_some(start: int) -> list[ReadImage]:
+        def read_chunk(start: int) -> list[ReadImage]:
             return list(map(self.read, files[start : start + _FILES_PER_TASK]))
 
         starts = range(0, len(files), _FILES_PER_TASK)
         workers = min(workers, len(starts)) if len(starts) > 1 else 0
         try:
-            with loading(read_some, starts, workers, pin=False) as tasks:
+            with loading(read_chunk, starts, workers, pin=False) as tasks:
                 yield chain.from_iterable(map(_unless_failed, tasks))
-        except RuntimeError as error:  # torch raises it wherever this process is at that moment.
+        except RuntimeError as error:  # torch raises this from a signal handler, so anywhere.
             if not str(error).startswith("DataLoader worker (pid"):
                 raise
             raise Failure(
@@ -82,11 +86,46 @@ def _unless_failed(images: list[ReadImage] | Failure) -> list[ReadImage]:
     return images
 
 
+class ImageFiles:
+    """The images that a command was given, and a report of those that are unreadable or odd."""
+
+    def __init__(self, places: Sequence[Path], scratch: Path, name_encoding: str | None) -> None:
+        self.places = ", ".join(map(str, places))
+        self.files, self.account = find_images(places, scratch, name_encoding)
+        self._oddities = OddityCounts()
+
+    @contextmanager
+    def reading(self, reader: ImageReader) -> Iterator[Iterator[ReadImage]]:
+        with reader.reading_ahead(self.files, cores()) as images:
+            yield map(self._counted, images)
+
+    def warnings(self) -> list[str]:
+        return [*self.account.warnings(), *self._oddities.warnings("this call")]
+
+    def refusal(self, problem: str) -> InputError:
+        """An error for too few images, which also lists the files that were passed over."""
+        return InputError("\n  ".join([problem, *self.account.warnings()]))
+
+    def _counted(self, image: ReadImage) -> ReadImage:
+        if image.error:
+            self.account.fail(image.name, image.error)
+        else:
+            self._oddities.add(image.name, image.oddities)
+        return image
+
+
+@contextmanager
+def image_files(places: Sequence[Path], name_encoding: str | None) -> Iterator[ImageFiles]:
+    """`places` are files, folders and archives. Their images can be read within the block."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield ImageFiles(places, Path(scratch), name_encoding)
+
+
 def in_batches(images: Iterable[ReadImage]) -> Iterator[tuple[Tensor, Arrays]]:
     """Each batch's pixels, with its `names`, `errors` and `oddities`."""
     remaining = iter(images)
     while batch := list(islice(remaining, BATCH)):
         names, pixels, errors, oddities = zip(*batch, strict=True)
         columns = {"names": names, "errors": errors, "oddities": oddities}
-        known = {key: np.array(values, object) for key, values in columns.items()}
-        yield torch.from_numpy(np.stack(pixels)), known
+        arrays = {key: np.array(values, object) for key, values in columns.items()}
+        yield torch.from_numpy(np.stack(pixels)), arrays

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +34,17 @@ from msda_dist.errors import InputError
 from msda_dist.job.preparation import open_shards
 from msda_dist.monitoring.drift import KNOWN_KEPT
 from msda_dist.progress import ProgressBar, no_progress
-from msda_dist.runs.accuracy import accuracy, all_scores, ranked
+from msda_dist.runs.accuracy import accuracy, all_scores
 from msda_dist.runs.folder import RECORD, RESULT
-from msda_dist.runs.snapshots import Arrays
-from msda_dist.serving.model import Model, model_outputs
+from msda_dist.serving.loading import LoadedModel
+from msda_dist.serving.predictor import Decisions, Predictor, Status
 from msda_dist.serving.reading import BATCH
 from msda_dist.settings import added, updated
 from msda_dist.storage.settings import StorageSettings
 
 
 class _DataOfRun(BaseModel):
-    """The sections of a run's config that say which images it had. Its method is not loaded."""
+    """The sections of a run's config that say which images it had, without its method."""
 
     data: DataSettings = DataSettings()
     train: TrainSettings = TrainSettings()
@@ -53,64 +52,80 @@ class _DataOfRun(BaseModel):
 
 
 def score(
-    model: Model,
+    model: LoadedModel,
     root: str | None = None,
     domain: str | None = None,
     split: str | None = None,
     track: ProgressBar = no_progress,
 ) -> dict[str, Any]:
-    """Unless told otherwise, it uses the images that the run itself was scored on."""
+    """What `msda eval --json` prints. The default images are those that the run was scored on."""
     record = model.folder.read(RECORD)
     if not record and not (root and domain):
         raise InputError("An export does not know its data. Set data.root and data.target.")
     settings = _DataOfRun(**nest(added(Config) | record["config"]) if record else {})
-    store = open_shards(root if root else settings.data.root, settings.storage)
-    manifest, domain = store.manifest, domain or settings.data.target
-    sites = domains_named(str(domain), manifest.domains, "data.target")
+    store = open_shards(root or settings.data.root, settings.storage)
+    manifest = store.manifest
+    sites = domains_named(str(domain or settings.data.target), manifest.domains, "data.target")
     domain = ",".join(sites)
-    is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
-    splits = _own_splits(settings, record["identity"], store, is_oracle) if record else None
-    parts = {name: _subset(store, name, split, splits) for name in sites}
-    subset = sum(parts.values(), Subset(domain, ()))
+    is_trained_here = record and _has_same_shards(record["identity"], manifest)
+    splits = _run_splits(model, settings, store) if is_trained_here else None
+    by_site = {site: _subset(store, site, split, splits) for site in sites}
+    subset = sum(by_site.values(), Subset(domain, ()))
     scored = subset.where(store.rows(subset)["label"] != NO_LABEL)
     if not len(scored):
         raise InputError(f"'{domain}' has no labels to score with there. Use `msda predict`.")
 
-    labels = np.array(label_map(manifest, model.classes))
-    own = {name for site in sites for name in manifest.classes_of(site)}
-    lacked = [
-        n for n, name in enumerate(manifest.classes) if name in own and labels[n] == UNSEEN_CLASS
-    ]
-    labels[lacked] = len(model.classes) + np.arange(len(lacked))
-    reader = Reader(store, model.height_width, model.description.fit)
-    alone = World(0, 1, model.device)
-    workers = workers_that_fit(cores(), BATCH * 3 * math.prod(model.height_width))
-    inference = Inference(Pixels(reader), labels.tolist(), alone, torch.float32, BATCH, workers)
-    rows = inference.over(scored, partial(_outputs, model), track)
-    trained = splits.labelled if splits else ()
-    seen = {sample.id for each in trained for sample in each} & {sample.id for sample in scored}
-    more = _open_set_scores(rows, len(model.classes)) if lacked and model.scorer else {}
+    to_label, unknown_classes = _match_classes(model, manifest, sites)
+    predictor = Predictor(model, KNOWN_KEPT if model.statistics else None, top_k=5)
+    decisions, rows = predictor.predict_in_shards(_inference(model, store, to_label), scored, track)
+    labels, top5 = rows["labels"], decisions.top_labels
+    scores = _open_set_scores(decisions, labels, len(model.classes)) if model.statistics else {}
     if len(sites) > 1:
-        flags = {n: np.isin(rows["ids"], [each.id for each in part]) for n, part in parts.items()}
-        both = "labels", "predictions"
-        more["sites"] = {n: accuracy({k: rows[k][own] for k in both}) for n, own in flags.items()}
-    return more | {
+        scores["sites"] = {}
+        for site, part in by_site.items():
+            here = np.isin(rows["ids"], part.sample_ids())
+            scores["sites"][site] = accuracy({"labels": labels[here], "predictions": top5[here, 0]})
+    trained = {sample.id for part in splits.labelled for sample in part} if splits else set()
+    classes = [*model.classes, *unknown_classes]
+    return scores | {
         "domain": domain,
         "split": split,
         "count": len(subset),
-        "trained_on": len(seen) if splits else None,
-        "unknown_classes": [manifest.classes[n] for n in lacked],
-        "warnings": [] if splits else list(_other_levels(model, manifest, sites)),
-        **all_scores(rows, [*model.classes, *(manifest.classes[n] for n in lacked)]),
+        "trained_on": len(trained & set(rows["ids"].tolist())) if splits else None,
+        "unknown_classes": unknown_classes,
+        "warnings": [] if splits else list(_level_warnings(model, manifest, sites)),
+        **all_scores(labels, top5, decisions.top_confidences[:, 0], classes),
     }
 
 
-def _other_levels(model: Model, manifest: Manifest, sites: Sequence[str]) -> Iterator[str]:
-    """Shards hold 8 bits, so the levels of their build cannot be undone."""
+def _match_classes(
+    model: LoadedModel, manifest: Manifest, sites: Sequence[str]
+) -> tuple[list[int], list[str]]:
+    """The label for each class of the shards, and the sites' classes that the model lacks.
+
+    Those get the labels that follow the model's.
+    """
+    to_label, unknown_classes = list(label_map(manifest, model.classes)), list[str]()
+    present = {name for site in sites for name in manifest.classes_of(site)}
+    for number, name in enumerate(manifest.classes):
+        if name in present and to_label[number] == UNSEEN_CLASS:
+            to_label[number] = len(model.classes) + len(unknown_classes)
+            unknown_classes.append(name)
+    return to_label, unknown_classes
+
+
+def _inference(model: LoadedModel, store: Store, to_label: list[int]) -> Inference:
+    pixels = Pixels(Reader(store, model.height_width, model.description.fit))
+    workers = workers_that_fit(cores(), BATCH * 3 * math.prod(model.height_width))
+    return Inference(pixels, to_label, World(0, 1, model.device), torch.float32, BATCH, workers)
+
+
+def _level_warnings(model: LoadedModel, manifest: Manifest, sites: Sequence[str]) -> Iterator[str]:
+    """Shards hold 8 bits, so the levels that they were built with cannot be undone."""
     for site in sites:
-        stored, rule = manifest.domains[site].pixels, model.description.pixels
-        for levels in stored.found if stored and rule else ():
-            if rule and (known := rule.known(levels.kind)) and levels not in known:
+        for levels in manifest.domains[site].pixels.found:
+            known = model.description.pixels.known(levels.kind)
+            if known and levels not in known:
                 yield (
                     f"'{site}' was stored as {levels}, and the model reads files as {known[0]}. "
                     "For the score that `msda predict` would get, build it with "
@@ -118,49 +133,43 @@ def _other_levels(model: Model, manifest: Manifest, sites: Sequence[str]) -> Ite
                 )
 
 
-def _outputs(model: Model, images: torch.Tensor) -> dict[str, torch.Tensor]:
-    found = model_outputs(model, images)
-    return ranked(found["logits"]) | {key: found[key] for key in found.keys() & {"familiarity"}}
-
-
-def _open_set_scores(rows: Arrays, classes: int) -> dict[str, Any]:
+def _open_set_scores(decisions: Decisions, labels: np.ndarray, classes: int) -> dict[str, Any]:
     """The H-score is the harmonic mean of the known classes' accuracy and the unknown found."""
-    from sklearn.metrics import roc_auc_score
-
-    is_known, is_kept = rows["labels"] < classes, rows["familiarity"] >= 1 - KNOWN_KEPT
+    is_known = labels < classes
     if is_known.all() or not is_known.any():
         return {}
-    labels, right = rows["labels"], (rows["labels"] == rows["predictions"]) & is_kept
-    known = float(np.mean([right[labels == n].mean() for n in np.unique(labels[is_known])]))
-    found = float((~is_kept[~is_known]).mean())
+    from sklearn.metrics import roc_auc_score
+
+    correct = (labels == decisions.top_labels[:, 0]) & (decisions.status == Status.OK)
+    known = float(np.mean([correct[labels == n].mean() for n in np.unique(labels[is_known])]))
+    found = float((decisions.status[~is_known] == Status.UNKNOWN).mean())
     return {
-        "auroc": float(roc_auc_score(is_known, rows["familiarity"])),
+        "auroc": float(roc_auc_score(is_known, decisions.familiarity)),
         "h_score": 2 * known * found / ((known + found) or 1),
         "known_accuracy": known,
         "unknown_found": found,
     }
 
 
-def _own_splits(
-    settings: _DataOfRun, identity: dict[str, Any], store: Store, oracle: bool
-) -> Splits | None:
-    """The run's own, if these are the shards that it trained on."""
-    manifest = store.manifest
-    for name in (
-        key.removeprefix("shards of ") for key in identity if key.startswith("shards of ")
-    ):
-        if (
-            name not in manifest.domains
-            or fingerprint(manifest, name) != identity[f"shards of {name}"]
-        ):
-            return None
+def _has_same_shards(identity: dict[str, Any], manifest: Manifest) -> bool:
+    """Whether every domain that a run trained on is in these shards, unchanged."""
+    domains = {f"shards of {name}": name for name in manifest.domains}
+    return all(
+        key in domains and fingerprint(manifest, domains[key]) == value
+        for key, value in identity.items()
+        if key.startswith("shards of ")
+    )
+
+
+def _run_splits(model: LoadedModel, settings: _DataOfRun, store: Store) -> Splits:
     data = updated(settings.data, {"target_guesses": None})
     if data.target_labels and not Path(data.target_labels).exists():
         raise InputError(
             f"The run trained on the labels in {data.target_labels}, whose images must not be "
             "scored. Put that file back."
         )
-    return make_splits(store, data, settings.train.seed, oracle)
+    is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
+    return make_splits(store, data, settings.train.seed, is_oracle)
 
 
 def _subset(store: Store, domain: str, split: str | None, splits: Splits | None) -> Subset:

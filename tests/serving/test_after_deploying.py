@@ -15,11 +15,12 @@ import requests
 import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from safetensors.torch import load_file
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.job import training
+from msda_dist.serving import image_model
 from tests.jobs import free_port, learner_for, started, tiny, train
 from tests.pictures import draw_domains
 
@@ -67,7 +68,6 @@ def test_unfamiliar_images_get_no_class_and_onnx_has_the_same_score(site):
     assert np.mean([row["status"] == "ok" for row in rows[:120]]) > 0.88
     assert {(row["status"], row["class"]) for row in rows[120:]} == {("unknown", "")}
     model, paths = api.load_model(site / "model"), [row["path"] for row in rows]
-    assert [each.class_name for each in model.predict(paths, 0.95)] == [r["class"] for r in rows]
     pixels = np.float32([Image.open(p).resize((16, 16)) for p in paths]).transpose(0, 3, 1, 2) / 255
     session = onnxruntime.InferenceSession(site / "model/model.onnx")
     for found in session.run(["familiarity"], {"images": pixels})[0], model.familiarity(paths):
@@ -77,19 +77,53 @@ def test_unfamiliar_images_get_no_class_and_onnx_has_the_same_score(site):
         model.predict(paths, 95)
 
 
-def test_eval_gives_auroc_and_the_h_score(site):
+def test_the_command_the_api_eval_and_mlflow_give_the_same_answers(site):
     shutil.copytree(site / "images/red", "open/red")
     shutil.copytree(site / "other", "open/red/cross")
+    for file in site.glob("images/green/cat/*"):  # Some answers must be wrong.
+        shutil.copy(file, f"open/red/dog/green-{file.name}")
     api.build_shards("open", "shards")
-    scores, model = api.evaluate(site / "model", "shards", "red"), api.load_model(site / "model")
-    files = sorted(Path("open").glob("*/*/*"))
-    truth = np.array([file.parent.name for file in files])
-    said = np.array([each.class_name or "cross" for each in model.predict(files, unknown=0.95)])
-    cat, cross, dog, eel = ((said[truth == name] == name).mean() for name in np.unique(truth))
-    assert scores["h_score"] == pytest.approx(2 / (3 / (cat + dog + eel) + 1 / cross))
-    assert scores["auroc"] == pytest.approx(
-        roc_auc_score(truth != "cross", model.familiarity(files)), abs=1e-3
+    assert main(["predict", str(site / "model"), "open", "--out", "p.csv", "--unknown"]) == 0
+    rows = rows_of("p.csv")
+    files, answers = [Path(row["path"]) for row in rows], [row["class"] for row in rows]
+    confidences, familiarity = (
+        pytest.approx([float(row[column]) for row in rows], abs=1e-5)
+        for column in ("confidence", "familiarity")
     )
+    assert set(answers) == {"", "cat", "dog", "eel"}
+
+    model = api.load_model(site / "model")
+    from_api = model.predict(files, unknown=0.95)
+    assert [prediction.class_name for prediction in from_api] == answers
+    assert [prediction.confidence for prediction in from_api] == confidences
+
+    table = {"image": [file.read_bytes() for file in files]}
+    served = image_model._load_pyfunc(site / "model").predict(table, {"unknown": 0.95})
+    assert list(served["class"]) == answers
+    assert list(served["status"]) == [row["status"] for row in rows]
+    assert (list(served["confidence"]), list(served["familiarity"])) == (confidences, familiarity)
+
+    scores = api.evaluate(site / "model", "shards", "red")
+    truth = np.array([file.parts[2] for file in files])
+    correct = np.array([answer or "cross" for answer in answers]) == truth
+    cat, cross, dog, eel = (correct[truth == name].mean() for name in np.unique(truth))
+    assert scores["unknown_found"] == pytest.approx(cross)
+    assert scores["known_accuracy"] == pytest.approx((cat + dog + eel) / 3)
+    assert scores["h_score"] == pytest.approx(2 / (3 / (cat + dog + eel) + 1 / cross))
+    auroc = roc_auc_score(truth != "cross", served["familiarity"])
+    assert scores["auroc"] == pytest.approx(auroc, abs=1e-3)
+    likeliest = [prediction.class_name for prediction in model.predict(files)]
+    expected = confusion_matrix(truth, likeliest, labels=list(scores["classes"]))
+    assert scores["confusion"] == expected.tolist()
+
+
+def test_an_error_comes_before_unknown_and_unknown_before_abstaining(site):
+    Path("broken.png").write_text("no image")
+    places = "broken.png", site / "other/0.png", site / "fresh"
+    flags = "--out", "p.csv", "--unknown", "--abstain-below", "1"
+    assert main(["predict", *map(str, [site / "model", *places, *flags])]) == 0
+    broken, cross, *fresh = (row["status"].partition(":")[0] for row in rows_of("p.csv"))
+    assert (broken, cross) == ("error", "unknown") and "abstained" in fresh
 
 
 @pytest.mark.parametrize(
@@ -138,7 +172,7 @@ def test_a_new_site_needs_only_the_model_and_has_its_rounds(site, kind, monkeypa
     verdict = api.adapt("in", "lab", "out", QUICK, start_from="run")
     assert verdict["data_notes"] == [] and list(verdict["resemblance"]) == ["blue", "green", "teal"]
     rows, model = rows_of("out/predictions.csv"), api.load_model("out/model")
-    found = [each.class_name for each in model.predict(f"in/{row['path']}" for row in rows)]
+    found = [answer.class_name for answer in model.predict(f"in/{row['path']}" for row in rows)]
     assert found == [row["class"] for row in rows]
     assert np.mean([row["class"] == row["path"][4:7] for row in rows]) > 0.9
     assert "for `lab`" in Path("out/model/README.md").read_text()
@@ -162,13 +196,16 @@ def test_a_new_site_needs_only_the_model_and_has_its_rounds(site, kind, monkeypa
 def test_two_new_sites_give_one_model_and_a_verdict_each():
     draw_domains(Path("in"), {"blue": 40, "green": 30, "red": 30, "teal": 40})
     verdict = api.adapt("in", ["red", "teal"], "out", QUICK)
-    assert {n: own["images"] for n, own in verdict["sites"].items()} == {"red": 30, "teal": 40}
+    assert {n: entry["images"] for n, entry in verdict["sites"].items()} == {"red": 30, "teal": 40}
     assert verdict["sites"]["teal"]["verdict"] != "uncertain"
-    assert {n: own["count"] for n, own in verdict["old_sites"].items()} == {"blue": 4, "green": 3}
+    assert {n: entry["count"] for n, entry in verdict["old_sites"].items()} == {
+        "blue": 4,
+        "green": 3,
+    }
     labels = (f"{row['path']},{row['original'].split('/')[1]}" for row in rows_of("out/sample.csv"))
     Path("out/sample.csv").write_text("\n".join(["path,label", *labels]))
     verdict = api.adapt("in", "Teal, red", "out")
-    assert [own["measured"]["labelled"] for own in verdict["sites"].values()] == [30, 40]
+    assert [entry["measured"]["labelled"] for entry in verdict["sites"].values()] == [30, 40]
     card = Path("out/model/README.md").read_text()
     assert all(f"| `{name}` |" in card for name in ("blue", "green", "red", "teal"))
     assert api.drift("out/model", "in/teal")["site"] == "teal"
@@ -177,7 +214,7 @@ def test_two_new_sites_give_one_model_and_a_verdict_each():
 
 def test_a_run_scores_each_of_two_targets_unless_a_domain_has_that_name(shards):
     result = train(tiny(shards, "data.target=red,green"))
-    sites = {name: own["accuracy"] for name, own in result["target"]["sites"].items()}
+    sites = {name: entry["accuracy"] for name, entry in result["target"]["sites"].items()}
     assert sites == api.evaluate("run")["sites"]
     assert sites["red"] == api.evaluate("run", domain="red")["accuracy"]
     api.build_shards(draw_domains(Path("in"), {"a": 20, "b": 20, "a,b": 12}), "odd")
@@ -188,19 +225,10 @@ def test_mlflows_own_server_answers_a_jpeg_with_its_class(site):
     address = api.export(site / "model", register="site", takes="images")
     Image.open(next(site.glob("fresh/dog*"))).save("dog.jpg", quality=100, subsampling=0)
     files = [Path("dog.jpg").read_bytes(), (site / "other/0.png").read_bytes(), b"no image"]
-    body = {"dataframe_records": [{"image": base64.b64encode(each).decode()} for each in files]}
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    serve = [
-        "models",
-        "serve",
-        "-m",
-        address,
-        "--env-manager=local",
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(port),
-    ]
+    body = {"dataframe_records": [{"image": base64.b64encode(file).decode()} for file in files]}
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    serve = f"models serve -m {address} --env-manager=local -h 127.0.0.1 -p {port}".split()
     env = {"MLFLOW_TRACKING_URI": f"sqlite:///{Path.cwd()}/runs/mlflow.db"}
     env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     with started([sys.executable, "-m", "mlflow", *serve], env=env) as server:

@@ -18,9 +18,10 @@ from safetensors.numpy import load_file, save_file
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.serving import exporting
+from msda_dist.serving.card import model_card
 from msda_dist.serving.portable_ops import PortableOperations
 from msda_dist.storage import swapping
-from tests.jobs import free_port, result_of, tiny, train
+from tests.jobs import ROOT, free_port, result_of, tiny, train
 from tests.pictures import contents
 
 
@@ -70,9 +71,46 @@ def test_an_export_that_disagrees_with_torch_is_not_written(run, exported, monke
     assert not list(Path().iterdir())
 
 
-def test_an_export_without_statistics_says_so(run, monkeypatch, capsys):
+@pytest.fixture
+def without_tracing(monkeypatch):
+    """Tracing takes seconds, and the graph has its own tests."""
     monkeypatch.setattr(exporting, "write_onnx", lambda model, path: path.write_text("graph"))
     monkeypatch.setattr(exporting, "check_onnx", lambda model, path: 0.0)
+
+
+@pytest.mark.parametrize(
+    ("archive", "folder"),
+    [("formats-1", "export"), ("adapt-1", "adapt/model"), ("labelled-1", "adapt/model")],
+)
+def test_a_released_export_can_be_exported_again_and_over(run, without_tracing, archive, folder):
+    shutil.unpack_archive(ROOT / f"tests/released/{archive}.zip")
+    api.export(folder, "again")
+    assert "`small_cnn`" in Path("again/README.md").read_text()
+    assert "**Ready**" not in Path("again/README.md").read_text()
+    shutil.copytree(folder, "edited")
+    Path("edited/README.md").write_text("mine")
+    with pytest.raises(api.InputError, match=r"README\.md"):
+        api.export(run, "edited")
+    api.export(run, folder)
+    assert visible(folder)["model.safetensors"] == visible(run)["model.safetensors"]
+
+
+def test_the_card_shows_users_text_as_text_and_names_a_missing_field(exported, without_tracing):
+    description = json.loads((exported / "model.json").read_text())
+    description["classes"] = ["a|b", "``x`", "{{ 7 * 7 }}\n<b>"]
+    assert model_card(description).splitlines()[-3:] == [
+        r"| 0 | `a\|b` |",
+        "| 1 | ``` ``x` ``` |",
+        r'| 2 | `"{{ 7 * 7 }}\n<b>"` |',
+    ]
+    shutil.copytree(exported, "damaged")
+    del description["training"]["steps"]
+    Path("damaged/model.json").write_text(json.dumps(description))
+    with pytest.raises(api.InputError, match="damaged: it lacks 'steps'"):
+        api.export("damaged", "again")
+
+
+def test_an_export_without_statistics_says_so(run, without_tracing, capsys):
     shutil.copytree(run, "trial", ignore=shutil.ignore_patterns("statistics.*"))
     for source, lacks in (run, False), ("trial", True):
         assert main(["export", str(source), "--out", "model"]) == 0

@@ -53,12 +53,12 @@ def test_top_k_abstaining_features_and_a_bad_image(run, images):
     features = np.load("h.npy")
     assert bad.sum() == 1 and np.isnan(features[bad]).all()
     np.testing.assert_allclose(features[~bad], model.features(good), atol=1e-5)
-    for row, own in zip(np.array(rows)[~bad], expected, strict=True):
-        first, *others = (CLASSES[label] for label in np.argsort(-own))
-        sure = own.max() >= limit
+    for row, probabilities in zip(np.array(rows)[~bad], expected, strict=True):
+        first, *others = (CLASSES[label] for label in np.argsort(-probabilities))
+        sure = probabilities.max() >= limit
         assert [row["class"], row["class_2"], row["class_3"]] == [first if sure else "", *others]
         assert row["status"] == ("ok" if sure else "abstained")
-        assert float(row["confidence_3"]) == pytest.approx(own.min(), abs=1e-5)
+        assert float(row["confidence_3"]) == pytest.approx(probabilities.min(), abs=1e-5)
 
 
 def test_names_stay_text_in_a_spreadsheet(run, images):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -12,7 +11,7 @@ from sklearn import metrics
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.runs.accuracy import all_scores, ranked
+from msda_dist.runs.accuracy import all_scores
 from tests.jobs import result_of, tiny, train
 
 
@@ -22,8 +21,7 @@ def test_scores_equal_scikit_learns_and_a_slow_calibration_loop(seed, count, cla
     random = np.random.default_rng(seed)
     rows, labels = random.dirichlet([0.3] * classes, count), random.integers(0, classes, count)
     every, guesses = range(classes), rows.argmax(1)
-    outputs = {name: each.numpy() for name, each in ranked(torch.from_numpy(rows).log()).items()}
-    found, error = all_scores(outputs | {"labels": labels}, list(every)), 0
+    found, error = all_scores(labels, np.argsort(-rows)[:, :5], rows.max(1), every), 0
     for low in np.arange(15) / 15:
         if (inside := (low < rows.max(1)) & (rows.max(1) <= low + 1 / 15 + 1e-12)).any():
             error += inside.mean() * abs(
@@ -49,9 +47,8 @@ def test_scores_equal_scikit_learns_and_a_slow_calibration_loop(seed, count, cla
 def test_the_scores_of_ten_times_the_classes_take_ten_times_the_bytes():
     def size(classes):
         labels = np.arange(2 * classes) % classes
-        rows = {"labels": labels, "predictions": np.roll(labels, 1), "top5": labels[:, None]}
-        rows["confidences"] = np.ones(len(labels))
-        return len(json.dumps(all_scores(rows, [f"{n:05}" for n in range(classes)])))
+        top5, names = np.roll(labels, 1)[:, None], [f"{n:05}" for n in range(classes)]
+        return len(json.dumps(all_scores(labels, top5, np.ones(len(labels)), names)))
 
     assert size(10_000) < 11 * size(1000)
 
@@ -76,9 +73,9 @@ def test_other_shards_are_matched_by_class_name(run, images):
     for old, new in {"cat": "zebra", "dog": "DOG", "eel": "Eel"}.items():
         shutil.copytree(images / "red" / old, Path("in/site/test", new))
     build_shards("in", "other")
-    own, other = api.evaluate(run), api.evaluate(run, "other", "site", "test")
+    original, other = api.evaluate(run), api.evaluate(run, "other", "site", "test")
     assert other["unknown_classes"] == ["zebra"]
-    cat, dog, eel = ([*row, 0] for row in own["confusion"])
+    cat, dog, eel = ([*row, 0] for row in original["confusion"])
     assert other["confusion"] == [[0] * 4, dog, eel, cat]
 
 

@@ -35,7 +35,7 @@ def assert_beats_its_baseline(name, *words):
     return adapted
 
 
-@each_method
+@pytest.mark.parametrize("name", ["cmsda", pytest.param("cmss", marks=pytest.mark.slow)])
 def test_adaptation_beats_its_baseline_on_the_demo(name):
     assert assert_beats_its_baseline(name, *DEMO[name]) > 0.8
 
@@ -76,19 +76,13 @@ def test_adaptation_beats_its_baseline_on_real_digits(real_data, name):
 
 
 def test_the_wheel_trains_away_from_the_checkout():
-    build = [
-        sys.executable,
-        "-m",
-        "hatchling",
-        "build",
-        "--target=wheel",
-        f"--directory={Path.cwd()}",
-    ]
+    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", "-d", Path.cwd()]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     (wheel,) = Path().glob("*.whl")
     finish(
         [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target=site", wheel]
     )
+    assert Path("site/msda_dist/serving/card.md.jinja").exists()
     env = {"PYTHONPATH": str(Path("site").absolute())}
     where = finish([sys.executable, "-c", "import msda_dist; print(msda_dist.__file__)"], env=env)
     assert where.startswith(env["PYTHONPATH"])

@@ -17,15 +17,15 @@ from msda_dist.data.store import open_store
 from msda_dist.runs.reader import RunReader
 from msda_dist.serving.model import model_outputs
 from tests.jobs import logged, result_of, train
-from tests.released.surface import present, promised
+from tests.released.surface import documented, present, promised
 
 
 def test_no_public_name_flag_or_key_has_gone():
     assert promised() - present() == set()
 
 
-def test_nothing_has_become_public_by_accident():
-    assert present() - promised() == set(), "If it is meant: python -m tests.released.surface"
+def test_the_promise_is_what_the_user_docs_show():
+    assert promised() == documented(), "If the docs are right: python -m tests.released.surface"
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("formats-*.zip")), ids=lambda p: p.stem)

@@ -33,8 +33,11 @@ def test_every_value_is_marked(name):
 
 
 @pytest.mark.parametrize("method", ["cmss", "cmsda"])
-def test_it_takes_real_steps(shards, name, method):
-    small = "data.source_batch=2", "data.target_batch=2", "model.pretrained=false"
+@pytest.mark.parametrize("size", ["small", pytest.param("full", marks=pytest.mark.slow)])
+def test_it_takes_real_steps(shards, name, method, size):
+    small = ["data.source_batch=2", "data.target_batch=2", "model.pretrained=false"]
+    if size == "small" and name != "digit-five":
+        small += ["model.backbone=small_cnn", "data.image_size=32"]
     words = name, f"data.root={shards}", "data.target=red", f"method.name={method}"
     learner = learner_for([*words, *small, "engine.device=cpu", "engine.precision=fp32"])
     before = learner.method.classifier.weight.clone()

@@ -83,7 +83,8 @@ def test_training_starts_before_all_shards_have_come_and_fetches_ahead(shards, i
     began, asked = threading.Event(), []
 
     def hold_later_shards(name):
-        asked.extend([name] * name.endswith(".tar"))
+        if name.endswith(".tar"):
+            asked.append(name)
         if len(asked) > 7:
             assert began.wait(30)
 

@@ -27,9 +27,10 @@ def test_every_call_to_a_silent_s3_ends(silent, call):
     remote = Remote(f"s3://{call}:secret@bucket/folder", QUICK)
     (file := Path("large")).write_bytes(content := bytes(12_000_000))  # More than a socket holds.
     arguments = {"upload": ["a", file], "write": ["a", content], "download": ["a", file]}
+    arguments["names"] = []
     started = time.monotonic()
     with pytest.raises(TransferFailed):
-        getattr(remote, call)(*arguments.get(call, ["a"] * (call != "names")))
+        getattr(remote, call)(*arguments.get(call, ["a"]))
     assert time.monotonic() - started < 5
 
 

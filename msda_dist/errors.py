@@ -10,7 +10,7 @@ _PATH_FAULTS = {
     *(errno.ESPIPE, errno.ENXIO, errno.EXDEV, errno.ENOTSUP),
 }
 _BUSY_STATUSES = 408, 425, 429
-# By name, because each HTTP client has its own.
+# Matched by class name, because every HTTP client defines these anew.
 _NETWORK_FAULTS = {
     *("ConnectionError", "TimeoutError", "URLError", "gaierror", "IncompleteRead"),
     *("Timeout", "TransportError", "ChunkedEncodingError", "LocalEntryNotFoundError"),
@@ -99,13 +99,13 @@ def is_transient(error: BaseException) -> bool:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
-    kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
+    kinds = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
     if "OfflineModeIsEnabled" in kinds:
         return False
-    for each in chain:
-        response = getattr(each, "response", None)
-        status = getattr(response, "status_code", None) or getattr(each, "code", None)
+    for cause in chain:
+        response = getattr(cause, "response", None)
+        status = getattr(response, "status_code", None) or getattr(cause, "code", None)
         if isinstance(status, int) and status >= 400:
             return status >= 500 or status in _BUSY_STATUSES
-    numbers = {each.errno for each in chain if isinstance(each, OSError) and each.errno}
+    numbers = {cause.errno for cause in chain if isinstance(cause, OSError) and cause.errno}
     return bool(kinds & _NETWORK_FAULTS or numbers - _PATH_FAULTS)

@@ -1,4 +1,4 @@
-"""The base of every config section. Each component declares its own section beside it."""
+"""The base of every config section. Each component declares its section beside its code."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -61,7 +61,7 @@ def added(section: type[Settings], prefix: str = "") -> Values:
 def without_added(values: Values, before: Values) -> Values:
     """Leave out the keys that have their old value, so that a hash of `values` does not change.
 
-    A null that is not the old value becomes text, so that it is not overlooked.
+    A null that is not the old value becomes text, because hashes and comparisons skip nulls.
     """
     return {
         key: "null" if key in before and value is None else value
@@ -77,7 +77,7 @@ def _split_commas(value: Any) -> Any:
 
 
 def _allow_any_absolute_path(value: Any, validate: Callable[[Any], str]) -> str:
-    """A folder above the user's own may have a name that is not UTF-8, which pydantic refuses."""
+    """A parent folder may have a name that is not UTF-8, which pydantic refuses."""
     is_absolute = isinstance(value, str) and value.startswith("/")
     return os.fsdecode(os.fsencode(value)) if is_absolute else validate(value)
 
@@ -93,4 +93,4 @@ Weights = Annotated[bool | str, Field(union_mode="left_to_right")]
 """`true`, `false`, or the path of a weights file."""
 
 Switch = Annotated[bool | None, AfterValidator(lambda value: value or None)]
-"""Off is stored as null, as it is in the runs that are older than the key."""
+"""A boolean whose false is stored as null, so that both spellings give one identity."""

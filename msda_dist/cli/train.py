@@ -25,7 +25,7 @@ def register(commands: Any) -> None:
     )
     add_as_in(parser)
     parser.add_argument("--keys", action="store_true", help="list every config key, and stop")
-    # The deepspeed launcher adds this flag. It also sets LOCAL_RANK, which is what we read.
+    # The deepspeed launcher adds this flag. We read the LOCAL_RANK that it also sets.
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 

@@ -10,7 +10,7 @@ from msda_dist.settings import Values, added
 Differences = dict[str, dict[str, list[str]]]
 """By key and then by its value as text, the rows that have that value."""
 
-_NO_SETTINGS = "method.name", "data.target", "train.seed"
+_NOT_COMPARED = "method.name", "data.target", "train.seed"
 
 
 def differing_settings(rows: Mapping[str, Sequence[Values]]) -> Differences:
@@ -21,24 +21,27 @@ def differing_settings(rows: Mapping[str, Sequence[Values]]) -> Differences:
     settings = {label: list(map(_settings, configs)) for label, configs in rows.items()}
     seen = defaultdict(set)
     for label, configs in rows.items():
-        for config, own in zip(configs, settings[label], strict=True):
-            for key, value in own.items():
+        for config, run in zip(configs, settings[label], strict=True):
+            for key, value in run.items():
                 seen[key, config["data.target"]].add(value)
     found: Differences = {}
     for key in sorted({key for (key, _), values in seen.items() if len(values) > 1}):
         found[key] = {}
         for label, runs in settings.items():
-            if values := dict.fromkeys(own[key] for own in runs if key in own):
+            if values := dict.fromkeys(run[key] for run in runs if key in run):
                 found[key].setdefault(" or ".join(values), []).append(label)
     return found
 
 
 def _settings(config: Values) -> dict[str, str]:
-    idle = [key for key, (other, value) in ONLY_WITH.items() if config.get(other) != value]
+    without_effect = [
+        key for key, (other, value) in ONLY_WITH.items() if config.get(other) != value
+    ]
     return {
         key: _as_text(value)
         for key, value in (added(Config) | config).items()
-        if (key == "data.root" or not is_harmless(key)) and key not in (*_NO_SETTINGS, *idle)
+        if (key == "data.root" or not is_harmless(key))
+        and key not in (*_NOT_COMPARED, *without_effect)
     }
 
 

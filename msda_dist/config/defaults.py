@@ -1,30 +1,30 @@
 """What fills in all that a command leaves out: the keys' defaults, and the built-in recipes.
 
-Both change between releases. So a run, a study and a folder of `msda adapt` each store those that
-they began with, and a later command is read with the stored ones.
+Both change between releases. A run stores its whole config, and needs neither again. A study and a
+folder of `msda adapt` also describe runs that have not begun, so they store a `Defaults`.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
-from importlib.resources import files
 from typing import Any, Self
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from msda_dist.config.plugins import built_in_parent
 from msda_dist.config.recipe_files import is_built_in, read_recipe
-from msda_dist.config.schema import Config, flatten, is_harmless
+from msda_dist.config.schema import ONLY_WITH, PATH_KEYS, URL_KEYS, Config, flatten, is_harmless
+from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method
 from msda_dist.settings import Settings, Values, added, declared
+from msda_dist.storage.upgrades.defaults import with_defaults
 
 DEFAULT_METHOD = "cmsda"
 CONFIG, STUDY = "config", "study"
 _FROZEN = " on frozen features"
+_NOT_PATHS = True, "true", "false", DEMO_ROOT
 
 
 class Defaults(BaseModel):
@@ -36,26 +36,23 @@ class Defaults(BaseModel):
     @classmethod
     def today(cls) -> Self:
         config = {k: v for k, v in defaults_of(Config).items() if affects_result(k)}
-        methods = {name: defaults_of(each.Options, "method.") for name, each in registry().items()}
-        methods |= {
-            name + _FROZEN: {f"method.{key}": value for key, value in each.frozen_defaults.items()}
-            for name, each in registry().items()
-            if each.frozen_defaults
-        }
-        return cls(values={CONFIG: {"method.name": DEFAULT_METHOD} | config} | methods)
+        values = {CONFIG: {"method.name": DEFAULT_METHOD} | config}
+        for name, method_class in registry().items():
+            values[name] = defaults_of(method_class.Options, "method.")
+            if frozen := method_class.frozen_defaults:
+                values[name + _FROZEN] = {f"method.{key}": value for key, value in frozen.items()}
+        return cls(values=values)
 
     @classmethod
-    def stored_in(cls, record: Mapping[str, Any]) -> "Defaults":
-        """The first release stored none, so its own come with the package."""
-        if "defaults" not in record:
-            return first_release()
+    def stored_in(cls, record: Mapping[str, Any]) -> Self:
+        """The defaults in a study's `defaults.json`, or in a `plan.json`."""
         with suppress(ValidationError):
-            stored = cls.model_validate(record["defaults"])
+            stored = cls.model_validate(with_defaults(record)["defaults"])
             if all(map(_is_only_settings, (*stored.values.values(), *stored.recipes.values()))):
                 return stored
         raise InputError(
-            "The defaults that are stored with this run or study are damaged. Restore its "
-            "files, or use another folder."
+            "The defaults that are stored in this folder are damaged. Restore its files, or use "
+            "another folder."
         )
 
     def with_recipe(self, name: str | None) -> Self:
@@ -64,42 +61,42 @@ class Defaults(BaseModel):
             return self
         return type(self)(values=self.values, recipes=self.recipes | {name: read_recipe(name)})
 
+    def differ_from(self, today: Self) -> bool:
+        """Whether a default, or one of the stored recipes, has changed since."""
+        recipes = {name: read_recipe(name) for name in self.recipes if is_built_in(name)}
+        return (self.values, self.recipes) != (today.values, recipes)
+
     def of(self, group: str, section: type[Settings], prefix: str = "") -> Values:
-        """A key that did not exist then has the value that keeps the behaviour of that time."""
+        """A group's defaults. A key that was added since gets the behaviour from before it."""
         return added(section, prefix) | self.values[group] if group in self.values else {}
 
     def of_method(self, method_class: type[Method]) -> Values:
-        """A user's method gets only those of the options that it inherits from ours unchanged."""
+        """A user's method gets the defaults only of options that it inherits unchanged."""
         if (name := built_in_parent(method_class) or method_class.name) not in registry():
             return {}
         built_in = registry()[name]
         stored = self.of(name, built_in.Options, "method.")
         if method_class is built_in:
             return stored
-        own, ours = (defaults_of(each.Options, "method.") for each in (method_class, built_in))
-        return {key: value for key, value in stored.items() if (key, ours.get(key)) in own.items()}
+        child, parent = (defaults_of(kind.Options, "method.") for kind in (method_class, built_in))
+        inherited = {key for key, value in child.items() if value == parent.get(key)}
+        return {key: value for key, value in stored.items() if key in inherited}
 
     def when_frozen(self, method_class: type[Method]) -> Values:
         """What replaces a built-in method's defaults under `model.frozen`."""
-        is_ours = registry().get(method_class.name) is method_class
-        return self.values.get(method_class.name + _FROZEN, {}) if is_ours else {}
+        is_built_in_method = registry().get(method_class.name) is method_class
+        return self.values.get(method_class.name + _FROZEN, {}) if is_built_in_method else {}
 
 
 def _is_only_settings(values: Values) -> bool:
-    """A stored folder may be another person's. Our defaults name no code and no place to write."""
+    """A stored folder may be another person's. Real defaults name no code, file or server."""
     built_in = list(registry())
     for key, value in flatten(values):
         if key.endswith("method.name") and value not in built_in:
             return False
-        if key.endswith(("run.dir", "storage.cache_dir", "tracking.uri")) and value:
+        if key.endswith((*PATH_KEYS, *URL_KEYS)) and value and value not in _NOT_PATHS:
             return False
     return True
-
-
-@cache
-def first_release() -> Defaults:
-    text = (files("msda_dist.config") / "first_defaults.yaml").read_text("utf-8")
-    return Defaults(**yaml.safe_load(text))
 
 
 def defaults_of(section: type[Settings], prefix: str = "") -> Values:
@@ -116,5 +113,7 @@ def affects_result(key: str) -> bool:
 
 
 def is_resolved(values: Values) -> bool:
-    """Whether a recipe names every key, as a stored `config.yaml` or `best.yaml` does."""
-    return values.keys() >= first_release().values[CONFIG].keys()
+    """Whether a recipe is a stored config: one that lacks only keys that were added since."""
+    sections = "data.", "augment.", "model.", "optim.", "train."
+    keys = {key for key in defaults_of(Config) if key.startswith(sections) and affects_result(key)}
+    return values.keys() >= keys - added(Config).keys() - ONLY_WITH.keys()

@@ -17,7 +17,7 @@ def papers() -> dict[str, Any]:
 
 
 def stated_in(paper: str, benchmark: str | None, method: str) -> Values:
-    """By dotted key. A baseline gets the paper's network and batch, and keeps its own options."""
+    """The paper's settings by dotted key. A baseline gets only its network and its batch."""
     stated = papers()[paper]
     values = stated["benchmarks"].get(benchmark, {})
     if "model.backbone" in values:

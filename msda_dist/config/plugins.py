@@ -1,4 +1,4 @@
-"""Users' own methods: one file outside this package, found by path, import path or entry point."""
+"""Users' methods: one file outside this package, found by path, import path or entry point."""
 
 import hashlib
 import importlib.util
@@ -30,7 +30,7 @@ def check_name(name: str) -> None:
 
 
 def find_method(name: str) -> type[Method]:
-    """A built-in method, or a user's own."""
+    """A built-in method, or a user's."""
     check_name(name)
     if name in registry():
         return registry()[name]
@@ -40,8 +40,8 @@ def find_method(name: str) -> type[Method]:
 
 
 def built_in_parent(method_class: type[Method]) -> str | None:
-    """The built-in method that a user's extends. A recipe's settings for it apply to both."""
-    parents = (each.name for each in method_class.__mro__ if each in registry().values())  # type: ignore[attr-defined]
+    """The built-in method that a user's method extends, and whose recipe settings it gets."""
+    parents = (base.name for base in method_class.__mro__ if base in registry().values())  # type: ignore[attr-defined]
     return next(parents, None) if method_class.source else None
 
 
@@ -50,7 +50,7 @@ def is_plugin(name: str) -> bool:
 
 
 def canonical(name: str) -> str:
-    """The name that finds the same method from any folder. It runs no code."""
+    """The name that finds the same method from any folder. Finding the name runs no code."""
     if name in installed() or not is_plugin(name):
         return name
     place, class_name = _split(name)
@@ -81,7 +81,7 @@ def find(name: str) -> type[Method]:
         return load(Path(place).read_bytes(), place, class_name)
     try:
         spec = importlib.util.find_spec(place)
-    except Exception as error:  # It imports the parent packages, which are the user's code.
+    except Exception as error:  # `find_spec` runs the parent packages, which are the user's code.
         raise InputError(f"method.name: cannot import {place} ({first_line(error)}).") from None
     if not (spec and spec.origin and spec.origin.endswith(".py")):
         raise InputError(
@@ -93,7 +93,7 @@ def find(name: str) -> type[Method]:
 
 @cache
 def load(source: bytes, path: str, class_name: str = "", package: str = "") -> type[Method]:
-    """Run `source` as a module. Without `class_name`, it must define a single method."""
+    """Run `source` as a module. Without `class_name`, the source must define a single method."""
     name = ".".join(filter(None, (package, f"msda_method_{digest(source)}")))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
     module.__file__, sys.modules[name] = path, module
@@ -104,16 +104,19 @@ def load(source: bytes, path: str, class_name: str = "", package: str = "") -> t
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
     found = {n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, Method)}
-    own = {label: each for label, each in found.items() if each.__module__ == name}
-    named = [each for each in own.values() if "name" in vars(each)] or list(own.values())
-    if class_name in found.keys() - own.keys():
+    defined = {label: kind for label, kind in found.items() if kind.__module__ == name}
+    named = [kind for kind in defined.values() if "name" in vars(kind)] or list(defined.values())
+    if class_name in found.keys() - defined.keys():  # The file only imports that class.
         return find(f"{found[class_name].__module__}:{found[class_name].__name__}")
-    if class_name and own and class_name not in own:
-        raise InputError(f"{path}: " + unknown("method class", class_name, own))
-    if not own or (not class_name and len(named) > 1):
-        fix = f"Write {path}:CLASS." if own else "Define a subclass of msda_dist.extending.Method."
-        raise InputError(f"{path} defines {len(named)} methods. {fix}")
-    method_class = own[class_name] if class_name else named[0]
+    if not defined:
+        raise InputError(
+            f"{path} defines 0 methods. Define a subclass of msda_dist.extending.Method."
+        )
+    if class_name and class_name not in defined:
+        raise InputError(f"{path}: " + unknown("method class", class_name, defined))
+    if not class_name and len(named) > 1:
+        raise InputError(f"{path} defines {len(named)} methods. Write {path}:CLASS.")
+    method_class = defined[class_name] if class_name else named[0]
     _check(method_class, path)
     method_class.source = source
     return method_class

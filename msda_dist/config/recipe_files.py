@@ -17,10 +17,10 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.storage.files import check_version, typed_path
 
 MAX_RECIPE_BYTES = 2**20
-_MOST_VALUES, _MOST_CHARACTERS, _MOST_LEVELS = 200_000, 20_000_000, 20
+_MAX_VALUES, _MAX_CHARACTERS, _MAX_LEVELS = 200_000, 20_000_000, 20
 
 _RECORDS = "run.json", "study.json", "plan.json"
-"""What marks the folder of a run, of a study and of `msda adapt`."""
+"""The files that mark the folder of a run, of a study and of `msda adapt`."""
 _BUILT_IN = files("msda_dist.config") / "recipes"
 
 
@@ -59,10 +59,10 @@ def _check_size(root: yaml.Node) -> None:
                     raise _invalid("a key is a list or a mapping", key)
                 pending.append((value, level + 1, key_length + len(key.value)))
             values += len(node.value)
-        if values > _MOST_VALUES or characters > _MOST_CHARACTERS or level > _MOST_LEVELS:
+        if values > _MAX_VALUES or characters > _MAX_CHARACTERS or level > _MAX_LEVELS:
             raise _invalid(
-                f"it has too many values; the limits are {_MOST_VALUES:,} values, "
-                f"{_MOST_CHARACTERS:,} characters and {_MOST_LEVELS} levels"
+                f"it has too many values; the limits are {_MAX_VALUES:,} values, "
+                f"{_MAX_CHARACTERS:,} characters and {_MAX_LEVELS} levels"
             )
 
 
@@ -96,7 +96,7 @@ def is_built_in(name: str) -> bool:
 def read_recipe(name: str, runs_its_method: bool = True) -> dict[str, Any]:
     """Read the file of that name if there is one, and otherwise the built-in recipe.
 
-    One that a run or a study stored may be another person's, so its method must be trusted.
+    A recipe that a run or a study stored may be another person's, so its method must be trusted.
     """
     path = typed_path(name)
     if path.is_file():
@@ -156,7 +156,7 @@ def read_word(word: str) -> tuple[str, Any]:
                     f"{key}: put each template of a list in quotes, as in ['a {{}}', '{{}}']."
                 ) from None
         else:
-            if value != {}:  # It would set nothing, and so pass unchecked.
+            if value != {}:  # An empty mapping would set nothing, and so pass unchecked.
                 return key, _templates(value) if _is_prompts(key) else value
     return key, text
 
@@ -168,6 +168,6 @@ def _parse(content: bytes | str, where: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line} is not valid YAML: {error.problem}.") from None
     except RecursionError:
-        raise InputError(f"{where} is nested too deeply: the limit is {_MOST_LEVELS}.") from None
+        raise InputError(f"{where} is nested too deeply: the limit is {_MAX_LEVELS}.") from None
     except yaml.YAMLError:
         raise InputError(f"{where} is not YAML text. Save it as UTF-8.") from None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from msda_dist.config.resolving import as_recipe
+from msda_dist.config.schema import Config
 from msda_dist.errors import InputError
 from msda_dist.job.preparation import METHOD_SOURCE, Prepared
 from msda_dist.runs import checkpoints, method_source, metrics
@@ -35,6 +36,8 @@ from msda_dist.storage.files import detach, write_bytes
 from msda_dist.storage.remote import Remote, TransferFailed
 
 RUNS = Path("runs")
+SHARDS_OF = "shards of "
+"""In an identity, the start of the key of a domain's fingerprint."""
 
 
 class RunStorage:
@@ -49,7 +52,7 @@ class RunStorage:
         return str(self._bucket.remote if self._bucket else self.folder.path)
 
     def open(self) -> dict[str, Any] | None:
-        """Lock the folder and make it this run's. Returns the result, if the run has finished."""
+        """Lock the folder and claim it for this run. Return the result, if the run has finished."""
         config = self._config
         if config.run.dir and urls.is_url(config.run.dir):
             self._bucket = Bucket(Remote(config.run.dir, config.storage), self.folder)
@@ -72,7 +75,7 @@ class RunStorage:
         model = Trained(
             prepared.splits.classes, prepared.method.architecture_, prepared.method.name
         )
-        initial = {"defaults": config.command.defaults.model_dump(), "model": model.to_json()}
+        initial = {"model": model.to_json()}
         if prepared.asked != prepared.identity:
             initial["asked"] = prepared.asked
         try:
@@ -81,22 +84,22 @@ class RunStorage:
             raise InputError(self._refusal(other.record)) from None
 
     def _refusal(self, record: Mapping[str, Any]) -> str:
-        config = self._config
-        stored, given = (config.before_added() | i for i in (record["identity"], self._identity))
-        keys, changes = changed_keys(stored, given), differences(stored, given)
-        text = f"{self.folder.path} holds a different run:\n  " + "\n  ".join(changes) + "\n"
-        text += "Undo the change to continue that run, or set another run.dir."
-        if any(not key.startswith((METHOD_SOURCE, "shards of ")) for key in keys):
-            values = config.public()
-            words = [str(self.folder / CONFIG), f"run.dir={values['run.dir'] or self.folder.path}"]
-            is_same_data = not any(key.startswith("shards of ") for key in keys)
-            if is_same_data and values["data.root"] != record["config"]["data.root"]:
-                words.append(f"data.root={values['data.root']}")
-            text += f" Its own config also continues it:\n  msda train {shlex.join(words)}"
+        omitted = self._config.before_added()
+        stored, given = omitted | record["identity"], omitted | self._identity
+        changes = "".join(f"  {line}\n" for line in differences(stored, given))
+        text = (
+            f"{self.folder.path} holds a different run:\n{changes}"
+            "Undo the change to continue that run, or set another run.dir."
+        )
+        keys = changed_keys(stored, given)
+        # The stored config cannot bring back other data, or a method's earlier source.
+        if any(not key.startswith((METHOD_SOURCE, SHARDS_OF)) for key in keys):
+            is_same_data = not any(key.startswith(SHARDS_OF) for key in keys)
+            text += " " + how_to_continue(self.folder, record, self._config, is_same_data)
         return text
 
     def resume(self) -> checkpoints.Checkpoint | None:
-        """The latest sound checkpoint, with the log cut back to it and MLflow following."""
+        """Load the latest intact checkpoint, cut the log back to it, and start the mirror."""
         checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
         detach(self.folder / METRICS)
         metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
@@ -116,6 +119,17 @@ class RunStorage:
             self._display.warn(f"{failure} The checkpoint is safe on this machine's disk.")
 
 
+def how_to_continue(
+    folder: RunFolder, record: Mapping[str, Any], given: Config, is_same_data: bool
+) -> str:
+    """A sentence with the command that continues a stored run, which `given` does not match."""
+    values = given.public()
+    words = [str(folder / CONFIG), f"run.dir={values['run.dir'] or folder.path}"]
+    if is_same_data and values["data.root"] != record["config"]["data.root"]:
+        words.append(f"data.root={values['data.root']}")
+    return f"This command continues it as it began:\n  msda train {shlex.join(words)}"
+
+
 def named_folder(place: str) -> Path:
     """The local folder for `run.dir`: that folder itself, or the working folder of a bucket."""
     if not urls.is_url(place):
@@ -130,7 +144,7 @@ def default_folder(identity: Mapping[str, Any]) -> Path:
 
 
 def settings_in(identity: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out the method's source, so that an edited one finds its folder and is refused."""
+    """An identity without the method's source, so an edited method finds its run and is refused."""
     return {key: value for key, value in identity.items() if key != METHOD_SOURCE}
 
 

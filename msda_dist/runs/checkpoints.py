@@ -1,46 +1,42 @@
-"""Checkpoints on disk: `step-N/` with the tensors and a marker that vouches for them."""
+"""Checkpoints on disk: `step-N/` with the tensors, and a marker with their checksum.
+
+Ray's workers list checkpoints too, so torch is imported only to save or load one.
+"""
 
 import hashlib
-import json
 import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor
 
-from msda_dist.storage.files import check_version, flush, write_bytes, write_json
+from msda_dist.storage.files import check_version, flush, json_sha256, write_bytes, write_json
 from msda_dist.storage.stored_json import parse_json
+from msda_dist.storage.upgrades.checkpoints import with_notes_checksum
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT_VERSION = 1
 TENSORS = "state.safetensors"
 MARKER = "checkpoint.json"
 
-_FIRST_NOTES: dict[str, Any] = {
-    "starting_weights": dict,
-    "timed_steps": int,
-    "timed_seconds": int | float,
-    "warnings": dict,
-}
-"""The notes of a marker that has no checksum of them, as those of 0.1.0 do not."""
-
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Its content is the same whatever the strategy and the number of ranks."""
+    """A checkpoint has the same content whatever the strategy and the number of ranks."""
 
     step: int
-    tensors: dict[str, Tensor]
+    tensors: dict[str, "Tensor"]
     run_state: dict[str, Any]
     """What the result needs from earlier starts of the run."""
 
 
 def steps_among(names: Iterable[str]) -> dict[int, str]:
-    """The names that are checkpoints', by step, latest first."""
+    """Those of `names` that are checkpoint folders, by step, latest first."""
     found = {int(match[1]): name for name in names if (match := re.fullmatch(r"step-(\d+)", name))}
     return dict(sorted(found.items(), reverse=True))
 
@@ -51,7 +47,9 @@ def stored(folder: Path) -> dict[int, Path]:
 
 
 def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
-    """One rename commits it. Older checkpoints go only after that, so a failure costs none."""
+    """Commit a checkpoint by one rename, and only then delete older ones, so none is lost."""
+    import safetensors.torch
+
     final, scratch = folder / f"step-{checkpoint.step:08d}", folder / ".partial"
     shutil.rmtree(scratch, ignore_errors=True)
     try:
@@ -62,7 +60,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
             "notes": checkpoint.run_state,
-            "notes_sha256": _digest(checkpoint.run_state),
+            "notes_sha256": json_sha256(checkpoint.run_state),
         }
         write_json(scratch / MARKER, marker | {"sha256": hashlib.sha256(content).hexdigest()})
         flush(scratch)
@@ -91,32 +89,21 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
 
 
 def _load(path: Path, step: int) -> Checkpoint:
+    import safetensors.torch
+
     marker = parse_json((path / MARKER).read_bytes())
     check_version(marker["format_version"], FORMAT_VERSION, str(path))
     content = (path / TENSORS).read_bytes()
     if marker["step"] != step or hashlib.sha256(content).hexdigest() != marker["sha256"]:
         raise ValueError(f"{TENSORS} does not match {MARKER}")
-    if not _has_sound_notes(marker):
+    if with_notes_checksum(marker)["notes_sha256"] != json_sha256(marker["notes"]):
         raise ValueError(f"the notes in {MARKER} have been changed")
     return Checkpoint(step, safetensors.torch.load(content), marker["notes"])
 
 
-def _has_sound_notes(marker: dict[str, Any]) -> bool:
-    notes = marker["notes"]
-    if "notes_sha256" in marker:
-        return marker["notes_sha256"] == _digest(notes)
-    return set(notes) == set(_FIRST_NOTES) and all(
-        isinstance(notes[name], kind) for name, kind in _FIRST_NOTES.items()
-    )
-
-
-def _digest(notes: Any) -> str:
-    return hashlib.sha256(json.dumps(notes).encode()).hexdigest()
-
-
 def _remove(path: Path) -> None:
-    """Rename it first, so that a kill cannot leave half a checkpoint under a valid name."""
-    doomed = path.with_name(".removed")
-    shutil.rmtree(doomed, ignore_errors=True)
+    """Rename the folder first, so that a kill cannot leave half a checkpoint under a valid name."""
+    trash = path.with_name(".removed")
+    shutil.rmtree(trash, ignore_errors=True)
     if path.exists():
-        shutil.rmtree(path.rename(doomed))
+        shutil.rmtree(path.rename(trash))

@@ -9,5 +9,5 @@ def python_module(module: str) -> tuple[list[str], dict[str, str]]:
 
     Plain `python -m` looks in the working folder first, which may be another person's.
     """
-    path = os.pathsep.join(each or os.curdir for each in sys.path)
+    path = os.pathsep.join(entry or os.curdir for entry in sys.path)
     return [sys.executable, "-P", "-m", module], os.environ | {"PYTHONPATH": path}

@@ -64,7 +64,7 @@ class RunFolder:
         return locked(self.path, busy)
 
     def check_usable(self, may_share: bool) -> None:
-        """Refuse a folder of the user's own, before anything is written in it."""
+        """Refuse a folder that holds the user's files, before anything is written in it."""
         if (self / RECORD).exists():
             return
         ours = CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, STATISTICS, RESULT, TRACE
@@ -90,8 +90,8 @@ class RunFolder:
     ) -> None:
         """Start a run here, or confirm that the run here has the same `identity`.
 
-        That is all that can change the result, by dotted key. `config` is kept for the mirrors.
-        The fields in `initial` stay as the start that first made progress recorded them.
+        An identity is all that can change the result, by dotted key. `config` is recorded anew at
+        every start. The fields in `initial` never change once the run has made progress.
         """
         record = self.read(RECORD)
         if record and changed_keys(record["identity"], identity):
@@ -104,8 +104,12 @@ class RunFolder:
             kept = record if record and self.has_progress() else initial
             self.write(RECORD, fields | {k: v for k, v in kept.items() if k not in fields})
 
+    def started_run(self) -> dict[str, Any] | None:
+        """The content of `run.json`, if the run has made progress."""
+        return self.read(RECORD) if self.has_progress() else None
+
     def has_progress(self) -> bool:
-        """A run that failed before its first step leaves nothing to protect."""
+        """Whether there is work to protect. A run that failed before its first step has none."""
         logged = (self / METRICS).exists() and (self / METRICS).stat().st_size > 0
         return logged or any((self / CHECKPOINTS).glob("step-*")) or (self / RESULT).exists()
 
@@ -127,7 +131,7 @@ def title(record: Mapping[str, Any]) -> str:
 
 
 def changed_keys(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    """If the method differs then so do its options, so only its name is listed."""
+    """The keys that differ. If the method differs so do its options, so only it is listed."""
     keys = [key for key in sorted({*stored, *given}) if stored.get(key) != given.get(key)]
     return ["method.name"] if "method.name" in keys else keys
 

@@ -1,4 +1,4 @@
-"""Readings of the GPUs through NVML. There are none without that package or a driver."""
+"""Readings of the GPUs through NVML. Without that package or a driver, the readings are empty."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -15,10 +15,10 @@ from msda_dist.runs.snapshots import Snapshot
 from msda_dist.storage.stored_json import parse_json
 
 _ARRAYS = "domains", "labels", "probabilities", "features"
-_MOST_LOSS = 10
+_MAX_LOSS = 10
 """In multiples of the cross-entropy of a uniform guess."""
-_LEAST_ON_THE_TARGET, _LEAST_ON_THE_SOURCES = 0.5, 0.8
-"""The shares of the classes that a model's predictions use. It has collapsed if below both."""
+_MIN_TARGET_FRACTION, _MIN_SOURCE_FRACTION = 0.5, 0.8
+"""The fractions of the classes that predictions must use. A model below both has collapsed."""
 _ADVICE = "Lower optim.lr, or the weight of the adaptation loss."
 
 
@@ -40,7 +40,7 @@ def fault_of(run: RunReader) -> Fault | None:
     if "scores" in run.result and run.result["scores"].keys() <= {"source_validation"}:
         return _NOT_FINITE
     classes = len((run.folder.read(MODEL) or {}).get("classes", ()))
-    if classes > 1 and (loss := _last_loss(run)) > _MOST_LOSS * math.log(classes):
+    if classes > 1 and (loss := _last_loss(run)) > _MAX_LOSS * math.log(classes):
         guess = f"a uniform guess has {math.log(classes):.2g}"
         return Fault("diverged", f"Its loss ended at {loss:.3g}, where {guess}. {_ADVICE}")
     # A refit replaces the classifier that the snapshots and their warnings are about.
@@ -65,8 +65,8 @@ def fault_in_snapshot(path: Path, features_only: bool = False) -> Fault | None:
     counts = np.bincount(snapshot.source("labels"), minlength=len(snapshot.classes))
     counts = counts if counts.any() else np.ones_like(counts)
     predictions = snapshot.target("probabilities").argmax(1)
-    shares = (counts / counts.sum()).tolist()
-    warnings = collapse_warnings(snapshot.target("features"), predictions, shares)
+    class_prior = (counts / counts.sum()).tolist()
+    warnings = collapse_warnings(snapshot.target("features"), predictions, class_prior)
     for name in ("features",) if features_only else ("predictions", "features"):
         if name in warnings:
             return Fault("collapsed", warnings[name])
@@ -74,17 +74,17 @@ def fault_in_snapshot(path: Path, features_only: bool = False) -> Fault | None:
 
 
 def _partial_collapse(snapshot: Snapshot, expected: float) -> Fault | None:
-    """A target may lack half of the classes. But then a sound model still finds them in sources."""
+    """A target may really lack half of the classes, but a sound model finds them in the sources."""
     on_sources, on_target = (
         side("probabilities").argmax(1) for side in (snapshot.source, snapshot.target)
     )
     if expected < 3 or not len(on_sources):
         return None
-    source, target = (classes_in_use(np.bincount(each)) for each in (on_sources, on_target))
-    most_on_target = min(expected, len(on_target) / 2)
+    source, target = (classes_in_use(np.bincount(side)) for side in (on_sources, on_target))
+    possible_on_target = min(expected, len(on_target) / 2)
     if (
-        target >= _LEAST_ON_THE_TARGET * most_on_target
-        or source >= _LEAST_ON_THE_SOURCES * expected
+        target >= _MIN_TARGET_FRACTION * possible_on_target
+        or source >= _MIN_SOURCE_FRACTION * expected
     ):
         return None
     return Fault(

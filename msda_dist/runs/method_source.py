@@ -1,4 +1,4 @@
-"""The copy of a user's own method that a run keeps, and whether it may be run."""
+"""The copy of a user's method that a run keeps, and whether it may be run."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ TRUST = "MSDA_TRUST_METHOD"
 
 
 def keep(folder: RunFolder, source: bytes, name: str) -> None:
-    """`name`, the run's `method.name`, is trusted too, so that its author may edit the file."""
+    """Store and trust `source`. Its `method.name` is trusted too, so the author may edit it."""
     path = folder / SOURCE
     if path.exists() and path.read_bytes() != source and not _marker(path.read_bytes()).exists():
         raise InputError(f"{path} is not this run's method, and would be replaced. Move it away.")
@@ -24,7 +24,7 @@ def keep(folder: RunFolder, source: bytes, name: str) -> None:
 
 
 def trust(source: bytes) -> None:
-    """The user has run this source, so loading a model that carries it runs nothing new."""
+    """Record that the user has run `source`, so that a model which carries it may be loaded."""
     _marker(source).parent.mkdir(parents=True, exist_ok=True)
     _marker(source).touch()
 

@@ -12,7 +12,7 @@ from msda_dist.errors import Failure
 
 
 def library() -> Any:
-    # With its own settings, a server that is down holds a process for four minutes.
+    # With MLflow's defaults, a server that is down blocks a process for four minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     import mlflow
@@ -41,7 +41,7 @@ def connect(uri: str, experiment: str) -> tuple[Any, str]:
 
 
 def _create_store(path: Path) -> None:
-    """A store that two processes create at once, or whose creation is killed, is lost for good."""
+    """Create the store atomically: two creators at once, or a kill, would break it for good."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):
         if not path.exists():

@@ -1,4 +1,4 @@
-"""Copying a run folder to MLflow. It can be repeated at any time, and never logs a step twice."""
+"""Copying a run folder to MLflow. A copy can be repeated at any time, and logs no step twice."""
 
 import json
 import math
@@ -27,7 +27,7 @@ NAME_TAG = "mlflow.runName"
 
 _SECONDS_BETWEEN_SYNCS = 5
 _ORPHAN_SECONDS = 10
-_MOST_METRICS, _MOST_PARAMETERS = 1000, 100
+_MAX_METRICS, _MAX_PARAMETERS = 1000, 100
 """MLflow takes at most this many in one request."""
 _IDENTITY_TAG = "msda.run_id"
 _SCORES = ("target", "validation", "peak_memory_gb")
@@ -47,9 +47,9 @@ class Mirror:
         parameters: Mapping[str, Any] | None = None,
         headline: str | None = None,
     ) -> None:
-        """`tags` and `parameters` are added to the run's own.
+        """`tags` and `parameters` are added to those of the run.
 
-        MLflow plots a run's first metric by default, so `headline` is opened before it has a value.
+        MLflow plots a run's first metric by default, so `headline` is logged first, as NaN.
         """
         if (record := folder.read(RECORD)) is None:
             raise InputError(f"{folder.path} is not a run folder: it has no {RECORD}.")
@@ -91,7 +91,7 @@ class Mirror:
         # MLflow refuses a changed parameter, and a resume may change those that are harmless.
         param = library().entities.Param
         new = (param(k, str(v)) for k, v in config.items() if k not in run.data.params)
-        while chunk := list(islice(new, _MOST_PARAMETERS)):
+        while chunk := list(islice(new, _MAX_PARAMETERS)):
             client.log_batch(self._run_id, params=chunk)
         if self._headline and not run.data.metrics:
             client.log_batch(self._run_id, metrics=_entries({self._headline: math.nan}, 0, 0))
@@ -99,7 +99,7 @@ class Mirror:
         self._client = client
 
     def _send_steps(self) -> None:
-        """Requests hold whole lines, each with a metric `step` that says how far they got."""
+        """Send whole lines of the log. Each has a metric `step`, where a later sync goes on."""
         path = self._folder / METRICS
         step_there = next((line["step"] for line, _ in metrics.read(path, self._offset)), None)
         # A resume rewrites the end of the log, which is then read again from its start.
@@ -107,7 +107,7 @@ class Mirror:
         pending: list[Any] = []
         for line, end in metrics.read(path, start):
             if line["step"] > self._last_step:
-                if len(pending) + len(line) > _MOST_METRICS:
+                if len(pending) + len(line) > _MAX_METRICS:
                     self._send(pending)
                 pending += _entries(line, line["step"], line.pop("time"))
             if line["step"] >= self._last_step:
@@ -146,7 +146,7 @@ def find_or_create(client: Any, experiment: str, identity: str, tags: Mapping[st
 
 def set_tags(client: Any, run_id: str, tags: Mapping[str, str]) -> None:
     entities = (library().entities.RunTag(name, text[:5000]) for name, text in tags.items())
-    while chunk := list(islice(entities, _MOST_PARAMETERS)):
+    while chunk := list(islice(entities, _MAX_PARAMETERS)):
         client.log_batch(run_id, tags=chunk)
 
 

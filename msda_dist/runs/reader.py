@@ -11,7 +11,7 @@ from msda_dist.runs.folder import METRICS, RECORD, RESULT, SNAPSHOTS, RunFolder
 
 
 class RunReader:
-    """Each file is read once. One that is not there yet reads as empty."""
+    """Reads each file once. A file that is not there yet reads as empty."""
 
     def __init__(self, path: Path) -> None:
         self.folder = RunFolder(path)
@@ -39,7 +39,7 @@ class RunReader:
 
     @property
     def seconds_per_step(self) -> float | None:
-        """The median over the log. The first step is left out, because it compiles."""
+        """The median over the log. The first step is left out, because it includes compiling."""
         seconds = self.series("seconds_per_step")[1][1:]
         return float(np.median(seconds)) if len(seconds) else None
 

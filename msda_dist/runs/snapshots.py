@@ -23,7 +23,7 @@ Arrays = dict[str, np.ndarray]
 class Snapshot:
     step: int
     domains: list[str]
-    """The target is the last."""
+    """The last domain is the target."""
     classes: list[str]
     rows: Arrays
 

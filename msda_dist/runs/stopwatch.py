@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """It charges every second to exactly one named part, so the parts add up to the total."""
+    """Charges every second to exactly one named part, so the parts add up to the total."""
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ class RemoteFolder(Protocol):
 
 
 class FolderSync:
-    """Files go in such an order that the copy is a sound run folder wherever it is cut off."""
+    """Copies files in such an order that an interrupted copy is still a valid run folder."""
 
     def __init__(self, remote: RemoteFolder, folder: RunFolder) -> None:
         self._remote, self._folder = remote, folder
@@ -86,7 +86,7 @@ class Bucket(FolderSync):
     """
 
     option = "run.dir"
-    """How the user names the bucket."""
+    """The key or flag with which the user names the bucket."""
 
     def __init__(self, remote: Remote, folder: RunFolder) -> None:
         remote.check_writable(self.option)
@@ -118,7 +118,9 @@ class Bucket(FolderSync):
     def push(self) -> None:
         self._check_owner()
         local = self.upload()
-        if _whole_checkpoints(local):  # A finished run's are not fetched, and must stay.
+        if _whole_checkpoints(
+            local
+        ):  # A finished run's checkpoints are not fetched, and must stay.
             self.prune(local, under=CHECKPOINTS + "/")
 
     def _send(self, name: str) -> None:

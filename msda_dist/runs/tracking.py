@@ -63,7 +63,7 @@ def mirroring(
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        # A launcher's signals must not reach it, so that it can record how the run ends.
+        # A launcher's signals must not reach the mirror, so that it can record how the run ends.
         start_new_session=True,
     )
     assert process.stdin

@@ -20,8 +20,8 @@ def cache_home() -> Path:
 class Cache:
     """Files are named by their checksums, and the least recently used go first.
 
-    A file is fetched under its own lock, so one process fetches it while the others wait. Its room
-    is reserved beforehand by a marker that carries its size, so the limit holds during transfers.
+    Each file has a lock, so one process fetches it while the others wait. A `.claim` file, with the
+    size in its name, reserves the space beforehand, so the limit holds during transfers too.
     """
 
     def __init__(self, folder: Path, limit: int) -> None:
@@ -29,13 +29,13 @@ class Cache:
         (folder / "locks").mkdir(parents=True, exist_ok=True)
 
     def open(self, checksum: str, size: int, fetch: Callable[[Path], None]) -> BinaryIO:
-        """Open a file, fetching it if need be. It stays readable even if it is then evicted."""
+        """Open a file, fetching it if need be. An open file stays readable if it is evicted."""
         path = self.folder / f"{checksum}.cached"
         with suppress(FileNotFoundError):
-            return _use(path)
+            return _open_and_touch(path)
         with self._lock(checksum):
             with suppress(FileNotFoundError):
-                return _use(path)
+                return _open_and_touch(path)
             claim = self.folder / f"{checksum}.{size}.claim"
             partial = path.with_suffix(".partial")
             try:
@@ -62,7 +62,9 @@ class Cache:
     def _reserve(self, claim: Path, size: int) -> bool:
         """Evict files to make room. Return False while other transfers have claimed too much."""
         with self._lock("room"):
-            free_bytes = self.limit - size - sum(map(self._claimed, self.folder.glob("*.claim")))
+            free_bytes = (
+                self.limit - size - sum(map(self._claimed_bytes, self.folder.glob("*.claim")))
+            )
             if free_bytes < 0:
                 return False
             files = []
@@ -70,15 +72,15 @@ class Cache:
                 with suppress(FileNotFoundError):
                     status = path.stat()
                     files.append((status.st_mtime_ns, status.st_size, path))
-            for _, taken, path in sorted(files, reverse=True):
-                free_bytes -= taken
+            for _, file_size, path in sorted(files, reverse=True):
+                free_bytes -= file_size
                 if free_bytes < 0:
                     path.unlink(missing_ok=True)
             claim.touch()
             return True
 
-    def _claimed(self, claim: Path) -> int:
-        """Return a claim's size. One whose lock is free was left by a killed process, and goes."""
+    def _claimed_bytes(self, claim: Path) -> int:
+        """A claim's size. A claim whose lock is free was left by a killed process: delete it."""
         checksum, size, _ = claim.name.split(".")
         try:
             with self._lock(checksum).acquire(blocking=False):
@@ -92,7 +94,7 @@ class Cache:
         return FileLock(self.folder / "locks" / name)
 
 
-def _use(path: Path) -> BinaryIO:
+def _open_and_touch(path: Path) -> BinaryIO:
     file = path.open("rb")
     os.utime(file.fileno())
     return file

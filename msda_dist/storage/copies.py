@@ -14,11 +14,11 @@ from msda_dist.storage.ownership import RECORDS, record_of
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 
-_AT_ONCE = 8
-_TRIAL_WRITE = ".trial"
+_PARALLEL_DOWNLOADS = 8
+_PROBE = ".trial"
 
-Wanted = Callable[[str], bool]
-"""It is given a file's path within the folder."""
+NameFilter = Callable[[str], bool]
+"""Decides by a file's path within its folder."""
 
 
 def is_copied(name: str) -> bool:
@@ -29,7 +29,7 @@ def is_copied(name: str) -> bool:
 def file_states(folder: Path) -> dict[str, tuple[int, int]]:
     """The size and the time of each file that is copied, by its path within the folder.
 
-    A link that leads out is not: it could send any file of this machine to a bucket.
+    A link that leads out is skipped, because it could send any file of this machine to a bucket.
     """
     states = {}
     for path in folder.rglob("*"):
@@ -41,16 +41,17 @@ def file_states(folder: Path) -> dict[str, tuple[int, int]]:
 
 def download_all(remote: Remote, names: Iterable[str], folder: Path) -> None:
     def download(name: str) -> None:
-        (path := path_inside(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        path = path_inside(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         remote.download(name, path)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
         list(pool.map(download, names))
 
 
 @contextmanager
-def local_copy(place: PathLike, wanted: Wanted) -> Iterator[Path]:
-    """Yield a folder itself, or a temporary one with the `wanted` files of a bucket's."""
+def local_copy(place: PathLike, wanted: NameFilter) -> Iterator[Path]:
+    """Yield a local `place` itself. For a bucket, yield a temporary copy of the `wanted` files."""
     if not urls.is_url(text := str(place)):
         yield typed_path(place)
         return
@@ -64,14 +65,14 @@ def local_copy(place: PathLike, wanted: Wanted) -> Iterator[Path]:
 
 @contextmanager
 def sending_changes(folder: Path, place: PathLike, last: str = "") -> Iterator[None]:
-    """If `place` is in a bucket, send it what the block writes in `folder`, with `last` last."""
+    """If `place` is in a bucket, upload what the block writes in `folder`, ending with `last`."""
     if not urls.is_url(text := str(place)):
         yield
         return
     remote, before = Remote(text, StorageSettings()), file_states(folder)
     remote.check_writable("The output")
-    remote.write(_TRIAL_WRITE, b"")  # A missing bucket or permission is found before the work.
-    remote.remove(_TRIAL_WRITE)
+    remote.write(_PROBE, b"")  # A missing bucket or permission is found before the work.
+    remote.remove(_PROBE)
     yield
     changed = [name for name, state in file_states(folder).items() if before.get(name) != state]
     for name in sorted(changed, key=lambda name: name == last):
@@ -80,7 +81,7 @@ def sending_changes(folder: Path, place: PathLike, last: str = "") -> Iterator[N
 
 @contextmanager
 def output_folder(place: PathLike, names: Collection[str], last: str = "") -> Iterator[Path]:
-    """Yield a folder in which to write `names`. In a bucket's, any other files are empty."""
+    """Yield a folder in which to write `names`. A bucket's other files appear in it as empty."""
     if not urls.is_url(text := str(place)):
         yield typed_path(place)
         return
@@ -102,14 +103,15 @@ def output_file(place: PathLike) -> Iterator[Path]:
         yield typed_path(place)
         return
     parent, name = urls.parent_and_name(text)
-    with _scratch(remote := Remote(parent, StorageSettings())) as folder:
+    remote = Remote(parent, StorageSettings())
+    with _scratch(remote) as folder:
         _fetch_with_records(remote, [name], folder)
         with sending_changes(folder, parent):
             yield folder / name
 
 
 def _fetch_with_records(remote: Remote, names: Collection[str], folder: Path) -> None:
-    """Then the rule of `ownership` holds in a bucket too."""
+    """Fetch files with their checksums, so that `ownership` protects those in a bucket too."""
     for name in (*names, *map(record_of, names)):
         try:
             download_all(remote, [name], folder)
@@ -125,10 +127,10 @@ def shown(place: PathLike, name: str = "") -> str:
 
 @contextmanager
 def _scratch(remote: Remote) -> Iterator[Path]:
-    """A failure that names the scratch folder names the bucket instead."""
+    """Yield a temporary folder. In the message of a failure, the bucket's URL replaces its path."""
     with tempfile.TemporaryDirectory(prefix="msda-", ignore_cleanup_errors=True) as folder:
         try:
             yield Path(folder)
         except Failure as failure:
-            failure.args = tuple(str(each).replace(folder, str(remote)) for each in failure.args)
+            failure.args = tuple(str(arg).replace(folder, str(remote)) for arg in failure.args)
             raise

@@ -1,4 +1,4 @@
-"""Ending a remote call that has stopped making progress, whatever its client's own timers do."""
+"""Ending a remote call that has stopped making progress, whatever time-outs its client has."""
 
 import asyncio
 import socket

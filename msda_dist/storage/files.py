@@ -22,7 +22,7 @@ LOCK = ".lock"
 
 
 def is_file(path: PathLike) -> bool:
-    """Unlike `Path.is_file`, it accepts any text, such as one too long to be a file's name."""
+    """Unlike `Path.is_file`, this accepts any text, even one too long to be a file's name."""
     return os.path.isfile(path)  # noqa: PTH113
 
 
@@ -69,7 +69,7 @@ def replacing(path: Path, is_shared: bool = False) -> Iterator[Path]:
 def locked(folder: Path, busy: str) -> Iterator[None]:
     """Lock a folder, or refuse with the message `busy`.
 
-    It is a record lock, so it ends with this process and workers do not inherit it.
+    A POSIX record lock ends with this process, and forked workers do not inherit it.
     """
     folder.mkdir(parents=True, exist_ok=True)
     if (lock := folder / LOCK).is_symlink():
@@ -116,6 +116,10 @@ def write_json(path: Path, value: Any) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_sha256(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def check_version(stored: Any, supported: int, what: str) -> None:

@@ -44,7 +44,7 @@ def leads_out(path: Path, folder: Path) -> bool:
 
 
 def _links(pending: list[Path]) -> Iterator[Path]:
-    """A link within the folder is followed, since what it leads to may hold one that leads out."""
+    """Every link at or below these paths. A linked folder is searched too, for further links."""
     seen = set()
     while pending:
         if (path := pending.pop()).is_symlink():

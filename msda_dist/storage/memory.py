@@ -26,11 +26,11 @@ def memory(root: Path = Path("/")) -> Memory:
         return Memory(0, 0)
     with suppress(OSError):
         limits += _cgroup_limits(root)
-    return Memory(min(each.total for each in limits), min(each.available for each in limits))
+    return Memory(min(limit.total for limit in limits), min(limit.available for limit in limits))
 
 
 def _cgroup_limits(root: Path) -> Iterator[Memory]:
-    """A pod's or a Slurm job's limit is set on a group above the process's own."""
+    """A pod's or a Slurm job's limit is set on a group above that of the process."""
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controller, group = line.split(":", 2)
         if controller not in _CGROUP_FILES:
@@ -38,7 +38,7 @@ def _cgroup_limits(root: Path) -> Iterator[Memory]:
         limit_file, usage_file, prefix = _CGROUP_FILES[controller]
         for level in Path(group), *Path(group).parents:
             folder = root / "sys/fs/cgroup" / controller / level.relative_to("/")
-            with suppress(OSError, ValueError, KeyError):  # It is hidden, or its limit is "max".
+            with suppress(OSError, ValueError, KeyError):  # A hidden group, or no limit.
                 limit, usage = (int((folder / f).read_text()) for f in (limit_file, usage_file))
                 stat = _fields(folder / "memory.stat")
                 reclaimable = stat[f"{prefix}active_file"] + stat[f"{prefix}inactive_file"]

@@ -17,11 +17,13 @@ from msda_dist.storage.stored_json import parse_json
 FORMAT_VERSION = 1
 RECORDS = ".msda"
 
-_BESIDE_A_JOB = re.compile(r"\..*|lost\+found|.*\.(log|out|err|[oe]\d+)|(std(out|err)|log)(\.txt)?")
+_HIDDEN_OR_LOG = re.compile(
+    r"\..*|lost\+found|.*\.(log|out|err|[oe]\d+)|(std(out|err)|log)(\.txt)?"
+)
 _OVERWRITE = ContextVar("overwrite", default=False)
 
 WasOurs = Callable[[Path], bool]
-"""It tells whether a file without a record is the unchanged work of an earlier release."""
+"""Decides whether a file that has no checksum on record is known by other means to be ours."""
 
 
 def never(path: Path) -> bool:
@@ -35,7 +37,7 @@ def always(path: Path) -> bool:
 
 @contextmanager
 def overwriting(overwrite: bool) -> Iterator[None]:
-    """Within it, the user's `--overwrite` holds."""
+    """Apply the user's `--overwrite` to all that the block writes."""
     token = _OVERWRITE.set(overwrite)
     try:
         yield
@@ -72,7 +74,7 @@ def check_replaceable(path: Path, was_ours: WasOurs = never) -> None:
 
 @contextmanager
 def writing(path: Path, was_ours: WasOurs = never) -> Iterator[Path]:
-    """As `replacing`, under the rule. Wherever a kill falls, the record fits the file."""
+    """Like `replacing`, for an output. The checksums match the file even after a kill."""
     check_replaceable(path, was_ours)
     with ExitStack() as recorded, replacing(path) as scratch:
         yield scratch
@@ -82,7 +84,7 @@ def writing(path: Path, was_ours: WasOurs = never) -> Iterator[Path]:
 
 @contextmanager
 def expecting(path: Path, new: Path) -> Iterator[None]:
-    """The block moves `new` to `path`. Until it ends, the record fits both files."""
+    """For a block that moves `new` to `path`. Until it ends, both checksums are on record."""
     checksum = sha256(new)
     _record(path, [checksum, sha256(path)] if path.is_file() else [checksum])
     yield
@@ -101,15 +103,15 @@ def adopt(path: Path) -> None:
 
 
 def remove(path: Path, was_ours: WasOurs = never) -> None:
-    """Remove a file if it is ours. Any other stays."""
+    """Remove a file, but only if it is ours."""
     if is_ours(path, was_ours):
         path.unlink()
 
 
 def foreign_files(folder: Path, ours: tuple[str, ...] = ()) -> list[str]:
-    """The names in a folder, but for `ours`, hidden ones and a scheduler's logs."""
+    """The names in a folder, except `ours`, hidden files and a scheduler's logs."""
     names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
-    return [name for name in names if name not in ours and not _BESIDE_A_JOB.fullmatch(name)]
+    return [name for name in names if name not in ours and not _HIDDEN_OR_LOG.fullmatch(name)]
 
 
 def _checksums(path: Path) -> list[str] | None:

@@ -27,13 +27,13 @@ class TransferFailed(Outage):
 
 
 class Remote:
-    """Names are relative to the folder. One that is absent raises `FileNotFoundError` at once."""
+    """File names are relative to the URL. An absent file raises `FileNotFoundError` at once."""
 
     def __init__(self, url: str, settings: StorageSettings) -> None:
         self._url, self._settings = url, settings
         self._scheme, self._login, address, self._query = urls.split(url)
         self._scheme, self._address = self._scheme.lower(), address.rstrip("/")
-        self._web = self._scheme in ("http", "https")
+        self._is_web = self._scheme in ("http", "https")
         try:
             self._filesystem()
         except (ImportError, ValueError) as error:
@@ -47,7 +47,7 @@ class Remote:
         return f"{self._scheme}://{self._address}"
 
     def check_writable(self, what: str) -> None:
-        if self._web:
+        if self._is_web:
             raise InputError(f"{what} cannot be a web address. Give a bucket, such as s3://name.")
 
     def read(self, name: str) -> bytes:
@@ -87,20 +87,20 @@ class Remote:
 
     def _retry(self, verb: str, name: str, transfer: Callable[[str], T]) -> T:
         url = f"{self}/{name}"
-        if self._web:
+        if self._is_web:
             url = f"{self}/{quote(name)}" + (f"?{self._query}" if self._query else "")
         attempts = self._settings.attempts
         retrying = Retrying(
             stop=stop_after_attempt(attempts),
             wait=wait_exponential(multiplier=0.5, max=30),
-            retry=retry_if_exception(_may_pass),
+            retry=retry_if_exception(_is_retryable),
             reraise=True,
         )
         try:
             return retrying(transfer, url)
         except FileNotFoundError:
             raise FileNotFoundError(f"{self}/{name} does not exist") from None
-        except Exception as error:  # Each store's client has its own types.
+        except Exception as error:  # The stores' clients share no type of error.
             if is_full_disk(error):
                 raise
             raise TransferFailed(
@@ -110,12 +110,12 @@ class Remote:
             ) from None
 
     def _filesystem(self) -> Any:
-        """fsspec keeps one per process and thread, so this is safe after a fork."""
+        """fsspec caches a filesystem for each process and thread, so this is safe after a fork."""
         kind = _filesystem_class(self._scheme)
-        user, _, password = (unquote(each) for each in self._login.partition(":"))
+        user, _, password = map(unquote, self._login.partition(":"))
         seconds = self._settings.timeout
         options: dict[str, Any] = {"use_listings_cache": False}
-        if self._web:
+        if self._is_web:
             from aiohttp import ClientTimeout
 
             timeout = ClientTimeout(sock_connect=seconds, sock_read=seconds)
@@ -150,5 +150,5 @@ def _filesystem_class(scheme: str) -> Any:
     return fsspec.get_filesystem_class(scheme)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_retryable(error: BaseException) -> bool:
     return not (isinstance(error, FileNotFoundError | KeyboardInterrupt) or is_full_disk(error))

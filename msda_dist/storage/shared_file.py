@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 class Address(NamedTuple):
     path: str
     name: str
-    """It is unique, so a process on another node cannot take some other file for this one."""
+    """A unique name, so that a process on another node cannot mistake another file for this."""
 
 
 class SharedFile:
-    """It is in no folder, so `/dev/shm` does not limit it and a killed job leaves nothing behind.
+    """An anonymous file: `/dev/shm` does not limit it, and a killed job leaves nothing behind.
 
-    Only the pages that have been written take memory. Forked processes inherit it.
+    Only the pages that have been written take memory. Forked processes inherit the file.
     """
 
     def __init__(self, descriptor: int, name: str) -> None:
@@ -28,7 +28,7 @@ class SharedFile:
 
     @classmethod
     def create(cls) -> Self | None:
-        """Only Linux has such files."""
+        """The result is None outside Linux, which alone has such files."""
         name = f"msda_dist-{uuid.uuid4().hex}"
         return cls(os.memfd_create(name), name) if hasattr(os, "memfd_create") else None
 

@@ -12,7 +12,7 @@ MAX_DEPTH = 64
 
 
 class MissingField(InputError, KeyError):
-    """It is a `KeyError` too, for the readers that have a better message or a way round."""
+    """Also a `KeyError`, so that a reader with a better message or a fallback can catch it."""
 
     __str__ = InputError.__str__
 
@@ -44,12 +44,12 @@ def parse_json(content: bytes | str, where: str | None = None) -> Any:
         raise too_deep from None
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
+        containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return value
         level = [
             item
-            for each in containers
-            for item in (each.values() if isinstance(each, dict) else each)
+            for container in containers
+            for item in (container.values() if isinstance(container, dict) else container)
         ]
     raise too_deep

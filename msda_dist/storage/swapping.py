@@ -15,7 +15,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 def swap_in(new: Path, leaving_out: Collection[str]) -> bool:
     """Make the folder `new` take the place of its parent, if the system can.
 
-    The parent's other files stay, but for those in `leaving_out`. The result is False, and the
+    The parent's other files stay, except those in `leaving_out`. The result is False, and the
     parent is as it was, on NFS or outside Linux, for a mount point or the working folder, and if
     the parent has folders of the user's.
     """

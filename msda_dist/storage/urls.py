@@ -37,7 +37,9 @@ def parent_and_name(url: str) -> tuple[str, str]:
     """The URL of a file's folder, with the same credentials, and the file's name."""
     scheme, login, address, query = split(url)
     parent, _, name = address.rpartition("/")
-    return f"{scheme}://{login}{'@' * bool(login)}{parent}{'?' * bool(query)}{query}", name
+    before = f"{login}@" if login else ""
+    after = f"?{query}" if query else ""
+    return f"{scheme}://{before}{parent}{after}", name
 
 
 def scrub(text: str, location: str) -> str:

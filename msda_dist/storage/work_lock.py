@@ -1,4 +1,4 @@
-"""A lock that only saves work from being done twice, and so is never waited for in vain."""
+"""A lock that only avoids duplicate work, so a waiter may go ahead once its holder has stalled."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 PATIENCE = 60
-"""Seconds without a sign of progress, after which a holder is taken for frozen."""
+"""Seconds without a sign of progress, after which the lock's holder counts as stalled."""
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def work_lock(path: Path, on_waiting: Callable[[], None]) -> Iterator[bool]:
 
 
 def show_progress(path: Path) -> None:
-    """The holder calls this as it works."""
+    """The lock's holder calls this as it works, so that the others keep waiting."""
     path.with_suffix(".progress").touch()
 
 

@@ -1,4 +1,4 @@
-"""A study in a bucket. It is worked on in a local folder, and sent as it grows."""
+"""A study in a bucket: it runs in a local folder, which is uploaded as it grows."""
 
 import math
 import threading
@@ -17,7 +17,7 @@ from msda_dist.storage.remote import TransferFailed
 from msda_dist.studies.folder import DEFAULTS, STUDY, TRIALS, StudyFolder, parse_study
 
 _SECONDS_BETWEEN_PUSHES = 30
-_OUR_TOKEN = ".owner"
+_TOKEN_FILE = ".owner"
 _FINISHED = math.inf
 
 
@@ -34,17 +34,17 @@ class StudyBucket(Bucket):
         if names and not names & {OWNER, STUDY}:
             raise InputError(f"{self.remote} holds files but no study. Give --out a new folder.")
         refuse_links_out(self._folder.path)
-        if not names & {STUDY, DEFAULTS} or (OWNER in names and self._was_last()):
+        if not names & {STUDY, DEFAULTS} or (OWNER in names and self._was_last_owner()):
             return
         self._check_is_same_study(names)
         names.discard(OWNER)
-        there, here = _progress(names), _progress(file_states(self._folder.path))
+        in_bucket, on_disk = _progress(names), _progress(file_states(self._folder.path))
 
         def is_wanted(name: str) -> bool:
             if not (trial := _trial_of(name)):
                 return self._may_replace(name)
-            is_needed = is_light(name) or there[trial] < _FINISHED
-            return is_needed and there[trial] > here.get(trial, -1)
+            is_needed = is_light(name) or in_bucket[trial] < _FINISHED
+            return is_needed and in_bucket[trial] > on_disk.get(trial, -1)
 
         wanted = set(filter(is_wanted, names))
         # A fetch that is cut off must not leave a trial that seems further on than it is.
@@ -56,7 +56,7 @@ class StudyBucket(Bucket):
         def is_sent(name: str) -> bool:
             if not (trial := _trial_of(name)):
                 return name in names
-            return there.get(trial, -1) >= here.get(trial, -1)
+            return in_bucket.get(trial, -1) >= on_disk.get(trial, -1)
 
         self._sent = {n: state for n, state in file_states(self._folder.path).items() if is_sent(n)}
 
@@ -72,7 +72,7 @@ class StudyBucket(Bucket):
     def following(self, say: Callable[[str], None], stop: Callable[[], None]) -> Iterator[None]:
         """Push while the block runs, and at its end. If another job takes over, call `stop`."""
         self.take_over()
-        write_bytes(self._folder / _OUR_TOKEN, self._token)
+        write_bytes(self._folder / _TOKEN_FILE, self._token)
         done = threading.Event()
 
         def follow() -> None:
@@ -87,7 +87,8 @@ class StudyBucket(Bucket):
                     stop()
                     return
 
-        (thread := threading.Thread(target=follow, daemon=True)).start()
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
         try:
             yield
         finally:
@@ -95,8 +96,8 @@ class StudyBucket(Bucket):
             thread.join()
             self.push()
 
-    def _was_last(self) -> bool:
-        token = self._folder / _OUR_TOKEN
+    def _was_last_owner(self) -> bool:
+        token = self._folder / _TOKEN_FILE
         return token.exists() and token.read_bytes() == self.remote.read(OWNER)
 
     def _check_is_same_study(self, names: Collection[str]) -> None:
@@ -121,7 +122,7 @@ def _trial_of(name: str) -> str | None:
 
 
 def _step_shown_by(name: str) -> float:
-    """How far a trial has come if it has this file. It is 0 for all but a few."""
+    """The step that a trial has reached if it has this file, or 0 if the file shows none."""
     *folders, file = name.split("/")[2:]
     if folders[:1] == [CHECKPOINTS] and file == checkpoints.MARKER:
         return max(checkpoints.steps_among(folders[1:]), default=0)

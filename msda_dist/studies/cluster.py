@@ -1,23 +1,16 @@
 """Where Ray runs: the user's cluster, or a local one that contacts nothing outside the machine."""
 
 import math
-import os
-import site
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from threading import Event
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msda_dist import devices
 from msda_dist.errors import InputError, Outage, RunStopped, first_line
+from msda_dist.studies.spec import Resources
 from msda_dist.studies.trial_runner import TrialResources
-
-if TYPE_CHECKING:  # Ray's workers import this module, and need no torch.
-    from msda_dist.studies.spec import Resources
 
 _MINUTES_FOR_WORKERS = 30
 
@@ -32,27 +25,6 @@ ON_LOOPBACK = {
     # Otherwise a head of `ray start` reports that the statistics are off.
     "RAY_USAGE_STATS_REPORT_URL": "off",
 }
-
-
-def scratch_home(folder: Path) -> dict[str, str]:
-    """Variables under which Ray's head does not ask the clouds' metadata services where it is.
-
-    It asks even with usage statistics off, unless this file is in its home.
-    """
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def check_address(address: str) -> None:
@@ -75,13 +47,13 @@ def check_address(address: str) -> None:
 
 def wait_for_workers(
     nodes: Callable[[], Nodes],
-    wanted: "Resources",
+    requested: Resources,
     device: str,
     stop: Event,
     say: Callable[[str], None],
 ) -> Nodes:
     """Wait for a first node that runs trials, and that has a GPU if the study asks for one."""
-    needs_gpu = device == devices.GPU if wanted.gpus is None else wanted.gpus > 0
+    needs_gpu = device == devices.GPU if requested.gpus is None else requested.gpus > 0
     kind, deadline = "with a GPU" if needs_gpu else "with CPUs", None
     while not any(node.get("GPU") or not needs_gpu for node in _workers(nodes())):
         if deadline is None:
@@ -102,16 +74,16 @@ def _workers(nodes: Nodes) -> Nodes:
 def slots(resources: TrialResources, node: Mapping[str, float]) -> int:
     """How many trials a node holds at once."""
     needs = {"CPU": resources.cpus, "GPU": resources.gpus}
-    ranks = min(node.get(name, 0) / each for name, each in needs.items() if each)
+    ranks = min(node.get(name, 0) / need for name, need in needs.items() if need)
     return max(1, math.floor(ranks / resources.ranks))
 
 
-def describe(resources: TrialResources, wanted: "Resources", device: str, nodes: Nodes) -> str:
+def describe(resources: TrialResources, requested: Resources, device: str, nodes: Nodes) -> str:
     text = (
         f"Each trial has {resources.ranks} rank(s), each with {resources.cpus} CPU(s) and "
         f"{resources.gpus:g} GPU(s), on {len(_workers(nodes))} node(s)."
     )
-    if not resources.gpus and wanted.gpus is None and device == "auto":
+    if not resources.gpus and requested.gpus is None and device == "auto":
         text += (
             " Warning: no node has a GPU, so every trial runs on CPUs. If GPU nodes are still "
             "starting, set engine.device=cuda, which waits for one."
@@ -120,16 +92,16 @@ def describe(resources: TrialResources, wanted: "Resources", device: str, nodes:
 
 
 def trial_resources(
-    wanted: "Resources", device: str, nodes: Nodes, home: str | None
+    requested: Resources, device: str, nodes: Nodes, home: str | None
 ) -> TrialResources:
     """What a trial gets on these `nodes`. A trial that no node could run is an error."""
     nodes = _workers(nodes) or nodes
     with_gpus = [node for node in nodes if node.get("GPU")]
     gpus = float(device == devices.GPU or (device == "auto" and bool(with_gpus)))
-    gpus = gpus if wanted.gpus is None else wanted.gpus
-    beside_a_gpu = min((node.get("CPU", 0) / node["GPU"] for node in with_gpus), default=0)
-    cpus = wanted.cpus or max(1, math.floor(beside_a_gpu * gpus))
-    needs = {"CPU": cpus * wanted.ranks, "GPU": gpus * wanted.ranks}
+    gpus = gpus if requested.gpus is None else requested.gpus
+    cpus_per_gpu = min((node.get("CPU", 0) / node["GPU"] for node in with_gpus), default=0)
+    cpus = requested.cpus or max(1, math.floor(cpus_per_gpu * gpus))
+    needs = {"CPU": cpus * requested.ranks, "GPU": gpus * requested.ranks}
     if not any(all(node.get(name, 0) >= n for name, n in needs.items()) for node in nodes):
         has = {f"{n.get('CPU', 0):g} CPUs and {n.get('GPU', 0):g} GPUs" for n in nodes}
         raise InputError(
@@ -137,4 +109,4 @@ def trial_resources(
             f"nodes have {'; '.join(sorted(has))}. Lower resources.ranks, resources.cpus or "
             "resources.gpus, or add a larger node."
         )
-    return TrialResources(wanted.ranks, cpus, gpus, {"HOME": home} if home else {})
+    return TrialResources(requested.ranks, cpus, gpus, {"HOME": home} if home else {})

@@ -1,10 +1,13 @@
-"""A study's folder: `study.json`, and a run folder for each trial."""
+"""A study's folder: `study.json`, and a run folder for each trial.
+
+Ray's workers and the MLflow mirror import this module, so it must not import torch.
+"""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -12,9 +15,6 @@ from msda_dist.errors import InputError
 from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.storage.files import check_version, write_json
 from msda_dist.storage.stored_json import parse_json
-
-if TYPE_CHECKING:  # Ray's workers and MLflow's mirror import this module, and need no torch.
-    from msda_dist.config.defaults import Defaults
 
 FORMAT_VERSION = 1
 
@@ -24,7 +24,7 @@ BEST = "best.yaml"
 TRIALS = "trials"
 LOG = "log.txt"
 FAILURE = "failure.txt"
-"""This and the log are in a trial's folder, beside the run's own files."""
+"""`LOG` and `FAILURE` are in a trial's folder, beside the files of its run."""
 
 Rule = Literal["auto", "source_validation", "infomax", "bnm", "class_ami", "ensv", "oracle"]
 Kind = Literal["grid", "sensitivity", "space"]
@@ -33,7 +33,7 @@ Kind = Literal["grid", "sensitivity", "space"]
 
 class Trial(BaseModel):
     name: str = Field(pattern=r"^[^/.'\x00]+$")
-    """Its folder's name. That follows from the run's identity, so equal runs are made once."""
+    """The trial's folder. The name follows from the run's identity, so equal runs are made once."""
     target: str
     seed: int
 
@@ -47,7 +47,7 @@ class Candidate(BaseModel):
     point: dict[str, float] = {}
     """What a search drew for each key: a number, or an index into a list of choices."""
     rungs: list[float] = []
-    """Its score at each of ASHA's rungs that it has reached."""
+    """The candidate's score at each of ASHA's rungs that it has reached."""
     stopped: bool = False
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ class Row(BaseModel):
     kind: Kind
     trains_on_target_labels: bool
     search: str = ""
-    """A hash of all that steers its search. Candidates drawn under another hash are not reused."""
+    """A hash of all that steers the search. Candidates drawn under another hash are not reused."""
     candidates: list[Candidate] = []
 
     @property
@@ -84,8 +84,6 @@ class Study(BaseModel):
     seeds: list[int]
     labelled: bool
     """Whether every target has labels to score with."""
-    benchmark: str | None
-    """It is set if the data is the official copy, and each target has all others as sources."""
     experiment: str
     rows: list[Row]
 
@@ -119,8 +117,8 @@ class StudyFolder:
     def write(self, study: Study) -> None:
         write_json(self.path / STUDY, study.model_dump(mode="json"))
 
-    def write_defaults(self, defaults: "Defaults") -> None:
-        """They have a file of their own, so that they outlast a `study.json` that is deleted."""
+    def write_defaults(self, defaults: BaseModel) -> None:
+        """The defaults are in a separate file, so that they outlast a deleted `study.json`."""
         RunFolder(self.path).write(DEFAULTS, {"defaults": defaults.model_dump()})
 
 

@@ -29,19 +29,19 @@ _WHILE_IMPORTING = {
 
 
 class Rank:
-    """A running rank. It saves and ends when asked to, or when this process dies."""
+    """A handle on a running rank, which saves and ends when asked to, or when this process dies."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.status: int | None = None
-        """Its exit status once it has ended, or minus the number of the signal that killed it."""
+        """The rank's exit status once it has ended, or minus the signal that killed it."""
         self._pid: int | None = None
 
     def receive(self) -> None:
         """Read the next message, which must be ready. The pid comes first, and then the status."""
         try:
             number = self.connection.recv()
-        except (EOFError, OSError):  # The process that was to report on it is gone.
+        except (EOFError, OSError):  # The process that reports on the rank is gone.
             self.status = -signal.SIGKILL
             return
         if self._pid is None:
@@ -61,7 +61,7 @@ class Rank:
 
 
 class ForkServer:
-    """It uses the server at `address` while that lives, and otherwise starts one."""
+    """A client of the server at `address`. If no server answers there, the client starts one."""
 
     def __init__(self, address: str = "") -> None:
         self.address = address
@@ -74,7 +74,7 @@ class ForkServer:
         self.close()
 
     def start(self) -> None:
-        """It returns at once. Requests wait until the imports are done."""
+        """Start a server without waiting for it. Requests wait until its imports are done."""
         self.close()
         # Only this user can enter the folder. A socket's path must be short, as Ray's must.
         if parent := os.environ.get("RAY_TMPDIR") or None:
@@ -109,12 +109,12 @@ class ForkServer:
         return Rank(connection)
 
     def close(self) -> None:
-        """Ranks that are running are not affected."""
+        """Stop the server that this client started. Ranks that are running go on."""
         self._exits.close()
 
 
 def _serve(listener: socket.socket) -> Connection:
-    """Serve until standard input closes. It returns only in a fork, with that fork's client."""
+    """Serve until standard input closes. Only a fork returns, with its client's connection."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Forks that have ended leave no zombies.
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         connection = Connection(listener.accept()[0].detach())
@@ -127,7 +127,7 @@ def _serve(listener: socket.socket) -> Connection:
 
 
 def _fork_and_report(connection: Connection) -> None:
-    """Return in a further fork. This process stays behind, to tell the client how that one ends."""
+    """Fork again, and return only in the child. The parent tells the client how the child ends."""
     if pid := os.fork():
         with suppress(OSError):
             connection.send(pid)

@@ -1,4 +1,4 @@
-"""A trial's folder on the study's node, reached from one that shares no disk with it."""
+"""A trial's folder on the study's node, reached from a node that shares no disk with it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +20,7 @@ class Head:
 class HeadFolder:
     path: Path
     on_head: Callable[..., Any]
-    """It passes its arguments to `Head.call`, and waits for the answer."""
+    """Passes its arguments to `Head.call`, and waits for the answer."""
 
     def names(self) -> list[str]:
         return self.on_head(_names, self.path)
@@ -46,5 +46,5 @@ def _write(path: Path, content: bytes) -> None:
 
 def _remove(path: Path) -> None:
     path.unlink()
-    with suppress(OSError):  # Its folder goes with the last file.
+    with suppress(OSError):  # A folder is removed with its last file.
         path.parent.rmdir()

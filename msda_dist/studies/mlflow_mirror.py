@@ -65,11 +65,8 @@ class StudyMirror:
     def _sync_trial(
         self, results: StudyResults, row: Row, candidate: Candidate, trial: Trial, ended: bool
     ) -> None:
-        run, status, fault = (
-            results.run(trial),
-            results.status(candidate, trial),
-            results.fault(trial),
-        )
+        run, fault = results.run(trial), results.fault(trial)
+        status = results.status(candidate, trial)
         name = row.describe(candidate, trial)
         tags = {
             NAME_TAG: f"[{fault.kind}] {name}" if fault else name,
@@ -86,8 +83,9 @@ class StudyMirror:
                 self._statuses[trial.name] = status
             if is_over:
                 self._finished.add(trial.name)
-        elif fault and ended:  # It failed before it had a run folder to mirror.
-            identity, tags[_PARENT_TAG] = f"{results.study.id}-{trial.name}", self._parent
+        elif fault and ended:  # The trial failed before it had a run folder to mirror.
+            identity = f"{results.study.id}-{trial.name}"
+            tags[_PARENT_TAG] = self._parent
             with explained(self._uri):
                 child = find_or_create(self._client, self._experiment_id, identity, tags)
                 self._client.set_terminated(child.info.run_id, "FAILED")

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from msda_dist.studies.folder import Trial
 from msda_dist.studies.results import COMBINED, Choice, StudyResults
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def winner_in_words(results: StudyResults) -> list[str]:
-    """The first line names the winner and the score that chose it."""
+    """Lines on the winner. The first names the winner, and the score that chose it."""
     if not (ranking := results.ranking()):
-        return [_why_there_is_none(results)]
+        return [_why_no_winner(results)]
     (row, winner), reasons = ranking[0], []
-    rows = [each for each in results.study.rows if not each.trains_on_target_labels]
+    rows = [other for other in results.study.rows if not other.trains_on_target_labels]
     is_auto = results.among_settings != results.among_methods
     rivals = {
-        (each.method, candidate.trials[0].name): candidate
-        for each in rows
-        for candidate in each.candidates
+        (other.method, candidate.trials[0].name)
+        for other in rows
+        for candidate in other.candidates
         if results.competes(candidate)
     }
     methods = {method for method, _ in rivals}
@@ -35,8 +35,8 @@ def winner_in_words(results: StudyResults) -> list[str]:
             f"of {row.method}'s {settings:,} settings" if is_auto else f"of {settings:,} candidates"
         )
         reasons.append(highest(results.among_settings, among))
-    why = f"with {', and '.join(reasons)}" if reasons else _alone(results, ranking[0])
-    return [f"The winner is {row.describe(winner)}, {why}.", *_against_accuracy(results, ranking)]
+    why = f"with {', and '.join(reasons)}" if reasons else _as_only_candidate(results, ranking[0])
+    return [f"The winner is {row.describe(winner)}, {why}.", *_more_accurate_row(results, ranking)]
 
 
 def faults_in_words(results: StudyResults) -> list[str]:
@@ -44,9 +44,9 @@ def faults_in_words(results: StudyResults) -> list[str]:
     left_out = results.left_out()
     lines = [
         f"Cannot win: {row.describe(candidate)}: {faults_of(results, trials)}"
-        for row, candidate, trials in left_out[:_MOST_LISTED]
+        for row, candidate, trials in left_out[:_MAX_LISTED]
     ]
-    if more := left_out[_MOST_LISTED:]:
+    if more := left_out[_MAX_LISTED:]:
         lines.append(f"Nor can {len(more):,} more candidates, which the report lists.")
     return lines
 
@@ -60,18 +60,18 @@ def faults_of(results: StudyResults, trials: Sequence[Trial]) -> str:
     return f"{fault.kind} on {first.target} with seed {first.seed}{more}."
 
 
-def _alone(results: StudyResults, choice: Choice) -> str:
+def _as_only_candidate(results: StudyResults, choice: Choice) -> str:
     rule = results.among_methods
     name = "target accuracy" if rule == "oracle" else rule
     score = results.score(choice.candidate, rule)
     return "the only candidate that could win" + ("" if score is None else f" ({name} {score:.3f})")
 
 
-def _against_accuracy(results: StudyResults, ranking: list[Choice]) -> list[str]:
-    """Where a table shows another row on top, say why that one did not win."""
+def _more_accurate_row(results: StudyResults, ranking: list[Choice]) -> list[str]:
+    """A line on the row with the best target accuracy, if that row is not the winner."""
     if not results.study.labelled or results.study.select == "oracle":
         return []
-    accuracies = [100 * (results.score(each.candidate, "oracle") or 0) for each in ranking]
+    accuracies = [100 * (results.score(choice.candidate, "oracle") or 0) for choice in ranking]
     best = accuracies.index(max(accuracies))
     if round(accuracies[best], 1) == round(accuracies[0], 1):
         return []
@@ -81,7 +81,7 @@ def _against_accuracy(results: StudyResults, ranking: list[Choice]) -> list[str]
     ]
 
 
-def _why_there_is_none(results: StudyResults) -> str:
+def _why_no_winner(results: StudyResults) -> str:
     text = "There is no winner: no candidate that may compete has finished all its trials"
     faults = (results.fault(trial) for _, _, trials in results.left_out() for trial in trials)
     if not any(fault and fault.kind == "collapsed" for fault in faults):

@@ -12,7 +12,6 @@ from msda_dist.config.recipe_files import is_built_in, read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config, flatten
 from msda_dist.data.loading.splits import Splits, make_splits
-from msda_dist.data.manifest import Manifest
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
@@ -23,7 +22,8 @@ from msda_dist.studies.rows import RowSpec, row_specs
 from msda_dist.studies.search import draw, values_at
 from msda_dist.studies.spec import Spec, todays_defaults
 
-MOST_TRIALS = 20_000
+MAX_TRIALS = 20_000
+_SNAPSHOTS_UNDER_ASHA = 4
 
 
 class Planner:
@@ -45,12 +45,12 @@ class Planner:
         """What the user should know before the study starts."""
         self.given_to_all = list(spec.settings | overrides)
 
-        usual = self.defaults.values[CONFIG]["method.name"]
-        own = dict(flatten(self._recipe)).get("method.name") or usual
-        listed = row_specs(spec, list(dict.fromkeys(spec.methods or [own])), overrides)
-        self._method_classes = {each.method: find_method(each.method) for each in listed}
-        self._rows = [self._row(row_spec) for row_spec in listed]
-        self.row_specs = {row.label: each for row, each in zip(self._rows, listed, strict=True)}
+        default_method = self.defaults.values[CONFIG]["method.name"]
+        methods = spec.methods or [dict(flatten(self._recipe)).get("method.name") or default_method]
+        listed = row_specs(spec, list(dict.fromkeys(methods)), overrides)
+        self._method_classes = {row.method: find_method(row.method) for row in listed}
+        self._rows = list(map(self._row, listed))
+        self.row_specs = dict(zip((row.label for row in self._rows), listed, strict=True))
         self.common = self._resolve(listed[0], next(listed[0].settings()))
         """The first trial's config, from which to read the settings that all trials share."""
         self.seeds = list(dict.fromkeys(spec.seeds or [self.common.train.seed]))
@@ -58,15 +58,17 @@ class Planner:
 
     def study(self, name: str, earlier: Study | None) -> Study:
         """Plan every trial. Searches keep what they drew and decided in the `earlier` start."""
-        candidates = sum(each.size for each in self.row_specs.values())
-        if (count := candidates * len(self.targets) * len(self.seeds)) > MOST_TRIALS:
+        candidates = sum(row_spec.size for row_spec in self.row_specs.values())
+        if (count := candidates * len(self.targets) * len(self.seeds)) > MAX_TRIALS:
             raise InputError(
-                f"The study has {count:,} trials. Split it: the limit is {MOST_TRIALS:,}."
+                f"The study has {count:,} trials. Split it: the limit is {MAX_TRIALS:,}."
             )
         searches = {(r.label, r.search): r.candidates for r in earlier.rows} if earlier else {}
         for row in self._rows:
-            listed = (self.candidate(row, each) for each in self.row_specs[row.label].settings())
-            row.candidates = list({each.trials[0].name: each for each in listed}.values())
+            listed = (self.candidate(row, v) for v in self.row_specs[row.label].settings())
+            row.candidates = list(
+                {candidate.trials[0].name: candidate for candidate in listed}.values()
+            )
             if row.kind == "space":
                 known = searches.get((row.label, row.search), [])[: self.search.trials]
                 row.candidates = [self._replanned(row, candidate) for candidate in known]
@@ -84,20 +86,9 @@ class Planner:
             targets=self.targets,
             seeds=self.seeds,
             labelled=all(manifest.domains[target].labelled for target in self.targets),
-            benchmark=self._benchmark(manifest),
             experiment=self.common.tracking.experiment,
             rows=self._rows,
         )
-
-    def is_as_today(self, today: "Planner") -> bool:
-        """Whether the study's stored defaults make no difference to it."""
-
-        def outcome(planner: Planner) -> list[object]:
-            rows = planner.row_specs.values()
-            starts = (planner._resolve(each, next(each.settings())) for each in rows)
-            return [planner.spec, *((start.identity(), start.train.epochs) for start in starts)]
-
-        return outcome(self) == outcome(today)
 
     def left_to_draw(self, row: Row) -> int:
         return self.search.trials - len(row.candidates) if row.kind == "space" else 0
@@ -135,17 +126,20 @@ class Planner:
 
     def _trial(self, row_spec: RowSpec, values: Values, target: str, seed: int) -> Trial:
         config = self._resolve(row_spec, values | {"data.target": target, "train.seed": seed})
-        whole, _ = completed(config, splits := self.splits(config))
+        splits = self.splits(config)
+        complete, _ = completed(config, splits)
         # A key that cannot change a result, such as the strategy, still makes a trial if varied.
-        own = row_spec.axes.keys() | row_spec.own.keys()
-        identity = {key: whole.public().get(key) for key in own} | identity_of(whole, splits)
+        varied = row_spec.axes.keys() | row_spec.variant_settings.keys()
+        identity = {key: value for key, value in complete.public().items() if key in varied}
+        identity |= identity_of(complete, splits)
         readable = re.sub(r"[^\w-]+", "_", f"{config.method_class.name}-{target}")[:50]
         name = f"{readable}-seed{seed}-{_digest(identity)}"
         self.configs.setdefault(name, config)
         return Trial(name=name, target=target, seed=seed)
 
     def _resolve(self, row_spec: RowSpec, values: Values) -> Config:
-        values = row_spec.shared | row_spec.own | values | {"method.name": row_spec.method}
+        values = row_spec.method_settings | row_spec.variant_settings | values
+        values["method.name"] = row_spec.method
         return resolve(self._recipe, values, self._method_classes[row_spec.method], self.defaults)
 
     def _row(self, row_spec: RowSpec) -> Row:
@@ -173,15 +167,25 @@ class Planner:
             return [name for name, domain in domains.items() if domain.labelled]
         return list(dict.fromkeys(self.spec.targets or [self.splits(self.common).test.domain]))
 
-    def _benchmark(self, manifest: Manifest) -> str | None:
-        names = {None if d.deviations else d.benchmark for d in manifest.domains.values()}
-        root = self.common.data.root
-        is_customary = all(
-            config.data.root == root
-            and len(self.splits(config).fingerprints) == len(manifest.domains)
-            for config in self.configs.values()
-        )
-        return names.pop() if len(names) == 1 and is_customary else None
+
+def trial_settings(config: Config, select: str, has_rungs: bool) -> Values:
+    """How a trial differs from the same run outside a study. No such key can change a result."""
+    settings: Values = {}
+    if "run.statistics" not in {*config.command.overrides, *dict(flatten(config.command.recipe))}:
+        # Only a model that is deployed needs them.
+        settings["run.statistics"] = False
+    if select in ("bnm", "class_ami"):
+        settings["run.all_scores"] = True
+    if has_rungs:
+        settings["run.snapshots"] = snapshots_under_asha(config)
+    elif config.run.snapshots == 0:  # The last one shows a collapse, and costs next to nothing.
+        settings["run.snapshots"] = 1
+    return settings
+
+
+def snapshots_under_asha(config: Config) -> int:
+    """Snapshots are ASHA's rungs, so their number cannot be left to each run."""
+    return _SNAPSHOTS_UNDER_ASHA if config.run.snapshots == "auto" else config.run.snapshots
 
 
 def _digest(values: Values) -> str:

@@ -1,14 +1,19 @@
-"""The one place that imports Ray. Tune places the jobs and runs ASHA; a `Sweep` keeps the state."""
+"""The one place that imports Ray. Tune places the jobs and runs ASHA; a `Sweep` keeps the state.
+
+Ray's workers import this module, so it must not import torch.
+"""
 
 import logging
+import os
 import secrets
+import site
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 from ray import tune
@@ -17,7 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from msda_dist.errors import InputError, Outage, first_line, is_transient
 from msda_dist.runs.folder import RunFolder
-from msda_dist.studies import cluster
+from msda_dist.runs.sync import FolderSync
 from msda_dist.studies.fork_server import ForkServer
 from msda_dist.studies.head_folder import Head, HeadFolder
 from msda_dist.studies.trial_runner import TrialResources, TrialSpec, run_job
@@ -35,6 +40,17 @@ _TUNE_SETTINGS = {
 _LOCAL_SETTINGS = {"RAY_kill_child_processes_on_worker_exit": "false"}
 _RETRIES_AFTER_A_LOST_WORKER = 2
 _SECONDS_FOR_THE_HEAD = 600
+
+
+class _Shared(NamedTuple):
+    """What every worker is given."""
+
+    resources: TrialResources
+    trials: Path
+    node: str
+    """The id of the node that runs the study, and so has the folder `trials`."""
+    head: Any
+    server_address: str
 
 
 @contextmanager
@@ -56,8 +72,8 @@ def connected(address: str | None) -> Iterator[None]:
                 ) from None
         else:
             token = {"RAY_AUTH_TOKEN": secrets.token_hex()}  # Ray would announce one of its own.
-            variables = cluster.scratch_home(scratch) | _LOCAL_SETTINGS | token
-            with cluster.environment(variables), chdir(scratch):
+            variables = scratch_home(scratch) | _LOCAL_SETTINGS | token
+            with _environment(variables), chdir(scratch):
                 _start_local(quiet)
         exits.callback(ray.shutdown)
         yield
@@ -73,12 +89,33 @@ def _start_local(options: dict[str, Any]) -> None:
             object_store_memory=2**27,
             **options,
         )
-    except Exception as error:  # Its time-out is a bare `Exception`.
+    except Exception as error:  # Ray's time-out is a bare `Exception`.
         raise Outage(
             f"Ray did not start ({first_line(error)}). It is slow on a busy machine or a network "
             "disk. Run the same command again, and set RAY_TMPDIR to a local folder with a short "
             "path if it fails again."
         ) from None
+
+
+def scratch_home(folder: Path) -> dict[str, str]:
+    """Variables under which Ray's head does not ask the clouds' metadata services where it is.
+
+    The head asks even with usage statistics off, unless this file is in its home folder.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def nodes() -> list[dict[str, float]]:
@@ -98,15 +135,14 @@ def run(
     head = None
     if not local_server:
         head = ray.remote(Head).options(num_cpus=0, scheduling_strategy=here).remote()
-    shared = {"resources": resources, "trials": trials, "node": node, "head": head}
-    shared["server"] = local_server
+    shared = _Shared(resources, trials, node, head, local_server)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory(prefix="msda-") as scratch,
-        cluster.environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
+        _environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
     ):
         tune.run(
-            tune.with_parameters(_Worker, **shared),
+            tune.with_parameters(_Worker, shared=shared),
             search_alg=_Searcher(sweep),
             scheduler=_Scheduler(sweep),
             num_samples=-1,
@@ -125,7 +161,7 @@ class Asha:
     def __init__(self, snapshots: int, reduction: int) -> None:
         self._asha = ASHAScheduler("time", "score", "max", snapshots, 1, reduction)
         self.times = [reduction**n for n in range(snapshots) if reduction**n < snapshots]
-        """The times of its rungs."""
+        """The time of each rung."""
 
     def promotes(self, candidate: int, rung: int, score: float) -> bool:
         """Record the `score` at a rung, counted from 1."""
@@ -136,11 +172,11 @@ class Asha:
 
 
 class _Worker(tune.Trainable):
-    """It reports every few seconds, so Tune can always stop it in good order."""
+    """Runs one job at a time, and reports every few seconds, so that Tune can stop it cleanly."""
 
-    def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self._shared = SimpleNamespace(**shared)
-        self._server = ForkServer(self._shared.server)
+    def setup(self, config: dict[str, Any], shared: _Shared) -> None:
+        self._shared = shared
+        self._server = ForkServer(shared.server_address)
         self._events = self._run(config["specs"])
 
     def step(self) -> dict[str, Any]:
@@ -163,7 +199,6 @@ class _Worker(tune.Trainable):
                 specs, shared.resources, self._server, shared.trials, lambda name: None
             )
             return
-        from msda_dist.runs.sync import FolderSync  # It imports torch, which takes seconds.
 
         def on_head(*arguments: Any) -> Any:
             return ray.get(shared.head.call.remote(*arguments), timeout=_SECONDS_FOR_THE_HEAD)
@@ -195,7 +230,7 @@ class _Searcher(tune.search.Searcher):
         """The sweep reads what became of a job from its folders."""
 
     def save_to_dir(self, *arguments: Any, **more: Any) -> None:
-        """Its state is the study's folder."""
+        """Nothing needs saving: the study's folder holds the sweep's state."""
 
 
 class _Scheduler(FIFOScheduler):

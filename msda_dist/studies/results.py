@@ -15,14 +15,19 @@ from msda_dist.runs.folder import SNAPSHOTS
 from msda_dist.runs.health import Fault, fault_of
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.score_meanings import MEANINGS
-from msda_dist.studies import agreement, combined_score
+from msda_dist.studies import selection
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 
 Status = Literal[
     "finished", "collapsed", "diverged", "failed", "stopped by ASHA", "unfinished", "not started"
 ]
 
-COMBINED = combined_score.NAME
+COMBINED = "combined"
+_MEANINGS = MEANINGS | {
+    "oracle": "target accuracy",
+    COMBINED: "source accuracy and, where a method has three candidates or more, ClassAMI and "
+    "their agreement with each other",
+}
 
 
 class Choice(NamedTuple):
@@ -37,6 +42,7 @@ class StudyResults:
         self.among_settings = COMBINED if is_auto else study.select
         """The score that compares the candidates of one method."""
         self.among_methods = "infomax" if is_auto else study.select
+        """The score that compares the methods' winners."""
         self._runs: dict[str, RunReader] = {}
         self._faults: dict[str, Fault | None] = {}
 
@@ -47,7 +53,7 @@ class StudyResults:
             return "ORACLE: settings were chosen by target accuracy, which needs target labels."
         name = f"the {rule} score" if rule == COMBINED else rule
         return (
-            f"Settings were chosen without target labels, by {name}: {meaning_of(rule)}, "
+            f"Settings were chosen without target labels, by {name}: {_MEANINGS[rule]}, "
             "averaged over seeds and targets."
         )
 
@@ -57,7 +63,7 @@ class StudyResults:
         return self._runs[trial.name]
 
     def fault(self, trial: Trial) -> Fault | None:
-        """Why the trial's candidate cannot win."""
+        """What is wrong with the trial, if anything. Its candidate then cannot win."""
         if trial.name not in self._faults:
             run, path = self.run(trial), self.folder.of(trial) / FAILURE
             fault = fault_of(run)
@@ -77,7 +83,7 @@ class StudyResults:
         return "unfinished" if self.run(trial).record else "not started"
 
     def competes(self, candidate: Candidate) -> bool:
-        """Whether all its trials have finished, and none has collapsed or diverged."""
+        """Whether all the candidate's trials have finished, and none has collapsed or diverged."""
         return all(self.status(candidate, trial) == "finished" for trial in candidate.trials)
 
     def value(self, trial: Trial, rule: str) -> float | None:
@@ -87,23 +93,24 @@ class StudyResults:
             return (self._ensv if rule == "ensv" else self._combined).get(trial.name)
         return self.run(trial).result.get("scores", {}).get(rule)
 
-    def parts(self, trial: Trial) -> combined_score.Parts:
-        """The parts of the combined score that a finished trial has by itself."""
+    def parts(self, trial: Trial) -> selection.Scores:
+        """The parts of the combined score that a finished trial decides alone."""
         snapshot = None if self._is_refitted(trial) else self._last_snapshot(trial)
-        return combined_score.parts_of_a_run(self.run(trial).result.get("scores", {}), snapshot)
+        return selection.score_parts(self.run(trial).result.get("scores", {}), snapshot)
 
     def score(
         self, candidate: Candidate, rule: str | None = None, target: str | None = None
     ) -> float | None:
-        """The mean over seeds and, by default, targets. It is None if a trial has no value."""
+        """The mean over seeds and, by default, targets; or None if a trial has no value."""
         trials = [trial for trial in candidate.trials if target in (None, trial.target)]
         values = [self.value(trial, rule or self.among_settings) for trial in trials]
         return None if None in values else fmean(values)  # type: ignore[arg-type]
 
     def columns(self, candidate: Candidate | None) -> list[list[float]]:
-        """For each target and then for their mean, a value for every seed, or none if one lacks it.
+        """A table's row: each target's values by seed, and then their means over the targets.
 
-        The values are accuracies in percent, or selection scores if a target has no labels.
+        The values are accuracies in percent, or selection scores if a target has no labels. A
+        target that lacks any seed has no values.
         """
         study = self.study
         rule, scale = ("oracle", 100) if study.labelled else (self.among_methods, 1)
@@ -111,29 +118,28 @@ class StudyResults:
         for trial in candidate.trials if candidate else ():
             if (value := self.value(trial, rule)) is not None:
                 found[trial.target].append(scale * value)
-        whole = [each if len(each) == len(study.seeds) else [] for each in found.values()]
-        return [*whole, list(map(fmean, zip(*whole, strict=False)))]
+        columns = [values if len(values) == len(study.seeds) else [] for values in found.values()]
+        return [*columns, list(map(fmean, zip(*columns, strict=False)))]
 
     def winner(self, row: Row) -> Candidate | None:
-        scores = [(self.score(each), each) for each in row.candidates if self.competes(each)]
-        scored = [(score, each) for score, each in scores if score is not None]
-        return max(scored, key=lambda pair: pair[0])[1] if scored else None
+        scored = [c for c in row.candidates if self.competes(c) and self.score(c) is not None]
+        return max(scored, key=lambda candidate: self.score(candidate) or 0, default=None)
 
     def shown(self, row: Row) -> Candidate | None:
         """The candidate whose figures fill the row: its only one, or else its winner."""
         return row.candidates[0] if len(row.candidates) == 1 else self.winner(row)
 
     def ranking(self) -> list[Choice]:
-        """The rows' winners, method by method, best first. Target labels' rows do not compete."""
+        """The rows' winners, grouped by method, best first. An oracle's row does not compete."""
         by_method: dict[str, list[Choice]] = defaultdict(list)
         for row in self.study.rows:
             if not row.trains_on_target_labels and (winner := self.winner(row)):
                 by_method[row.method].append(Choice(row, winner))
         methods = [
-            sorted(choices, key=lambda each: -(self.score(each.candidate) or 0))
+            sorted(choices, key=lambda choice: -(self.score(choice.candidate) or 0))
             for choices in by_method.values()
         ]
-        methods.sort(key=lambda each: -(self.score(each[0].candidate, self.among_methods) or 0))
+        methods.sort(key=lambda best: -(self.score(best[0].candidate, self.among_methods) or 0))
         return [choice for choices in methods for choice in choices]
 
     def left_out(self) -> list[tuple[Row, Candidate, list[Trial]]]:
@@ -147,12 +153,12 @@ class StudyResults:
 
     @cached_property
     def _ensv(self) -> dict[str, float]:
-        sound = (
+        finished = (
             trial
             for row, candidate, trial in self.study.trials()
             if not row.trains_on_target_labels and self.status(candidate, trial) == "finished"
         )
-        return self._agreements(sound, agreement.with_their_mean)
+        return self._agreements(finished, selection.ensemble_agreement)
 
     @cached_property
     def _combined(self) -> dict[str, float]:
@@ -162,13 +168,13 @@ class StudyResults:
                 by_method[row.method][candidate.trials[0].name] = candidate
         combined: dict[str, float] = {}
         for candidates in by_method.values():
-            trials = {trial.name: trial for each in candidates.values() for trial in each.trials}
+            trials = {trial.name: trial for c in candidates.values() for trial in c.trials}
             parts = {name: self.parts(trial) for name, trial in trials.items()}
             unchanged = [trial for trial in trials.values() if not self._is_refitted(trial)]
-            for name, value in self._agreements(unchanged, agreement.with_each_other).items():
+            for name, value in self._agreements(unchanged, selection.pairwise_agreement).items():
                 parts[name]["agreement"] = value
             # With no sources, no snapshots and no ClassAMI, only InfoMax is left.
-            combined |= combined_score.combine(parts, len(candidates)) or {
+            combined |= selection.combined_scores(parts, len(candidates)) or {
                 name: self.value(trial, "infomax") or 0 for name, trial in trials.items()
             }
         return combined
@@ -181,14 +187,10 @@ class StudyResults:
         return max(snapshots.stored(self.folder.of(trial) / SNAPSHOTS), default=None)
 
     def _agreements(
-        self, trials: Iterable[Trial], compare: Callable[[agreement.Snapshots], dict[str, float]]
+        self, trials: Iterable[Trial], compare: Callable[[dict[str, Path]], selection.Scores]
     ) -> dict[str, float]:
         groups: dict[tuple[str, int], dict] = defaultdict(dict)
         for trial in trials:
             if path := self._last_snapshot(trial):
                 groups[trial.target, trial.seed][trial.name] = path
-        return {name: value for each in groups.values() for name, value in compare(each).items()}
-
-
-def meaning_of(rule: str) -> str:
-    return (MEANINGS | {COMBINED: combined_score.MEANING, "oracle": "target accuracy"})[rule]
+        return {name: value for paths in groups.values() for name, value in compare(paths).items()}

@@ -19,13 +19,12 @@ from msda_dist.studies.spec import LIST_FOR_KEY, Design, Spec
 class RowSpec:
     method: str
     variant: str | None
-    shared: Values
+    method_settings: Values
     """The settings that all of the method's rows have."""
-    own: Values
-    """The settings of this variant."""
+    variant_settings: Values
     kind: Kind
     axes: Values
-    """The choices or the range of each key that it varies."""
+    """The choices or the range of each key that the row varies."""
     size: int
     """The number of candidates, before equal ones are merged."""
 
@@ -33,7 +32,7 @@ class RowSpec:
         """Yield each candidate's values. A search yields only the low end of its space."""
         axes = self.axes
         if self.kind == "grid":
-            yield from (dict(zip(axes, each, strict=True)) for each in product(*axes.values()))
+            yield from (dict(zip(axes, point, strict=True)) for point in product(*axes.values()))
         elif self.kind == "sensitivity":
             yield {}
             yield from ({key: value} for key, values in axes.items() for value in values)
@@ -49,22 +48,25 @@ def row_specs(spec: Spec, methods: list[str], overrides: Values) -> list[RowSpec
     for method, design in spec.per_method.items():
         find_method(method)
         _check_keys(design, [method])
-    return [row for method in methods for row in _of_method(spec, method, overrides)]
+    return [row for method in methods for row in _rows_of_method(spec, method, overrides)]
 
 
-def _of_method(spec: Spec, method: str, overrides: Values) -> Iterator[RowSpec]:
-    own = spec.per_method.get(method, Design())
-    by_kind = {k: _known_to(method, getattr(spec, k)) | getattr(own, k) for k in get_args(Kind)}
+def _rows_of_method(spec: Spec, method: str, overrides: Values) -> Iterator[RowSpec]:
+    design = spec.per_method.get(method, Design())
+    by_kind = {
+        kind: _for_method(method, getattr(spec, kind)) | getattr(design, kind)
+        for kind in get_args(Kind)
+    }
     kind, *more = [kind for kind, axes in by_kind.items() if axes] or ["grid"]
     if more:
         raise InputError(f"{method} has both `{kind}` and `{more[0]}`. Give it one of them.")
     if kind != "sensitivity" and (pinned := sorted(by_kind[kind].keys() & overrides.keys())):
-        where = f"per_method.{method}.{kind}" if pinned[0] in getattr(own, kind) else kind
+        where = f"per_method.{method}.{kind}" if pinned[0] in getattr(design, kind) else kind
         raise InputError(f"The study varies {pinned[0]}. Write {where}.{pinned[0]}=A,B,…")
-    shared = _known_to(method, spec.settings) | own.settings | _known_to(method, overrides)
-    variants = {name: _known_to(method, values) for name, values in spec.variants.items()}
-    variants |= own.variants
-    for variant, values in [(None, {}), *(each for each in variants.items() if each[1])]:
+    shared = _for_method(method, spec.settings) | design.settings | _for_method(method, overrides)
+    variants = {name: _for_method(method, values) for name, values in spec.variants.items()}
+    variants = {name: values for name, values in (variants | design.variants).items() if values}
+    for variant, values in [(None, {}), *variants.items()]:
         axes = {key: axis for key, axis in by_kind[kind].items() if key not in values}
         lengths = (len(axis) for axis in axes.values())
         if kind == "space" and axes:
@@ -83,11 +85,11 @@ def _check_keys(design: Design, methods: list[str]) -> None:
             raise InputError(f"A study sets {key} through `{LIST_FOR_KEY[key]}:`. Move it there.")
         if key == "run.dir":
             raise InputError("A study's trials go under --out. Take out run.dir.")
-        owner = next((each for each in methods if _known_to(each, {key: None})), methods[-1])
+        owner = next((name for name in methods if _for_method(name, {key: None})), methods[-1])
         check_key(key, find_method(owner))
 
 
-def _known_to(method: str, values: Values) -> Values:
+def _for_method(method: str, values: Values) -> Values:
     """Leave out the options of other methods."""
     options = {f"method.{name}" for name in find_method(method).Options.model_fields}
     return {k: v for k, v in values.items() if k in options or not k.startswith("method.")}

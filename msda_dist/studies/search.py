@@ -1,4 +1,4 @@
-"""Drawing a search's next point. It depends on the earlier candidates alone, so it has no state."""
+"""Drawing a search's next point from the earlier candidates alone, so a search has no state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,8 +22,8 @@ def draw(
     seed = key(search.seed, len(earlier)) % 2**32
     sampler = optuna.samplers.RandomSampler(seed)
     if search.algorithm == "optuna":
-        random_first = min(10, max(2, search.trials // 3))
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=random_first)
+        startup_trials = min(10, max(2, search.trials // 3))
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup_trials)
     distributions = {name: _distribution(axis) for name, axis in space.items()}
     study = optuna.create_study(direction="maximize", sampler=sampler)
     states = optuna.trial.TrialState

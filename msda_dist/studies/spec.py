@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 _HERE = Path(__file__).parent
 _SHIPPED = _HERE / "tune" if (_HERE / "tune").is_dir() else _HERE.parents[1] / "tune"
 LIST_FOR_KEY = {"data.target": "targets", "method.name": "methods", "train.seed": "seeds"}
-"""The config keys that a study sets through lists of its own."""
+"""The config keys that a study sets through lists, and the names of those lists."""
 
 
 def _by_key(tree: Any) -> Any:
@@ -54,7 +54,7 @@ class Range(Settings):
         return self
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
-        """A search's hash is made of this, so a key that is added must not change it."""
+        """A search's hash includes the repr, so an added key must not change it."""
         yield from without_added(self.model_dump(), added(Range)).items()
 
 
@@ -110,9 +110,9 @@ def shipped() -> dict[str, Path]:
 
 
 def todays_defaults() -> Defaults:
-    """Today's defaults, with those of the study's own keys that steer its choices."""
-    own = {k: v for k, v in defaults_of(Spec).items() if v is not None and "resources." not in k}
-    return Defaults(values=Defaults.today().values | {STUDY: own})
+    """Today's defaults, with those of the study keys that steer a search or choose a winner."""
+    study = {k: v for k, v in defaults_of(Spec).items() if v is not None and "resources." not in k}
+    return Defaults(values=Defaults.today().values | {STUDY: study})
 
 
 def read_spec(
@@ -139,7 +139,8 @@ def read_spec(
         if "=" not in word:
             raise InputError(f"Expected key=value, with no spaces and no dashes, and got: {word}")
         key, value = read_word(word)
-        first = (key := LIST_FOR_KEY.get(key, key)).partition(".")[0]
+        key = LIST_FOR_KEY.get(key, key)
+        first = key.partition(".")[0]
         if first in Config.model_fields:
             overrides[key] = value
         elif first in Spec.model_fields:
@@ -194,16 +195,16 @@ def _validated(tree: Values, where: str) -> Spec:
         return Spec.model_validate({key: value for key, value in tree.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-    # Pydantic also names a union's members, as in list[str]. An unknown key is the user's own.
+    # Pydantic also names a union's members, as in list[str]. An unknown key stays as typed.
     place = list(map(str, problem["loc"]))
     typed = [place.pop()] if problem["type"] == "extra_forbidden" else []
     *parents, last = *(part for part in place if "[" not in part), *typed
     if problem["type"] == "extra_forbidden":
         sections = {"search": Search, "resources": Resources, "per_method": Design}
-        owner = Range if "space" in parents else sections.get(parents[0]) if parents else Spec
+        owner = sections.get(parents[0]) if parents else Spec
         is_config_key = last.partition(".")[0] in Config.model_fields
         hint = " Config keys go under `settings:`." if is_config_key else ""
-        choices = getattr(owner, "model_fields", ())
+        choices = getattr(Range if "space" in parents else owner, "model_fields", ())
         raise InputError(where + unknown("key", ".".join([*parents, last]), choices) + hint)
     wanted = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     raise InputError(f"{where}{'.'.join([*parents, last])}: {wanted.partition(', unable')[0]}.")

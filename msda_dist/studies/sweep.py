@@ -14,15 +14,14 @@ from msda_dist.runs.health import fault_in_snapshot
 from msda_dist.runs.method_source import trust
 from msda_dist.runs.reader import RunReader
 from msda_dist.storage.files import write_bytes
-from msda_dist.studies.combined_score import Parts, parts_of_a_run
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
-from msda_dist.studies.planning import Planner
+from msda_dist.studies.planning import Planner, snapshots_under_asha, trial_settings
 from msda_dist.studies.results import StudyResults
+from msda_dist.studies.selection import Scores, score_parts
 from msda_dist.studies.trial_runner import Progress, TrialSpec
-from msda_dist.studies.trial_settings import snapshots_under_asha, trial_settings
 
 _WORST_SCORE = -1.0
-"""It is below every score, and is what ASHA and Optuna see of a candidate with a fault."""
+"""The score that ASHA and Optuna get for a candidate with a fault. Every real one is higher."""
 
 
 class Job(NamedTuple):
@@ -60,19 +59,19 @@ class Sweep:
                     asha.promotes(number, rung, score)
 
     def next_job(self, job_id: str) -> list[TrialSpec] | None:
-        if self._stop.is_set() or (found := next(self._queue, None)) is None:
+        if self._stop.is_set() or (job := next(self._queue, None)) is None:
             return None
-        self._jobs[job_id] = found
-        return [self._spec(found, trial) for trial in found.trials]
+        self._jobs[job_id] = job
+        return [self._spec(job, trial) for trial in job.trials]
 
     def should_continue(self, job_id: str, progress: Progress) -> bool:
-        row, candidate, trials = found = self._jobs[job_id]
+        row, candidate, trials = job = self._jobs[job_id]
         if name := progress.get("ended"):
-            self._announce(found, next(trial for trial in trials if trial.name == name))
+            self._announce(job, next(trial for trial in trials if trial.name == name))
         if (rung := progress.get("rung", 0)) > len(candidate.rungs):
-            scores = [self._score_at(found, trial, rung) for trial in candidate.trials]
+            scores = [self._score_at(job, trial, rung) for trial in candidate.trials]
             score = _WORST_SCORE if _WORST_SCORE in scores else fmean(scores)
-            number = next(n for n, each in enumerate(row.candidates) if each is candidate)
+            number = next(n for n, other in enumerate(row.candidates) if other is candidate)
             candidate.rungs.append(score)
             candidate.stopped = not self._asha[row.label].promotes(number, rung, score)
             self._folder.write(self._study)
@@ -82,19 +81,20 @@ class Sweep:
         return not (candidate.stopped or self._stop.is_set())
 
     def record_lost_worker(self, job_id: str, reason: str) -> None:
-        found = self._jobs[job_id]
-        if trial := next((t for t in found.trials if not self._folder.is_finished(t)), None):
+        job = self._jobs[job_id]
+        if trial := next((t for t in job.trials if not self._folder.is_finished(t)), None):
             self._folder.of(trial).mkdir(parents=True, exist_ok=True)
             text = f"Ray lost its worker. {reason}\n"
             write_bytes(self._folder.of(trial) / FAILURE, text.encode())
-            self._announce(found, trial)
+            self._announce(job, trial)
 
     def _all_jobs(self) -> Iterator[Job]:
-        """They go seed by seed, so that a study which is cut short has whole tables."""
-        listed = [each for each in self._study.trials() if each[0].kind != "space"]
-        listed.sort(key=lambda each: self._study.seeds.index(each[2].seed))
-        for row, candidate, trial in listed:
-            yield from self._if_pending(Job(row, candidate, [trial]))
+        """Jobs go seed by seed, so that a study which is cut short has whole tables."""
+        listed = list(self._study.trials())
+        for seed in self._study.seeds:
+            for row, candidate, trial in listed:
+                if row.kind != "space" and trial.seed == seed:
+                    yield from self._if_pending(Job(row, candidate, [trial]))
         searches = [row for row in self._study.rows if row.kind == "space"]
         for number in range(self._planner.search.trials):
             for row in searches:
@@ -105,7 +105,7 @@ class Sweep:
                 yield from self._if_pending(Job(row, candidate, candidate.trials))
 
     def _if_pending(self, job: Job) -> Iterator[Job]:
-        """Yield the job with its trials that are still to run. A search may draw one twice."""
+        """Yield the job with only its pending trials. A search may draw the same trial twice."""
         untaken = (trial for trial in job.trials if trial.name not in self._taken)
         trials = [trial for trial in untaken if not self._folder.is_finished(trial)]
         if trials and not job.candidate.stopped:
@@ -139,16 +139,16 @@ class Sweep:
         line = next((line for line in RunReader(folder).lines if line["step"] == step), {})
         scores = {key.removeprefix("score/"): value for key, value in line.items()}
         scores["oracle"] = line.get("target/sample_accuracy", 0.0)
-        return self._steering_score(scores, parts_of_a_run(scores, snapshot))
+        return self._steering_score(scores, score_parts(scores, snapshot))
 
-    def _steering_score(self, scores: Mapping[str, float], parts: Parts) -> float:
-        """Under `auto` it lacks the agreement among candidates, which changes with each new one."""
+    def _steering_score(self, scores: Mapping[str, float], parts: Scores) -> float:
+        """The score for ASHA and Optuna. It leaves out agreement, which each new trial changes."""
         if (rule := self._study.select) != "auto":
             return scores.get(rule, 0.0)
         return fmean(parts.values() or [scores.get("infomax", 0.0)])
 
     def _final_score(self, candidate: Candidate) -> float | None:
-        """What Optuna learns from. It is None until the candidate has ended."""
+        """The score that Optuna learns from, or None until the candidate has ended."""
         name = candidate.trials[0].name
         if name not in self._final_scores:
             results = StudyResults(self._folder, self._study)

@@ -1,4 +1,4 @@
-"""One rank of a trial. It lives only as long as the process that holds its standard input.
+"""One rank of a trial, which lives only as long as the process that holds its standard input.
 
 Ray's workers import this module too, so it imports torch only when a function needs it.
 """
@@ -24,7 +24,7 @@ ERROR_PREFIX = "msda: "
 _IMPORTED_BY_MOST_TRIALS = (
     "msda_dist.job.training",
     "msda_dist.config.resolving",
-    "torch._dynamo",  # Every optimiser imports it.
+    "torch._dynamo",  # Every optimiser imports this module.
     "sklearn.cluster",
     "timm",
 )
@@ -36,7 +36,7 @@ class Request:
     """The config, by dotted key."""
     pause_at: int | None
     import_spec: dict[str, str] | None
-    """It is set for a user's own method, whose source is in the run folder."""
+    """Set only for a user's method, whose source is in the run folder."""
     log: Path
     threads: int
     environment: dict[str, str]
@@ -86,7 +86,7 @@ def _train(request: Request) -> None:
 
 
 def _stop_when_told() -> None:
-    """Any input is a request to stop, and so is its end."""
+    """Any byte on standard input is a request to stop, and so is the end of that input."""
     with suppress(ConnectionError):
         os.read(0, 64)
     os.kill(os.getpid(), signal.SIGTERM)

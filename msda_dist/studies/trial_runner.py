@@ -1,4 +1,4 @@
-"""What a node does with a job: it starts each trial's ranks, and watches them."""
+"""Running a job on a node: starting each trial's ranks, and watching them."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+from msda_dist.runs import checkpoints
 from msda_dist.runs.folder import CHECKPOINTS, RESULT
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.storage.files import write_bytes
@@ -22,7 +23,7 @@ _SECONDS_BETWEEN_REPORTS = 2
 _SECONDS_BETWEEN_SENDS = 30
 
 Progress = dict[str, Any]
-"""It is empty while a trial runs, has `ended` when one ends, and `rung` when all reach one."""
+"""A job's report: empty while a trial runs, `ended` when one ends, `rung` when all reach one."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class TrialSpec:
     pauses: dict[int, int]
     """The step of each of ASHA's rungs that is still to come."""
     source: bytes | None = None
-    """The source of a user's own method. The node may lack its file, or have another version."""
+    """The source of a user's method. The node may lack its file, or have another version."""
     import_spec: dict[str, str] | None = None
 
 
@@ -69,7 +70,7 @@ def run_job(
 
 
 def _has_reached(folder: Path, step: int | None) -> bool:
-    saved = (int(path.parent.name[5:]) for path in (folder / CHECKPOINTS).glob("step-*/*.json"))
+    saved = checkpoints.stored(folder / CHECKPOINTS)
     return (folder / RESULT).exists() or (step is not None and max(saved, default=0) >= step)
 
 
@@ -84,7 +85,7 @@ def _run(
     folder.mkdir(parents=True, exist_ok=True)
     (folder / FAILURE).unlink(missing_ok=True)
     values = spec.values | {"run.dir": str(folder), "tracking.enabled": False}
-    values["run.shares_folder"] = True  # With its log and its method's source.
+    values["run.shares_folder"] = True  # The log and the method's source are there already.
     if not resources.gpus:
         values["engine.device"] = "cpu"
     elif values["data.workers"] == "auto":  # Other trials have the node's other cores.
@@ -122,7 +123,7 @@ def _rank_variables(count: int) -> Iterator[list[dict[str, str]]]:
     if count == 1:
         yield [{}]
         return
-    # While it is bound, the port is given to nobody else. Rank 0 can still listen on it.
+    # A bound port is given to no other process, and rank 0 can still listen on it.
     with socket.socket() as reserved:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
@@ -133,7 +134,7 @@ def _rank_variables(count: int) -> Iterator[list[dict[str, str]]]:
 
 
 def _outcome(ranks: list[Rank]) -> int | None:
-    """The status of a rank that has failed, or 0 once all have ended well."""
+    """The status of a rank that has failed, 0 once all have succeeded, and until then None."""
     statuses = [rank.status for rank in ranks]
     return next(filter(None, statuses), None if None in statuses else 0)
 

@@ -9,6 +9,9 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from msda_dist.config.defaults import STUDY, Defaults
+from msda_dist.config.resolving import as_recipe, replaced
+from msda_dist.config.schema import Config
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.job.run_storage import named_folder
@@ -20,17 +23,15 @@ from msda_dist.storage.links import refuse_links_out
 from msda_dist.storage.remote import Remote
 from msda_dist.storage.settings import StorageSettings
 from msda_dist.studies import cluster
-from msda_dist.studies.best_recipe import write_best
 from msda_dist.studies.bucket import StudyBucket
-from msda_dist.studies.fairness import uneven_settings
+from msda_dist.studies.checks import check_study, fairness_warnings
 from msda_dist.studies.folder import BEST, DEFAULTS, TRIALS, Study, StudyFolder
 from msda_dist.studies.fork_server import ForkServer
+from msda_dist.studies.outcome import faults_in_words, winner_in_words
 from msda_dist.studies.planning import Planner
 from msda_dist.studies.results import StudyResults
-from msda_dist.studies.spec import read_spec
-from msda_dist.studies.stored_defaults import stored_defaults
+from msda_dist.studies.spec import read_spec, todays_defaults
 from msda_dist.studies.sweep import Sweep
-from msda_dist.studies.validation import check
 
 _MIRROR = "msda_dist.studies.mlflow_mirror"
 _OUTPUTS = BEST, DEFAULTS, "report.html", "table.md", "table.tex", "table.csv"
@@ -55,7 +56,7 @@ def _locked(folder: StudyFolder) -> AbstractContextManager[None]:
 def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Planner, Study]:
     """Read and check a study, without writing anything."""
     refuse_links_out(folder.path)
-    defaults = stored_defaults(folder)
+    defaults = _stored_defaults(folder)
     spec, overrides = read_spec(name, words, defaults)
     if lacking := [library for library in ("ray", "optuna") if not find_spec(library)]:
         raise InputError(f"{lacking[0]} is not installed. It comes with the `tune` extra.")
@@ -68,33 +69,41 @@ def plan_study(name: str, words: Sequence[str], folder: StudyFolder) -> tuple[Pl
         ownership.check_replaceable(folder.path / output, was_ours)
     planner = Planner(spec, overrides, defaults)
     study = planner.study(Path(name).stem, earlier)
-    check(planner, study)
-    if defaults and _defaults_differ(planner, name, words):
+    check_study(planner, study)
+    if defaults and defaults.differ_from(todays_defaults()):
         planner.notes.append(
             "This study keeps the defaults and the recipe that it began with, which have changed "
             "since. For a study with today's, give --out a new folder."
         )
     planner.notes += _left_out(earlier, study, folder) if earlier else []
-    planner.notes += uneven_settings(planner, study)
+    planner.notes += fairness_warnings(planner, study)
     return planner, study
 
 
-def _defaults_differ(planner: Planner, name: str, words: Sequence[str]) -> bool:
-    try:
-        return not planner.is_as_today(Planner(*read_spec(name, words)))
-    except InputError:
-        return True
+def _stored_defaults(folder: StudyFolder) -> Defaults | None:
+    """The defaults that the study began with. They count only once a trial has made progress."""
+    if not any(RunFolder(path).has_progress() for path in (folder.path / TRIALS).glob("*")):
+        return None
+    defaults = Defaults.stored_in(RunFolder(folder.path).read(DEFAULTS) or {})
+    # The folder may be another person's, and a planted key could name a method or a cluster.
+    if planted := defaults.values.get(STUDY, {}).keys() - todays_defaults().values[STUDY].keys():
+        raise InputError(
+            f"{folder.path / DEFAULTS} sets {min(planted)}, which has no default, so it has been "
+            "edited. Restore it, or give --out a new folder."
+        )
+    return defaults
 
 
 def _left_out(earlier: Study, study: Study, folder: StudyFolder) -> list[str]:
     """A line about the trials that have begun, and that a changed study file no longer asks for."""
-    wanted = {trial.name for _, _, trial in study.trials()}
-    paths = (folder.of(trial) for _, _, trial in earlier.trials() if trial.name not in wanted)
+    requested = {trial.name for _, _, trial in study.trials()}
+    paths = (folder.of(trial) for _, _, trial in earlier.trials() if trial.name not in requested)
     if not (begun := [path for path in paths if RunFolder(path).has_progress()]):
         return []
     text = (
-        f"{len(begun):,} trial(s) of the last start are not in the study as its file and keys now "
-        f"describe it. They stay in {folder.path / TRIALS}, and count if the change is undone."
+        f"{len(begun):,} trial(s) that have already trained are left out, because the study file "
+        f"or the keys have changed. They stay in {folder.path / TRIALS}. Undo the change to "
+        "include them."
     )
     if path := next((path for path in begun if not (path / RESULT).exists()), None):
         command = shlex.join(["msda", "train", str(path / CONFIG), f"run.dir={path}"])
@@ -110,7 +119,7 @@ def tune(
     bucket: StudyBucket | None = None,
 ) -> None:
     finished = sum(folder.is_finished(trial) for _, _, trial in study.trials())
-    left = sum(not (each.stopped or folder.is_finished(trial)) for _, each, trial in study.trials())
+    left = sum(not (c.stopped or folder.is_finished(trial)) for _, c, trial in study.trials())
     left += sum(map(planner.left_to_draw, study.rows)) * len(study.targets) * len(study.seeds)
     for note in planner.notes:
         say(note)
@@ -126,24 +135,41 @@ def tune(
             write_best(planner, StudyResults(folder, study))
 
 
+def write_best(planner: Planner, results: StudyResults) -> None:
+    """Write the best row's winner, with that of each other method under `per_method`."""
+    by_method: dict[str, Config] = {}
+    for row, winner in results.ranking():
+        config = planner.configs[winner.trials[0].name]
+        if results.study.select == "oracle":
+            config = replaced(config, {"run.name": f"{row.label} (settings chosen by an oracle)"})
+        by_method.setdefault(row.method, config)
+    if by_method:
+        best, *others = by_method.values()
+        lines = [*winner_in_words(results), results.rule_in_words, *faults_in_words(results)]
+        # A line break in a name must not end the comment.
+        printable = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
+        header = "".join(f"# {line}\n" for line in printable)
+        ownership.write(results.folder.path / BEST, (header + as_recipe(best, others)).encode())
+
+
 def _sweep(planner: Planner, study: Study, folder: StudyFolder, say: Callable[[str], None]) -> None:
     address = planner.spec.address or os.environ.get("RAY_ADDRESS")
     home = None if address else str(Path.home())
-    wanted, device = planner.spec.resources, planner.common.engine.device
+    requested, device = planner.spec.resources, planner.common.engine.device
     with ForkServer() as server:
         if address:
             cluster.check_address(address)
         else:
             os.environ.update(cluster.ON_LOOPBACK)
-            server.start()  # It does its imports while Ray starts.
+            server.start()  # The server does its imports while Ray starts.
         from msda_dist.studies import ray_tune
 
         with ray_tune.connected(address), stop_requests() as stop:
             nodes: cluster.Nodes = ray_tune.nodes()
             if address:
-                nodes = cluster.wait_for_workers(ray_tune.nodes, wanted, device, stop, say)
-            resources = cluster.trial_resources(wanted, device, nodes, home)
-            say(cluster.describe(resources, wanted, device, nodes))
+                nodes = cluster.wait_for_workers(ray_tune.nodes, requested, device, stop, say)
+            resources = cluster.trial_resources(requested, device, nodes, home)
+            say(cluster.describe(resources, requested, device, nodes))
             sweep = Sweep(planner, study, folder, ray_tune.Asha, stop, say)
             # A job that waits for a worker makes an autoscaler add nodes, and Optuna draw blindly.
             is_eager = not address and planner.search.algorithm != "optuna"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from msda_dist.config.defaults import Defaults, first_release
+from msda_dist.config.defaults import Defaults
 from msda_dist.config.keys import declared, reference
 from msda_dist.config.recipe_files import built_in_recipes
 from msda_dist.config.resolving import as_recipe, config_from_words, replaced, resolve
@@ -130,13 +130,13 @@ def test_a_word_too_long_to_be_a_file_is_a_setting():
         config_from_words(["method.name=" + "x" * 300])
 
 
-def test_frozen_features_have_their_own_defaults_unless_a_run_began_without_them():
+def test_frozen_features_have_their_own_defaults_unless_a_study_began_without_them():
     def weight(defaults=None, **more):
         words = {"data.root": "x", "model.frozen": "true"} | more
         return resolve({}, words, defaults=defaults).method.consistency_weight
 
     assert weight() == 0.03
-    assert weight(**{"model.frozen": "false"}) == weight(first_release()) == 1
+    assert weight(**{"model.frozen": "false"}) == weight(Defaults.stored_in({})) == 1
     assert weight(**{"method.consistency_weight": 2}) == 2
 
 

@@ -12,17 +12,18 @@ import pytest
 
 from msda_dist.cli import main
 from msda_dist.config import recipe_files
-from msda_dist.config.defaults import CONFIG, STUDY, affects_result, first_release
+from msda_dist.config.defaults import CONFIG, STUDY, Defaults, affects_result
 from msda_dist.config.resolving import as_recipe, config_from_words, resolve
 from msda_dist.config.schema import ONLY_WITH, Config
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.methods import registry
-from msda_dist.reports.table import accuracy_table, rows_of_runs
+from msda_dist.reports.table import rows_of_runs
 from msda_dist.settings import Added, added, declared
 from msda_dist.studies.spec import Range, Search, Spec
-from tests.jobs import result_of, same_weights, tiny, train
+from tests.jobs import logged, result_of, same_weights, tiny, train
+from tests.pictures import contents
 from tests.released.storing import ADAPT, IN_DEFAULT_FOLDERS, stop
 from tests.specs import findings_of, planned, trained, write_spec
 
@@ -38,6 +39,27 @@ LATER_METHODS = {
 that it gains later are marked `Added`."""
 FIRST_STUDY_KEYS = """settings grid sensitivity space variants recipe targets methods seeds
 per_method baseline resources.ranks resources.cpus resources.gpus address"""
+BEFORE_ADDED = {
+    "augment.crop_area": 1.0,
+    "data.classes": None,
+    "data.target_guesses": None,
+    "data.target_labels": None,
+    "data.target_shots": 0,
+    "model.descriptions": None,
+    "model.lora": 0,
+    "model.prompts": ["a photo of a {}.", "a picture of a {}.", "a drawing of a {}.", "{}"],
+    "model.text_head": False,
+    "train.final_statistics": "running",
+    "train.refit": None,
+    "cmsda: dominant": "either",
+    "cmss: manager_reversal": "lambda",
+    "cmss: updates": "together",
+    "dael: passes": "separate",
+    "ltc_msda: scaling": "means",
+    "mfsan: discrepancy_on": "heads",
+}
+"""The `before` of every key that is marked `Added`. Stored runs depend on it: never change one."""
+FIRST = Defaults.stored_in({})
 
 
 def unmarked(section, first, prefix=""):
@@ -46,24 +68,40 @@ def unmarked(section, first, prefix=""):
 
 
 def test_every_key_that_is_younger_than_its_section_says_what_came_before():
-    first = first_release().values
+    first = FIRST.values
     found = set(filter(affects_result, unmarked(Config, [*first[CONFIG], "augment.magnitudes"])))
     found |= unmarked(Spec, [*first[STUDY], *FIRST_STUDY_KEYS.split()])
     found |= unmarked(Range, ["low", "high", "log", "integer"])
     for name, kind in registry().items():
         assert name in first or name in LATER_METHODS, f"List {name} in LATER_METHODS."
-        own = [*first.get(name, ()), *(f"method.{k}" for k in LATER_METHODS.get(name, "").split())]
-        found |= {f"{name}: {key}" for key in unmarked(kind.Options, own, "method.")}
+        known = [
+            *first.get(name, ()),
+            *(f"method.{k}" for k in LATER_METHODS.get(name, "").split()),
+        ]
+        found |= {f"{name}: {key}" for key in unmarked(kind.Options, known, "method.")}
     assert not found, "Declare each as Annotated[TYPE, Added(before=VALUE)]."
 
 
-def test_the_first_releases_commands_still_mean_what_they_meant():
+def test_what_came_before_a_key_never_changes():
+    found = added(Config) | added(Spec, "study: ") | added(Range, "range: ")
+    for name, kind in registry().items():
+        found |= added(kind.Options, f"{name}: ")
+    assert found == BEFORE_ADDED, "List each new key in BEFORE_ADDED."
+
+
+@pytest.mark.parametrize("recipe", recipe_files.built_in_recipes())
+def test_todays_defaults_and_recipes_load_as_they_were_stored(recipe):
+    today = Defaults.today().with_recipe(recipe)
+    stored = Defaults.stored_in({"defaults": json.loads(today.model_dump_json())})
+    assert stored == today and not stored.differ_from(Defaults.today())
+
+
+def test_the_first_releases_studies_still_get_the_settings_that_they_got():
     """The hash is of what that release itself resolved, for every recipe and method."""
-    first = first_release()
     configs = [
-        resolve(recipe, {"data.root": "x", "method.name": method}, defaults=first)
-        for recipe in [{}, *sorted(first.recipes)]
-        for method in sorted(first.values.keys() - {CONFIG, STUDY})
+        resolve(recipe, {"data.root": "x", "method.name": method}, defaults=FIRST)
+        for recipe in [{}, *(FIRST.recipes[name] for name in sorted(FIRST.recipes))]
+        for method in sorted(FIRST.values.keys() - {CONFIG, STUDY})
     ]
     text = json.dumps([[c.identity(), float(c.train.epochs)] for c in configs], sort_keys=True)
     assert hashlib.sha256(text.encode()).hexdigest()[:16] == "de6cd0671e654908"
@@ -90,35 +128,50 @@ def upgrade(monkeypatch, tmp_path):
     return change
 
 
-def unpack(kind):
-    shutil.unpack_archive(Path(__file__).with_name(f"{kind}-1.zip"))
+def unpack(kind, version=1):
+    shutil.unpack_archive(Path(__file__).with_name(f"{kind}-{version}.zip"))
+
+
+def run_printed_command(message):
+    (command,) = re.findall(r"^  msda (train .*)", message, re.MULTILINE)
+    assert main(shlex.split(command)) == 0
+
+
+def advice_for(words, capsys):
+    """What a command that no longer matches its run says. Only without `run.dir` does it train."""
+    capsys.readouterr()
+    has_run_dir = any(word.startswith("run.dir") for word in words)
+    assert main(["train", *words]) == (2 if has_run_dir else 0)
+    return "".join(capsys.readouterr())
 
 
 def words_of(shards, *more):
-    own = (w for w in tiny(shards) if not w.startswith(("run.dir", "optim.lr")))
-    return ["demo", *own, "method.name=source_only", *more]
+    small = (w for w in tiny(shards) if not w.startswith(("run.dir", "optim.lr")))
+    return ["demo", *small, "method.name=source_only", *more]
 
 
 @pytest.mark.parametrize("name", IN_DEFAULT_FOLDERS)
 @pytest.mark.parametrize(
-    "way", ["command", "command with run.dir", "config", "config with run.dir"]
+    ("version", "way"),
+    [(1, "command"), (2, "command"), (1, "command with run.dir"), (1, "config"), (2, "config")],
 )
-def test_a_released_run_continues_with_its_own_settings(upgrade, capsys, name, way):
-    unpack("runs")
+def test_a_released_run_continues_with_its_stored_settings(upgrade, capsys, name, version, way):
+    unpack("runs", version)
     (folder,) = Path("runs").resolve().glob("cmsda-*" if name == "from a recipe" else "source*")
-    before, folders = json.loads((folder / "run.json").read_text()), set(Path("runs").iterdir())
+    before, files = json.loads((folder / "run.json").read_text()), contents(folder)
     upgrade()
-    own = [str(folder / "config.yaml"), "data.root=shards"]
-    words = IN_DEFAULT_FOLDERS[name] if "command" in way else own
-    words = [*words, f"run.dir={folder}"] if "run.dir" in way else words
-    result = train(words)
+    if way == "config":
+        train([str(folder / "config.yaml"), "data.root=shards"])
+    else:
+        place = [f"run.dir={folder}"] if "run.dir" in way else []
+        advice = advice_for([*IN_DEFAULT_FOLDERS[name], *place], capsys)
+        assert contents(folder).items() >= files.items() and not (folder / "result.json").exists()
+        run_printed_command(advice)
+    result, after = result_of(folder), json.loads((folder / "run.json").read_text())
     assert (result["resumed_from_step"], result["norm"]) == (4, before["identity"]["model.norm"])
-    after = json.loads((folder / "run.json").read_text())
+    assert [line["step"] for line in logged(folder)] == [1, 2, 3, 4, 5, 6]
     assert (after["id"], after["identity"]) == (before["id"], before["identity"])
     assert after["config"].get("method.polish", 0) == 0
-    assert set(Path("runs").iterdir()) == folders
-    assert ("keeps the defaults" in capsys.readouterr().out) == ("command" in way)
-    assert train(IN_DEFAULT_FOLDERS[name]) == result_of(folder)
 
 
 @pytest.mark.parametrize("place", [[], ["run.dir=run"], ["run.dir=memory://bucket/{}"]])
@@ -126,29 +179,25 @@ def test_a_run_of_today_outlasts_an_upgrade_bit_for_bit(shards, upgrade, capsys,
     words = words_of(shards, *(word.format(tmp_path.name) for word in place))
     train(words_of(shards, "run.dir=whole"))
     stop(config_from_words(words))
+    (folder,) = (path.parent for path in Path().glob("run*/**/run.json"))
     if "memory" in words[-1]:
         shutil.rmtree("runs")
     upgrade()
-    run = training.run(config_from_words(words))
-    assert run.result["resumed_from_step"] == 4
-    assert same_weights(run.folder, "whole")
-    said = capsys.readouterr().out
-    assert "method.polish=0 (now 3), optim.lr=0.03 (now 0.0123), optim.warmup=0.05 (now" in said
+    advice = advice_for(words, capsys)
+    assert "optim.lr: was 0.03, is now 0.0123" in advice and "method.polish: was 0" in advice
+    run_printed_command(advice)
+    assert result_of(folder)["resumed_from_step"] == 4
+    assert same_weights(folder, "whole")
 
 
-def test_another_command_is_a_new_run_with_todays_defaults(shards, upgrade):
+@pytest.mark.parametrize("word", ["train.seed=1", "train.steps=5", "data.target=blue"])
+def test_another_command_is_a_new_run_with_todays_defaults(shards, upgrade, capsys, word):
     stop(config_from_words(words_of(shards)))
     upgrade()
-    run = training.run(config_from_words(words_of(shards, "train.seed=1")))
+    run = training.run(config_from_words(words_of(shards, word)))
     config = config_from_words([str(run.folder / "config.yaml")])
-    assert run.result["resumed_from_step"] is None
+    assert run.result["resumed_from_step"] is None and "msda train" not in capsys.readouterr().out
     assert (config.method.polish, config.optim.lr, config.optim.warmup) == (3, 0.0123, 0.5)
-
-
-def test_typed_groups_ask_for_another_run_than_one_from_before_the_groups():
-    unpack("runs")
-    result = train([*IN_DEFAULT_FOLDERS["from a recipe"], "model.ghost_groups=2"])
-    assert (result["resumed_from_step"], result["ghost_groups"]) == (None, 2)
 
 
 def test_a_stored_config_keeps_its_behaviour_and_its_row_and_a_recipe_takes_the_default(
@@ -159,7 +208,7 @@ def test_a_stored_config_keeps_its_behaviour_and_its_row_and_a_recipe_takes_the_
     Path("mine.yaml").write_text("format_version: 1\nmethod: {name: source_only}\n")
     upgrade()
     train(["runs/old/config.yaml", "train.seed=1", "run.dir=runs/new"])
-    assert [row[0] for row in accuracy_table(rows_of_runs([Path("runs")]))[1:]] == ["source_only"]
+    assert list(rows_of_runs([Path("runs")])) == ["source_only"]
     for words in ["mine.yaml"], ["other.yaml", "method.name=source_only"]:
         assert config_from_words(words).method.polish == 3
 
@@ -168,7 +217,7 @@ def test_a_refusal_has_a_command_that_continues_the_run(shards):
     stop(config_from_words(words_of(shards, "run.dir=my run")))
     with pytest.raises(InputError, match=r"optim\.lr: was 0\.03, is now 0\.5") as refusal:
         train(words_of(shards, "run.dir=my run", "optim.lr=0.5"))
-    assert main(shlex.split(str(refusal.value).splitlines()[-1])[1:]) == 0
+    run_printed_command(str(refusal.value))
     assert result_of("my run")["resumed_from_step"] == 4
 
 
@@ -200,9 +249,13 @@ def test_a_study_of_today_outlasts_an_upgrade_and_the_loss_of_its_list(shards, u
     space = {"optim.lr": {"low": 0.01, "high": 0.1}}
     spec = write_spec(shards, recipe="minidomainnet", space=space, search={"trials": 1})
     before = trained(spec).study
+    assert not any("keeps the defaults" in note for note in planned(spec)[0].notes)
     upgrade()
     assert planned(spec)[1] == before
-    assert "1 trial(s) of the last start" in planned(spec, "optim.momentum=0.5")[0].notes[-1]
+    assert (
+        "1 trial(s) that have already trained are left out"
+        in planned(spec, "optim.momentum=0.5")[0].notes[-1]
+    )
     Path("study/study.json").unlink()
     assert planned(spec)[1].rows == before.rows
 

@@ -27,7 +27,7 @@ def unpacking(kind):
     return fixture
 
 
-runs, studies, adapted = map(unpacking, ("runs", "studies", "adapt"))
+studies, adapted = map(unpacking, ("studies", "adapt"))
 remembering, towers = map(unpacking, ("remembering", "towers"))
 labelled, features, defaults = map(unpacking, ("labelled", "features", "defaults"))
 
@@ -40,9 +40,10 @@ def verdict_of(out):
     return json.loads(Path(out, "verdict.json").read_text())
 
 
-def test_the_old_command_finds_its_default_folder_and_continues(runs):
-    (folder,) = Path("runs").resolve().glob("source_only-*")
-    run = training.run(config_from_words(IN_DEFAULT_FOLDERS["without a recipe"]))
+def test_an_old_command_whose_defaults_are_unchanged_continues_with_its_fitted_groups():
+    shutil.unpack_archive(Path(__file__).with_name("runs-2.zip"))
+    (folder,) = Path("runs").resolve().glob("cmsda-*")
+    run = training.run(config_from_words(IN_DEFAULT_FOLDERS["from a recipe"]))
     assert (run.folder, run.result["resumed_from_step"]) == (folder, 4)
     assert [line["step"] for line in logged(folder)] == [1, 2, 3, 4, 5, 6]
 
@@ -86,6 +87,7 @@ def test_adapt_trains_nothing_again_and_comes_to_the_same_verdict(adapted, monke
     assert [float(row["confidence"]) for row in now] == pytest.approx(
         [float(row["confidence"]) for row in then], abs=1e-3
     )
+    assert verdict_of("adapt").keys() > before.keys(), "It was not written again."
     assert verdict_of("adapt")["verdict"] == before["verdict"]
     assert Path("adapt/report.html").exists()
 

@@ -22,13 +22,13 @@ from msda_dist.runs import snapshots
 from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.health import fault_of
 from msda_dist.runs.reader import RunReader
-from msda_dist.studies import agreement
-from msda_dist.studies.best_recipe import write_best
+from msda_dist.studies import selection
 from msda_dist.studies.mlflow_mirror import StudyMirror
 from msda_dist.studies.outcome import winner_in_words
+from msda_dist.studies.planning import trial_settings
 from msda_dist.studies.ray_tune import Asha
 from msda_dist.studies.sweep import Sweep
-from msda_dist.studies.trial_settings import trial_settings
+from msda_dist.studies.tuning import write_best
 from tests.specs import findings_of, invented, planned, write_spec
 
 LABELS = np.arange(200) % 10
@@ -212,10 +212,10 @@ def test_agreements_are_those_of_their_definitions(tmp_path_factory, count, seed
     }
     pairs = (answers[:, None] == answers).mean(2)
     expected = (pairs.sum(1) - 1) / (count - 1)
-    assert list(agreement.with_each_other(paths).values()) == pytest.approx(expected)
+    assert list(selection.pairwise_agreement(paths).values()) == pytest.approx(expected)
     consensus = (np.eye(3)[answers] * sureness[:, None, None]).sum(0).argmax(1)
     expected = (answers == consensus).mean(1)
-    assert list(agreement.with_their_mean(paths).values()) == pytest.approx(expected)
+    assert list(selection.ensemble_agreement(paths).values()) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("rule", ["auto", "infomax"])

@@ -118,7 +118,8 @@ def test_a_slip_anywhere_in_a_study_is_found_before_it_starts(
 @pytest.mark.parametrize("name", shipped())
 def test_a_shipped_study_runs_small_by_overrides(shards, tower, name):
     small = [word for word in tiny(shards, "seeds=0") if not word.startswith("run.dir")]
-    small += [f"model.backbone={tower}"] * ("siglip" in name)
+    if "siglip" in name:
+        small.append(f"model.backbone={tower}")
     planner = Planner(*read_spec(name, [*small, "data.source_batch=16", "model.pretrained=false"]))
     study = planner.study(name, None)
     assert len(names(study)) > 2 and study.select != "oracle"

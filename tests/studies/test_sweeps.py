@@ -15,9 +15,11 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.runs.health import fault_in_snapshot
-from msda_dist.studies.cluster import ON_LOOPBACK, scratch_home
+from msda_dist.studies.cluster import ON_LOOPBACK
+from msda_dist.studies.ray_tune import scratch_home
 from tests.jobs import ROOT, finish, logged, result_of, same_weights, started, train
 from tests.pictures import draw_domains
 from tests.specs import findings_of, tune_command, write_spec
@@ -59,8 +61,10 @@ def has_checkpoint():
     return any(Path("study/trials").glob("*/checkpoints/step-*/*.json"))
 
 
-def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(shards, survivors):
-    settings = {"train.steps": 300, "run.checkpoint_every": 20}
+def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(
+    shards, survivors, capsys
+):
+    settings = {"train.steps": 120, "run.checkpoint_every": 20}
     spec = write_spec(shards, settings=settings, grid={"optim.lr": [0.02]})
     with started(tune_command(spec)) as job:
         job.until(has_checkpoint)
@@ -92,7 +96,8 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(sh
     assert children["0.02"].data.metrics["score/bnm"] == result_of(first)["scores"]["bnm"]
 
     log = (first / "log.txt").read_text()
-    assert "0 trials to run, 1 finished before" in finish(tune_command(spec))
+    assert main(["tune", spec, "--out", "study"]) == 0
+    assert "0 trials to run, 1 finished before" in capsys.readouterr().out
     assert (first / "log.txt").read_text() == log
 
 

@@ -1,4 +1,4 @@
-# The defaults and the built-in recipes of the first release, whose runs and studies did not record
+# The defaults and the built-in recipes of the first release, whose studies and plans did not record
 # them. Never edit this file.
 values:
   config:

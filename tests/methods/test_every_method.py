@@ -6,7 +6,27 @@ from msda_dist.conformance import checks, suite
 from tests.jobs import ROOT, WITHOUT_NAMES, tiny, train
 from tests.methods.pretraining import BACKBONE, SIDE, pretrained_transformer
 
-TestQuickly = suite(*WITHOUT_NAMES, part="quick")
+LEARNING_ON_EVERY_COMMIT = "source_only", "cmss", "cmsda", "m3sda"
+
+
+class TestQuickly(suite(*WITHOUT_NAMES, part="quick", settings={"data.image_size": 8})):
+    """Only learning needs legible digits. The other checks hold for images of any size."""
+
+    @pytest.mark.parametrize(
+        "name",
+        [
+            name if name in LEARNING_ON_EVERY_COMMIT else pytest.param(name, marks=pytest.mark.slow)
+            for name in WITHOUT_NAMES
+        ],
+    )
+    def test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
+        self, brief, name, tmp_path
+    ):
+        super().test_it_learns_though_sources_lack_classes_and_batches_lack_a_source(
+            lambda *arguments: brief(*arguments) | {"data.image_size": 16}, name, tmp_path
+        )
+
+
 TestAtLength = pytest.mark.slow(suite(*WITHOUT_NAMES, part="costly"))
 
 

@@ -59,7 +59,8 @@ def adapt(
 ) -> dict[str, Any]:
     """Do `msda adapt`, and return the content of `verdict.json`. `start_from` is `--from`.
 
-    `require` maps each metric of `--require` to its value. The verdict's `requirements` answer.
+    `require` maps metrics to values, as `--require` does. The verdict's `requirements` say
+    whether they are met.
     """
     from msda_dist.adapt import folder as names
     from msda_dist.adapt import pipeline as steps

@@ -30,7 +30,7 @@ class _ImageModel:
 
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> Any:
         """A row for each file's bytes. The signature's default for `unknown`, 0, turns it off."""
-        import pandas  # It comes with MLflow.
+        import pandas  # MLflow depends on pandas, and this package does not.
 
         predictor = Predictor(self._model, (params or {}).get("unknown") or None)
         files = (MemoryFile(Path(), "", _file_content(cell)) for cell in table[INPUT])

@@ -3,18 +3,20 @@
 import json
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from msda_dist.devices import exact_fp32
 from msda_dist.errors import Failure, first_line
 from msda_dist.serving.loading import LoadedModel
-from msda_dist.serving.portable_ops import PortableOperations
 from msda_dist.serving.predictor import network_outputs
 
 INPUT, FAMILIARITY = "images", "familiarity"
@@ -97,7 +99,7 @@ def check_onnx(model: LoadedModel, path: Path) -> float:
 def _test_images(count: int, model: LoadedModel) -> Tensor:
     """Smooth patches of colour, which a network responds to more like images than noise."""
     patches = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
-    return nn.functional.interpolate(patches, model.height_width, mode="bilinear")
+    return F.interpolate(patches, model.height_width, mode="bilinear")
 
 
 def with_other_weights(path: Path, weights: Mapping[str, np.ndarray], to: Path) -> bool:
@@ -114,3 +116,38 @@ def with_other_weights(path: Path, weights: Mapping[str, np.ndarray], to: Path) 
         found[0].CopyFrom(onnx.numpy_helper.from_array(values, found[0].name))
     onnx.save(graph, to)
     return True
+
+
+class PortableOperations(TorchFunctionMode):
+    """A context that replaces the operations whose usual ONNX form OpenCV 4.10 cannot run."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _REPLACEMENTS.get(func, func)(*args, **kwargs or {})
+
+
+def _adaptive_average(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """For a size that does not divide the map's, torch exports a GatherND."""
+    sides = [output_size] * 2 if isinstance(output_size, int) else output_size
+    if not any(side and input.shape[axis] % side for axis, side in enumerate(sides, -2)):
+        return F.adaptive_avg_pool2d(input, output_size)  # type: ignore[arg-type]
+    maps = input
+    for axis, side in enumerate(sides, maps.dim() - 2):
+        length = maps.shape[axis]
+        count = side or length
+        windows = [(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
+        means = [maps.narrow(axis, a, b - a).mean(axis, keepdim=True) for a, b in windows]
+        maps = torch.cat(means, axis)
+    return maps
+
+
+def _normalize(
+    input: Tensor, p: float = 2, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None
+) -> Tensor:
+    """torch's version expands the norm to a shape that holds the batch size."""
+    return torch.div(input, input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
+    F.adaptive_avg_pool2d: _adaptive_average,
+    F.normalize: _normalize,
+}

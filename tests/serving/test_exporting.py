@@ -19,7 +19,7 @@ from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.serving import exporting
 from msda_dist.serving.card import model_card
-from msda_dist.serving.portable_ops import PortableOperations
+from msda_dist.serving.onnx_file import PortableOperations
 from msda_dist.storage import swapping
 from tests.jobs import ROOT, free_port, result_of, tiny, train
 from tests.pictures import contents

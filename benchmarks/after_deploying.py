@@ -24,13 +24,16 @@ from msda_dist.data.look import look_of, noise_images
 from msda_dist.data.store import open_store
 from msda_dist.engine.feature_cache import features_of, fill_feature_cache, inputs_for
 from msda_dist.engine.inference import Inference
-from msda_dist.engine.refitting import site_of, sources_of
-from msda_dist.features.linear import shares_of
+from msda_dist.features.grouping import class_shares
+from msda_dist.features.options import ProbeOptions
+from msda_dist.features.sources import SourceFeatures
+from msda_dist.features.target import TargetFeatures
 from msda_dist.models.building import build_backbone
 from msda_dist.monitoring.class_statistics import ClassStatistics
 from msda_dist.monitoring.drift import Batch
 from msda_dist.monitoring.statistics import Statistics
 from tests.jobs import ALONE
+from tests.sites import head_of
 
 SIZE, BATCH, DRAWS = (224, 224), 200, 30
 ALTERATIONS = {
@@ -86,18 +89,20 @@ def sources_for(root, target, classes=np.inf):
     others = [own for name, own in domains(root).items() if name != target]
     rows = joined([own | {"sites": np.full(len(own["ids"]), n)} for n, own in enumerate(others)])
     rows = take(rows, rows["labels"] < classes)
-    return sources_of(rows, shares_of(rows["labels"], rows["labels"].max() + 1))
+    prior = class_shares(rows["labels"], rows["labels"].max() + 1)
+    columns = rows["features"], rows["labels"], rows["sites"]
+    return SourceFeatures.scaled(*columns, prior, None, ProbeOptions())
 
 
 def classifier(sources, rows):
-    head = (site := site_of(sources, rows["features"])).head(site.choice)
+    head = head_of(TargetFeatures(sources, rows["features"] * sources.scale))
     return lambda new: head.predict(new["features"] * sources.scale)
 
 
 def remembered(sources, rows, predict):
     """A function from rows to their `Batch`, and the site's `Reference`."""
     target, everyone = rows | {"predictions": predict(rows)}, {"": slice(None)}
-    statistics = Statistics.of((), sources, target, everyone, noise())
+    statistics = Statistics.fit((), sources, target, everyone, noise())
 
     def batch(new):
         features, prototypes = new["features"] * sources.scale, statistics.prototypes
@@ -133,7 +138,10 @@ def unknown(root, other, name):
 
 def without_sources(root, name):
     rows, sources = domains(root)[name], sources_for(root, name)
-    kinds = {"with the sources": sources, "without": ClassStatistics.of(sources).drawn()}
+    kinds = {
+        "with the sources": sources,
+        "without": ClassStatistics.fit(sources).sample(ProbeOptions()),
+    }
     return {
         kind: balanced_accuracy_score(rows["labels"], classifier(own, rows)(rows))
         for kind, own in kinds.items()

@@ -19,8 +19,8 @@ from benchmarks.photos import draw_photos
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.loading.workers import loading
+from msda_dist.engine.image_cache import set_up_cache
 from msda_dist.engine.world import World
-from msda_dist.job.caching import set_up_cache
 from msda_dist.job.preparation import prepare
 
 IMAGES, FIRST_EPOCH, ROUNDS = 8192, 10, 5

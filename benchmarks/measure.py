@@ -58,19 +58,28 @@ def accuracy_with_target_statistics(folder, shards):
 
     from msda_dist.config.resolving import config_from_words
     from msda_dist.engine.evaluation import evaluate
-    from msda_dist.engine.outputs import ModelOutputs
-    from msda_dist.engine.target_norms import use_target_statistics
+    from msda_dist.engine.model_state import ModelState
+    from msda_dist.engine.outputs import OutputCache
     from msda_dist.engine.world import init_distributed
     from msda_dist.job.building import build_inference
     from msda_dist.job.preparation import prepare
+    from msda_dist.stages.data import Data
 
     config = config_from_words([str(folder / "config.yaml"), f"data.root={shards}"])
     with init_distributed(config.engine) as world:
-        inference = build_inference(prepared := prepare(config, world), world)
-        method = prepared.method.to(world.device)
+        prepared = prepare(config, world)
+        method, splits, inference = (
+            prepared.method,
+            prepared.splits,
+            build_inference(prepared, world),
+        )
         method.load_state_dict(load_file(folder / "model.safetensors"), strict=False)
-        use_target_statistics(method, prepared.splits, inference)
-        return evaluate(ModelOutputs(method, inference), prepared.splits)["target"]["accuracy"]
+        model, data = (
+            ModelState(OutputCache(method, inference, splits)),
+            Data(splits, splits.target),
+        )
+        model = config.stages.build("target_norms").fit(model, data, world)
+        return evaluate(model)["target"]["accuracy"]
 
 
 def record_of(folder, words, commits, shards):

@@ -11,7 +11,7 @@ import argparse
 import contextlib
 import io
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -19,22 +19,26 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
+from msda_dist.adapt.candidates import Candidates
 from msda_dist.adapt.choosing import choose
 from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.folder import SOURCE_ONLY
-from msda_dist.adapt.outputs import Outputs
+from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.judging import judge
+from msda_dist.adapt.planning import Plan
+from msda_dist.adapt.preparing import Setup
 from msda_dist.adapt.sample import draw, size_for, strata_of
-from msda_dist.adapt.verdict import UNCERTAIN, judge
+from msda_dist.adapt.trained_runs import load_run
 from msda_dist.cli.tables import print_table
-from msda_dist.config.resolving import config_from
-from msda_dist.data.loading.splits import make_splits
+from msda_dist.config.recipe_files import read_recipe
 from msda_dist.data.store import open_store
-from msda_dist.engine.refitting import site_of
-from msda_dist.features.few_shot import worth_labelling
-from msda_dist.features.linear import factor_for
-from msda_dist.features.target import CENTRED, HEADS, PLAIN
+from msda_dist.features.active_learning import select_by_margin
+from msda_dist.features.linear import logit_scale_for_confidence
+from msda_dist.features.target import TargetFeatures
 from msda_dist.job import training
 from msda_dist.runs.accuracy import calibration_error
+from msda_dist.stages.linear_probe import PROBES, choose_probe
+from tests.jobs import ALONE
+from tests.sites import head_of, taught
 
 RATIOS, BUDGETS = (1, 10, 100), (25, 50, 100, 150)
 FROM_THE_SAMPLE = 50
@@ -45,17 +49,19 @@ class Domain:
     def __init__(self, root, pixels, name):
         out = Path("runs/sites", f"{Path(root).name}-{pixels}", name)
         settings = {"data.root": root, "data.target": name, "data.image_size": pixels}
-        settings |= {"data.protocol": "whole", "data.validation": 0.1, "method.name": SOURCE_ONLY}
-        settings |= {"run.dir": out / SOURCE_ONLY, "run.snapshots": 0, "tracking.enabled": False}
-        config = config_from("pacs-dinov2", settings)
+        settings |= {"data.protocol": "whole", "data.validation": 0.1}
+        settings |= {"run.snapshots": 0, "tracking.enabled": False}
+        setup = Setup(Plan(read_recipe("pacs-dinov2"), {}), settings, out, False, [], "")
         with contextlib.redirect_stdout(io.StringIO()):
-            training.run(config)
-        (outputs := Outputs(out, SOURCE_ONLY)).compute(config)
-        splits = make_splits(store := open_store(root), config.data, config.train.seed)
-        self.name, self.classes, self.recalls = name, splits.classes, outputs.recalls
-        self.truth = np.array(splits.label_map)[store.rows(splits.target)["label"]]
-        self.baseline = outputs.logits.argmax(1)
-        self.whole = site_of(outputs.sources, outputs.features)
+            training.run(config := setup.config(SOURCE_ONLY_RUN))
+        run = load_run(setup, SOURCE_ONLY_RUN, ALONE)
+        outputs = run.model.outputs(run.data.splits.target)
+        runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), run)
+        evidence = Evidence.of(Candidates(runs, config, np.ones(len(outputs.ids), bool)))
+        self.name, self.classes, self.recalls = name, run.data.splits.classes, evidence.recalls
+        self.truth, self.baseline = outputs.labels, outputs.predictions
+        sources = evidence.target.sources
+        self.whole = TargetFeatures(sources, outputs.backbone_features * sources.scale)
 
     def thinned(self, ratio, seed):
         """The classes' counts fall geometrically, in a seeded order. Two classes take turns."""
@@ -72,21 +78,24 @@ class Domain:
 
 def without_labels(domain, rows):
     site = replace(domain.whole, features=domain.whole.features[rows])
-    evidence = Evidence(site, {SOURCE_ONLY: domain.baseline[rows]}, domain.recalls)
+    of_runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), domain.baseline[rows])
+    evidence = Evidence.with_new_probes(site, of_runs, domain.recalls)
     name, why = choose(evidence, domain.classes, prefers_run=False)
-    verdict, head = judge(evidence, domain.classes, name, why), site.head(name)
-    estimate, low, high = (100 * verdict["estimate"][key] for key in ("accuracy", "low", "high"))
-    head = head.times(factor_for(head.logits(site.features), min(estimate / 100, 0.99)))
+    verdict, head = judge(evidence, domain.classes, name, why), head_of(site, name)
+    estimate, low, high = (100 * share for share in astuple(verdict.estimate))
+    head = head.times(
+        logit_scale_for_confidence(head.logits(site.features), min(estimate / 100, 0.99))
+    )
     right = head.predict(site.features) == domain.truth[rows]
     scores = {
-        each: domain.balanced(site.head(each).predict(domain.whole.features)) for each in HEADS
+        each: domain.balanced(head_of(site, each).predict(domain.whole.features)) for each in PROBES
     }
-    scores[SOURCE_ONLY] = domain.balanced(domain.baseline)
-    accuracy, is_sure = 100 * right.mean(), verdict["verdict"] != UNCERTAIN
+    scores[SOURCE_ONLY_RUN] = domain.balanced(domain.baseline)
+    accuracy, is_sure = 100 * right.mean(), verdict.status == "ready"
     return {
         **scores,
         "exported": scores[name],
-        "gain": scores[name] - scores[SOURCE_ONLY],
+        "gain": scores[name] - scores[SOURCE_ONLY_RUN],
         "regret": max(scores.values()) - scores[name],
         "accuracy": accuracy,
         "estimate": estimate,
@@ -107,7 +116,10 @@ def with_labels(domain, seed):
     """
     rows = domain.thinned(1, seed)
     site, truth = replace(domain.whole, features=domain.whole.features[rows]), domain.truth[rows]
-    start, rival = site.head(site.choice), site.head(CENTRED if site.choice == PLAIN else PLAIN)
+    start, rival = (
+        head_of(site),
+        head_of(site, "centred" if choose_probe(site).name == "plain" else "plain"),
+    )
     strata = strata_of(start.predict(site.features), rival.predict(site.features))
     head, scored = start, range(2 * len(rows) // 3, len(rows))
     sample, chosen, found = draw(strata[: scored.start], size_for(len(domain.classes))), [], {}
@@ -115,17 +127,19 @@ def with_labels(domain, seed):
     def score(head):
         return 100 * (head.predict(site.features) == truth)[scored].mean()
 
-    def taught(taken):
-        return site.taught({row: truth[row] for row in taken})
+    def learnt(taken):
+        return taught(site, {row: truth[row] for row in taken})
 
     for count in BUDGETS:
         if count <= FROM_THE_SAMPLE:
             chosen = sample[:count]
         else:
-            chosen += worth_labelling(site, head, [*chosen, *scored], count - len(chosen))
-        found["chosen", count] = score(head := taught(chosen))
-        found["random", count] = score(taught(range(count)))
-    found["sample", 100] = score(taught(taken := sample[:100]))
+            free = np.setdiff1d(np.arange(scored.start), chosen)
+            features, more = site.features[free], count - len(chosen)
+            chosen += free[select_by_margin(features, head.probabilities(features), more)].tolist()
+        found["chosen", count] = score(head := learnt(chosen))
+        found["random", count] = score(learnt(range(count)))
+    found["sample", 100] = score(learnt(taken := sample[:100]))
     alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
     return found | {("regression", 100): score(alone), ("none", 0): score(start)}
 
@@ -150,7 +164,16 @@ def main():
             if arguments.labels:
                 curves[name] = [with_labels(domain, seed) for seed in seeds]
 
-    keys = SOURCE_ONLY, *HEADS, "exported", "accuracy", "estimate", "confident", "inside", "ECE"
+    keys = (
+        SOURCE_ONLY_RUN,
+        *PROBES,
+        "exported",
+        "accuracy",
+        "estimate",
+        "confident",
+        "inside",
+        "ECE",
+    )
     body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
     print_table([["", *keys], *body])
     keys = "gain", "regret", "error", "inside", "ECE"

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -54,3 +54,8 @@ def _console() -> Any:
     from rich.console import Console
 
     return Console(stderr=True)
+
+
+def first_few(texts: Sequence[str], count: int = 5) -> str:
+    """A list for a message, with an ellipsis in place of any that are left out."""
+    return ", ".join([*texts[:count], "…"] if len(texts) > count else texts)

@@ -44,7 +44,7 @@ def declared(section: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             yield from declared(field.annotation, f"{prefix}{name}.")
-        else:
+        elif field.annotation is not Any:  # Such a section's class is chosen as it is read.
             yield prefix + name, field
 
 

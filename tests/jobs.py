@@ -15,7 +15,10 @@ import torch
 from safetensors.torch import load_file
 
 from msda_dist.config.resolving import config_from_words
+from msda_dist.config.stage_lists import TEXT_STAGES
 from msda_dist.data.loading.assembly import assemble
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.world import World
 from msda_dist.job import training
 from msda_dist.job.building import build_learner
@@ -27,7 +30,7 @@ ROOT = Path(__file__).parent.parent
 ALONE = World(0, 1, torch.device("cpu"))
 
 
-WITHOUT_NAMES = [name for name, kind in registry().items() if not kind.needs_names_]
+WITHOUT_NAMES = [name for name in registry() if name not in TEXT_STAGES]
 """The methods that run on any backbone."""
 
 
@@ -59,6 +62,10 @@ def train(words):
 
 def learner_for(words, world=ALONE):
     return build_learner(prepare(config_from_words(words), world), world)
+
+
+def model_of(learner):
+    return ModelState(OutputCache(learner.whole_method(), learner.inference, learner.splits))
 
 
 def advance(learner, steps):

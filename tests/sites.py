@@ -1,15 +1,17 @@
-"""Sites whose features are drawn from known Gaussians."""
+"""Domains whose features are drawn from known Gaussians."""
 
 import numpy as np
 
-from msda_dist.features.sources import Sources
-from msda_dist.features.target import Site
+from msda_dist.features.sources import SourceFeatures
+from msda_dist.features.target import TargetFeatures
+from msda_dist.stages.few_shot import LabelFreeStart, cross_validate, few_shot_head
+from msda_dist.stages.linear_probe import PROBES, choose_probe
 
 WIDTH = 16
 
 
 def gaussian_site(mix=(1, 1, 1), bias=0.0, noise=0.2, sizes=(300, 300), count=600, seed=0):
-    """Return the site and its labels. A `bias` of 1 moves the target a whole class away."""
+    """Return the target and its labels. A `bias` of 1 moves the target a whole class away."""
     random, classes = np.random.default_rng(seed), len(mix)
 
     def drawn(labels, offset):
@@ -17,11 +19,24 @@ def gaussian_site(mix=(1, 1, 1), bias=0.0, noise=0.2, sizes=(300, 300), count=60
         return (np.eye(WIDTH)[labels] + offset + spread).astype(np.float32)
 
     labels = [np.arange(size) % classes for size in sizes]
-    features = [drawn(own, 0.3 * np.eye(WIDTH)[8 + n]) for n, own in enumerate(labels)]
-    sites = np.repeat(np.arange(len(sizes)), sizes)
-    sources = Sources(
-        np.vstack(features), np.concatenate(labels), sites, np.ones(classes) / classes
+    features = [drawn(of_one, 0.3 * np.eye(WIDTH)[8 + n]) for n, of_one in enumerate(labels)]
+    domains = np.repeat(np.arange(len(sizes)), sizes)
+    sources = SourceFeatures(
+        np.vstack(features), np.concatenate(labels), domains, np.ones(classes) / classes
     )
     truth = random.choice(classes, count, p=np.divide(mix, sum(mix)))
     offset = bias * (np.eye(WIDTH)[0] - np.eye(WIDTH)[1]) + 0.2 * np.eye(WIDTH)[9]
-    return Site(sources, drawn(truth, offset)), truth
+    return TargetFeatures(sources, drawn(truth, offset)), truth
+
+
+def head_of(target, name=None):
+    """A probe's classifier, by default that of the one which `auto` takes."""
+    return (PROBES[name] if name else choose_probe(target)).head(target)
+
+
+def taught(target, labels):
+    return few_shot_head(target, labels, LabelFreeStart.fit(target))
+
+
+def cross_validated(target, labels):
+    return cross_validate(target, labels, LabelFreeStart.fit(target))

@@ -67,10 +67,10 @@ MUTATIONS = [
         "reports/test_tables.py -k asked",
     ),
     (
-        "adapting/labelled_metrics.py",
+        "adapt/scores.py",
         "sizes / np.maximum(taken, 1)",
         "sizes * 0.0 + 1",
-        "adapting/test_labelled_metrics.py",
+        "adapt/test_scores.py",
     ),
 ]
 

@@ -1,124 +1,120 @@
-"""The models that `msda adapt` chooses among: its two runs, and classifiers on their features."""
+"""The models that `msda adapt` chooses among. Each is a trained run, and any further stages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
 
-from msda_dist.adapt.folder import ADAPTED, RUNS, SOURCE_ONLY
-from msda_dist.adapt.kept_fits import KeptFits
-from msda_dist.adapt.outputs import ROWS_AT_ONCE, Outputs
-from msda_dist.data.loading.splits import first_of_each
-from msda_dist.engine.refitting import most_rows, site_of
-from msda_dist.features.few_shot import cross_validated
-from msda_dist.features.linear import Linear
-from msda_dist.features.target import HEADS, Site, TeachingStart
+from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.trained_runs import TrainedRun
+from msda_dist.config.schema import Config
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.world import World
+from msda_dist.features.target import TargetFeatures
+from msda_dist.stages.base import Stage, fit_all
+from msda_dist.stages.few_shot import TAUGHT, FewShot
+from msda_dist.stages.linear_probe import PROBES, Auto, Plain
+from msda_dist.stages.zero_shot import ZeroShot
 
-TAUGHT, ZERO_SHOT = "taught", "zero_shot"
+RECIPES: dict[str, tuple[str, tuple[str, ...]]] = {
+    SOURCE_ONLY_RUN: (SOURCE_ONLY_RUN, ()),
+    ADAPTED_RUN: (ADAPTED_RUN, ()),
+    **{name: (SOURCE_ONLY_RUN, (name,)) for name in (*PROBES, ZeroShot.name, Auto.name)},
+}
+"""By a candidate's name: the run that it starts from, and the stages that follow."""
+
+_ROWS_AT_ONCE = 4096
+
+
+def has_seen_the_target(candidate: str) -> bool:
+    return candidate not in (SOURCE_ONLY_RUN, Plain.name, ZeroShot.name)
 
 
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    outputs: Outputs
-    """Those of the run whose network it has."""
-    head: Linear | None = None
-    """It takes the place of the run's own classifier."""
-    scale: float = 1
-    """The factor on the features that `head` takes."""
-    taught_on: Mapping[int, int] = field(default_factory=dict)
-    """The target's rows whose labels it learnt, each with its cross-validated prediction."""
+    run: TrainedRun
+    model: ModelState
+    out_of_fold: Mapping[int, int] = field(default_factory=dict)
+    """For each target row whose label it has learnt, the cross-validated prediction."""
 
-    def logits(self, rows: np.ndarray | slice) -> np.ndarray:
-        if self.head is None:
-            return np.array(self.outputs.logits[rows])
-        return self.head.logits(self.outputs.features[rows] * self.scale)
+    def then(self, *stages: Stage) -> "Candidate":
+        """The same candidate after these stages."""
+        return replace(self, model=fit_all(stages, self.model, self.run.data, self.world))
 
-    def over_the_target(self, factor: float = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's class, and its confidence with this `factor` on the logits."""
-        classes, confidences = [], []
-        for start in range(0, len(self.outputs.logits), ROWS_AT_ONCE):
-            logits = self.logits(slice(start, start + ROWS_AT_ONCE))
-            classes.append(logits.argmax(1))
-            confidences.append(softmax(logits * factor, 1).max(1))
-        return np.concatenate(classes), np.concatenate(confidences)
+    @property
+    def world(self) -> World:
+        return self.model.cache.inference.world
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        return self.over_the_target()[0]
+        """A class for each target image."""
+        return self.model.predictions(self.run.data.splits.target)
 
     @cached_property
-    def held_out_predictions(self) -> np.ndarray:
-        """These measure it: none is by a model that has learnt that image's label."""
+    def fair_predictions(self) -> np.ndarray:
+        """The predictions to score: none is by a model that has learnt that image's label."""
         predictions = self.predictions.copy()
-        predictions[list(self.taught_on)] = list(self.taught_on.values())
+        predictions[list(self.out_of_fold)] = list(self.out_of_fold.values())
         return predictions
+
+    def confidences(self) -> np.ndarray:
+        parts = self.run.data.splits.target.in_parts(_ROWS_AT_ONCE)
+        return np.concatenate([softmax(self.model.outputs(p).logits, 1).max(1) for p in parts])
 
 
 class Candidates:
-    def __init__(self, out: Path, sites: np.ndarray, unseen: np.ndarray) -> None:
-        """Each target image has the number of its site, and a flag if it is in no source."""
-        self.outputs = {run: Outputs(out, run) for run in RUNS}
-        self.sources = self.outputs[SOURCE_ONLY].sources
-        is_taken = first_of_each(sites[unseen], most_rows(self.sources.classes))
-        self.rows = np.flatnonzero(unseen)[is_taken]
-        """The target's rows that a `Site` has."""
-        run_ids = tuple(outputs.run_id for outputs in self.outputs.values())
-        self.fits = KeptFits(self.outputs[ADAPTED].folder / "fits", run_ids)
-        self.site_in, self.named = cache(self._site_in), cache(self._named)
+    def __init__(self, runs: Mapping[str, TrainedRun], config: Config, unseen: np.ndarray) -> None:
+        """Stages see only the target images that are `unseen`, that is, in no source."""
+        self.config, self._options = config, config.stages.probe
+        target = runs[SOURCE_ONLY_RUN].data.splits.target
+        self.runs = {
+            name: replace(run, data=replace(run.data, target=target.where(unseen)))
+            for name, run in runs.items()
+        }
+        self.source_only = self.runs[SOURCE_ONLY_RUN]
+        self._ids, self.sample = (
+            target.sample_ids(),
+            self.source_only.data.target_sample(self._options),
+        )
+        self.rows = np.flatnonzero(np.isin(self._ids, self.sample.sample_ids()))
+        """The target's rows that are in `sample`, which probes are fitted to."""
+        self.named = cache(self._fit)
 
     @property
-    def site(self) -> Site:
-        return self.site_in(SOURCE_ONLY)
+    def names(self) -> list[str]:
+        """Every candidate that needs no label. `auto` is just another name for a probe."""
+        has_text_head = self.source_only.data.zero_shot_weights is not None
+        return [SOURCE_ONLY_RUN, ADAPTED_RUN, *PROBES, *([ZeroShot.name] if has_text_head else [])]
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (*RUNS, *HEADS, ZERO_SHOT) if self.sources.names else (*RUNS, *HEADS)
+    def target_features(self, run: TrainedRun) -> TargetFeatures:
+        features = run.data.target_features(run.model, self._options)
+        assert features  # A run that diverges does not finish.
+        return features
 
-    @property
-    def refitted(self) -> Candidate:
-        """The classifier that `train.refit=auto` would take."""
-        kept = self.fits.get("choice", lambda: {"name": np.array(self.site.choice)})
-        return self.named(str(kept["name"]))
+    def taught(self, old: Candidate, labels: Mapping[int, int]) -> Candidate:
+        """A classifier on `old`'s features that has learnt these labels, by the target's row."""
+        run, stage = (
+            old.run if old.run.takes_another_head else self.source_only,
+            FewShot(self._options),
+        )
+        rows = dict(zip(self._ids[list(labels)].tolist(), labels, strict=True))
+        data = replace(run.data, target_labels={image: labels[row] for image, row in rows.items()})
+        model, predictions = (
+            stage.fit(run.model, data, old.world),
+            stage.out_of_fold(run.model, data),
+        )
+        return Candidate(TAUGHT, run, model, {rows[n]: label for n, label in predictions.items()})
 
-    def teaching_start(self, run: str) -> TeachingStart:
-        def compute() -> dict[str, np.ndarray]:
-            start = self.site_in(run).teaching_start
-            return {"mix": start.mix, "is_clustered": np.array(start.is_clustered)}
+    def prepare_for_labels(self) -> None:
+        """Put in the fit cache what a round of labelling needs, while its inputs are at hand."""
+        self.named(Auto.name)
+        run = self.source_only
+        FewShot(self._options).start(self.target_features(run), run.data)
 
-        kept = self.fits.get(f"teaching-{run}", compute)
-        return TeachingStart(kept["mix"], bool(kept["is_clustered"]))
-
-    def taught(self, old: Candidate, labels: Mapping[int, int], attempt: int) -> Candidate:
-        """A classifier on `old`'s features that has learnt these labels, by the target's row.
-
-        Each of a round's attempts is kept, until a later round makes it with other labels.
-        """
-        outputs = old.outputs if old.outputs.features.shape[1] else self.outputs[SOURCE_ONLY]
-
-        def compute() -> dict[str, np.ndarray]:
-            start, rows = self.teaching_start(outputs.run), np.union1d(self.rows, list(labels))
-            site = site_of(outputs.sources, outputs.features[rows])
-            places = np.searchsorted(rows, list(labels)).tolist()
-            in_site = dict(zip(places, labels.values(), strict=True))
-            found = cross_validated(site, in_site, start)
-            held_out = np.array([(rows[place], label) for place, label in found.items()])
-            return {"held_out": held_out, **site.taught(in_site, start)._asdict()}
-
-        kept = self.fits.get(f"{TAUGHT}-{outputs.run}-{attempt}", compute, labels)
-        head, held_out = Linear(kept["weight"], kept["bias"]), dict(kept["held_out"].tolist())
-        return Candidate(TAUGHT, outputs, head, outputs.sources.scale, held_out)
-
-    def _site_in(self, run: str) -> Site:
-        return site_of(self.outputs[run].sources, self.outputs[run].features[self.rows])
-
-    def _named(self, name: str) -> Candidate:
-        if name in RUNS:
-            return Candidate(name, self.outputs[name])
-        head = self.sources.names
-        if name != ZERO_SHOT:
-            head = Linear(**self.fits.get(name, lambda: self.site.head(name)._asdict()))
-        return Candidate(name, self.outputs[SOURCE_ONLY], head, self.sources.scale)
+    def _fit(self, name: str) -> Candidate:
+        run_name, stages = RECIPES[name]
+        run = self.runs[run_name]
+        return Candidate(name, run, run.model).then(*map(self.config.stages.build, stages))

@@ -10,20 +10,21 @@ from msda_dist.storage.links import refuse_links_out
 
 SHARDS = "shards"
 PLAN = "plan.json"
-RUNS = SOURCE_ONLY, ADAPTED = "source_only", "adapted"
+RUNS = SOURCE_ONLY_RUN, ADAPTED_RUN = "source_only", "adapted"
+"""The two runs' folders. A candidate that is just one of the runs has its name."""
 START = "start"
+"""A copy of the model that `--from` gave."""
 GUESSES = "guesses.csv"
-OUTPUTS = "outputs"
+FITS = "fits"
 MODEL = "model"
 PREDICTIONS = "predictions.csv"
 SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD = "sample.csv", "sample", "sample.json"
 LABELLING_PAGE = "label.html"
 LABEL_LOG = "labels.jsonl"
-OLD_LABELS = "labels.json"
 VERDICT = "verdict.json"
 
 _OURS = (
-    *(SHARDS, PLAN, *RUNS, START, GUESSES, OUTPUTS, MODEL, PREDICTIONS, VERDICT, "figures"),
+    *(SHARDS, PLAN, *RUNS, START, GUESSES, FITS, MODEL, PREDICTIONS, VERDICT, "figures"),
     *(SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD, LABELLING_PAGE, LABEL_LOG),
 )
 _IN_A_RUN = (
@@ -47,6 +48,7 @@ def check_usable(out: Path, source: Path) -> None:
 
 
 def mark(out: Path, name: str) -> None:
+    """Record that `name` is ours, before it is written."""
     (out / ownership.RECORDS).mkdir(exist_ok=True)
     (out / ownership.RECORDS / name).touch()
 
@@ -57,7 +59,7 @@ def is_source_free(out: Path) -> bool:
 
 def runs_in(out: Path) -> tuple[str, ...]:
     """With `--from`, that model takes the place of source-only, and is not trained."""
-    return (ADAPTED,) if is_source_free(out) else RUNS
+    return (ADAPTED_RUN,) if is_source_free(out) else RUNS
 
 
 def model_of(out: Path, run: str) -> Path:

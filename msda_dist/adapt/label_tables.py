@@ -127,7 +127,7 @@ class TableReader:
         return listed.id
 
     def _check_numbered_copy(self, listed: Listed, row: LabelRow, table: Path) -> None:
-        """Earlier releases gave every site a `sample/001.png`, so the name alone proves nothing."""
+        """A copy's name without a content id, such as `sample/001.png`, may be any site's."""
         if table.parent.resolve() != self._out.resolve():
             if not (row.original or is_file(table.parent / listed.path)):
                 raise InputError(
@@ -148,8 +148,8 @@ class TableReader:
         file = table.parent / tidy_path(row.path)
         if not is_file(file) or self._images.with_content(file):
             return
-        own_files = (self._source / self._images.paths[n] for n in self._images.with_path(row.path))
-        if file.resolve() not in map(Path.resolve, own_files):
+        same_path = (self._source / self._images.paths[n] for n in self._images.with_path(row.path))
+        if file.resolve() not in map(Path.resolve, same_path):
             raise of_another_site(row, self._images)
 
 

@@ -1,18 +1,19 @@
 """A round's labels: what is new in the user's tables goes into the log, which alone is used."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from msda_dist.adapt.folder import LABEL_LOG, OLD_LABELS, SAMPLE
+from msda_dist.adapt.folder import LABEL_LOG, SAMPLE
 from msda_dist.adapt.label_log import Entry, LabelLog, Statement, TableRead
 from msda_dist.adapt.label_tables import TableReader, label_names, written_name
 from msda_dist.adapt.sample import Sample
 from msda_dist.data.loading.label_files import LabelRow, StoredImages, content_id
 from msda_dist.errors import InputError
+from msda_dist.storage.upgrades import adapt as upgrades
 
-_LEAST_TO_BE_REPLACED = 3
+_MIN_TO_BE_REPLACED = 3
 """A table that drops this many labels, keeps none and has others is another table, not an edit."""
 
 
@@ -21,10 +22,10 @@ class Labels:
     """The log's labels for the images and classes that there are now."""
 
     by_row: dict[int, int]
-    """An image of no class has `len(classes)`."""
+    """The class by the target's row. An image of no class has `len(classes)`."""
     cannot_tell: set[int]
     unused: int
-    """The number whose image or class has gone."""
+    """The number of labels whose image or class has gone."""
 
     @classmethod
     def stored(cls, sample: Sample, classes: Sequence[str]) -> "Labels":
@@ -55,10 +56,11 @@ def take_labels(
     log, sample_table = LabelLog(sample.out / LABEL_LOG), sample.out / SAMPLE
     round_ = _Round(log, TableReader(sample, classes, source, log.latest), sample.images)
     tables = {SAMPLE: sample_table} if sample_table.exists() else {}
-    if not log.path.exists() and (old := sample.out.read(OLD_LABELS)):
+    if not log.path.exists() and (old := sample.out.read(upgrades.LABELS)):
         if tables:
             round_.take(tables.pop(SAMPLE), SAMPLE)
-        round_.take_over(old, sample.out / OLD_LABELS)
+        path = sample.out / upgrades.LABELS
+        round_.take_over(upgrades.given_files(old, path, log.labels, content_id), _saved_at(path))
         say(f"Took over {len(log.labels):,} label(s) into {log.path}.")
     elif not tables:  # It will be written again without labels, which must not withdraw them.
         round_.record(SAMPLE, {})
@@ -76,7 +78,7 @@ def take_labels(
 
 
 class _Round:
-    """It adds to the log what each table says anew."""
+    """Adds to the log what each table says that it did not say before."""
 
     def __init__(self, log: LabelLog, reader: TableReader, images: StoredImages) -> None:
         self._log, self._reader, self._images = log, reader, images
@@ -125,23 +127,15 @@ class _Round:
         self._log.add(TableRead(source=source, time=now, entries=tuple(entries.values())))
         return True
 
-    def take_over(self, stored: Mapping, path: Path) -> None:
-        """Earlier releases kept each file's labels, with those that `sample.csv` had then.
-
-        A file's label held, unless the sample's had been changed since. No file is read again.
-        """
-        in_sample, time = self._log.labels, _saved_at(path)
-        try:
-            for source, kept in stored["files"].items():
-                entries = {}
-                for content, label in kept["labels"].items():
-                    image = content_id(content)
-                    entries[image] = Entry(written="", content_id=image, label=label)
-                    if in_sample.get(image) in (None, kept["sample_then"].get(content)):
-                        self._state(image, label, source, self._log.time_for(image, time))
-                self.record(source, entries)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise InputError(f"{path} is damaged. It holds labels of yours: restore it.") from None
+    def take_over(self, files: Iterable[upgrades.GivenFile], time: datetime) -> None:
+        """Add the labels of files that are not read again, as if they were given at `time`."""
+        for name, labels, holding in files:
+            for image in filter(holding.__contains__, labels):
+                self._state(image, labels[image], name, self._log.time_for(image, time))
+            entries = {
+                n: Entry(written="", content_id=n, label=label) for n, label in labels.items()
+            }
+            self.record(name, entries)
 
     def _time_if_new(
         self, entry: Entry, before: Entry | None, saved_at: datetime
@@ -165,7 +159,7 @@ class _Round:
         if earlier:
             cleared = empty & earlier.labels.keys()
             is_another = labels and labels.keys().isdisjoint(earlier.labels)
-            return set() if is_another and len(cleared) >= _LEAST_TO_BE_REPLACED else cleared
+            return set() if is_another and len(cleared) >= _MIN_TO_BE_REPLACED else cleared
         # Under a new name, it is an earlier table if that has all its labels, and few more.
         others = [table.labels for table in self._log.tables.values()]
         originals = [o for o in others if labels.items() <= o.items() and 2 * len(labels) > len(o)]

@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from msda_dist.adapt.autoconfig import Plan, choose, describe
 from msda_dist.adapt.folder import (
-    ADAPTED,
+    ADAPTED_RUN,
+    FITS,
     GUESSES,
-    OUTPUTS,
     PLAN,
     RUNS,
     SHARDS,
-    SOURCE_ONLY,
+    SOURCE_ONLY_RUN,
     discard_run,
     runs_in,
 )
+from msda_dist.adapt.planning import Plan, describe, make_plan
 from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.shards import names_in, notes_on, shards_for
 from msda_dist.adapt.start import start_settings, take_start
@@ -36,6 +36,7 @@ from msda_dist.progress import ProgressBar
 from msda_dist.runs.folder import RECORD, RESULT, RunFolder, differences
 from msda_dist.settings import Values
 from msda_dist.storage.files import PathLike
+from msda_dist.storage.upgrades.adapt import remove_outputs
 
 _SHARDS_OF = "shards of "
 _SET_BY_ADAPT = {
@@ -47,6 +48,7 @@ _SET_BY_ADAPT = {
     "data.target_shots": "--labels",
     "data.target_guesses": "no guesses",
     "train.refit": "no refit, since it tries them all",
+    "train.stages": "no stages, since it adds its own",
 }
 
 
@@ -72,7 +74,7 @@ class Request:
 
     @property
     def next_command(self) -> str:
-        """It runs another round from any folder. The other settings are stored in `out`."""
+        """The command for another round, from any folder. `out` has the other settings."""
         words = ["msda", "adapt", str(self.source.absolute()), f"--target={self.target}"]
         words += ["--out", str(self.out.absolute())]
         return shlex.join([*words, *(w for each in self.require for w in ("--require", each))])
@@ -84,7 +86,7 @@ class Setup:
     fixed: Values
     """The keys that name the shards, the target, any start, and any place outside `out`."""
     out: Path
-    balances: bool
+    balances_target: bool
     """Whether the adapted run draws the target by source-only's guesses."""
     notes: list[str]
     """Warnings about the data."""
@@ -92,29 +94,31 @@ class Setup:
     """A line about the files that were read, if a build read any."""
 
     def config(self, run: str) -> Config:
-        own = {"run.dir": str(self.out / run)}
-        if run == ADAPTED and self.balances and (self.out / GUESSES).exists():
-            own["data.target_guesses"] = str(self.out / GUESSES)
-        return self.plan.config(run, self.fixed | own)
+        of_run = {"run.dir": str(self.out / run)}
+        if run == ADAPTED_RUN and self.balances_target and (self.out / GUESSES).exists():
+            of_run["data.target_guesses"] = str(self.out / GUESSES)
+        return self.plan.config(run, self.fixed | of_run)
 
     @property
     def prefers_the_adapted_run(self) -> bool:
         """On frozen features a refitted classifier is safer, unless the user chose a method."""
         is_asked_for = any(key.startswith("method.") for key in self.plan.overrides)
-        return is_asked_for or not self.config(SOURCE_ONLY).model.frozen
+        return is_asked_for or not self.config(SOURCE_ONLY_RUN).model.frozen
 
 
 def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str], None]) -> Setup:
     for key in request.overrides.keys() & _SET_BY_ADAPT:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
-    folder = RunFolder(out := request.out)
+    out = request.out
     stored = read_plan(out, request.overrides)
+    remove_outputs(out)
     has_begun = bool(stored) and RunFolder(out / runs_in(out)[0]).has_progress()
     take_start(request.start, out, has_begun)
-    for key in request.overrides.keys() & (fixed := start_settings(out)):
+    fixed = start_settings(out)
+    for key in request.overrides.keys() & fixed:
         raise InputError(f"With --from, the model decides {key}. Leave the key out.")
     has_sources = not fixed
-    Plan({}, request.overrides).config(ADAPTED, fixed)  # A misspelt key fails before the build.
+    Plan({}, request.overrides).config(ADAPTED_RUN, fixed)  # A misspelt key fails before the build.
     options: Values = {"gentle": request.gentle, "minutes": request.minutes}
     reading = request.reading
     if reading == Reading():
@@ -127,7 +131,8 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
     store = open_store(str(root))
     fixed |= {"data.root": str(root), "data.target": target, "data.protocol": "whole"}
     fixed |= outward_settings(request.overrides)
-    for note in (notes := notes_on(store, target, built, has_sources)):
+    notes = notes_on(store, target, built, has_sources)
+    for note in notes:
         say(f"Warning: {note}")
     if built and not has_begun:  # A misread layout shows here, before any training.
         header, *rows = class_table(store.manifest)
@@ -138,30 +143,30 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str]
     if has_begun:
         plan, minutes = _continued(stored, request, options, fixed), stored["minutes"]
         options, overrides, balances = stored["options"], plan.overrides, stored.get("balances")
-        if changed := _changed_domains(out, store, plan.config(SOURCE_ONLY, fixed)):
+        if changed := _changed_domains(out, store, plan.config(SOURCE_ONLY_RUN, fixed)):
             say(f"Training again, because these domains have changed: {', '.join(changed)}.")
             is_new = True
     if is_new:
-        plan, minutes = choose(
+        plan, minutes = make_plan(
             store, fixed, overrides, options["gentle"], options["minutes"], ranks, say
         )
-        balances = not plan.config(ADAPTED, fixed).model.frozen
+        balances = not plan.config(ADAPTED_RUN, fixed).model.frozen
     setup = Setup(plan, fixed, out, bool(balances), notes, built.read if built else "")
-    config = setup.config(SOURCE_ONLY)
+    config = setup.config(SOURCE_ONLY_RUN)
     splits = make_splits(store, config.data, config.train.seed)
     if has_sources and not splits.validation:
         raise InputError(
             "No labelled image is held out, so the models cannot be checked. Give a source 10 "
             "images or more, or raise data.validation."
         )
-    for run in reversed(RUNS) if is_new else ():
-        discard_run(out / run)
     if is_new:
-        shutil.rmtree(out / OUTPUTS, ignore_errors=True)
+        for run in reversed(RUNS):
+            discard_run(out / run)
+        shutil.rmtree(out / FITS, ignore_errors=True)
     record = {"target": target, "options": options, "minutes": minutes, "balances": balances}
     record |= {"recipe": plan.recipe, "overrides": plan.overrides, "reading": asdict(reading)}
-    folder.write(PLAN, record | {"defaults": plan.defaults.model_dump()})
-    if not (out / ADAPTED / RESULT).exists():
+    RunFolder(out).write(PLAN, record | {"defaults": plan.defaults.model_dump()})
+    if not (out / ADAPTED_RUN / RESULT).exists():
         beyond = request.minutes and minutes > 1.1 * request.minutes
         say(
             f"{describe(config)} In all it should take about {max(1, round(minutes))} "
@@ -175,7 +180,7 @@ def _keys(target: str) -> set[str]:
 
 
 def _refuse_another_target(request: Request, before: str) -> None:
-    """It is refused before a build could replace the shards."""
+    """Another target is refused before a build could replace the shards."""
     root = request.source if (request.source / MANIFEST).exists() else request.out / SHARDS
     domains = open_store(str(root)).manifest.domains if (root / MANIFEST).exists() else {}
     if domains and not _keys(request.target) <= {key for name in domains for key in _keys(name)}:
@@ -203,8 +208,8 @@ def _continued(stored: dict[str, Any], request: Request, options: Values, fixed:
     before = Plan(stored["recipe"], stored["overrides"], Defaults.stored_in(stored))
     plan = replace(before, overrides=before.overrides | request.overrides)
     changes = differences(
-        before.config(ADAPTED, fixed | {"data.target": stored["target"]}).identity(),
-        plan.config(ADAPTED, fixed).identity(),
+        before.config(ADAPTED_RUN, fixed | {"data.target": stored["target"]}).identity(),
+        plan.config(ADAPTED_RUN, fixed).identity(),
     )
     changes += [f"--{n}" for n, value in options.items() if value and value != stored["options"][n]]
     if changes:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from msda_dist.adapt.labelled_metrics import Scores
+from msda_dist.adapt.scores import Scores
 
 _TIE = 0.01
 """A score that is lower by less than this counts as equal."""
-_VANISHING, _MOST_VANISHED = 0.25, 0.1
+_VANISHING, _MAX_VANISHED = 0.25, 0.1
 """Classes that shrink to under a quarter may have held at most a tenth of the old predictions."""
 
 
@@ -34,7 +34,7 @@ def is_no_worse_on_picked(
     """
     classes = max(new.max(), old.max()) + 1
     before, after = np.bincount(old, minlength=classes), np.bincount(new, minlength=classes)
-    if before[after < _VANISHING * before].sum() > _MOST_VANISHED * len(old):
+    if before[after < _VANISHING * before].sum() > _MAX_VANISHED * len(old):
         return False  # Labels of a few classes say nothing for the others, which it gives up.
     rows, truth = np.array(list(labels)), np.array(list(labels.values()))
     was_right, is_right, changed = old[rows] == truth, new[rows] == truth, new[rows] != old[rows]

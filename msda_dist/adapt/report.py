@@ -1,133 +1,169 @@
 """The verdict, as lines for the terminal and as a page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from msda_dist.adapt.folder import LABELLING_PAGE, RUNS, SAMPLE
+from msda_dist.adapt.folder import LABELLING_PAGE, MODEL, RUNS, SAMPLE
+from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.target import THUMBNAIL, Target
-from msda_dist.adapt.verdict import Verdict, further_warnings
+from msda_dist.adapt.verdict import ESTIMATE_NOTE, Estimate, Verdict
 from msda_dist.data.loading.target_labels import OTHER
-from msda_dist.features.linear import shares_of
+from msda_dist.features.grouping import class_shares
+from msda_dist.progress import first_few
 from msda_dist.randomness import permutation
 from msda_dist.reports.drawing import MOST_CLASSES, Picture, panels, short
 from msda_dist.reports.formats import TextTable
-from msda_dist.reports.page import Content, Glance, write_page
+from msda_dist.reports.page import FIGURES, REPORT, Content, Glance, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
-from msda_dist.serving.card import (
-    NEEDS_LABELS,
-    NOT_USABLE,
-    READY,
-    STATUS_WORDS,
-    beside_baseline,
-    span,
-)
+from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS, span
 from msda_dist.settings import Values
+from msda_dist.storage import ownership
 
 _SHOWN, _ACROSS, _OF_A_CLASS = 24, 8, 10
-_MOST_SOURCES = 20
+_MAX_SOURCES = 20
 _TONES = {READY: "good", NEEDS_LABELS: "doubtful", NOT_USABLE: "bad"}
 CONFUSION = "confusion"
 
 
-def summary(verdict: Verdict) -> list[str]:
-    status = verdict["status"]
-    lines = [
-        f"{STATUS_WORDS[status]} (status: {status}). Verdict: {verdict['verdict']}. The exported "
-        f"model is `{verdict['candidate']}`.",
-        *verdict["reasons"],
-        *verdict["chosen_because"],
-    ]
-    if not verdict["measured"]:
-        note = f" {verdict['estimate']['note']}" if verdict["estimate"] else ""
-        lines.append(f"Accuracy on the target: {_accuracy(None, verdict['estimate'])}.{note}")
-    rows = beside_baseline(_exported(verdict), verdict["held_out"])
-    for ours, theirs in zip(rows[::2], rows[1::2], strict=True):
-        lines.append(
-            f"On {ours[0]}: accuracy {ours[2]} and balanced accuracy {ours[3]}, where {theirs[1]} "
-            f"has {theirs[2]} and {theirs[3]}."
+@dataclass(frozen=True)
+class Background:
+    """What is said of the data and the runs, beside the verdict."""
+
+    target: str
+    training: str
+    data_notes: Sequence[str]
+    read: str
+    """A line about the files that were read, if a build read any."""
+    held_out_accuracy: Mapping[str, float | None]
+    """By run."""
+
+    def added_to(self, verdict: Values) -> Values:
+        fields = asdict(self)
+        signs = verdict["signs"] | {"held_out_accuracy": fields.pop("held_out_accuracy")}
+        return verdict | fields | {"signs": signs}
+
+
+def closing_lines(verdict: Verdict, background: Background, out: Path) -> Iterator[str]:
+    yield ""
+    if background.read:
+        yield background.read
+    yield (
+        f"{STATUS_WORDS[verdict.status]} (status: {verdict.status}). Verdict: {verdict.word}. The "
+        f"exported model is `{verdict.candidate}`."
+    )
+    yield from _explanation(verdict)
+    yield from (f"Warning: {text}" for text in verdict.further_warnings)
+    if count := len(background.data_notes):
+        yield f"There are {count} warning(s) about the data, above and in the report."
+    yield f"The model is in {out / MODEL}, and the report is {out / REPORT}"
+    if not verdict.measured or verdict.status == NEEDS_LABELS:
+        yield (
+            f"To teach it and measure it, label the images in {out / LABELLING_PAGE} or in "
+            f"{out / SAMPLE}, and run this again."
         )
-    for name, site in verdict.get("sites", {}).items():
-        accuracy = _accuracy(site["measured"], site["estimate"])
-        lines.append(f"On '{name}': {site['status']}; accuracy {accuracy}. {site['reasons'][0]}")
-    if old := [f"{name} {own['accuracy']:.0%}" for name, own in verdict["old_sites"].items()]:
-        more = ", …" if len(old) > _MOST_SOURCES else ""
-        lines.append(f"Held-out accuracy by source: {', '.join(old[:_MOST_SOURCES])}{more}.")
-    return lines
 
 
-def _exported(verdict: Verdict) -> Values | None:
-    """The exported model's scores on the sample's labels."""
-    return verdict["measured"] and verdict["measured"][verdict["model"]]
+def _explanation(verdict: Verdict) -> Iterator[str]:
+    yield from (*verdict.reasons, *verdict.chosen_because)
+    if not verdict.measured:
+        note = f" {ESTIMATE_NOTE}" if verdict.estimate else ""
+        yield f"Accuracy on the target: {_accuracy(None, verdict.estimate)}.{note}"
+    for scores, images in (
+        (verdict.scores, "labelled target"),
+        (verdict.held_out, "held-out source"),
+    ):
+        if scores:
+            baseline = scores.baseline
+            yield (
+                f"On {scores.labelled:,} {images} images: accuracy {_span(scores.accuracy)} and "
+                f"balanced accuracy {_span(scores.balanced_accuracy)}, where always "
+                f"'{baseline.name}' has {baseline.accuracy:.0%} and "
+                f"{baseline.balanced_accuracy:.0%}."
+            )
+    for name, site in verdict.sites.items():
+        accuracy = _accuracy(site.measured, site.estimate)
+        yield f"On '{name}': {site.status}; accuracy {accuracy}. {site.findings[0].reason}"
+    if old := [f"{name} {found.accuracy:.0%}" for name, found in verdict.old_sites.items()]:
+        yield f"Held-out accuracy by source: {first_few(old, _MAX_SOURCES)}."
 
 
-def _accuracy(measured: Values | None, estimate: Values | None) -> str:
+def _span(interval: Interval | None) -> str:
+    return span(interval and interval._asdict())
+
+
+def _accuracy(measured: Scores | None, estimate: Estimate | None) -> str:
     if measured:
-        return span(measured["accuracy"])
-    return f"about {span(estimate)}" if estimate else "not measured"
+        return _span(measured.accuracy)
+    return f"about {span(asdict(estimate))}" if estimate else "not measured"
+
+
+def remove_report(out: Path) -> None:
+    for stale in out / REPORT, *(out / FIGURES).glob(f"{CONFUSION}.*"):
+        ownership.remove(stale, ownership.always)
 
 
 def write_report(
     out: Path,
     verdict: Verdict,
+    background: Background,
     target: Target,
     predictions: np.ndarray,
     confidences: np.ndarray,
-    shares: np.ndarray,
-) -> Path:
-    """`shares` are those of the sources' classes."""
-    notes = verdict["data_notes"] or ["No problem was found in the data."]
+    class_prior: np.ndarray,
+) -> None:
+    notes = background.data_notes or ["No problem was found in the data."]
     sections = {
-        "Verdict": summary(verdict)[1:],
+        "Verdict": _explanation(verdict),
         "With labels": _with_labels(verdict),
         "What it finds": _by_class(target, predictions),
-        "Classes and sources": _classes_and_sources(verdict, target, predictions, shares),
+        "Classes and sources": _classes_and_sources(verdict, target, predictions, class_prior),
         "Least certain images": _least_certain(target, predictions, confidences),
-        "Data": [verdict["read"], *notes],
-        "Training": _training(verdict),
+        "Data": iter([background.read, *notes]),
+        "Training": _training(background),
     }
     title = f"A model for {target.name}"
-    return write_page(out, title, further_warnings(verdict), sections, _glance(verdict))
+    write_page(out, title, verdict.further_warnings, sections, _glance(verdict))
 
 
 def _glance(verdict: Verdict) -> Glance:
-    status, measured = verdict["status"], _exported(verdict)
+    status, scores = verdict.status, verdict.scores
     detail = {
-        READY: "measured with your labels" if measured else "no sign of trouble, but not measured",
+        READY: "measured with your labels" if scores else "no sign of trouble, but not measured",
         NEEDS_LABELS: "label the sample before you use it",
         NOT_USABLE: "do not deploy this model",
     }[status]
-    figures = {"accuracy": _accuracy(measured, verdict["estimate"])}
-    if measured:
-        baseline = measured["baseline"]
-        figures["balanced accuracy"] = span(measured["balanced_accuracy_interval"])
-        figures[f"always '{short(baseline['name'], 20)}'"] = (
-            f"{baseline['accuracy']:.0%}, balanced {baseline['balanced_accuracy']:.0%}"
+    figures = {"accuracy": _accuracy(scores, verdict.estimate)}
+    if scores:
+        figures["balanced accuracy"] = _span(scores.balanced_accuracy)
+        figures[f"always '{short(scores.baseline.name, 20)}'"] = (
+            f"{scores.baseline.accuracy:.0%}, balanced {scores.baseline.balanced_accuracy:.0%}"
         )
-    figures["model"] = verdict["candidate"]
-    figures["labels learnt from"] = f"{verdict['labels']['trained_on']:,}"
+    figures["model"] = verdict.candidate
+    figures["labels learnt from"] = f"{verdict.labels_trained_on:,}"
     return Glance(_TONES[status], f"{STATUS_WORDS[status]}: {detail}", figures)
 
 
 def _with_labels(verdict: Verdict) -> Iterator[Content]:
-    if not (measured := verdict["measured"]):
+    measured, scores = verdict.measured, verdict.scores
+    if not (measured and scores):
         yield (
             f"To teach the model and to measure it, label the images in {LABELLING_PAGE}, or type "
             f"their classes into {SAMPLE} ('{OTHER}' for none), and run the same command again."
         )
         return
-    classes = measured[verdict["model"]]["classes"]
-    if measured["confusion"]:
-        yield _confusion(np.array(measured["confusion"]), list(classes))
-    caption = f"From {measured['labelled']:,} labels, reweighted to the target, with 95% intervals."
-    rows = [[name, span(own["recall"]), span(own["precision"])] for name, own in classes.items()]
+    if measured.confusion:
+        yield _confusion(np.array(measured.confusion), list(scores.recall))
+    caption = f"From {scores.labelled:,} labels, reweighted to the target, with 95% intervals."
+    rows = [[name, _span(r), _span(scores.precision[name])] for name, r in scores.recall.items()]
     yield TextTable(caption, [["class", "recall", "precision"], *rows])
-    marks = {verdict["candidate"]: " (exported)"}
+    marks = {verdict.candidate: " (exported)"}
     rows = [
-        [name + marks.get(name, ""), span(own["accuracy"]), f"{own['macro_f1']:.0%}"]
-        for name, own in measured["candidates"].items()
+        [name + marks.get(name, ""), _span(found.accuracy), f"{found.macro_f1:.0%}"]
+        for name, found in measured.candidates.items()
     ]
     yield TextTable("Every candidate, on those labels.", [["", "accuracy", "mean F1"], *rows])
 
@@ -135,7 +171,8 @@ def _with_labels(verdict: Verdict) -> Iterator[Content]:
 def _confusion(counts: np.ndarray, names: list[str]) -> Picture:
     counts = counts if counts[-1].any() else counts[:-1]
     side = min(10.5, 3 + 0.25 * len(names))
-    axes = (figure := Figure((side + 1, side), layout="constrained")).add_subplot()
+    figure = Figure((side + 1, side), layout="constrained")
+    axes = figure.add_subplot()
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.set(xlabel="predicted", ylabel="your label")
@@ -161,7 +198,8 @@ def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:
         rows = order[predictions[order] == label][:_OF_A_CLASS].tolist()
         for place, picture in enumerate(target.thumbnails(rows)):
             sheet[line * cell :, place * cell :][:THUMBNAIL, :THUMBNAIL] = picture
-    axes = (figure := Figure((10.5, 0.92 * len(shown) + 0.1), layout="constrained")).add_subplot()
+    figure = Figure((10.5, 0.92 * len(shown) + 0.1), layout="constrained")
+    axes = figure.add_subplot()
     axes.imshow(sheet)
     names = [f"{short(target.classes[n], 16)}\n{counts[n]:,} images" for n in shown]
     axes.set_yticks(cell * (np.arange(len(shown)) + 0.5), names)
@@ -175,10 +213,10 @@ def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:
 def _classes_and_sources(
     verdict: Verdict, target: Target, predictions: np.ndarray, of_sources: np.ndarray
 ) -> Iterator[Content]:
-    names, sources = list(target.classes), verdict["resemblance"]
+    names, sources = list(target.classes), verdict.resemblance
     figure, (left, right) = panels(2, 2, bars_height(names) + 1)
     shares = {
-        "predicted for the target": shares_of(predictions, len(names)),
+        "predicted for the target": class_shares(predictions, len(names)),
         "sources' labels": of_sources,
     }
     class_bars(left, names, shares, "classes' shares")
@@ -210,9 +248,10 @@ def _least_certain(
     yield TextTable("Their files.", table)
 
 
-def _training(verdict: Verdict) -> Iterator[Content]:
-    yield verdict["training"]
-    if None in (held_out := verdict["signs"]["held_out_accuracy"]).values():
+def _training(background: Background) -> Iterator[Content]:
+    yield background.training
+    held_out = background.held_out_accuracy
+    if None in held_out.values():
         yield (
             "No source image was read. The given model's class statistics stood in for them, and "
             "`source_only` is that model as it was."

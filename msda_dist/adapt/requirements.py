@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from msda_dist.adapt.labelled_metrics import Interval, Scores
+from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.status import Finding
 from msda_dist.data.loading.label_files import ClassNames
 from msda_dist.errors import InputError, unknown
@@ -17,7 +17,7 @@ _OVERALL, _OF_A_CLASS = ("accuracy", "balanced_accuracy"), ("recall", "precision
 class Requirement:
     metric: str
     class_name: str | None
-    least: float
+    minimum: float
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
@@ -33,15 +33,15 @@ class Requirement:
             raise InputError(f"--require {text}: write {form}={value}.")
         try:
             value = value.strip()
-            least = float(value[:-1]) / 100 if value.endswith("%") else float(value)
+            minimum = float(value[:-1]) / 100 if value.endswith("%") else float(value)
         except ValueError:
-            least = -1
-        if not 0 <= least <= 1:
+            minimum = -1
+        if not 0 <= minimum <= 1:
             raise InputError(f"--require {text}: give a share from 0 to 1, such as 0.9 or 90%.")
-        return cls(metric, class_name or None, least)
+        return cls(metric, class_name or None, minimum)
 
     def __str__(self) -> str:
-        return f"{self.name}={self.least:g}"
+        return f"{self.name}={self.minimum:g}"
 
     @property
     def name(self) -> str:
@@ -67,17 +67,17 @@ class Requirement:
         if (measured := self.measured_in(scores)) is None:
             return Finding(NEEDS_LABELS, f"Required {self}: no label of the sample measures that.")
         figure = span(measured._asdict())
-        if measured.low >= self.least:
+        if measured.low >= self.minimum:
             return Finding(READY, f"Required {self}: met, at {figure}.")
-        if measured.high < self.least and is_enough:
+        if measured.high < self.minimum and is_enough:
             return Finding(NOT_USABLE, f"Required {self}: not met, at {figure}.")
         return Finding(NEEDS_LABELS, f"Required {self}: not shown by these labels, at {figure}.")
 
-    def as_json(self, scores: Scores | None) -> Values:
+    def to_json(self, scores: Scores | None) -> Values:
         measured = self.measured_in(scores)
         return {
             "metric": self.name,
-            "least": self.least,
+            "least": self.minimum,
             "measured": measured and measured._asdict(),
-            "met": bool(measured and measured.low >= self.least),
+            "met": bool(measured and measured.low >= self.minimum),
         }

@@ -21,8 +21,9 @@ from msda_dist.randomness import permutation
 from msda_dist.runs.folder import RunFolder
 from msda_dist.storage.files import write_bytes
 from msda_dist.storage.spreadsheets import as_text
+from msda_dist.storage.upgrades.adapt import sample_record
 
-_LEAST_IMAGES, _PER_CLASS = 100, 4
+_MIN_IMAGES, _PER_CLASS = 100, 4
 _HEADER = "path", "label", "original", CONTENT_ID
 
 
@@ -60,29 +61,29 @@ def draw(strata: np.ndarray, count: int) -> list[int]:
 
 
 def size_for(classes: int) -> int:
-    return max(_LEAST_IMAGES, _PER_CLASS * classes)
+    return max(_MIN_IMAGES, _PER_CLASS * classes)
 
 
 @dataclass
 class Sample:
-    """It is stored by the images' pixels, so it outlasts a change of the shards."""
+    """The sample is stored by the images' pixels, so it outlasts a change of the shards."""
 
     out: RunFolder
     images: StoredImages
     strata: np.ndarray
-    """Each target image's. One that came after the last draw has -1."""
+    """Each target image's stratum, or -1 if the image came after the last draw."""
     listed: list[Listed] = field(default_factory=list)
     next_round: int = 0
-    """That of the images which are added now."""
+    """The `round` of any images that are added now."""
 
     @classmethod
     def stored(cls, out: RunFolder, images: StoredImages) -> "Sample":
         record = out.read(SAMPLE_RECORD) or {"contents": [], "strata": [], "listed": []}
         try:
-            if "contents" not in record:
-                record = _by_content(record, out, images)
+            contents = images.contents.tolist()
+            record = sample_record(record, out / SAMPLE_IMAGES, contents, images.with_content)
             known = dict(zip(record["contents"], record["strata"], strict=True))
-            strata = np.array([known.get(content, -1) for content in images.contents.tolist()], int)
+            strata = np.array([known.get(content, -1) for content in contents], int)
             listed = [Listed.model_validate(each) for each in record["listed"]]
         except (ValidationError, KeyError, TypeError, ValueError):
             raise InputError(
@@ -105,8 +106,9 @@ class Sample:
         return [row for each, row in self.present if each.at_random]
 
     def draw_from_new_images(self, strata: np.ndarray, unseen: np.ndarray, classes: int) -> None:
-        """At first all are new. Later ones get strata of their own, and their share of draws."""
-        if not (is_new := self.strata < 0).any():
+        """At first all images are new. Later ones get strata of their own, and their share."""
+        is_new = self.strata < 0
+        if not is_new.any():
             return
         self.strata[is_new] = strata[is_new] + self.strata.max() + 1
         first = np.unique(self.images.contents, return_index=True)[1]
@@ -170,19 +172,3 @@ class Sample:
             writer.writerow([cells.get(column, "") for column in columns])
         if lacking:
             write_bytes(path, old + text.getvalue().encode(errors="backslashreplace"))
-
-
-def _by_content(record: dict, out: RunFolder, images: StoredImages) -> dict:
-    """The first release stored rows. They still hold if the files show those rows' images."""
-    listed, holds = [], len(record["strata"]) == len(images.contents)
-    for number, row in enumerate(record["rows"], 1):
-        files = sorted((out / SAMPLE_IMAGES).glob(f"{number:03d}.*"))
-        shown = images.with_content(files[0]) if files else []
-        holds = holds and row in shown
-        path = f"{SAMPLE_IMAGES}/{files[0].name if files else number}"
-        listed.append({"path": path, "content": int(images.contents[shown[0]]) if shown else 0})
-    return {
-        "contents": images.contents.tolist() if holds else [],
-        "strata": record["strata"] if holds else [],
-        "listed": [each | {"at_random": holds} for each in listed],
-    }

@@ -1,55 +1,62 @@
-"""One status from all the evidence: the labels, the held-out sources, each site and `--require`."""
+"""The last evidence for a verdict: the sources' held-out images, each site, and `--require`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from msda_dist.adapt.candidates import Candidates
-from msda_dist.adapt.folder import SOURCE_ONLY
+import numpy as np
+
+from msda_dist.adapt.candidates import Candidate, Candidates
 from msda_dist.adapt.requirements import Requirement
-from msda_dist.adapt.sites import doubts_of_sites, held_out_scores, on_old_sites
-from msda_dist.adapt.status import STATUSES, against_baseline
-from msda_dist.adapt.verdict import ASK, UNCERTAIN, Verdict
-from msda_dist.adapt.with_labels import Outcome
-from msda_dist.features.target import PLAIN
-from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
+from msda_dist.adapt.scores import Scores, score_all
+from msda_dist.adapt.status import Finding, against_baseline, worst_first
+from msda_dist.adapt.trained_runs import held_out_sample
+from msda_dist.adapt.verdict import SourceAccuracy, Verdict
+from msda_dist.engine.evaluation import predicted
+from msda_dist.runs.accuracy import accuracy
+from msda_dist.serving.card import READY
+from msda_dist.stages.linear_probe import Plain
 
 _ENOUGH_HELD_OUT = 20
 
 
-def with_status(
-    outcome: Outcome,
-    candidates: Candidates,
-    classes: Sequence[str],
-    requirements: Sequence[Requirement],
+def settle(
+    verdict: Verdict, chosen: Candidate, candidates: Candidates, required: Sequence[Requirement]
 ) -> Verdict:
     """The worst finding gives the status, which the console, the pages and the card all show."""
-    verdict, chosen, findings = outcome.verdict, outcome.chosen, list(outcome.findings)
-    held_out = held_out_scores(chosen, classes)
-    is_settled = outcome.scores and all(each.status == READY for each in findings)
-    if held_out and not is_settled:  # The target's labels outrank the sources'.
-        # A refitted classifier undoes the target's offset, which the sources' images lack.
-        plain = held_out_scores(candidates.named(PLAIN), classes) if chosen.head else None
-        is_undertrained = any(each["kind"] == "undertrained" for each in verdict["warnings"])
-        is_enough = held_out.labelled >= _ENOUGH_HELD_OUT or is_undertrained
-        on_sources = [
-            against_baseline(each, is_enough, "the sources' held-out images")
-            for each in filter(None, (held_out, plain))
-        ]
-        if (best := min(on_sources, key=lambda each: STATUSES.index(each.status))).status != READY:
-            findings.append(best)
-    findings += doubts_of_sites(verdict)
-    findings += [each.check(outcome.scores, outcome.is_enough) for each in requirements]
-    findings.sort(key=lambda each: -STATUSES.index(each.status))
-    status = findings[0].status
-    reasons = [*(each.reason for each in findings), *verdict["reasons"]]
-    sources = candidates.outputs[SOURCE_ONLY].statistics.sources
-    return (
-        {"status": status, "usable": status != NOT_USABLE}
-        | verdict
-        | {
-            "verdict": verdict["model"] if status == READY else UNCERTAIN,
-            "reasons": [*reasons, ASK] if status == NEEDS_LABELS else reasons,
-            "requirements": [each.as_json(outcome.scores) for each in requirements],
-            "held_out": held_out and held_out.summary(),
-            "old_sites": on_old_sites(chosen, sources),
-        }
+    findings, held_out, old_sites = list(verdict.findings), None, verdict.old_sites
+    if chosen.run.data.splits.validation:
+        held_out, old_sites = _on_held_out_images(chosen)
+        if not (verdict.measured and verdict.status == READY):  # Target labels outrank these.
+            # A probe undoes the target's offset, which the sources lack, so `plain` may stand in.
+            stand_ins = [candidates.named(Plain.name)] if chosen.model.head else []
+            tried = [held_out, *(_on_held_out_images(other)[0] for other in stand_ins)]
+            findings += _doubts_from_sources(verdict, tried)
+    findings += [
+        Finding(site.status, f"On '{name}': {site.findings[0].reason}")
+        for name, site in verdict.sites.items()
+        if site.status != READY
+    ]
+    is_enough = bool(verdict.measured and verdict.measured.is_enough)
+    findings += [requirement.check(verdict.scores, is_enough) for requirement in required]
+    return replace(
+        verdict, findings=findings, requirements=required, held_out=held_out, old_sites=old_sites
     )
+
+
+def _doubts_from_sources(verdict: Verdict, tried: Sequence[Scores]) -> list[Finding]:
+    is_undertrained = any(concern.kind == "undertrained" for concern in verdict.warnings)
+    is_enough = tried[0].labelled >= _ENOUGH_HELD_OUT or is_undertrained
+    findings = [against_baseline(s, is_enough, "the sources' held-out images") for s in tried]
+    best = worst_first(findings)[-1]
+    return [] if best.status == READY else [best]
+
+
+def _on_held_out_images(candidate: Candidate) -> tuple[Scores, dict[str, SourceAccuracy]]:
+    """The scores on all the sources together, and each source's accuracy."""
+    splits, by_source = candidate.run.data.splits, {}
+    rows = predicted(candidate.model, held_out_sample(splits))
+    for number in np.unique(rows["domains"]).tolist():
+        of_source = {name: values[rows["domains"] == number] for name, values in rows.items()}
+        found = SourceAccuracy(accuracy(of_source) or 0.0, len(of_source["labels"]))
+        by_source[splits.sources[number]] = found
+    return score_all(rows["labels"], rows["predictions"], splits.classes), by_source

@@ -24,7 +24,7 @@ from msda_dist.progress import ProgressBar
 from msda_dist.runs.stored_model import stored_model
 
 _DETAILED_SIZE = 448
-_FEW_IMAGES, _UNBALANCED, _MOST_SKIPPED = 10, 10, 10
+_FEW_IMAGES, _UNBALANCED, _MAX_SKIPPED = 10, 10, 10
 
 
 def shards_for(
@@ -88,8 +88,8 @@ def _built(
 
 
 def notes_on(store: Store, target: str, built: BuildResult | None, has_sources: bool) -> list[str]:
-    notes = [f"Skipped {line}" for line in built.skipped[:_MOST_SKIPPED]] if built else []
-    if built and (more := len(built.skipped) - _MOST_SKIPPED) > 0:
+    notes = [f"Skipped {line}" for line in built.skipped[:_MAX_SKIPPED]] if built else []
+    if built and (more := len(built.skipped) - _MAX_SKIPPED) > 0:
         notes.append(f"Skipped {more:,} more unreadable files.")
     notes += [note for note in (built.notes if built else ()) if has_sources or note != NO_CLASS]
     targets = domains_named(target, store.manifest.domains, "--target")
@@ -98,19 +98,21 @@ def notes_on(store: Store, target: str, built: BuildResult | None, has_sources: 
 
 def _problems(store: Store, targets: tuple[str, ...], has_sources: bool) -> Iterator[str]:
     counted = shard_stats(store)
-    sources = {name: own for name, own in counted["domains"].items() if name not in targets}
-    totals = {n: sum(own["classes"][n] for own in sources.values()) for n in counted["classes"]}
+    sources = {name: counts for name, counts in counted["domains"].items() if name not in targets}
+    totals = {
+        n: sum(counts["classes"][n] for counts in sources.values()) for n in counted["classes"]
+    }
     totals = {name: count for name, count in totals.items() if count and has_sources}
     if few := [name for name, count in totals.items() if count < _FEW_IMAGES]:
         yield f"{len(few):,} class(es), such as '{few[0]}', have under {_FEW_IMAGES} images."
     if totals and (ratio := max(totals.values()) / min(totals.values())) > _UNBALANCED:
         yield f"The commonest class has {ratio:,.0f} times as many images as the rarest."
-    for name, own in counted["domains"].items():
-        if own["repeats"]:
-            yield f"{own['repeats']:,} image(s) of '{name}' repeat another's pixels."
+    for name, counts in counted["domains"].items():
+        if counts["repeats"]:
+            yield f"{counts['repeats']:,} image(s) of '{name}' repeat another's pixels."
         if name not in targets and not has_sources:
             yield f"'{name}' is not used, because --from reads only the target."
-        elif name not in targets and not own["labelled"]:
+        elif name not in targets and not counts["labelled"]:
             yield f"'{name}' has no labels and is not the target, so it is not used."
     for shared in counted["shared_images"]:
         yield f"{shared['count']:,} image(s) are in both {' and '.join(shared['between'])}."

@@ -1,15 +1,12 @@
 """A verdict's `status`: whether the exported model is clearly better than no model at all."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from msda_dist.adapt.labelled_metrics import Scores
-from msda_dist.adapt.verdict import UNCERTAIN, Verdict
+from msda_dist.adapt.scores import Scores
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 
-STATUSES = READY, NEEDS_LABELS, NOT_USABLE
-"""From the best to the worst."""
-
-_LEAST_SKILL = 0.3
+_MIN_SKILL = 0.3
 """A score has skill if it gets this share of the way from the baseline's to a perfect one."""
 
 
@@ -18,8 +15,8 @@ class Finding(NamedTuple):
     reason: str
 
 
-def status_without_labels(verdict: Verdict) -> str:
-    return NEEDS_LABELS if verdict["verdict"] == UNCERTAIN else READY
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda found: (NOT_USABLE, NEEDS_LABELS, READY).index(found.status))
 
 
 def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
@@ -29,7 +26,7 @@ def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
     right less often than the baseline, and still be of use. Too few labels fail no model.
     """
     baseline, balanced = scores.baseline, scores.balanced_accuracy
-    balanced_bar = _with_skill(1 / max(scores.labelled_classes, 2))
+    balanced_bar = with_skill(1 / max(scores.labelled_classes, 2))
     always = f"always answering '{baseline.name}'"
     if (
         balanced
@@ -38,7 +35,7 @@ def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
     ):
         return Finding(READY, f"On {images} it is clearly better than {always}.")
     is_promising = balanced and (
-        scores.accuracy.value >= _with_skill(baseline.accuracy) or balanced.value >= balanced_bar
+        scores.accuracy.value >= with_skill(baseline.accuracy) or balanced.value >= balanced_bar
     )
     if is_promising or not is_enough:
         return Finding(
@@ -47,5 +44,5 @@ def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
     return Finding(NOT_USABLE, f"On {images} it is not clearly better than {always}.")
 
 
-def _with_skill(baseline: float) -> float:
-    return baseline + _LEAST_SKILL * (1 - baseline)
+def with_skill(baseline: float) -> float:
+    return baseline + _MIN_SKILL * (1 - baseline)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_dist.adapt.folder import SOURCE_ONLY
+from msda_dist.adapt.folder import SOURCE_ONLY_RUN
 from msda_dist.adapt.preparing import Setup
 from msda_dist.adapt.sample import Sample
 from msda_dist.data.loading.label_files import StoredImages
@@ -20,13 +20,13 @@ from msda_dist.runs.folder import RunFolder
 from msda_dist.serving.predicting import prediction_writer
 
 THUMBNAIL = 96
-_EXAMPLES, _MOST_EXAMPLES = 3, 1000
+_EXAMPLES, _MAX_EXAMPLES = 3, 1000
 """Of a class, and in all, though every class has one."""
 
 
 class Target:
     def __init__(self, setup: Setup) -> None:
-        config = setup.config(SOURCE_ONLY)
+        config = setup.config(SOURCE_ONLY_RUN)
         self._store = store = open_data(config)
         self.splits = splits = make_splits(store, config.data, config.train.seed)
         self.name, self.classes = splits.target.domain, splits.classes
@@ -57,7 +57,7 @@ class Target:
 
     def examples(self) -> dict[str, list[np.ndarray]]:
         """Thumbnails of a few source images of each class, from different sources if it can."""
-        count = max(1, min(_EXAMPLES, _MOST_EXAMPLES // len(self.classes)))
+        count = max(1, min(_EXAMPLES, _MAX_EXAMPLES // len(self.classes)))
         by_class: dict[str, list[list[StoredSample]]] = {}
         sources = self.splits.labelled
         for cell in strata(sources, "classes", self._store) if sources else ():

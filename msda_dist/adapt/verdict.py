@@ -1,182 +1,206 @@
-"""The verdict on a model, from evidence that holds no target label."""
+"""The verdict on the exported model, and its form in `verdict.json`."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Literal, NamedTuple
 
-import numpy as np
-from sklearn.metrics import cohen_kappa_score
+from msda_dist.adapt.candidates import has_seen_the_target
+from msda_dist.adapt.requirements import Requirement
+from msda_dist.adapt.scores import Scores
+from msda_dist.adapt.status import Finding, worst_first
+from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
+from msda_dist.settings import Values
 
-from msda_dist.adapt.candidates import ZERO_SHOT
-from msda_dist.adapt.choosing import harms
-from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.folder import ADAPTED, RUNS, SOURCE_ONLY
-from msda_dist.features.linear import shares_of
-from msda_dist.features.target import FAR, PLAIN, total_variation
-from msda_dist.runs.collapse import has_collapsed
-
-UNCERTAIN = "uncertain"
-ASK = "Label the sample to find out whether the model can be used."
-UNMEASURED = "Too little of the sample is labelled there to measure this model."
-
-Verdict = dict[str, Any]
-"""The content of `verdict.json`."""
-
-_LEAST_FAMILIARITY, _LEAST_SKILL, _LEAST_SUPPORT = 0.5, 0.3, 0.7
-_RIGHT_IN_DISPUTE = 0.6
-"""A fine-tuned network has learnt features that the other classifiers lack."""
-_MARGIN = 0.05
-_VANISHING, _LEAST_EXPECTED, _MOST_LACKING = 0.25, 5, 0.1
+_ASK = "Label the sample to find out whether the model can be used."
+ESTIMATE_NOTE = (
+    "An estimate, made without target labels. It cannot see mistakes that all our classifiers "
+    "make, such as on a class that no source has."
+)
 
 
-def kind_of(candidate: str) -> str:
-    """Whether a candidate has seen the target, in the words of `verdict` and `model`."""
-    return SOURCE_ONLY if candidate in (SOURCE_ONLY, PLAIN, ZERO_SHOT) else ADAPTED
+class Concern(NamedTuple):
+    """An entry of `warnings`."""
+
+    kind: Literal[
+        "undertrained",
+        "unfamiliar",
+        "class_shares",
+        "collapse",
+        "negative_transfer",
+        "absent_classes",
+        "never_found",
+    ]
+    text: str
 
 
-def further_warnings(verdict: Verdict) -> list[str]:
-    return [each["text"] for each in verdict["warnings"] if each["text"] not in verdict["reasons"]]
+@dataclass(frozen=True)
+class Estimate:
+    """The accuracy on the target, as far as it can be told without labels."""
+
+    accuracy: float
+    low: float
+    high: float
+
+    def to_json(self) -> Values:
+        return {"is_estimate": True, **asdict(self), "note": ESTIMATE_NOTE}
 
 
-def without_figures(verdict: Verdict) -> Verdict:
-    """For another model than the one that was judged, which none of these figures describe."""
-    of_the_model = "support", "distance_of_class_shares", "agreement_with_names"
-    verdict = verdict | {"estimate": None, "signs": verdict["signs"] | dict.fromkeys(of_the_model)}
-    if "sites" in verdict:
-        unmeasured = {"verdict": UNCERTAIN, "estimate": None, "reasons": [UNMEASURED]}
-        verdict["sites"] = {name: site | unmeasured for name, site in verdict["sites"].items()}
-    return verdict
+@dataclass(frozen=True)
+class Signs:
+    """The figures behind the judgement without labels. Those that can be None describe a model."""
+
+    support: float | None
+    distance_of_class_shares: float | None
+    unexplained_by_any_mix: float
+    clustering: float
+    familiarity: float
+    agreement_with_names: float | None
+    agreement: float
+    """Between the two runs."""
+    agreement_beyond_chance: float
 
 
-def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str]) -> Verdict:
-    """`why` says how the candidate was chosen."""
-    support = float(evidence.site.support(evidence.predictions(candidate)).mean())
-    doubts = dict(_doubts(evidence, classes, candidate, support))
-    cautions = dict(_absent(evidence.predictions(candidate), classes))
-    cautions |= dict(harms(evidence, classes)) if candidate == SOURCE_ONLY else {}
-    trust = (
-        f"Other classifiers and similar images bear out {support:.0%} of its predictions, and its "
-        "class shares are near the sources'."
-    )
-    runs = [evidence.of_runs[name] for name in RUNS if name in evidence.of_runs]
-    return {
-        "verdict": UNCERTAIN if doubts else kind_of(candidate),
-        "model": kind_of(candidate),
-        "candidate": candidate,
-        "reasons": [*doubts.values(), ASK] if doubts else [trust],
-        "chosen_because": why,
-        "warnings": [
-            {"kind": name.partition("/")[0], "text": text}
-            for name, text in (doubts | cautions).items()
-        ],
-        "estimate": _estimate(evidence, candidate, support, doubts),
-        "signs": {
-            "support": support,
-            "distance_of_class_shares": _distance(evidence, candidate),
-            "unexplained_by_any_mix": evidence.site.unexplained,
-            "clustering": evidence.site.sources.clustering,
-            "familiarity": evidence.familiarity,
-            "agreement_with_names": evidence.agreement_with_names(candidate),
-            "agreement": float((runs[0] == runs[-1]).mean()),
-            "agreement_beyond_chance": _kappa(runs[0], runs[-1]),
-        },
-    }
+@dataclass(frozen=True)
+class SiteVerdict:
+    """On one of several target sites."""
+
+    images: int
+    findings: Sequence[Finding]
+    """The gravest comes first."""
+    estimate: Estimate | None
+    measured: Scores | None = None
+    asks_for_labels: bool = False
+
+    @property
+    def status(self) -> str:
+        return self.findings[0].status
 
 
-def _doubts(
-    evidence: Evidence, classes: Sequence[str], candidate: str, support: float
-) -> Iterator[tuple[str, str]]:
-    site, own, chance = evidence.site, evidence.predictions(candidate), 1 / len(classes)
-    if (recall := evidence.recalls.mean()) < chance + _LEAST_SKILL * (1 - chance):
-        yield "undertrained", (
-            f"Source-only gets just {recall:.0%} of each class of its own training images right. "
-            "Allow more time, or check the labels."
-        )  # fmt: skip
-    if evidence.familiarity < _LEAST_FAMILIARITY:
-        yield "unfamiliar", (
-            "The target's images resemble those of no source. They may show other things."
-        )  # fmt: skip
-    # Centring makes a model's shares look like the sources', whatever the truth.
-    witness = (
-        candidate if candidate in RUNS else max(candidate, PLAIN, key=partial(_distance, evidence))
-    )
-    is_far = _distance(evidence, witness) > max(FAR, np.sqrt(len(classes) / len(own)))
-    if is_far or has_collapsed(own, site.sources.shares):
-        shares = shares_of(evidence.predictions(witness if is_far else candidate), len(classes))
-        worst = int(np.argmax(shares - site.sources.shares))
-        who = "A classifier of the sources" if is_far and witness != candidate else "The model"
-        yield "class_shares" if is_far else "collapse", (
-            f"{who} calls {shares[worst]:.0%} of the target '{classes[worst]}', where the sources "
-            f"have {site.sources.shares[worst]:.0%}. Either the class mix has changed or the "
-            "model is biased, and only labels can tell which."
-        )  # fmt: skip
-    elif lost := _nearly_lost(own, site.sources.shares):
-        label, share = lost
-        yield "class_shares", (
-            f"The model calls only {share:.0%} of the target '{classes[label]}', where the sources "
-            f"have {site.sources.shares[label]:.0%}. Either the class mix has changed or the model "
-            "is biased, and only labels can tell which."
-        )  # fmt: skip
-    agreement, usual = evidence.agreement_with_names(candidate), site.sources.accuracy_of_names
-    if agreement is not None and agreement < _LEAST_SUPPORT * usual:
-        yield "negative_transfer/names", (
-            f"The classes' names alone get {usual:.0%} of the sources right, and agree with the "
-            f"model on only {agreement:.0%} of the target."
-        )  # fmt: skip
-    if support < _LEAST_SUPPORT:
-        yield "negative_transfer/disagreement", (
-            f"Other classifiers and similar images bear out only {support:.0%} of the model's "
-            "predictions."
-        )  # fmt: skip
+@dataclass(frozen=True)
+class Measured:
+    """What the labels of the random sample show."""
+
+    is_enough: bool
+    """Whether so much of the sample is labelled that it cannot be a hand-picked part."""
+    candidates: Mapping[str, Scores]
+    best_without_target: str
+    best_with_target: str
+    """These two candidates stand for not adapting and for adapting. One is the exported model."""
+    is_close: bool
+    """Whether the labels cannot tell those two apart."""
+    confusion: list[list[int]] | None
+
+    def to_json(self) -> Values:
+        without, with_target = (
+            self.candidates[name] for name in (self.best_without_target, self.best_with_target)
+        )
+        return {
+            "labelled": without.labelled,
+            "is_enough": self.is_enough,
+            "is_close": self.is_close,
+            _kind(has_seen_target=False): without.to_json(),
+            _kind(has_seen_target=True): with_target.to_json(),
+            "candidates": {name: scores.summary() for name, scores in self.candidates.items()},
+            "confusion": self.confusion,
+        }
 
 
-def _nearly_lost(predictions: np.ndarray, expected: np.ndarray) -> tuple[int, float] | None:
-    """The class that lacks most, and its share, if vanishing classes could hide many errors.
+class SourceAccuracy(NamedTuple):
+    """On a source's held-out images."""
 
-    All our classifiers can take one class for another, and so bear each other out.
-    """
-    shares = shares_of(predictions, len(expected))
-    is_lost = (shares < _VANISHING * expected) & (expected * len(predictions) >= _LEAST_EXPECTED)
-    lacking = (expected - shares) * is_lost
-    label = int(lacking.argmax())
-    return (label, float(shares[label])) if lacking.sum() > _MOST_LACKING else None
+    accuracy: float
+    count: int  # type: ignore[assignment]
 
 
-def _absent(predictions: np.ndarray, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if len(absent := np.flatnonzero(shares_of(predictions, len(classes)) == 0)):
-        names = ", ".join(f"'{classes[n]}'" for n in absent[:5]) + ", …" * (len(absent) > 5)
-        yield "absent_classes", f"The model finds no target image of {names}."
+@dataclass(frozen=True)
+class Verdict:
+    """It is made without labels first. Labels and `settle` then return copies with more in them."""
+
+    candidate: str
+    chosen_because: Sequence[str]
+    findings: Sequence[Finding]
+    """All that bears on the status."""
+    warnings: Sequence[Concern]
+    estimate: Estimate | None
+    signs: Signs
+    resemblance: Mapping[str, float] = field(default_factory=dict)
+    sites: Mapping[str, SiteVerdict] = field(default_factory=dict)
+    """Empty unless the target has several."""
+    is_pinned: bool = False
+    """Whether the folder's model stays as it is, without a new choice or calibration."""
+
+    measured: Measured | None = None
+    notes_on_labels: Sequence[str] = ()
+    labels_given: int = 0
+    labels_trained_on: int = 0
+
+    requirements: Sequence[Requirement] = ()
+    held_out: Scores | None = None
+    """On all the sources' held-out images together. There are none with `--from`."""
+    old_sites: Mapping[str, SourceAccuracy] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        return worst_first(self.findings)[0].status
+
+    @property
+    def reasons(self) -> list[str]:
+        reasons = [finding.reason for finding in worst_first(self.findings)]
+        return [*reasons, *self.notes_on_labels, *([_ASK] if self.status == NEEDS_LABELS else [])]
+
+    @property
+    def scores(self) -> Scores | None:
+        """The exported model's scores on the sample's labels."""
+        return self.measured.candidates[self.candidate] if self.measured else None
+
+    @property
+    def further_warnings(self) -> list[str]:
+        """Those that are not among the reasons."""
+        return [concern.text for concern in self.warnings if concern.text not in self.reasons]
+
+    @property
+    def word(self) -> str:
+        return self._word_for(self.status)
+
+    def to_json(self) -> Values:
+        fields = {
+            "status": self.status,
+            "usable": self.status != NOT_USABLE,
+            "verdict": self.word,
+            "model": _kind(has_seen_the_target(self.candidate)),
+            "candidate": self.candidate,
+            "reasons": self.reasons,
+            "chosen_because": list(self.chosen_because),
+            "warnings": [concern._asdict() for concern in self.warnings],
+            "estimate": self.estimate and self.estimate.to_json(),
+            "signs": asdict(self.signs),
+            "resemblance": self.resemblance,
+            "measured": self.measured and self.measured.to_json(),
+            "labels": {"given": self.labels_given, "trained_on": self.labels_trained_on},
+            "requirements": [required.to_json(self.scores) for required in self.requirements],
+            "held_out": self.held_out and self.held_out.summary(),
+            "old_sites": {name: found._asdict() for name, found in self.old_sites.items()},
+        }
+        if self.sites:
+            fields["sites"] = {name: self._site_to_json(site) for name, site in self.sites.items()}
+        return fields | ({"is_pinned": True} if self.is_pinned else {})
+
+    def _site_to_json(self, site: SiteVerdict) -> Values:
+        reasons = [finding.reason for finding in site.findings]
+        return {
+            "verdict": self._word_for(site.status),
+            "reasons": [*reasons, _ASK] if site.asks_for_labels else reasons,
+            "estimate": site.estimate and site.estimate.to_json(),
+            "status": site.status,
+            "images": site.images,
+            "measured": site.measured and site.measured.to_json(),
+        }
+
+    def _word_for(self, status: str) -> str:
+        """The value of the field `verdict`."""
+        return _kind(has_seen_the_target(self.candidate)) if status == READY else "uncertain"
 
 
-def _estimate(
-    evidence: Evidence, candidate: str, support: float, doubts: dict[str, str]
-) -> dict[str, Any]:
-    accuracy = support + (candidate == ADAPTED) * _RIGHT_IN_DISPUTE * (1 - support)
-    reach = _MARGIN + (1 - support) / 2
-    low = accuracy - reach
-    if doubts:  # If the model is biased, the images that moved its shares are errors too.
-        low -= _distance(evidence, candidate) / 2
-    if doubts.keys() & {"undertrained", "unfamiliar"}:
-        accuracy, low = accuracy / 2, 0
-    return {
-        "is_estimate": True,
-        "accuracy": accuracy,
-        "low": max(0.0, low),
-        "high": min(1.0, max(accuracy, support) + reach),
-        "note": "An estimate, made without target labels. It cannot see mistakes that all our "
-        "classifiers make, such as on a class that no source has.",
-    }
-
-
-def _distance(evidence: Evidence, candidate: str) -> float:
-    sources = evidence.site.sources
-    return total_variation(
-        shares_of(evidence.predictions(candidate), sources.classes), sources.shares
-    )
-
-
-def _kappa(first: np.ndarray, second: np.ndarray) -> float:
-    """Cohen's kappa. It is undefined if both name one class throughout, which counts as chance."""
-    with warnings.catch_warnings(action="ignore"):
-        return float(np.nan_to_num(cohen_kappa_score(first, second)))
+def _kind(has_seen_target: bool) -> str:
+    """In the fields `verdict`, `model` and `measured`, these words are kinds of model, not runs."""
+    return "adapted" if has_seen_target else "source_only"

@@ -1,162 +1,164 @@
-"""What the user's labels do: they teach a model, measure it, and settle the verdict."""
+"""What the user's labels do: they train a few-shot head, choose the model, and measure it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from msda_dist.adapt.candidates import TAUGHT, Candidate, Candidates
-from msda_dist.adapt.folder import ADAPTED, SOURCE_ONLY
-from msda_dist.adapt.labelled_metrics import LabelledSample, Scores, is_better, scores
+from msda_dist.adapt.candidates import Candidate, Candidates, has_seen_the_target
+from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
-from msda_dist.adapt.sites import measure_sites
+from msda_dist.adapt.scores import LabelledSample, Scores, is_better, score
 from msda_dist.adapt.status import Finding, against_baseline
 from msda_dist.adapt.target import Target
-from msda_dist.adapt.verdict import UNCERTAIN, Verdict, kind_of, without_figures
+from msda_dist.adapt.verdict import Concern, Measured, SiteVerdict, Verdict
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
-from msda_dist.settings import Values
 
-_ENOUGH = 50
-_LEAST_MISSES, _MOST_NAMED = 3, 5
-_MOST_CLASSES_IN_A_CONFUSION = 200
-_ON_THE_MODEL = "class_shares", "collapse", "negative_transfer", "absent_classes"
-"""The kinds of warning that were about the model without labels."""
+_ENOUGH_LABELS, _ENOUGH_LABELS_OF_A_SITE = 50, 20
+_MIN_MISSES, _MAX_CLASSES_NAMED = 3, 5
+_MAX_CLASSES_IN_A_CONFUSION = 200
+_ABOUT_THE_DATA = "undertrained", "unfamiliar"
+"""The kinds of warning that still hold once labels have measured or replaced the model."""
 
 
 @dataclass(frozen=True)
 class Measurement:
     """The labels that measure a model: those of the randomly drawn images that are in no source."""
 
+    target: Target
     labels: dict[int, int]
     """By the target's row."""
-    sample: LabelledSample | None
-    unseen: np.ndarray
-    classes: Sequence[str]
     is_enough: bool
-    """Whether so much of the sample is labelled that it cannot be a hand-picked part."""
     cannot_tell: int
 
     @classmethod
     def of(cls, target: Target, labels: Labels) -> "Measurement":
-        unseen, drawn, answered = target.unseen, target.sample.measuring, labels.answered
-        every = [row for row in target.images.rows_by_id.values() if unseen[row]]
-        if answered.issuperset(every):
-            drawn = every
-        drawn = [row for row in drawn if unseen[row]]
+        drawn = [row for row in target.images.rows_by_id.values() if target.unseen[row]]
+        if not labels.answered.issuperset(drawn):
+            drawn = [row for row in target.sample.measuring if target.unseen[row]]
         known = {row: labels.by_row[row] for row in drawn if row in labels.by_row}
-        places = np.cumsum(unseen) - 1
-        among_unseen = {int(places[row]): label for row, label in known.items()}
-        sample = LabelledSample(target.sample.strata[unseen], among_unseen) if known else None
-        is_enough = bool(known) and len(known) >= min(_ENOUGH, len(drawn) / 2)
-        cannot_tell = len(labels.cannot_tell.intersection(drawn))
-        return cls(known, sample, unseen, target.classes, is_enough, cannot_tell)
+        is_enough = bool(known) and len(known) >= min(_ENOUGH_LABELS, len(drawn) / 2)
+        return cls(target, known, is_enough, len(labels.cannot_tell.intersection(drawn)))
 
-    def scores(self, predictions: np.ndarray) -> Scores:
-        assert self.sample
-        return scores(self.sample, predictions[self.unseen], self.classes)
+    def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> Scores:
+        """On all the unseen images, or those that `among` flags. Some must have a label."""
+        among = self.target.unseen if among is None else among
+        return score(self._sample(among), predictions[among], self.target.classes)
 
     def is_better(self, one: np.ndarray, other: np.ndarray) -> bool:
-        assert self.sample
-        return is_better(self.sample, one[self.unseen], other[self.unseen])
+        unseen = self.target.unseen
+        return is_better(self._sample(unseen), one[unseen], other[unseen])
+
+    def _sample(self, among: np.ndarray) -> LabelledSample:
+        places = np.cumsum(among) - 1
+        labels = {int(places[row]): label for row, label in self.labels.items() if among[row]}
+        return LabelledSample(self.target.sample.strata[among], labels)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    chosen: Candidate
-    verdict: Verdict
-    scores: Scores | None
-    is_enough: bool
-    findings: list[Finding]
-    """Each thing that bears on the verdict's status."""
+def use_labels(
+    before: Verdict, candidates: Candidates, labels: Labels, target: Target
+) -> tuple[Candidate, Verdict]:
+    """The model to export, and the verdict on it. `before` is the verdict without labels."""
+    measurement, old = Measurement.of(target, labels), candidates.named(before.candidate)
+    chosen, why = _learn_if_no_worse(old, before, candidates, labels.by_row, measurement)
+    if measurement.is_enough and (rival := _clearly_better(chosen, candidates, measurement)):
+        chosen, why = rival, ["The labels show it to be clearly the best."]
+    measured = _measure(measurement, candidates, chosen, old) if measurement.labels else None
 
-
-def use_labels(verdict: Verdict, candidates: Candidates, labels: Labels, target: Target) -> Outcome:
-    """`verdict` is the one that was made without labels."""
-    classes, measurement = target.classes, Measurement.of(target, labels)
-    old, was_confident = candidates.named(verdict["candidate"]), verdict["verdict"] != UNCERTAIN
-    chosen, why = _choose(old, verdict, candidates, labels.by_row, measurement)
-    measured = measurement.scores(chosen.held_out_predictions) if measurement.sample else None
-    lost = list(_never_found(labels.by_row, chosen, old, measurement))
-
-    findings = list(lost)
+    never_found = list(_never_found(labels.by_row, chosen, old, measurement))
+    findings = list(never_found)
     if measured:
-        findings.append(against_baseline(measured, measurement.is_enough, "your labels"))
-    if not (measurement.is_enough or was_confident):
-        findings.append(Finding(NEEDS_LABELS, _too_few(measured)))
-    elif not measured and chosen is not old:
-        findings.append(Finding(NEEDS_LABELS, _too_few(None)))
-    elif not measured:
-        findings.append(Finding(READY, verdict["reasons"][0]))
-    notes = list(_on_the_sample(measurement, chosen.name == TAUGHT))
+        scores = measured.candidates[chosen.name]
+        findings.append(against_baseline(scores, measurement.is_enough, "your labels"))
+        if not measurement.is_enough and before.status != READY:
+            text = (
+                "Too little of the sample is labelled to settle the doubts that there were before."
+            )
+            findings.append(Finding(NEEDS_LABELS, text))
+    elif chosen is old and before.status == READY:
+        findings += before.findings
+    else:
+        text = "Only the sample's labels can measure the model, and it has none yet."
+        findings.append(Finding(NEEDS_LABELS, text))
 
-    before, warnings = verdict, verdict["warnings"]
+    verdict = before if chosen is old else _without_figures(before)
+    concerns = verdict.warnings
     if chosen is not old or measurement.is_enough:
-        warnings = [each for each in warnings if each["kind"] not in _ON_THE_MODEL]
-    if chosen is not old:
-        verdict = without_figures(verdict)
-    verdict = verdict | {
-        "model": kind_of(chosen.name),
-        "candidate": chosen.name,
-        "reasons": notes,
-        "chosen_because": why,
-        "warnings": [*({"kind": "never_found", "text": each.reason} for each in lost), *warnings],
-        "measured": measured and _measured(measurement, candidates, chosen, before),
-        "labels": {"given": len(labels.by_row), "trained_on": len(chosen.taught_on)},
-    }
-    if "sites" in verdict:
-        sites = {name: flags & target.unseen for name, flags in target.sites.items()}
-        predictions, strata = chosen.held_out_predictions, target.sample.strata
-        verdict = measure_sites(verdict, predictions, measurement.labels, strata, sites, classes)
-    return Outcome(chosen, verdict, measured, measurement.is_enough, findings)
+        concerns = [concern for concern in concerns if concern.kind in _ABOUT_THE_DATA]
+    return chosen, replace(
+        verdict,
+        candidate=chosen.name,
+        chosen_because=why,
+        findings=findings,
+        warnings=[*(Concern("never_found", found.reason) for found in never_found), *concerns],
+        sites={n: _measure_site(n, site, chosen, measurement) for n, site in verdict.sites.items()},
+        measured=measured,
+        notes_on_labels=list(_notes(measurement, is_taught=bool(chosen.out_of_fold))),
+        labels_given=len(labels.by_row),
+        labels_trained_on=len(chosen.out_of_fold),
+    )
 
 
-def _choose(
+def _learn_if_no_worse(
     old: Candidate,
     verdict: Verdict,
     candidates: Candidates,
     labels: Mapping[int, int],
     measurement: Measurement,
 ) -> tuple[Candidate, list[str]]:
-    """The model to export, and why. Each step replaces the one before only on evidence.
-
-    The sample's labels teach first, and then all: picked labels can undo what fair ones gained.
-    """
-    chosen, why = old, list(verdict["chosen_because"])
-    known = {row: label for row, label in labels.items() if label < len(measurement.classes)}
+    """The sample's labels are tried first, and then all: picked ones can undo what it gained."""
+    assert verdict.estimate
+    chosen, why = old, list(verdict.chosen_because)
+    known = {row: label for row, label in labels.items() if label < len(measurement.target.classes)}
     of_sample = {row: label for row, label in known.items() if row in measurement.labels}
-    is_split = measurement.is_enough and len(of_sample) < len(known)
-    for attempt, lesson in enumerate(filter(None, [of_sample, known] if is_split else [known])):
-        new = candidates.taught(old, lesson, attempt)
-        now, before = new.held_out_predictions, chosen.held_out_predictions
+    has_both = measurement.is_enough and len(of_sample) < len(known)
+    for tried in filter(None, [of_sample, known] if has_both else [known]):
+        taught = candidates.taught(old, tried)
+        now, before = taught.fair_predictions, chosen.fair_predictions
         if measurement.is_enough:
             is_no_worse = is_no_worse_on_sample(measurement.scores(now), measurement.scores(before))
         else:
-            is_no_worse = is_no_worse_on_picked(now, before, known, verdict["estimate"]["accuracy"])
+            is_no_worse = is_no_worse_on_picked(now, before, known, verdict.estimate.accuracy)
         if is_no_worse:
-            chosen = new
-            why = [f"It learnt from the labels of {len(lesson):,} target images, and the sources."]
-    if len(chosen.taught_on) < len(known):
+            chosen = taught
+            why = [f"It learnt from the labels of {len(tried):,} target images, and the sources."]
+    if len(chosen.out_of_fold) < len(known):
         evidence = "did worse on the sample" if measurement.is_enough else "may be worse"
         advice = "" if measurement.is_enough else " Label the sample, to compare the two."
         why.append(
             f"A model that learnt from all your {len(known):,} labels {evidence}, so it was not "
             f"exported. The labels are kept.{advice}"
         )
-    if not measurement.is_enough:
-        return chosen, why
+    return chosen, why
+
+
+def _clearly_better(
+    chosen: Candidate, candidates: Candidates, measurement: Measurement
+) -> Candidate | None:
+    """The best of the candidates that the labels show to be better than `chosen`, if any is."""
+    bar = measurement.scores(chosen.fair_predictions)
     rivals = [
         rival
         for rival in map(candidates.named, candidates.names)
-        if measurement.is_better(rival.predictions, chosen.held_out_predictions)
-        and is_no_worse_on_sample(
-            measurement.scores(rival.predictions), measurement.scores(chosen.held_out_predictions)
-        )
+        if measurement.is_better(rival.predictions, chosen.fair_predictions)
+        and is_no_worse_on_sample(measurement.scores(rival.predictions), bar)
     ]
-    if rivals:
-        best = max(rivals, key=lambda rival: measurement.scores(rival.predictions).macro_f1)
-        return best, ["The labels show it to be clearly the best."]
-    return chosen, why
+    return max(rivals, key=lambda r: measurement.scores(r.predictions).macro_f1, default=None)
+
+
+def _without_figures(verdict: Verdict) -> Verdict:
+    """A figure belongs to the model that it was measured on, so a new model has none."""
+    reason = "Too little of the sample is labelled there to measure this model."
+    unmeasured = [Finding(NEEDS_LABELS, reason)]
+    return replace(
+        verdict,
+        estimate=None,
+        signs=replace(
+            verdict.signs, support=None, distance_of_class_shares=None, agreement_with_names=None
+        ),
+        sites={n: SiteVerdict(site.images, unmeasured, None) for n, site in verdict.sites.items()},
+    )
 
 
 def _never_found(
@@ -164,24 +166,24 @@ def _never_found(
 ) -> Iterator[Finding]:
     """A few misses prove nothing if they were picked, or the model finds the class elsewhere."""
     rows, truth = np.array(list(labels)), np.array(list(labels.values()))
+    classes = measurement.target.classes
 
     def counts(found: np.ndarray | Sequence[int]) -> np.ndarray:
-        size = len(measurement.classes)
-        return np.bincount(np.asarray(found, int), minlength=size + 1)[:size]
+        return np.bincount(np.asarray(found, int), minlength=len(classes) + 1)[: len(classes)]
 
     given = counts(truth)
     is_nowhere_else = counts(np.delete(chosen.predictions, rows)) == 0
     is_proof = is_nowhere_else.copy()
     if measurement.is_enough:
-        is_proof |= counts(list(measurement.labels.values())) >= _LEAST_MISSES
-    found, found_held_out, found_before = (
+        is_proof |= counts(list(measurement.labels.values())) >= _MIN_MISSES
+    found, found_fairly, found_before = (
         counts(truth[predictions[rows] == truth])
-        for predictions in (chosen.predictions, chosen.held_out_predictions, old.predictions)
+        for predictions in (chosen.predictions, chosen.fair_predictions, old.predictions)
     )
     is_lost = (found == 0) | (is_nowhere_else & (found_before == 0))
-    missed = np.flatnonzero(is_proof & (given > 0) & (found_held_out == 0)).tolist()
-    for label in sorted(missed, key=lambda label: not is_lost[label])[:_MOST_NAMED]:
-        images = f"{given[label]:,} labelled image(s) of '{measurement.classes[label]}'"
+    missed = np.flatnonzero(is_proof & (given > 0) & (found_fairly == 0)).tolist()
+    for label in sorted(missed, key=lambda label: not is_lost[label])[:_MAX_CLASSES_NAMED]:
+        images = f"{given[label]:,} labelled image(s) of '{classes[label]}'"
         fault = f"finds none of the {images}"
         if found[label]:
             fault = f"has learnt the {images}, but finds none of them unless it has learnt it"
@@ -190,43 +192,49 @@ def _never_found(
         yield Finding(status, f"The model {fault}, so {so}. Label more of them.")
 
 
-def _measured(
-    measurement: Measurement, candidates: Candidates, chosen: Candidate, before: Verdict
-) -> Values:
-    """`source_only` and `adapted` hold the exported model's scores if it is of that kind."""
+def _measure(
+    measurement: Measurement, candidates: Candidates, chosen: Candidate, old: Candidate
+) -> Measured:
     predictions = {name: candidates.named(name).predictions for name in candidates.names}
-    predictions[chosen.name] = chosen.held_out_predictions
-    each = {name: measurement.scores(predicted) for name, predicted in predictions.items()}
-    kinds = {SOURCE_ONLY: SOURCE_ONLY, ADAPTED: ADAPTED, before["model"]: before["candidate"]}
-    kinds[kind_of(chosen.name)] = chosen.name
-    first, second = (predictions[kinds[kind]] for kind in (SOURCE_ONLY, ADAPTED))
-    return {
-        "labelled": len(measurement.labels),
-        "is_enough": measurement.is_enough,
-        "is_close": not (
-            measurement.is_better(first, second) or measurement.is_better(second, first)
-        ),
-        **{kind: each[name].as_json() for kind, name in kinds.items()},
-        "candidates": {name: found.summary() for name, found in each.items()},
-        "confusion": _confusion(measurement, chosen.held_out_predictions),
-    }
+    predictions[chosen.name] = chosen.fair_predictions
+    by_preference = chosen.name, old.name, SOURCE_ONLY_RUN, ADAPTED_RUN
+    without = next(name for name in by_preference if not has_seen_the_target(name))
+    with_target = next(filter(has_seen_the_target, by_preference))
+    pair = predictions[without], predictions[with_target]
+    return Measured(
+        measurement.is_enough,
+        {name: measurement.scores(classes) for name, classes in predictions.items()},
+        without,
+        with_target,
+        is_close=not (measurement.is_better(*pair) or measurement.is_better(*pair[::-1])),
+        confusion=_confusion(measurement, chosen.fair_predictions),
+    )
 
 
 def _confusion(measurement: Measurement, predictions: np.ndarray) -> list[list[int]] | None:
-    if (size := len(measurement.classes)) > _MOST_CLASSES_IN_A_CONFUSION:
+    """Its last row has the images that are labelled `other`."""
+    size, labels = len(measurement.target.classes), measurement.labels
+    if size > _MAX_CLASSES_IN_A_CONFUSION:
         return None
-    counts, labels = np.zeros((size + 1, size), int), measurement.labels
+    counts = np.zeros((size + 1, size), int)
     np.add.at(counts, (np.array(list(labels.values())), predictions[list(labels)]), 1)
     return counts.tolist()
 
 
-def _too_few(measured: Scores | None) -> str:
-    if measured:
-        return "Too little of the sample is labelled to settle the doubts that there were before."
-    return "Only the sample's labels can measure the model, and it has none yet."
+def _measure_site(
+    name: str, site: SiteVerdict, chosen: Candidate, measurement: Measurement
+) -> SiteVerdict:
+    flags = measurement.target.sites[name] & measurement.target.unseen
+    if not (count := int(flags[list(measurement.labels)].sum())):
+        return site
+    scores = measurement.scores(chosen.fair_predictions, flags)
+    if count < min(_ENOUGH_LABELS_OF_A_SITE, flags.sum() / 2):
+        return replace(site, measured=scores)
+    finding = against_baseline(scores, True, f"its {count:,} labels")
+    return SiteVerdict(site.images, [finding], site.estimate, scores)
 
 
-def _on_the_sample(measurement: Measurement, is_taught: bool) -> Iterator[str]:
+def _notes(measurement: Measurement, is_taught: bool) -> Iterator[str]:
     if not (count := len(measurement.labels)):
         return
     how = ", each by a model that had not learnt from it" if is_taught else ""

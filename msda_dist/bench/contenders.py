@@ -22,12 +22,12 @@ from msda_dist.data.manifest import Shard
 from msda_dist.devices import fast_precisions
 from msda_dist.engine import loop
 from msda_dist.engine.hardware import Numerics, compiler
+from msda_dist.engine.image_cache import cached_images
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.job.building import build_learner, build_watchers
-from msda_dist.job.caching import cached_images
 from msda_dist.job.preparation import Prepared, prepare
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models import onednn

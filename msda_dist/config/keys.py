@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from msda_dist.config.schema import Config
+from msda_dist.config.schema import Config, stage_settings
 from msda_dist.errors import InputError, nearest
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method
@@ -19,6 +19,8 @@ def _keys(section: type[Settings], prefix: str = "") -> list[str]:
 
 def check_key(key: str, method: type[Method]) -> None:
     keys = [*_keys(Config), *_keys(method.Options, "method.")]
+    if key.startswith("stage"):
+        keys += _keys(stage_settings(), "stages.")
     if key.startswith(_MAGNITUDES) and key.count(".") == 2:
         return
     if method.source and key.startswith("optim.rates.") and key.count(".") == 2:
@@ -52,6 +54,7 @@ def described(section: type[Settings], prefix: str = "") -> list[dict[str, Any]]
 def reference() -> str:
     """Markdown tables of all keys, which also read well in a terminal."""
     tables = {"Keys of every run": described(Config)}
+    tables["Keys of the stages"] = described(stage_settings(), "stages.")
     for name, method_class in registry().items():
         tables[f"Keys of `method.name={name}`"] = described(method_class.Options, "method.")
     lines = []

@@ -16,7 +16,15 @@ from msda_dist.config.keys import check_key
 from msda_dist.config.papers import papers, stated_in
 from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
-from msda_dist.config.schema import FORMAT_VERSION, PATH_KEYS, Command, Config, flatten, nest
+from msda_dist.config.schema import (
+    FORMAT_VERSION,
+    PATH_KEYS,
+    Command,
+    Config,
+    flatten,
+    nest,
+    stage_settings,
+)
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
@@ -112,7 +120,7 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
     tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
     default_values |= defaults.of_method(method_class)
     if is_stored:  # It lacks only the keys that did not exist yet.
-        default_values |= added(Config)
+        default_values |= added(Config) | added(stage_settings(), "stages.")
         if any(name in lineage for name in (recipes_method, *tuned)):
             default_values |= added(method_class.Options, "method.")
     layers = [tuned[name] for name in lineage if name in tuned]
@@ -132,10 +140,9 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
     if not is_stored and (start := stored_model(values.get("model.pretrained"))):
-        is_folder = typed_path(values["model.pretrained"]).is_dir()
-        default_values |= start.settings if is_folder or method_class.is_source_free_ else {}
-        if method_class.is_source_free_:
-            default_values["data.classes"] = list(start.description.classes)
+        without_sources = method_class.defaults_without_sources(start.description.classes)
+        if without_sources or typed_path(values["model.pretrained"]).is_dir():
+            default_values |= start.settings | without_sources
     config = _validated(default_values | values, method_class)
     if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
         return _validated(default_values | frozen | values, method_class)
@@ -176,6 +183,8 @@ def _validated(values: Values, method_class: type[Method]) -> Config:
     tree = nest(values)
     with _explained("method.", values):
         tree["method"] = method_class.Options(**tree["method"])
+    with _explained("stages.", values):
+        tree["stages"] = stage_settings()(**tree.get("stages", {}))
     with _explained("", values):
         config = Config(**tree)
     config._method_class = method_class

@@ -62,6 +62,13 @@ class Command:
     """The recipe's path, if it is a user's file."""
 
 
+def stage_settings() -> Any:
+    """The class of the section `stages`. It loads scikit-learn, so a misspelt key fails first."""
+    from msda_dist.config.stage_lists import StageSettings
+
+    return StageSettings
+
+
 class Config(Settings):
     data: DataSettings = DataSettings()
     augment: AugmentSettings = AugmentSettings()
@@ -69,6 +76,8 @@ class Config(Settings):
     model: ModelSettings = ModelSettings()
     optim: OptimSettings = OptimSettings()
     train: TrainSettings = TrainSettings()
+    stages: Any = None
+    """An instance of `stage_settings()`."""
     engine: EngineSettings = EngineSettings()
     run: RunSettings = RunSettings()
     tracking: TrackingSettings = TrackingSettings()
@@ -86,16 +95,13 @@ class Config(Settings):
         return self._method_class
 
     @property
-    def uses_names(self) -> bool:
-        return self.model.text_head or self.method_class.needs_names_
+    def stage_names(self) -> tuple[str, ...]:
+        """The stages that make this run's model, in order."""
+        return self.stages.names(self.method.name, self.data, self.model, self.train, self.run)
 
     @property
-    def starts_from_names(self) -> bool:
-        return self.model.text_head or not self.method_class.learns_
-
-    @property
-    def refit(self) -> str | None:
-        return self.train.refit or self.method_class.refit_
+    def uses_class_names(self) -> bool:
+        return self.stages.use_class_names((self.method.name, *self.stage_names))
 
     def public(self) -> dict[str, Any]:
         """Every value by dotted key, without credentials: all that may be stored or shown."""
@@ -105,6 +111,8 @@ class Config(Settings):
     def identity(self) -> dict[str, Any]:
         """The values that can change the result."""
         values = {k: v for k, v in self.public().items() if not is_harmless(k)}
+        unused = self.stages.unused_keys(self.stage_names)
+        values = {key: value for key, value in values.items() if not key.startswith(unused)}
         for key, (other, value) in ONLY_WITH.items():
             if values[other] != value:
                 del values[key]
@@ -112,7 +120,11 @@ class Config(Settings):
 
     def before_added(self) -> dict[str, Any]:
         """What runs had before these keys existed. `identity` leaves such values out."""
-        return added(Config) | added(type(self.method), "method.")
+        return (
+            added(Config)
+            | added(type(self.stages), "stages.")
+            | added(type(self.method), "method.")
+        )
 
 
 def is_harmless(key: str) -> bool:

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.subsets import joined
+from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.data.manifest import NO_LABEL
-from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.model_state import ModelState
 from msda_dist.runs.accuracy import Confusion, accuracy
 from msda_dist.runs.scores import label_free_scores, softmax
 from msda_dist.runs.snapshots import Arrays
@@ -16,61 +15,59 @@ SCORED_IMAGES = 4096
 """The label-free scores read this many of the target's images at most."""
 
 
-def evaluate(outputs: ModelOutputs, splits: Splits) -> dict[str, Any]:
+def evaluate(model: ModelState) -> dict[str, Any]:
     """The `target` and `validation` entries of a result."""
-    target = outputs.of(splits.test, "labels", "predictions")
-    confusion = Confusion(target, len(splits.classes))
-    return {
-        "target": {
-            "domain": splits.test.domain,
-            **_score(target),
-            "labelled": int((target["labels"] != NO_LABEL).sum()),
-            "mean_class_accuracy": confusion.mean_class_accuracy(),
-            "classes": _by_class(confusion, splits.classes),
-            **({"sites": _by_site(target, splits)} if len(splits.sites) > 1 else {}),
-        },
-        "validation": _validation(outputs, splits),
+    splits = model.cache.splits
+    rows = predicted(model, splits.test)
+    confusion = Confusion(rows, len(splits.classes))
+    target = {
+        "domain": splits.test.domain,
+        **_score(rows),
+        "labelled": int((rows["labels"] != NO_LABEL).sum()),
+        "mean_class_accuracy": confusion.mean_class_accuracy(),
+        "classes": _by_class(confusion, splits.classes),
     }
+    if len(splits.sites) > 1:
+        target["sites"] = {}
+        for number, name in enumerate(splits.sites, len(splits.sources)):
+            of_site = _rows(rows, rows["domains"] == number)
+            balanced = Confusion(of_site, len(splits.classes)).mean_class_accuracy()
+            target["sites"][name] = _score(of_site) | {"mean_class_accuracy": balanced}
+    return {"target": target, "validation": _validation(model)}
 
 
-def evaluate_with_scores(outputs: ModelOutputs, splits: Splits, all_scores: bool) -> dict[str, Any]:
+def evaluate_with_scores(model: ModelState, all_scores: bool) -> dict[str, Any]:
     """As `evaluate`, with the label-free `scores` too."""
-    outputs.keep(sample := splits.sample_of(splits.test, SCORED_IMAGES))
-    result, rows = evaluate(outputs, splits), outputs.of(sample, "logits", "features")
-    result["scores"] = outputs.inference.world.on_rank_zero(
-        lambda: label_free_scores(
-            softmax(rows["logits"]), rows["features"], result["validation"]["accuracy"], all_scores
-        ),
-        is_slow=True,
+    splits = model.cache.splits
+    sample = model.outputs(splits.sample_of(splits.test, SCORED_IMAGES))
+    result = evaluate(model)
+    arguments = softmax(sample.logits), sample.features, result["validation"]["accuracy"]
+    result["scores"] = model.cache.inference.world.on_rank_zero(
+        lambda: label_free_scores(*arguments, all_scores), is_slow=True
     )
     return result
 
 
-def _validation(outputs: ModelOutputs, splits: Splits) -> dict[str, Any]:
-    if not splits.validation:
+def predicted(model: ModelState, subset: Subset) -> Arrays:
+    _, labels, domains, _ = model.cache.index(subset)
+    return {"labels": labels, "domains": domains, "predictions": model.predictions(subset)}
+
+
+def _validation(model: ModelState) -> dict[str, Any]:
+    if not (subsets := model.cache.splits.validation):
         return {"accuracy": None, "count": 0, "domains": {}}
-    rows, start, domains = outputs.of(joined(splits.validation), "labels", "predictions"), 0, {}
-    for subset in splits.validation:
-        domains[subset.domain] = _score(_rows(rows, slice(start, start + len(subset))))
-        start += len(subset)
+    rows = predicted(model, joined(subsets))
+    places = np.repeat(np.arange(len(subsets)), list(map(len, subsets)))
+    domains = {subset.domain: _score(_rows(rows, places == n)) for n, subset in enumerate(subsets)}
     return _score(rows) | {"domains": domains}
 
 
-def _rows(rows: Arrays, which: slice | np.ndarray) -> Arrays:
-    return {name: values[which] for name, values in rows.items()}
+def _rows(rows: Arrays, flags: np.ndarray) -> Arrays:
+    return {name: values[flags] for name, values in rows.items()}
 
 
 def _score(rows: Arrays) -> dict[str, Any]:
     return {"accuracy": accuracy(rows), "count": len(rows["labels"])}
-
-
-def _by_site(rows: Arrays, splits: Splits) -> dict[str, Any]:
-    found = {}
-    for name, ids in splits.sites.items():
-        of_site = _rows(rows, (ids.start <= rows["ids"]) & (rows["ids"] < ids.stop))
-        balanced = Confusion(of_site, len(splits.classes)).mean_class_accuracy()
-        found[name] = _score(of_site) | {"mean_class_accuracy": balanced}
-    return found
 
 
 def _by_class(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:

@@ -20,15 +20,13 @@ from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.onednn import OneDnnLinear, is_faster_for
+from msda_dist.storage.upgrades import feature_cache as upgrades
 from msda_dist.storage.work_lock import show_progress, work_lock
 
 LARGEST_BATCH = 128
 _BATCH = {devices.CPU: 8, devices.GPU: LARGEST_BATCH}
 _SHARDS_AT_ONCE = {devices.CPU: 1, devices.GPU: 32}
 """A GPU is through one shard before its loader workers have started."""
-_ROWS_CHECKED, _TOLERANCE = 4, {"fp64": 1e-7, "fp32": 1e-4, "fp16": 1e-2}
-_HOLE = 64
-"""Any sector of 512 bytes holds one whole run of so many values."""
 
 
 def inputs_for(backbone: Backbone, reader: Reader, precision: str = "fp32") -> Inputs:
@@ -41,7 +39,7 @@ def inputs_for(backbone: Backbone, reader: Reader, precision: str = "fp32") -> I
 
 
 def precision_of_features(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> str:
-    """It is full precision, but for a vision-language model on a GPU."""
+    """Features have full precision, except those of a vision-language model on a GPU."""
     if dtype == torch.float64:
         return "fp64"
     return "fp16" if backbone.tower and devices.is_gpu(device) else "fp32"
@@ -113,15 +111,13 @@ class _FeaturePass:
             self.locked.append(path)
 
     def _upgrade(self, shard: Shard) -> None:
-        """Take over a file of version 1, if it has no hole and a few of its rows come out alike."""
-        world, stored = self.pixels.world, self.files.of_version_1(shard)
-        is_whole = stored is not None and not _has_a_hole(stored)
-        if not all(world.all_gather(is_whole)) or stored is None:
-            return
-        rows = np.unique(np.linspace(0, shard.count - 1, _ROWS_CHECKED).astype(int))
-        error = np.abs(self._compute([Segment(shard, rows, 0)]) - stored[rows]).max()
-        is_alike = error <= _TOLERANCE[self.files.precision] * np.abs(stored[rows]).max()
-        world.together(lambda: self.files.keep(shard, stored) if is_alike else None)
+        world, files, shape = self.pixels.world, self.files, (shard.count, self.backbone.width)
+        stored = upgrades.old_features(files.folder, files.extractor, files.contents(shard), shape)
+        if all(world.all_gather(stored is not None)) and stored is not None:
+            rows = upgrades.rows_to_check(shard.count)
+            computed = self._compute([Segment(shard, rows, 0)])
+            is_sound = upgrades.are_alike(stored[rows], computed, files.precision)
+            world.together(lambda: files.keep(shard, stored) if is_sound else None)
 
     def _compute(self, segments: list[Segment]) -> np.ndarray:
         def outputs(images: Tensor) -> dict[str, Tensor]:
@@ -133,10 +129,3 @@ class _FeaturePass:
             if self.files.precision == "fp16":
                 self.backbone.low_precision = torch.float16
             return self.pixels.over(Subset("", tuple(segments)), outputs)["features"]
-
-
-def _has_a_hole(features: np.ndarray) -> bool:
-    """A disk loses whole sectors, which then read as zeros."""
-    values = features.reshape(-1)
-    runs = values[: len(values) // _HOLE * _HOLE].reshape(-1, _HOLE)
-    return not (np.isfinite(values).all() and runs.any(1).all() and features.any(1).all())

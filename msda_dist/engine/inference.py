@@ -22,12 +22,12 @@ from msda_dist.models.backbone import backbones
 from msda_dist.progress import ProgressBar, no_progress
 from msda_dist.runs.snapshots import Arrays
 
-Outputs = Callable[[Tensor], dict[str, Tensor]]
+NamedOutputs = Callable[[Tensor], dict[str, Tensor]]
 """A function from a batch of the model's input to named results with a row for each image."""
 
 
 def infer(
-    outputs: Outputs,
+    outputs: NamedOutputs,
     batches: Iterable[tuple[Tensor, Arrays]],
     device: torch.device,
     dtype: torch.dtype = torch.float32,
@@ -42,7 +42,7 @@ def infer(
 
 @dataclass(frozen=True)
 class Inference:
-    """It runs `infer` over samples in shards, which the ranks share out."""
+    """Runs `infer` over samples in shards, which the ranks share out."""
 
     inputs: Inputs
     label_map: Sequence[int] | None
@@ -58,7 +58,9 @@ class Inference:
         """Use this for outputs that a method will learn from."""
         return replace(self, label_map=None)
 
-    def over(self, subset: Subset, outputs: Outputs, track: ProgressBar = no_progress) -> Arrays:
+    def over(
+        self, subset: Subset, outputs: NamedOutputs, track: ProgressBar = no_progress
+    ) -> Arrays:
         """Every rank gets all rows, in order: their `ids`, their `labels`, and the outputs.
 
         A label is the model's, `UNSEEN_CLASS` or `NO_LABEL`. The subset must not be empty.

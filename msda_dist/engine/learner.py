@@ -56,7 +56,7 @@ class Learner:
         return self.strategy.state()
 
     def rate(self, step: int) -> float:
-        return learning_rate(self._settings, step, self.steps) * self.method.learns_
+        return learning_rate(self._settings, step, self.steps)
 
     def update(self, step: int, loaded: HostBatch, measure: bool = False) -> StepMetrics:
         """The update that follows `step` finished ones. Only a survey waits for the device."""

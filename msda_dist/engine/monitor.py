@@ -11,13 +11,12 @@ import torch
 
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.learner import Learner
-from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.snapshots import Snapshots, snapshot_count, snapshot_steps
 from msda_dist.engine.strategy import StepMetrics
-from msda_dist.engine.target_norms import use_target_statistics
 from msda_dist.engine.world import World
 from msda_dist.runs import gpus, metrics
-from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import METRICS, SNAPSHOTS, RunFolder
 from msda_dist.runs.settings import RunSettings
@@ -33,10 +32,23 @@ class RunState:
     starting_weights: dict[str, Any]
     timed_steps: int = 0
     timed_seconds: float = 0
-    """They include logging and saving, but not evaluation or a first step, which compiles."""
+    """Logging and saving count, but not evaluation or a first step, which compiles."""
     warnings: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     """The stopwatch's reading at the latest checkpoint."""
+
+    def warn(self, step: int, warnings: dict[str, str], display: Display) -> None:
+        """Record and show each warning the first time that its name comes up."""
+        for name, text in warnings.items():
+            if name not in self.warnings:
+                self.warnings[name] = f"At step {step}: {text}"
+                display.warn(self.warnings[name])
+
+    def forget_collapse(self, step: int) -> None:
+        """Drop what this step's snapshot showed, because a later stage has changed the model."""
+        for name in "features", "predictions":
+            if self.warnings.get(name, "").startswith(f"At step {step}:"):
+                del self.warnings[name]
 
 
 @dataclass
@@ -48,7 +60,8 @@ class Monitor:
     run_state: RunState
     world: World
     stopwatch: Stopwatch
-    final_statistics: str = "running"
+    first_cache: OutputCache
+    """The cache from before training, whose settings the final one takes."""
 
     def __post_init__(self) -> None:
         learner, settings = self.learner, self.settings
@@ -62,14 +75,12 @@ class Monitor:
         self._restart_clock(0)
 
     @cached_property
-    def final_outputs(self) -> ModelOutputs:
-        """Those of the model after the last step, which the last snapshot and the result share."""
-        outputs = ModelOutputs(self.learner.whole_method(), self.inference)
-        if self.final_statistics == "target":
-            use_target_statistics(outputs.network, self.splits, self.inference)
+    def final_cache(self) -> OutputCache:
+        """For the network after the last step. The last snapshot and later stages share it."""
+        cache = self.first_cache.for_network(self.learner.whole_method())
         if self._snapshot_steps:  # Always first, so that a resumed run batches the images alike.
-            outputs.keep(self._snapshots.images)
-        return outputs
+            cache.keep(self._snapshots.images)
+        return cache
 
     def showing_progress(self, step: int) -> AbstractContextManager[None]:
         return self.display.progress(step, self.learner.steps)
@@ -117,7 +128,7 @@ class Monitor:
         waiting = self.seconds_waiting - self._waiting_before
         ranks = self.world.all_gather((values, waiting / seconds, self._gpu.read()))
         means = {name: sum(r[0][n] for r in ranks) / len(ranks) for n, name in enumerate(terms)}
-        self._warn(step, self.method.concerns(means))
+        self.run_state.warn(step, self.method.concerns(means), self.display)
         return {
             "step": step,
             "time": time.time(),
@@ -134,31 +145,24 @@ class Monitor:
         line: dict[str, float] = {}
         if step in self._snapshot_steps:
             with self.stopwatch.timing("snapshots"):
-                target, line = self._snapshots.take(self._outputs_for_snapshot(step), step)
-            features, predictions = target["features"], target["probabilities"].argmax(1)
-            self._warn(step, collapse_warnings(features, predictions, self.splits.class_shares))
+                line, warnings = self._snapshots.take(self._model_at(step, False), step)
+            self.run_state.warn(step, warnings, self.display)
         if self._evaluates(step):
             with self.stopwatch.timing("evaluation"):
-                outputs = ModelOutputs(self.learner.whole_method(), self.inference)
-                scores = evaluate(outputs, self.splits)
+                scores = evaluate(self._model_at(step, True))
             found = {f"{name}/accuracy": scores[name]["accuracy"] for name in _EVALUATED}
             line |= {name: value for name, value in found.items() if value is not None}
         return line
 
-    def _outputs_for_snapshot(self, step: int) -> ModelOutputs:
+    def _model_at(self, step: int, full_precision: bool) -> ModelState:
         if step == self.learner.steps:
-            return self.final_outputs
-        return ModelOutputs(self.learner.whole_method(), self.inference, full_precision=False)
+            return ModelState(self.final_cache)
+        method = self.learner.whole_method()
+        return ModelState(OutputCache(method, self.inference, self.splits, full_precision))
 
     def _evaluates(self, step: int) -> bool:
         every = self.settings.evaluate_every
         return every is not None and step % every == 0 and step < self.learner.steps
-
-    def _warn(self, step: int, warnings: dict[str, str]) -> None:
-        for name, text in warnings.items():
-            if name not in self.run_state.warnings:
-                self.run_state.warnings[name] = f"At step {step}: {text}"
-                self.display.warn(self.run_state.warnings[name])
 
     def _restart_clock(self, step: int) -> None:
         self._clock, self._clock_step = time.perf_counter(), step

@@ -1,80 +1,188 @@
-"""A fixed model's outputs over images, shared by their readers so that no image passes twice."""
+"""A network's outputs over images, and the cache that lets no image pass through it twice."""
 
+import hashlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from safetensors.torch import save
 from torch import Tensor
 
-from msda_dist.data.loading.subsets import Subset
-from msda_dist.engine.inference import Inference, concatenated, predicting
+from msda_dist.data.loading.feature_files import FeatureFiles
+from msda_dist.data.loading.splits import Splits
+from msda_dist.data.loading.subsets import Segment, Subset
+from msda_dist.data.manifest import NO_LABEL, Shard
+from msda_dist.engine.inference import Inference, NamedOutputs, predicting
+from msda_dist.engine.strategy import on_host
+from msda_dist.features.linear import Linear
 from msda_dist.models.backbone import FrozenBackbone, main_backbone
+from msda_dist.models.network import inference_state
 from msda_dist.runs.snapshots import Arrays
+
+_ROWS_IN_A_PASS = 16_384
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model's outputs over some images, with a row for each."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    """The model's class, `UNSEEN_CLASS` or `NO_LABEL`."""
+    domains: np.ndarray
+    """The domain's place among the sources and then the target's sites."""
+    groups: np.ndarray
+    """Images of one slide, patient or video share a number. Others have `NO_GROUP`."""
+    logits: np.ndarray
+    features: np.ndarray
+    """What the classifier reads."""
+    backbone_features: np.ndarray
+    """The same, but before the adapter of a frozen backbone, which has learnt from the sources."""
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.logits.argmax(1)
 
 
 def plain_features(network: Any, inputs: Tensor, features: Tensor) -> Tensor:
-    """A frozen backbone's are taken before its adapter, which has learnt the sources' ways."""
-    if isinstance(backbone := main_backbone(network), FrozenBackbone):
+    """The `backbone_features` of a batch, from its inputs and the `features` that they gave."""
+    backbone = main_backbone(network)
+    if isinstance(backbone, FrozenBackbone):
         return backbone.adapter.scaled(inputs).float()
     return features.float()
 
 
-class ModelOutputs:
+class OutputCache:
     """Every rank must make each call, and the network must not change while this is in use.
 
-    The columns are `labels`, `predictions`, `logits`, `features` and `plain_features`.
+    With `on_disk`, outputs go into the feature cache, where a later command finds them. Those of a
+    frozen backbone are never kept here, because the feature cache has all that is slow in them.
     """
 
-    def __init__(self, network: Any, inference: Inference, full_precision: bool = True) -> None:
-        self.network, self.inference = network, inference
-        self._full_precision = full_precision
-        self._has_adapter = main_backbone(network).is_frozen
-        self._kept: Arrays = {"ids": np.empty(0, np.int64)}
+    def __init__(
+        self,
+        network: Any,
+        inference: Inference,
+        splits: Splits,
+        full_precision: bool = True,
+        on_disk: bool = False,
+    ) -> None:
+        self.network, self.inference, self.splits = network, inference, splits
+        self._full_precision, self._on_disk = full_precision, on_disk
+        self._is_frozen = main_backbone(network).is_frozen
+        self._files: FeatureFiles | None = None
+        self._tables: dict[Shard, np.ndarray | None] = {}
+        """By shard, the kept images in order. A line has the image's row, logits and features."""
+
+    def for_network(self, network: Any) -> "OutputCache":
+        """An empty cache with the same settings, for a network that is new or has changed."""
+        return OutputCache(network, self.inference, self.splits, on_disk=self._on_disk)
+
+    def outputs(self, subset: Subset) -> Outputs:
+        """`subset` must not be empty."""
+        if self._is_frozen:
+            found = self._pass(subset, self._all_outputs)
+            columns = found["logits"], found["features"], found["backbone_features"]
+            return Outputs(*self.index(subset), *columns)
+        self.keep(subset)
+        table = np.concatenate([self._lines(segment) for segment in subset.segments])
+        _, logits, features = np.split(table, [1, 1 + len(self.splits.classes)], axis=1)
+        features = np.ascontiguousarray(features, np.float32)
+        return Outputs(*self.index(subset), np.ascontiguousarray(logits), features, features)
+
+    def predictions(self, subset: Subset, head: Linear | None = None) -> np.ndarray:
+        """Each image's class by the network, or by `head` on its backbone's features.
+
+        Unlike `outputs`, this needs little memory however large `subset` is.
+        """
+
+        def classify(inputs: Tensor) -> dict[str, Tensor]:
+            found = self._all_outputs(inputs)
+            logits = found["logits"]
+            if head:
+                logits = torch.from_numpy(head.logits(found["backbone_features"].cpu().numpy()))
+            return {"predictions": logits.argmax(1)}
+
+        if self._on_disk:
+            self.keep(subset)
+        is_kept, predictions = self._is_kept(subset), np.empty(len(subset), np.int64)
+        if is_kept.any():
+            parts = map(self.outputs, subset.where(is_kept).in_parts(_ROWS_IN_A_PASS))
+            predictions[is_kept] = np.concatenate(
+                [head.predict(p.backbone_features) if head else p.predictions for p in parts]
+            )
+        if not is_kept.all():
+            predictions[~is_kept] = self._pass(subset.where(~is_kept), classify)["predictions"]
+        return predictions
+
+    def index(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The ids, labels, domains and groups of `Outputs`, which need no pass."""
+        reader, splits = self.inference.inputs.reader, self.splits
+        numbers = {
+            shard.path: number
+            for number, name in enumerate((*splits.sources, *splits.sites))
+            for shard in reader.store.manifest.domains[name].shards
+        }
+        rows = np.concatenate([reader.index(each.shard)[each.rows] for each in subset.segments])
+        domains = [np.full(len(each.rows), numbers[each.shard.path]) for each in subset.segments]
+        labels = np.array([*splits.label_map, NO_LABEL])[rows["label"]]
+        return subset.sample_ids(), labels, np.concatenate(domains), rows["group"]
 
     def keep(self, subset: Subset) -> None:
-        """Pass these images now, and hold all their columns for later calls."""
-        if len(new := subset.where(~np.isin(subset.sample_ids(), self._kept["ids"]))):
-            rows = self._pass(new, {"predictions", "logits", "features", self._plain_column})
-            self._kept = concatenated([self._kept, rows]) if len(self._kept["ids"]) else rows
+        """Pass those of these images that have not passed yet."""
+        if self._is_frozen:
+            return
+        for part in subset.where(~self._is_kept(subset)).in_parts(_ROWS_IN_A_PASS):
+            found = self._pass(part, self._all_outputs)
+            ends = np.cumsum([len(segment.rows) for segment in part.segments])
+            lines = np.split(np.hstack([found["logits"], found["features"]]), ends[:-1])
+            for segment, of_segment in zip(part.segments, lines, strict=True):
+                self._add(segment.shard, np.insert(of_segment, 0, segment.rows, axis=1))
 
-    def of(self, subset: Subset, *columns: str) -> Arrays:
-        """The `ids` and these columns of `subset`, in its order. It must not be empty."""
-        stored_as = {name: name for name in ("ids", *columns)}
-        if "plain_features" in stored_as:
-            stored_as["plain_features"] = self._plain_column
-        ids = subset.sample_ids()
-        is_kept = np.isin(ids, self._kept["ids"])
-        parts = []
-        if is_kept.any():
-            order = self._kept["ids"].argsort()
-            rows = order[np.searchsorted(self._kept["ids"], ids[is_kept], sorter=order)]
-            parts.append({name: self._kept[stored][rows] for name, stored in stored_as.items()})
-        if not is_kept.all():
-            passed = self._pass(subset.where(~is_kept), set(stored_as.values()))
-            parts.append({name: passed[stored] for name, stored in stored_as.items()})
-        places = np.argsort(~is_kept, kind="stable").argsort()
-        return {name: values[places] for name, values in concatenated(parts).items()}
+    def _is_kept(self, subset: Subset) -> np.ndarray:
+        """A flag for each image. Another machine may have other files, so the ranks must agree."""
+        flags = [np.zeros(0, bool)]
+        for shard, rows, _ in subset.segments:
+            table = None if self._is_frozen else self._table(shard)
+            flags.append(np.isin(rows, () if table is None else table[:, 0]))
+        is_kept = np.concatenate(flags)
+        return np.all(self.inference.world.all_gather(is_kept), 0) if self._on_disk else is_kept
 
-    def classify_again(self, weight: np.ndarray, bias: np.ndarray) -> None:
-        """Follow a network that now ends in this linear classifier of its plain features."""
-        if len(self._kept["ids"]):
-            features = self._kept[self._plain_column]
-            logits = features @ weight.T + bias
-            self._kept |= {"features": features, "logits": logits, "predictions": logits.argmax(1)}
+    def _lines(self, segment: Segment) -> np.ndarray:
+        table = self._tables[segment.shard]
+        assert table is not None
+        return table[np.searchsorted(table[:, 0], segment.rows)]
 
-    @property
-    def _plain_column(self) -> str:
-        return "plain_features" if self._has_adapter else "features"
+    def _table(self, shard: Shard) -> np.ndarray | None:
+        if self._on_disk and not self._files:
+            self._files = _files_of(self.network, self.inference)
+        if shard not in self._tables:
+            is_stored = self._files and self._files.has(shard)
+            self._tables[shard] = self._files.open(shard) if self._files and is_stored else None
+        return self._tables[shard]
 
-    def _pass(self, subset: Subset, columns: set[str]) -> Arrays:
-        def outputs(inputs: Tensor) -> dict[str, Tensor]:
-            logits, features = self.network.predict(inputs)
-            found = {
-                "predictions": logits.argmax(1),
-                "logits": logits,
-                "features": features.float(),
-                "plain_features": plain_features(self.network, inputs, features),
-            }
-            return {name: values for name, values in found.items() if name in columns}
+    def _add(self, shard: Shard, lines: np.ndarray) -> None:
+        before = self._tables[shard]
+        lines = lines if before is None else np.vstack([before, lines])
+        lines = lines[np.unique(lines[:, 0], return_index=True)[1]]
+        self._tables[shard] = self._files.keep(shard, lines) if self._files else lines
 
+    def _all_outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        logits, features = self.network.predict(inputs)
+        found = {"logits": logits, "features": features.float()}
+        return found | {"backbone_features": plain_features(self.network, inputs, features)}
+
+    def _pass(self, subset: Subset, outputs: NamedOutputs) -> Arrays:
         with predicting(self.network, self.inference.world, self._full_precision):
-            return self.inference.over(subset, outputs)
+            return self.inference.without_labels().over(subset, outputs)
+
+
+def _files_of(network: Any, inference: Inference) -> FeatureFiles:
+    """The files are named after all that decides the outputs, with the code of a user's method."""
+    weights = hashlib.sha256(save({n: on_host(t) for n, t in inference_state(network).items()}))
+    identity = ["outputs", weights.hexdigest(), network.architecture_.model_dump_json()]
+    if source := getattr(network, "source", None):
+        identity += [hashlib.sha256(source).hexdigest(), network.options.model_dump_json()]
+    normalisation = main_backbone(network).normalisation
+    return FeatureFiles(inference.inputs.reader, None, identity, normalisation, "fp32")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from msda_dist.settings import Added, Fraction, Settings
+from msda_dist.settings import Added, CommaSeparated, Fraction, Settings
 
 Refit = Literal["auto", "plain", "centred", "mix_corrected", "self_trained"]
 
@@ -60,7 +60,9 @@ class TrainSettings(Settings):
     `target` alone, measured on up to 2,048 of its images after the last step."""
     refit: Annotated[Refit | None, Added(before=None)] = None
     """After the last step, fit the linear classifier again for the target: `plain`, `centred`,
-    `mix_corrected`, `self_trained`, or `auto` to choose. Any target labels are taught to it."""
+    `mix_corrected`, `self_trained`, or `auto` to choose. It also learns any target labels."""
+    stages: Annotated[tuple[str, ...], CommaSeparated, Added(before=())] = ()
+    """Further [stages](stages.md) to run after that, such as `calibration`."""
 
 
 class EngineSettings(Settings):

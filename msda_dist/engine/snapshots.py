@@ -9,11 +9,12 @@ from torch import Tensor
 
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Subset, joined
+from msda_dist.engine.evaluation import predicted
 from msda_dist.engine.inference import predicting
-from msda_dist.engine.outputs import ModelOutputs
-from msda_dist.methods.base import Method
+from msda_dist.engine.model_state import ModelState
 from msda_dist.runs import snapshots
 from msda_dist.runs.accuracy import accuracy
+from msda_dist.runs.collapse import collapse_warnings
 from msda_dist.runs.scores import label_free_scores, softmax
 from msda_dist.runs.settings import RunSettings
 from msda_dist.runs.snapshots import THUMBNAILS, Arrays, Snapshot
@@ -62,42 +63,44 @@ class Snapshots:
         """All that a snapshot passes through the model."""
         return self._sample + self._held_out
 
-    def take(self, outputs: ModelOutputs, step: int) -> tuple[Arrays, dict[str, float]]:
-        """Write the snapshot. Returns the target's rows, and what to log of them."""
-        inference, world = outputs.inference, outputs.inference.world
-        rows = outputs.of(self._sample, "labels", "logits", "features")
-        rows["probabilities"] = softmax(rows.pop("logits"))
+    def take(self, model: ModelState, step: int) -> tuple[dict[str, float], dict[str, str]]:
+        """Write the snapshot. Returns what to log of it, and any warnings of a collapse."""
+        inference, world = model.cache.inference, model.cache.inference.world
+        outputs = model.outputs(self._sample)
+        rows = {"ids": outputs.ids, "labels": outputs.labels, "domains": self._domains}
+        rows["probabilities"] = softmax(outputs.logits)
         with np.errstate(over="ignore"):  # A diverged model's features may not fit.
-            rows["features"] = rows["features"].astype(np.float16)
-        rows |= {"domains": self._domains} | self._methods_scores(outputs)
+            rows["features"] = outputs.features.astype(np.float16)
+        # One image shows whether the method has any scores, and spares a pass if it has none.
+        if len(_methods_scores(model, self._sample.between(0, 1))) > 1:
+            rows |= _methods_scores(model, self._sample)
         if world.on_rank_zero(lambda: not (self._folder / THUMBNAILS).exists()):
             rows["thumbnails"] = inference.of_pixels().over(self._sample, _thumbnails)["thumbnails"]
         snapshot = Snapshot(step, *self._names, rows)
         world.on_rank_zero(lambda: snapshots.write(self._folder, snapshot))
 
-        target = {name: snapshot.target(name) for name in ("labels", "probabilities", "features")}
-        validation = None
-        if len(self._held_out):
-            validation = accuracy(outputs.of(self._held_out, "labels", "predictions"))
+        probabilities, features = snapshot.target("probabilities"), snapshot.target("features")
+        validation = accuracy(predicted(model, self._held_out)) if len(self._held_out) else None
         scores = world.on_rank_zero(
-            lambda: label_free_scores(
-                target["probabilities"], target["features"], validation, self._all_scores
-            )
+            lambda: label_free_scores(probabilities, features, validation, self._all_scores)
         )
-        logged = {f"score/{name}": value for name, value in scores.items()}
-        on_sample = accuracy(target | {"predictions": target["probabilities"].argmax(1)})
-        return target, ({} if on_sample is None else {"target/sample_accuracy": on_sample}) | logged
+        logged, predictions = {}, probabilities.argmax(1)
+        on_sample = accuracy({"labels": snapshot.target("labels"), "predictions": predictions})
+        if on_sample is not None:
+            logged["target/sample_accuracy"] = on_sample
+        logged |= {f"score/{name}": value for name, value in scores.items()}
+        return logged, collapse_warnings(features, predictions, model.cache.splits.class_shares)
 
-    def _methods_scores(self, outputs: ModelOutputs) -> Arrays:
-        method = outputs.network
-        if type(method).scores is Method.scores:
-            return {}
 
-        def scores(images: Tensor) -> dict[str, Tensor]:
-            return {f"scores/{name}": rows.float() for name, rows in method.scores(images).items()}
+def _methods_scores(model: ModelState, subset: Subset) -> Arrays:
+    """The images' `ids`, and whatever the method's `scores` gives."""
+    method, inference = model.network, model.cache.inference
 
-        with predicting(method, outputs.inference.world, full_precision=False):
-            return outputs.inference.without_labels().over(self._sample, scores)
+    def scores(images: Tensor) -> dict[str, Tensor]:
+        return {f"scores/{name}": rows.float() for name, rows in method.scores(images).items()}
+
+    with predicting(method, inference.world, full_precision=False):
+        return inference.without_labels().over(subset, scores)
 
 
 def _thumbnails(images: Tensor) -> dict[str, Tensor]:

@@ -56,17 +56,19 @@ class World:
         self.raise_first(result if isinstance(result, Failure) else None)
         return result  # type: ignore[return-value]
 
-    def on_rank_zero(self, work: Callable[[], T], is_slow: bool = False) -> T:
+    def on_rank_zero(
+        self, work: Callable[[], T], is_slow: bool = False, borrows_threads: bool = True
+    ) -> T:
         """Rank 0 does `work` as a job of one. All ranks get its result, or raise its failure.
 
-        Work that `is_slow` gets all the node's threads, and is not bound by `engine.timeout`: the
-        other ranks wait for as long as rank 0 lives.
+        Work that `is_slow` is not bound by `engine.timeout`: the other ranks wait for as long as
+        rank 0 lives, and by default it `borrows_threads` from those on its node.
         """
         box: list[Any] = [_StillWorking()]
         if self.rank == 0:
             with ExitStack() as exits:
                 exits.enter_context(collectives.as_if_alone())
-                if is_slow:
+                if is_slow and borrows_threads:
                     exits.enter_context(node_threads())
                 if is_slow and self.size > 1:
                     exits.enter_context(self._heartbeat())

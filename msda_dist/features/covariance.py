@@ -1,4 +1,4 @@
-"""How features vary within a class: a covariance, as its main axes and an even rest."""
+"""The covariance of features within a class, as its principal axes and an isotropic rest."""
 
 from typing import Any, NamedTuple
 
@@ -17,16 +17,16 @@ class LowRankCovariance(NamedTuple):
     """Along each axis, and last along any other direction."""
 
     @classmethod
-    def of(cls, residues: np.ndarray) -> "LowRankCovariance":
-        count, width = min(_AXES, *residues.shape), residues.shape[1]
-        _, singular, axes = randomized_svd(residues, count, n_iter=2, random_state=0)
-        main = singular**2 / len(residues)
-        rest = (np.square(residues).sum(1).mean() - main.sum()) / max(width - count, 1)
+    def fit(cls, residuals: np.ndarray) -> "LowRankCovariance":
+        count, width = min(_AXES, *residuals.shape), residuals.shape[1]
+        _, singular, axes = randomized_svd(residuals, count, n_iter=2, random_state=0)
+        main = singular**2 / len(residuals)
+        rest = (np.square(residuals).sum(1).mean() - main.sum()) / max(width - count, 1)
         return cls(axes.astype(np.float32), np.array([*main, max(rest, 0)], np.float32))
 
     @property
     def gains(self) -> np.ndarray:
-        """For `whitened`. The largest is 1."""
+        """The factors with which `whitened` whitens. The largest is 1."""
         count, width = self.axes.shape
         mean = (self.variances[:-1].sum() + (width - count) * self.variances[-1]) / width
         shrunk = self.variances + max(_SHRINKAGE * mean, 1e-12)

@@ -1,7 +1,28 @@
-"""Sums over groups of rows, in time and memory that grow with the rows alone."""
+"""Shares, weights, sums and folds by label, in time and memory that grow only with the rows."""
+
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+
+
+def class_shares(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels, minlength=classes) / len(labels)
+
+
+def total_variation(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.abs(one - other).sum() / 2)
+
+
+def balanced_weights(labels: np.ndarray, min_count: float = 1) -> np.ndarray:
+    """Row weights that sum to 1, equally by class. A class under `min_count` rows weighs less."""
+    weights = 1 / np.maximum(np.bincount(labels), min_count)[labels]
+    return weights / weights.sum()
+
+
+def stratified_folds(labels: np.ndarray, count: int) -> np.ndarray:
+    """Each row's fold. Unlike scikit-learn's, it takes classes with fewer rows than folds."""
+    return np.argsort(np.argsort(labels, kind="stable")) % count
 
 
 def one_hot(labels: np.ndarray, count: int) -> csr_array:
@@ -10,13 +31,13 @@ def one_hot(labels: np.ndarray, count: int) -> csr_array:
     return csr_array((ones, labels, starts), shape=(len(labels), count))
 
 
-def sums_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """[count, width], from `values` [rows, width]."""
+def sums_by(labels: np.ndarray, values: Any, count: int) -> Any:
+    """[count, width], from dense or sparse `values` [rows, width]."""
     return one_hot(labels, count).T @ values
 
 
 def means_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """A group without a row has the mean 0."""
+    """A label without a row has the mean 0."""
     sizes = np.bincount(labels, minlength=count).clip(1).astype(np.float32)
     return sums_by(labels, values, count) / sizes[:, None]
 

@@ -1,4 +1,4 @@
-"""A linear classifier: fitting it, and making its confidence mean something."""
+"""A linear classifier: fitting it by logistic regression, and calibrating its confidence."""
 
 import warnings
 from typing import NamedTuple
@@ -8,17 +8,22 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
-_DECAY = 1e-4
-"""On features of length 1, against a loss whose weights sum to 1."""
-_SCALE, _ITERATIONS = 10, 40
-"""L-BFGS needs fewer iterations on longer features."""
-_LOG_FACTORS = -5.0, 3.0
+from msda_dist.features.options import ProbeOptions
+
+_FEATURE_LENGTH = 10
+"""Features are stretched to this length for the fit, where L-BFGS needs fewer iterations."""
+_LOG_SCALES = -5.0, 3.0
+"""The range in which calibration looks for the logarithm of the factor on the logits."""
 
 
 class Linear(NamedTuple):
     weight: np.ndarray
     """[classes, width]"""
     bias: np.ndarray
+
+    @classmethod
+    def without_bias(cls, weight: np.ndarray) -> "Linear":
+        return cls(weight.astype(np.float32), np.zeros(len(weight), np.float32))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weight.T + self.bias
@@ -30,8 +35,12 @@ class Linear(NamedTuple):
         return self.logits(features).argmax(1)
 
     def after_subtracting(self, offset: np.ndarray) -> "Linear":
-        """The classifier that takes `offset` from its features first."""
+        """The classifier that subtracts `offset` from its features first."""
         return Linear(self.weight, self.bias - self.weight @ offset)
+
+    def after_scaling(self, scale: float) -> "Linear":
+        """The classifier that multiplies its features by `scale` first."""
+        return Linear(self.weight * scale, self.bias)
 
     def times(self, factor: float) -> "Linear":
         return Linear(self.weight * factor, self.bias * factor)
@@ -40,8 +49,14 @@ class Linear(NamedTuple):
         return Linear(self.weight + other.weight, self.bias + other.bias)
 
 
-def fit(features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int) -> Linear:
-    """Logistic regression. A class without a row is never predicted."""
+def fit_logistic(
+    features: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    options: ProbeOptions,
+) -> Linear:
+    """Weighted logistic regression. A class without a row is never predicted."""
     weights = weights / weights.sum()
     centre = (weights @ features).astype(np.float32)
     present = np.unique(labels)
@@ -49,44 +64,38 @@ def fit(features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: 
     bias = np.where(np.isin(np.arange(classes), present), 0, -30).astype(np.float32)
     if len(present) > 1:
         is_binary = len(present) == 2  # Then scikit-learn fits one row, the difference of two.
-        model = LogisticRegression(C=(1 + is_binary) / (_DECAY * _SCALE**2), max_iter=_ITERATIONS)
+        inverse_decay = (2 if is_binary else 1) / (options.weight_decay * _FEATURE_LENGTH**2)
+        model = LogisticRegression(C=inverse_decay, max_iter=options.iterations)
         with warnings.catch_warnings(action="ignore"):
-            model.fit(_SCALE * (features - centre), labels, weights)
+            model.fit(_FEATURE_LENGTH * (features - centre), labels, weights)
         halves = np.array([-0.5, 0.5]) if is_binary else np.ones(len(present))
-        weight[present] = _SCALE * halves[:, None] * model.coef_
+        weight[present] = _FEATURE_LENGTH * halves[:, None] * model.coef_
         bias[present] = halves * model.intercept_
     return Linear(weight, bias).after_subtracting(centre)
 
 
-def balanced(labels: np.ndarray, least: float = 1) -> np.ndarray:
-    """Weights that sum to 1, equal for each class. One under `least` rows counts as that many."""
-    weights = 1 / np.maximum(np.bincount(labels), least)[labels]
-    return weights / weights.sum()
+def fit_logit_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Temperature scaling: the factor on the logits that makes the labels likeliest.
+
+    The labels are smoothed as in Platt scaling, so that the factor is finite without any mistake.
+    """
+    smoothing = 1 / (len(labels) + 2)
+
+    def loss(log_scale: float) -> float:
+        logs = log_softmax(logits * np.exp(log_scale), 1).clip(-30)
+        of_labels = logs[np.arange(len(labels)), labels]
+        return -float(weights @ ((1 - smoothing) * of_labels + smoothing * logs.mean(1)))
+
+    return float(np.exp(minimize_scalar(loss, bounds=_LOG_SCALES, method="bounded").x))
 
 
-def shares_of(labels: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(labels, minlength=classes) / len(labels)
+def logit_scale_for_confidence(logits: np.ndarray, confidence: float) -> float:
+    """The factor on the logits that gives this mean confidence, or comes nearest to it."""
 
+    def excess(log_scale: float) -> float:
+        return float(softmax(logits * np.exp(log_scale), 1).max(1).mean()) - confidence
 
-def likeliest_factor(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """Temperature scaling. Labels are smoothed as Platt's are, in case every one is predicted."""
-    doubt = 1 / (len(labels) + 2)
-
-    def loss(log_factor: float) -> float:
-        logs = log_softmax(logits * np.exp(log_factor), 1).clip(-30)
-        own = logs[np.arange(len(labels)), labels]
-        return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(1)))
-
-    return float(np.exp(minimize_scalar(loss, bounds=_LOG_FACTORS, method="bounded").x))
-
-
-def factor_for(logits: np.ndarray, accuracy: float) -> float:
-    """The factor on the logits at which their mean confidence is `accuracy`, or comes nearest."""
-
-    def excess(log_factor: float) -> float:
-        return float(softmax(logits * np.exp(log_factor), 1).max(1).mean()) - accuracy
-
-    low, high = _LOG_FACTORS
+    low, high = _LOG_SCALES
     if excess(low) >= 0 or excess(high) <= 0:
         return float(np.exp(low if excess(low) >= 0 else high))
     return float(np.exp(brentq(excess, low, high, xtol=1e-3)))

@@ -1,58 +1,79 @@
-"""What the labelled sites' features say, whatever the target."""
+"""The labelled domains' features, and all that can be fitted to them without the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from msda_dist.features.covariance import LowRankCovariance
-from msda_dist.features.grouping import means_by, rows_by, sums_by
-from msda_dist.features.linear import Linear, balanced, fit, likeliest_factor
-from msda_dist.features.neighbours import Neighbours
+from msda_dist.features.grouping import (
+    balanced_weights,
+    means_by,
+    one_hot,
+    rows_by,
+    stratified_folds,
+    sums_by,
+)
+from msda_dist.features.linear import Linear, fit_logistic, fit_logit_scale
+from msda_dist.features.neighbours import NeighbourGraph
+from msda_dist.features.options import ProbeOptions
 
-_FOLDS = _CENTRING_ROUNDS = 3
-_LEAST_FACTOR = 0.25
-_CLUSTERED = 0.9
-_SKILL_OF_NAMES = 0.75
-"""Names are of use if they get this far from chance to what labels achieve."""
-_MOST_COMPARED = 2000
-_LEAST_FOR_A_CENTRE = 20
-"""A site with fewer images has a mean that says more of them than of the site."""
+_CENTRING_ROUNDS = 3
+_MIN_LOGIT_SCALE = 0.25
+"""A probe that fails on unseen sources has a scale near 0, by which the trust must not divide."""
+_MAX_ROWS_IN_A_GRAPH = 2000
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceFeatures:
     features: np.ndarray
     """[rows, width], scaled to a length of about 1."""
     labels: np.ndarray
-    sites: np.ndarray
-    shares: np.ndarray
+    domains: np.ndarray
+    class_prior: np.ndarray
     """Each class's share of all the labelled images, of which the rows may be a sample."""
-    names: Linear | None = None
-    """The text head of a vision-language model."""
+    zero_shot: Linear | None = None
+    """The text head of a vision-language model, for the scaled features."""
     scale: float = 1
     """The factor by which the network's features were scaled."""
+    options: ProbeOptions = field(default_factory=ProbeOptions)
+
+    @classmethod
+    def scaled(
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        domains: np.ndarray,
+        class_prior: np.ndarray,
+        zero_shot_weights: np.ndarray | None,
+        options: ProbeOptions,
+    ) -> "SourceFeatures":
+        """From features, and any text head, as the network gives them."""
+        scale = float(1 / max(np.sqrt(np.square(features).sum(1).mean()), 1e-12))
+        head = None if zero_shot_weights is None else Linear.without_bias(zero_shot_weights / scale)
+        return cls(features * scale, labels, domains, class_prior, head, scale, options)
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_prior)
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return balanced(self.labels)
-
-    @cached_property
-    def classes(self) -> int:
-        return len(self.shares)
+        return balanced_weights(self.labels)
 
     @cached_property
     def centred(self) -> np.ndarray:
-        """The features, with each site's offset from the others taken away.
+        """The features, less each domain's offset from the others.
 
-        It is fitted in turn with the classes' means, so that a site's class mix is not in it.
+        Offsets and class means are fitted in turn, so that no offset holds a domain's class prior.
         """
         centred = self.features.copy()
         sums = sums_by(self.labels, centred, self.classes)
         sizes = np.bincount(self.labels, minlength=self.classes)
-        sites = [rows for rows in rows_by(self.sites) if len(rows) >= _LEAST_FOR_A_CENTRE]
+        large = [r for r in rows_by(self.domains) if len(r) >= self.options.min_domain_rows]
         for _ in range(_CENTRING_ROUNDS):
-            for rows in sites:
+            for rows in large:
                 classes, counts = np.unique(self.labels[rows], return_counts=True)
                 expected = (counts / sizes[classes]) @ sums[classes] / len(rows)
                 offset = centred[rows].mean(0) - expected
@@ -61,96 +82,105 @@ class Sources:
         return centred
 
     @cached_property
-    def means(self) -> np.ndarray:
-        """Each class's mean centred feature."""
+    def class_means(self) -> np.ndarray:
         return means_by(self.labels, self.centred, self.classes)
 
     @cached_property
-    def spread(self) -> LowRankCovariance:
-        return LowRankCovariance.of(self.centred - self.means[self.labels])
+    def covariance(self) -> LowRankCovariance:
+        """Within a class. All classes share it."""
+        return LowRankCovariance.fit(self.centred - self.class_means[self.labels])
 
     @cached_property
-    def trust(self) -> float:
-        """The factor on the names' logits that makes them as well calibrated as a classifier's.
-
-        That is judged on sources which it has not seen. A single source says less of how names
-        fare elsewhere, so they get half.
-        """
-        if self.names is None:
-            return 0
-        folds = np.unique(self.sites, return_inverse=True)[1] % _FOLDS
-        if is_single := np.sort([0, *np.bincount(folds)])[-2] < _LEAST_FOR_A_CENTRE:
-            folds = self._folds
-        of_names, learnt = (
-            likeliest_factor(logits, self.labels, self.weights)
-            for logits in (self.names.logits(self.centred), self._held_out(self.centred, folds))
-        )
-        return of_names / max(learnt, _LEAST_FACTOR) / (1 + int(is_single))
+    def probe(self) -> Linear:
+        """The calibrated classifier of the features as they are."""
+        return self.fit(self.features, self.labels, self.weights).times(self.logit_scale)
 
     @cached_property
-    def accuracy_of_names(self) -> float:
-        """It is balanced."""
-        names = self.names
-        return float(self.weights @ (names.predict(self.features) == self.labels)) if names else 0
+    def centred_probe(self) -> Linear:
+        return self.fit(self.centred, self.labels, self.weights).times(self.logit_scale)
 
-    @property
-    def are_known_by_name(self) -> bool:
-        if self.names is None:
-            return False
-        chance, learnt = 1 / self.classes, self.confusion.diagonal().mean()
-        return bool(self.accuracy_of_names - chance >= _SKILL_OF_NAMES * abs(learnt - chance))
-
-    @property
-    def are_clustered(self) -> bool:
-        return self.clustering >= _CLUSTERED
-
-    def with_names(self, head: Linear) -> Linear:
-        return head.plus(self.names.times(self.trust)) if self.names else head
+    def fit(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Linear:
+        """Logistic regression, plus any zero-shot logits as far as they are trusted."""
+        head = fit_logistic(features, labels, weights, self.classes, self.options)
+        return head.plus(self.zero_shot.times(self.zero_shot_trust)) if self.zero_shot else head
 
     @cached_property
-    def plain(self) -> Linear:
-        return self.with_names(self._fit(self.features)).times(self.factor)
-
-    @cached_property
-    def on_centred(self) -> Linear:
-        return self.with_names(self._fit(self.centred)).times(self.factor)
+    def logit_scale(self) -> float:
+        """The factor that calibrates the probes, by cross-validation."""
+        return fit_logit_scale(self._validation_logits, self.labels, self.weights)
 
     @cached_property
     def confusion(self) -> np.ndarray:
-        """Each class's shares of the predictions, on rows that were held out."""
-        counts = np.zeros((self.classes, self.classes))
-        np.add.at(counts, (self.labels, self._held_out_logits.argmax(1)), 1)
-        return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+        """The cross-validated confusion matrix. A class's row sums to 1."""
+        predicted = one_hot(self._validation_logits.argmax(1), self.classes)
+        return normalize(
+            sums_by(self.labels, predicted, self.classes).astype(float), "l1"
+        ).toarray()
 
     @cached_property
     def clustering(self) -> float:
-        """The balanced accuracy of a vote among each image's neighbours in its own site."""
-        sites = [rows[:_MOST_COMPARED] for rows in rows_by(self.sites)]
-        votes = [Neighbours(self.features[own]).vote_of_nearest(self.labels[own]) for own in sites]
-        labels = self.labels[np.concatenate(sites)]
-        return float(balanced(labels) @ (np.concatenate(votes) == labels))
+        """The balanced accuracy of a vote among each image's nearest neighbours in its domain."""
+        domains, votes = [rows[:_MAX_ROWS_IN_A_GRAPH] for rows in rows_by(self.domains)], []
+        for rows in domains:
+            graph = NeighbourGraph(self.features[rows], self.options.neighbours)
+            votes.append(graph.vote_of_nearest(self.labels[rows]))
+        labels = self.labels[np.concatenate(domains)]
+        return float(balanced_weights(labels) @ (np.concatenate(votes) == labels))
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.clustering >= self.options.min_clustering
 
     @cached_property
-    def factor(self) -> float:
-        """It calibrates the logits of `plain` and `on_centred`."""
-        return likeliest_factor(self._held_out_logits, self.labels, self.weights)
+    def zero_shot_accuracy(self) -> float:
+        """The text head's balanced accuracy."""
+        if self.zero_shot is None:
+            return 0
+        return float(self.weights @ (self.zero_shot.predict(self.features) == self.labels))
+
+    @property
+    def has_informative_names(self) -> bool:
+        if self.zero_shot is None:
+            return False
+        chance, of_probe = 1 / self.classes, self.confusion.diagonal().mean()
+        needed = self.options.min_zero_shot_skill * abs(of_probe - chance)
+        return bool(self.zero_shot_accuracy - chance >= needed)
 
     @cached_property
-    def _held_out_logits(self) -> np.ndarray:
-        logits = self._held_out(self.features, self._folds)
-        return logits + self.trust * self.names.logits(self.features) if self.names else logits
+    def zero_shot_trust(self) -> float:
+        """The factor on the zero-shot logits that makes them as well calibrated as a probe's.
 
-    @cached_property
-    def _folds(self) -> np.ndarray:
-        return np.argsort(np.argsort(self.labels, kind="stable")) % _FOLDS
-
-    def _held_out(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        logits = np.zeros((len(folds), self.classes), np.float32)
-        for fold in np.unique(folds):
-            logits[folds == fold] = self._fit(features, folds != fold).logits(
-                features[folds == fold]
+        The probe is judged on sources that it has not seen. A single source cannot show that, so
+        the factor is then halved.
+        """
+        if self.zero_shot is None:
+            return 0
+        folds = np.unique(self.domains, return_inverse=True)[1] % self.options.folds
+        second_largest_fold = np.sort([0, *np.bincount(folds)])[-2]
+        has_one_source = second_largest_fold < self.options.min_domain_rows
+        if has_one_source:
+            folds = stratified_folds(self.labels, self.options.folds)
+        of_names, of_probe = (
+            fit_logit_scale(logits, self.labels, self.weights)
+            for logits in (
+                self.zero_shot.logits(self.centred),
+                self._out_of_fold_logits(self.centred, folds),
             )
+        )
+        return of_names / max(of_probe, _MIN_LOGIT_SCALE) / (2 if has_one_source else 1)
+
+    @cached_property
+    def _validation_logits(self) -> np.ndarray:
+        folds = stratified_folds(self.labels, self.options.folds)
+        logits = self._out_of_fold_logits(self.features, folds)
+        if self.zero_shot:
+            return logits + self.zero_shot_trust * self.zero_shot.logits(self.features)
         return logits
 
-    def _fit(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Linear:
-        return fit(features[rows], self.labels[rows], self.weights[rows], self.classes)
+    def _out_of_fold_logits(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        logits = np.zeros((len(folds), self.classes), np.float32)
+        for fold in np.unique(folds):
+            rest = folds != fold
+            rows = features[rest], self.labels[rest], self.weights[rest]
+            logits[~rest] = fit_logistic(*rows, self.classes, self.options).logits(features[~rest])
+        return logits

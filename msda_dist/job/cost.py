@@ -8,7 +8,7 @@ import torch
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.engine.inference import predicting
-from msda_dist.engine.world import init_distributed
+from msda_dist.engine.world import World, device_of_this_rank
 from msda_dist.job.building import build_learner
 from msda_dist.job.preparation import prepare
 from msda_dist.models.backbone import main_backbone
@@ -36,26 +36,26 @@ def measure(config: Config) -> Cost:
     eager = {"engine.compile": False, "engine.cuda_graphs": False}
     loading = {"data.lanes": 1, "data.decode": "host", "data.cache": "off"}
     config = replaced(config, {"engine.strategy": "ddp", **eager, **loading})
-    with init_distributed(config.engine) as world:
-        learner = build_learner(prepare(config, world), world)
-        batches = [learner.loader.load(step) for step in range(_WARM_UP + TIMED_STEPS)]
-        for step, loaded in enumerate(batches):
-            if step == _WARM_UP:
-                learner.check_finite()  # It waits for the device.
-                started = time.perf_counter()
-            learner.update(step % learner.steps, loaded)
-        learner.check_finite()
-        step_seconds = (time.perf_counter() - started) / TIMED_STEPS
+    world = World.alone(device_of_this_rank(config.engine))
+    learner = build_learner(prepare(config, world), world)
+    batches = [learner.loader.load(step) for step in range(_WARM_UP + TIMED_STEPS)]
+    for step, loaded in enumerate(batches):
+        if step == _WARM_UP:
+            learner.check_finite()  # It waits for the device.
+            started = time.perf_counter()
+        learner.update(step % learner.steps, loaded)
+    learner.check_finite()
+    step_seconds = (time.perf_counter() - started) / TIMED_STEPS
 
-        method = learner.whole_method()
-        images = torch.rand(32, 3, *config.data.height_width).to(main_backbone(method).mean)
-        images = images.to(memory_format=torch.channels_last)
-        with predicting(method, world, full_precision=True):
-            for _ in range(2):
-                started = time.perf_counter()
-                logits, features = predict_images(method, images)
-                classes = logits.cpu().shape[1]
-        image_seconds = (time.perf_counter() - started) / len(images)
+    method = learner.whole_method()
+    images = torch.rand(32, 3, *config.data.height_width).to(main_backbone(method).mean)
+    images = images.to(memory_format=torch.channels_last)
+    with predicting(method, world, full_precision=True):
+        for _ in range(2):
+            started = time.perf_counter()
+            logits, features = predict_images(method, images)
+            classes = logits.cpu().shape[1]
+    image_seconds = (time.perf_counter() - started) / len(images)
     state = learner.state()
     return Cost(
         step_seconds,

@@ -1,97 +1,68 @@
-"""After the last step: the final model, its scores, and its statistics."""
+"""After the last stage: scoring the model, and writing it with its result."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from msda_dist.engine.evaluation import evaluate_with_scores
-from msda_dist.engine.outputs import ModelOutputs
-from msda_dist.engine.refitting import (
-    is_worth_refitting,
-    most_rows,
-    refit,
-    source_sample,
-    sources_of,
-)
-from msda_dist.engine.statistics import rows_for_statistics, statistics_of, target_sample
-from msda_dist.features.sources import Sources
+from msda_dist.engine.evaluation import evaluate_with_scores, predicted
+from msda_dist.engine.image_cache import cached_images
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.snapshots import Snapshots
+from msda_dist.engine.world import World
+from msda_dist.features.linear import Linear
+from msda_dist.job.model_files import write_model
 from msda_dist.job.preparation import Prepared
-from msda_dist.job.starting import names_of
+from msda_dist.job.result import describe_run, never_found, seconds_by_part
 from msda_dist.models.backbone import main_backbone
-from msda_dist.models.lora import merge_lora
-from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs.accuracy import accuracy
-from msda_dist.runs.folder import STATISTICS
-from msda_dist.runs.stopwatch import Stopwatch
-from msda_dist.runs.stored_model import stored_model
-
-_ROWS_AT_ONCE = 8192
+from msda_dist.runs.folder import RESULT, SNAPSHOTS, STATISTICS
+from msda_dist.stages.data import Data
+from msda_dist.stages.training import TrainingRun
 
 
-class Finished(NamedTuple):
-    scores: dict[str, Any]
-    statistics: Statistics | None
+def take_last_snapshot(model: ModelState, prepared: Prepared, run: TrainingRun) -> None:
+    """Reports and studies take a run's last snapshot for that of its final model."""
+    if prepared.config.run.snapshots != 0:
+        snapshots = Snapshots(run.folder / SNAPSHOTS, prepared.splits, prepared.config.run)
+        with run.stopwatch.timing("snapshots"):
+            _, warnings = snapshots.take(model, prepared.steps)
+        run.state.forget_collapse(prepared.steps)
+        run.state.warn(prepared.steps, warnings, run.display)
 
 
-def finish(outputs: ModelOutputs, prepared: Prepared, stopwatch: Stopwatch) -> Finished:
-    """Every rank calls this. It changes `outputs.network` into the model that is stored."""
-    config, splits, world = prepared.config, prepared.splits, outputs.inference.world
-    stopwatch.switch("refit" if config.refit else "statistics")
-    if config.model.lora:
-        merge_lora(main_backbone(outputs.network).net)
-    names = names_of(outputs.network, config, splits, outputs.inference)
-    sources, domains = None, tuple[str, ...]()
-    if config.refit or config.run.statistics:
-        sources, domains = _sources(outputs, names, prepared)
-    refitted, is_asked_for = None, bool(config.train.refit or splits.given)
-    if sources and config.refit:
-        is_worth = partial(is_worth_refitting, sources)
-        if is_asked_for or world.on_rank_zero(is_worth, is_slow=True):
-            refitted = refit(outputs, config.refit, sources, splits)
+def finish(
+    model: ModelState, data: Data, prepared: Prepared, run: TrainingRun, world: World
+) -> dict[str, Any]:
+    """Every rank calls this, and gets the content of `result.json`."""
+    run.stopwatch.switch("evaluation")
+    result = evaluate_with_scores(model, prepared.config.run.all_scores)
+    result |= {"refit": None, "resumed_from_step": None}
+    result |= {"cached_images": cached_images(run.loader), **model.figures}
+    if data.zero_shot_weights is not None:
+        result["names"] = _figures_of_names(
+            model, data, Linear.without_bias(data.zero_shot_weights)
+        )
+    if missed := never_found(result["target"]):
+        run.state.warnings["never found"] = missed
+        run.display.warn(missed)
 
-    stopwatch.switch("evaluation")
-    if config.run.statistics:
-        sample = target_sample(splits)
-        outputs.keep(sample.where(np.isin(sample.sample_ids(), splits.test.sample_ids())))
-    scores = evaluate_with_scores(outputs, splits, config.run.all_scores)
-    scores["refit"] = refitted
-    if names is not None:
-        scores["names"] = {"zero_shot_accuracy": _zero_shot(outputs, names, prepared)}
-        if sources and refitted:
-            scores["names"]["trust"] = world.on_rank_zero(lambda: sources.trust)
+    run.stopwatch.switch("writing")
+    result |= describe_run(prepared, result.get("engine", {}), run.state, world)
 
-    stopwatch.switch("statistics")
-    if sources and config.run.statistics:
-        return Finished(scores, statistics_of(outputs, sources, domains, splits))
-    return Finished(scores, None)
+    def write() -> dict[str, float]:
+        if model.statistics:
+            model.statistics.write(run.folder / STATISTICS)
+        write_model(run.folder, model.merge_into(model.network), prepared)
+        seconds = seconds_by_part(run.stopwatch)
+        run.folder.write(RESULT, result | {"seconds": seconds})
+        return seconds
+
+    return result | {"seconds": world.on_rank_zero(write)}
 
 
-def _sources(
-    outputs: ModelOutputs, names: np.ndarray | None, prepared: Prepared
-) -> tuple[Sources | None, tuple[str, ...]]:
-    """They come with their names. A run without sources has only what its start remembers."""
-    config, splits = prepared.config, prepared.splits
-    if not splits.labelled:
-        start = stored_model(config.model.pretrained)
-        is_alike = start and start.description.classes == splits.classes
-        known = Statistics.read(start.folder / STATISTICS) if start and is_alike else None
-        return (known.classes.drawn(), known.sources) if known else (None, ())
-    count = (most_rows if config.refit else rows_for_statistics)(len(splits.classes))
-    rows = source_sample(outputs, splits, count)
-    if not np.isfinite(rows["features"]).all():
-        return None, ()
-    domains = tuple(subset.domain for subset in splits.labelled[: len(splits.sources)])
-    return sources_of(rows, splits.class_shares, names), domains
-
-
-def _zero_shot(outputs: ModelOutputs, names: np.ndarray, prepared: Prepared) -> float | None:
-    """A backbone that has been trained is no longer the one that the names were made for."""
-    if not main_backbone(outputs.network).is_frozen:
-        return None
-    test, labels, predictions = prepared.splits.test, [], []
-    for start in range(0, len(test), _ROWS_AT_ONCE):
-        rows = outputs.of(test.between(start, start + _ROWS_AT_ONCE), "labels", "plain_features")
-        labels.append(rows["labels"])
-        predictions.append((rows["plain_features"] @ names.T).argmax(1))
-    return accuracy({"labels": np.concatenate(labels), "predictions": np.concatenate(predictions)})
+def _figures_of_names(model: ModelState, data: Data, text_head: Linear) -> dict[str, Any]:
+    figures: dict[str, Any] = {"zero_shot_accuracy": None}
+    if main_backbone(model.network).is_frozen:  # Training moves any other away from its texts.
+        rows = predicted(model.with_head(text_head), data.splits.test)
+        figures["zero_shot_accuracy"] = accuracy(rows)
+    if (sources := model.sources) and model.head:
+        figures["trust"] = model.cache.inference.world.on_rank_zero(lambda: sources.zero_shot_trust)
+    return figures

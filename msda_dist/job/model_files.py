@@ -1,5 +1,7 @@
 """Writing a run's final model: its weights, and the description from which it is rebuilt."""
 
+from typing import Any
+
 import torch
 from safetensors.torch import save
 from torch import Tensor
@@ -13,17 +15,18 @@ from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description
 from msda_dist.models.heads import LinearHead, ProjectionHead
-from msda_dist.models.network import Network, predict_images
+from msda_dist.models.network import Network, has_custom_prediction, inference_state, predict_images
 from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
 from msda_dist.storage.files import write_bytes
 
 
+def stored_weights(network: Any) -> dict[str, Tensor]:
+    """The tensors of the parts that prediction needs."""
+    return {name: on_host(tensor) for name, tensor in inference_state(network).items()}
+
+
 def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
-    weights = {
-        name: on_host(tensor)
-        for name, tensor in method.state_dict().items()
-        if name.partition(".")[0] in method.inference_parts
-    }
+    weights = stored_weights(method)
     write_bytes(folder / WEIGHTS, save(weights))
 
     backbone, architecture = main_backbone(method), method.architecture_
@@ -56,10 +59,8 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
 def _is_as_described(
     method: Method, weights: dict[str, Tensor], images: Tensor, outputs: tuple[Tensor, Tensor]
 ) -> bool:
-    """Whether a user's method has left its model alone. This is tried, and not assumed."""
-    if not all(
-        each.__module__.startswith("msda_dist.") for each in (method.predict, method.classify)
-    ):
+    """Whether a plain `Network` with these weights gives the outputs of a user's method."""
+    if has_custom_prediction(method):
         return False
     network = Network(method.architecture_).to(images).eval()
     try:

@@ -14,6 +14,7 @@ from msda_dist.models.norm import (
     replace_batch_norms,
     set_ghost_groups,
 )
+from msda_dist.stages.target_norms import TargetNorms
 
 _SMALLEST_GROUP = 2
 
@@ -25,16 +26,16 @@ def set_norms(method: Method, config: Config, ranks: int) -> None:
     for backbone in backbones(method).values():
         backbone.micro_batches = micro_batches
     if norm == "ghost" and has_batch_norm(method):
-        own = config.model.ghost_groups // ranks
-        if own > 1:  # With one group on a rank, the stock layers do just what is wanted.
+        on_a_rank = config.model.ghost_groups // ranks
+        if on_a_rank > 1:  # With one group on a rank, the stock layers do just what is wanted.
             replace_batch_norms(method, GhostNorm)
-        set_ghost_groups(method, own)
-        method.ghost_groups_ = own
+        set_ghost_groups(method, on_a_rank)
+        method.ghost_groups_ = on_a_rank
         for backbone in backbones(method).values():
-            set_ghost_groups(backbone.net, max(1, own // micro_batches))
+            set_ghost_groups(backbone.net, max(1, on_a_rank // micro_batches))
     elif norm == "frozen" or (norm == "sync" and (ranks > 1 or not is_alone())):
         replace_batch_norms(method, FrozenNorm if norm == "frozen" else SyncNorm)
-    if config.train.final_statistics == "target" and not learning_norms(method.backbone):
+    if TargetNorms.name in config.stage_names and not learning_norms(method.backbone):
         raise InputError(
             "train.final_statistics=target has nothing to measure: the backbone has no BatchNorm "
             "that learns its statistics. Leave the key out."
@@ -50,10 +51,11 @@ def fitting_groups(method: Method, config: Config, ranks: int) -> list[int]:
 
 
 def _batches(method: Method, config: Config) -> dict[str, int]:
-    used = ["source_batch"] * (not config.data.classes) + ["target_batch"] * bool(
-        method.needs.target
+    """The size of each batch that the run draws, by its key."""
+    batches = {} if config.data.classes else {"data.source_batch": config.data.source_batch}
+    return batches | (
+        {"data.target_batch": config.data.target_batch} if method.needs.target else {}
     )
-    return {f"data.{name}": getattr(config.data, name) for name in used}
 
 
 def _normalises_in_pieces(method: Method) -> bool:

@@ -31,6 +31,8 @@ from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import main_backbone
 from msda_dist.randomness import key
 from msda_dist.runs.stored_model import stored_model
+from msda_dist.stages.training import Training
+from msda_dist.stages.zero_shot import ZeroShot
 from msda_dist.storage.files import sha256
 from msda_dist.storage.settings import StorageSettings
 
@@ -108,13 +110,15 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
         method = _build_method(config, task)
     notes += on_passes
     identity = identity_of(config, splits) if notes else asked
-    if start and not config.starts_from_names:
-        notes += (left := start_from_model(method, start, splits.classes))
+    starts_from_names = config.stage_names[0] == ZeroShot.name
+    if start and not starts_from_names:
+        left = start_from_model(method, start, splits.classes)
+        notes += left
         if left and not domains:
             raise InputError(f"{left[0]} Without sources it needs that. Undo the difference.")
     elif start:
         notes.append(f"The text head takes the place of the classifier in {start.folder.path}.")
-    elif not config.starts_from_names:
+    elif not starts_from_names:
         notes += start_from_file(method, config.model.pretrained, splits.classes)
     check_method_class(config, splits)
     set_norms(method, config, world.size)
@@ -136,7 +140,8 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
 
 def _build_method(config: Config, task: Task) -> Method:
     torch.manual_seed(key(config.train.seed, "starting weights"))
-    check_built(method := config.method_class(config.method, task), config)
+    method = config.method_class(config.method, task)
+    check_built(method, config)
     return method
 
 
@@ -146,8 +151,9 @@ def completed(config: Config, splits: Splits) -> tuple[Config, int]:
     images = len(sizes) * min(sizes) if config.data.sampling == "equal" else sum(sizes)
     epoch = images / (config.data.source_batch if splits.labelled else config.data.target_batch)
     steps = config.train.steps or max(1, round(config.train.epochs * epoch))
-    steps = steps if config.method_class.learns_ else 1
     domains = {"data.target": splits.test.domain, "data.sources": splits.sources or None}
+    if Training.name not in config.stage_names:  # Its length must not change its identity.
+        return replaced(config, domains | {"train.steps": 1}), 0
     return replaced(config, domains | {"train.steps": steps}), steps
 
 

@@ -10,22 +10,23 @@ from msda_dist import __version__
 from msda_dist.devices import device_name
 from msda_dist.engine.hardware import cores_per_rank, peak_memory_gb
 from msda_dist.engine.monitor import RunState
-from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
-from msda_dist.methods.zero_shot import ZeroShot
+from msda_dist.progress import first_few
 from msda_dist.runs.stopwatch import Stopwatch
+from msda_dist.stages.zero_shot import ZeroShot
 
 _WORTH_SHOWING = 0.02
 
 
 def describe_run(
-    prepared: Prepared, strategy: Strategy, run_state: RunState, world: World
+    prepared: Prepared, engine: dict[str, Any], run_state: RunState, world: World
 ) -> dict[str, Any]:
-    """The result, but for the scores."""
+    """The result, but for the scores. `engine` has what the training stage said of its own."""
     peaks = peak_memory_of_ranks(world)
     images = prepared.loader.images_per_step * run_state.timed_steps
-    engine, model = strategy.describe(), prepared.config.model
+    engine = {"strategy": "ddp", "zero_stage": None, "compile_scope": None} | engine
+    model = prepared.config.model
     libraries = ["torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg"]
     libraries += ["deepspeed"] if engine["strategy"] == "deepspeed" else []
     return {
@@ -35,7 +36,7 @@ def describe_run(
         "steps": prepared.steps,
         "norm": model.norm,
         "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
-        "images_per_second": images / run_state.timed_seconds,
+        "images_per_second": images / run_state.timed_seconds if images else None,
         "peak_memory_gb": peaks,
         "warnings": list(run_state.warnings.values()),
         "engine": {
@@ -43,7 +44,6 @@ def describe_run(
             "ranks": world.size,
             "precision": prepared.numerics.precision,
             "compiled": prepared.numerics.compile_backend is not None,
-            "compile_scope": strategy.objective.compile_scope,
         },
         "provenance": {
             "versions": {"msda_dist": __version__, "python": platform.python_version()}
@@ -93,11 +93,11 @@ def summary(result: dict[str, Any]) -> str:
     text += " (an oracle: it trained on target labels)" if result["oracle"] else ""
     text += "." if held_out is None else f"; {held_out:.1%} on held-out training domains."
     if sites := target.get("sites"):
-        both = (sites | result["validation"]["domains"]).items()
-        scores = [
-            f"{name} {own['accuracy']:.1%}" for name, own in both if own["accuracy"] is not None
-        ]
-        text += f" By site: {', '.join(scores)}." * bool(scores)
+        found = {
+            n: site["accuracy"] for n, site in (sites | result["validation"]["domains"]).items()
+        }
+        if scores := [f"{name} {score:.1%}" for name, score in found.items() if score is not None]:
+            text += f" By site: {', '.join(scores)}."
     if names := result.get("names"):
         if names["zero_shot_accuracy"] is not None and result["method"] != ZeroShot.name:
             text += f" The names alone get {names['zero_shot_accuracy']:.1%}."
@@ -107,10 +107,10 @@ def summary(result: dict[str, Any]) -> str:
 
 def never_found(target: dict[str, Any]) -> str | None:
     """A warning if the model gets no image of some class of the target right."""
-    missed = [name for name, own in target["classes"].items() if not own["accuracy"]]
+    missed = [name for name, scores in target["classes"].items() if not scores["accuracy"]]
     if not missed:
         return None
-    names = ", ".join(f"'{name}'" for name in missed[:5]) + ", …" * (len(missed) > 5)
+    names = first_few([f"'{name}'" for name in missed])
     return (
         f"The model never finds {len(missed):,} of the target's classes: {names}. Its balanced "
         f"accuracy is {target['mean_class_accuracy']:.1%}."

@@ -1,30 +1,21 @@
-"""What a method starts from beside its backbone: a stored model's parts, or the classes' names."""
+"""What a run starts from beside its backbone: a stored model's parts, or the classes' prompts."""
 
 from pathlib import Path
 
-import numpy as np
-import torch
-import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from msda_dist.config.recipe_files import read_mapping
 from msda_dist.config.schema import Config
-from msda_dist.data.loading.splits import Splits
 from msda_dist.data.names import name_key
-from msda_dist.engine.inference import Inference, predicting
 from msda_dist.engine.strategy import section
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
-from msda_dist.models.backbone import main_backbone
-from msda_dist.models.heads import LinearHead
-from msda_dist.models.prompts import prompts_for, text_head
+from msda_dist.models.prompts import prompts_for
 from msda_dist.runs.folder import WEIGHTS
 from msda_dist.runs.stored_model import StoredModel, Trained, trained_by_run_of
 
 _ADAPTER = "backbone.adapter."
-_IMAGES, _STEPS, _RATE = 2048, 200, 0.01
-"""For teaching the text head to a head of another kind."""
 
 
 def start_from_model(method: Method, start: StoredModel, classes: tuple[str, ...]) -> list[str]:
@@ -96,43 +87,3 @@ def prompts_of(config: Config, classes: tuple[str, ...]) -> list[list[str]]:
                 raise InputError(f"{path}: '{name}' should have one text as its description.")
             descriptions[by_key[name_key(name)]] = " ".join(text.split())
     return prompts_for(classes, config.model.prompts, descriptions)
-
-
-def names_of(
-    method: Method, config: Config, splits: Splits, inference: Inference
-) -> np.ndarray | None:
-    """The text head's weights, if the run uses them. Rank 0 computes them for all."""
-    if not config.uses_names:
-        return None
-    backbone = main_backbone(method)
-    return inference.world.on_rank_zero(
-        lambda: text_head(backbone, prompts_of(config, splits.classes)), is_slow=True
-    )
-
-
-def start_from_names(
-    method: Method, names: np.ndarray, splits: Splits, inference: Inference
-) -> None:
-    """A linear classifier becomes the text head. Any other learns its answers on target images."""
-    method.to(inference.world.device, inference.dtype)
-    weight = torch.from_numpy(names).to(main_backbone(method).mean)
-    if isinstance(method.architecture_.head, LinearHead) and type(method.classifier) is nn.Linear:
-        method.classifier.load_state_dict({"weight": weight, "bias": weight.new_zeros(len(weight))})
-        return
-    with predicting(method, inference.world, full_precision=True):
-        rows = inference.without_labels().over(
-            splits.sample_of(splits.target, _IMAGES), lambda x: {"features": method.backbone(x)}
-        )
-    features = torch.from_numpy(rows["features"]).to(weight)
-    _imitate(method, features, (features @ weight.T).softmax(1))
-
-
-def _imitate(method: Method, features: Tensor, answers: Tensor) -> None:
-    parts = (getattr(method, name) for name in method.inference_parts if name != "backbone")
-    optimiser = torch.optim.Adam([p for part in parts for p in part.parameters()], _RATE)
-    method.eval()  # A norm's running statistics are then those that prediction will use.
-    for _ in range(_STEPS):
-        F.cross_entropy(method.classify(features), answers).backward()
-        optimiser.step()
-        method.zero_grad()
-    method.train()

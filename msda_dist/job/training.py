@@ -1,4 +1,4 @@
-"""Running a job: start or continue the run that a config describes, and finish it."""
+"""`msda train`: start or continue the run that a config describes, fit its stages, and finish."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 import torch
 
 from msda_dist.config.schema import Config
-from msda_dist.engine import loop
 from msda_dist.engine.advice import on_enlarged_images
-from msda_dist.engine.learner import Learner
+from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.monitor import RunState
-from msda_dist.engine.profiling import profiled
+from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.stopping import stop_requests
 from msda_dist.engine.world import World, init_distributed
-from msda_dist.errors import Failure, InputError, RunStopped
-from msda_dist.job.building import build_learner, build_watchers
-from msda_dist.job.caching import cached_images, release_cache
-from msda_dist.job.finishing import finish
-from msda_dist.job.model_files import write_model
+from msda_dist.errors import Failure, InputError
+from msda_dist.job.building import build_data, build_inference, training_options, warnings_on_speed
+from msda_dist.job.finishing import finish, take_last_snapshot
 from msda_dist.job.preparation import Prepared, check_batches, prepare
-from msda_dist.job.result import describe_run, never_found, seconds_by_part, summary
+from msda_dist.job.result import summary
 from msda_dist.job.resuming import StartedRun, find_started_run
 from msda_dist.job.run_storage import RunStorage
 from msda_dist.models.backbone import backbones
 from msda_dist.runs.display import Display
-from msda_dist.runs.folder import RESULT, STATISTICS, TRACE, differences
+from msda_dist.runs.folder import differences
 from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.runs.tracking import tracking_uri
+from msda_dist.stages.data import Data
+from msda_dist.stages.training import Paused as Paused
+from msda_dist.stages.training import Training, TrainingRun
 from msda_dist.storage import urls
 
 
@@ -39,14 +39,16 @@ class Run(NamedTuple):
     """The content of `result.json`."""
 
 
-class Paused(RunStopped):
-    """The run has reached the step at which its caller wanted it to wait."""
-
-
-def run(config: Config, pause_at: int | None = None, stopwatch: Stopwatch | None = None) -> Run:
+def run(
+    config: Config,
+    pause_at: int | None = None,
+    stopwatch: Stopwatch | None = None,
+    outputs_on_disk: bool = False,
+) -> Run:
     """Every rank calls this, and gets the result; or after `pause_at` steps, `Paused`.
 
-    A command passes the `stopwatch` that it started before its imports.
+    A command passes the `stopwatch` that it started before its imports. With `outputs_on_disk`,
+    the model's outputs stay in the feature cache for whatever uses the model next.
     """
     stopwatch = stopwatch or Stopwatch()
     if config.tracking.enabled:
@@ -64,9 +66,17 @@ def run(config: Config, pause_at: int | None = None, stopwatch: Stopwatch | None
         if result := world.on_rank_zero(storage.open, is_slow=in_a_bucket):
             display.say(f"This run has already finished, in {storage}.")
         else:
-            learner = build_learner(prepared, world, display, stopwatch)
+            for warning in warnings_on_speed(prepared, world):
+                display.warn(warning)
+            with stopwatch.timing("features" if prepared.config.model.frozen else "start_up"):
+                inference = build_inference(prepared, world, display)
+            data = build_data(prepared.config, prepared.splits, prepared.method, world)
             stop = exits.enter_context(stop_requests())
-            result = _train(prepared, learner, stopwatch, storage, stop, pause_at, display, world)
+            started = _start(prepared, storage, display, stopwatch, stop, pause_at, world)
+            cache = OutputCache(prepared.method, inference, data.splits, on_disk=outputs_on_disk)
+            model = _fit_stages(ModelState(cache), data, prepared, started, world)
+            result = finish(model, data, prepared, started, world)
+            world.on_rank_zero(storage.push, is_slow=True)
             display.say(f"The run is in {storage}")
         display.say(summary(result))
         return Run(storage.folder.path, result)
@@ -79,72 +89,55 @@ def _prepared(config: Config, earlier: StartedRun | None, world: World) -> Prepa
     return prepare(earlier.config(config), world, has_begun=True)
 
 
-def _train(
+def _start(
     prepared: Prepared,
-    learner: Learner,
-    stopwatch: Stopwatch,
     storage: RunStorage,
+    display: Display,
+    stopwatch: Stopwatch,
     stop: Event,
     pause_at: int | None,
-    display: Display,
     world: World,
-) -> dict[str, Any]:
-    config, splits, loader = prepared.config, prepared.splits, prepared.loader
-    run_state = RunState({name: b.origin for name, b in backbones(prepared.method).items()})
+) -> TrainingRun:
+    """Introduce the run, and take up its state from any checkpoint."""
+    state = RunState({name: each.origin for name, each in backbones(prepared.method).items()})
     display.say(_introduction(prepared, world))
     manifest = prepared.store.manifest
-    enlarged = on_enlarged_images(manifest.stored_size, config.data.height_width)
-    for warning in filter(None, (*manifest.deviations(splits.fingerprints), enlarged)):
-        run_state.warnings[warning] = warning
+    enlarged = on_enlarged_images(manifest.stored_size, prepared.config.data.height_width)
+    for warning in filter(None, (*manifest.deviations(prepared.splits.fingerprints), enlarged)):
+        state.warnings[warning] = warning
         display.warn(warning)
-    start = 0
     if checkpoint := world.on_rank_zero(storage.resume):
-        start, run_state = checkpoint.step, RunState(**checkpoint.run_state)
-        stopwatch.add(run_state.seconds)
-        display.say(f"Continuing from step {start}.")
-        with stopwatch.timing("compiling" if learner.is_compiled else "start_up"):
-            learner.restore(checkpoint.tensors, start, world.together(lambda: loader.load(start)))
-        del checkpoint
+        state = RunState(**checkpoint.run_state)
+        stopwatch.add(state.seconds)
+    record = storage.folder, storage.try_push, state, checkpoint
+    return TrainingRun(prepared.loader, *record, display, stopwatch, stop, pause_at)
 
-    monitor, checkpointer = build_watchers(
-        prepared, learner, run_state, start, storage, display, world, stopwatch
-    )
-    steps = loop.train(learner, monitor, checkpointer, stop, world)
-    recorded = config.run.profile_steps if world.rank == 0 else 0
-    for step in profiled(steps, prepared.steps - start, recorded, storage.folder / TRACE):
-        if step == pause_at:
-            checkpointer.save(step)
-            steps.close()
-            raise Paused(f"Paused at step {step}.")
 
-    stopwatch.switch("evaluation")
-    cached = cached_images(loader)
-    release_cache(loader)
-    method = monitor.final_outputs.network
-    result, statistics = finish(monitor.final_outputs, prepared, stopwatch)
-    stopwatch.switch("writing")
-    result |= {"resumed_from_step": start or None, "cached_images": cached}
-    if missed := never_found(result["target"]):
-        run_state.warnings["never found"] = missed
-        display.warn(missed)
-    result |= describe_run(prepared, learner.strategy, run_state, world)
-    if statistics:
-        world.on_rank_zero(lambda: statistics.write(storage.folder / STATISTICS))
-    world.on_rank_zero(lambda: write_model(storage.folder, method, prepared))
-    result["seconds"] = world.on_rank_zero(lambda: seconds_by_part(stopwatch))
-    world.on_rank_zero(lambda: storage.folder.write(RESULT, result))
-    world.on_rank_zero(storage.push, is_slow=True)
-    return result
+def _fit_stages(
+    model: ModelState, data: Data, prepared: Prepared, run: TrainingRun, world: World
+) -> ModelState:
+    trained = None
+    for name in prepared.config.stage_names:
+        if name == Training.name:
+            model = trained = Training(training_options(prepared), run).fit(model, data, world)
+        else:
+            stage = prepared.config.stages.build(name)
+            with run.stopwatch.timing(stage.section):
+                model = stage.fit(model, data, world)
+    if not (trained and model.predicts_like(trained)):
+        take_last_snapshot(model, prepared, run)
+    return model
 
 
 def _introduction(prepared: Prepared, world: World) -> str:
     splits, numerics = prepared.splits, prepared.numerics
     labelled = ", ".join(subset.domain for subset in splits.labelled) or "a stored model"
-    images = f"{sum(map(len, splits.labelled)):,} images, " * bool(splits.labelled)
+    images = f"{sum(map(len, splits.labelled)):,} images, " if splits.labelled else ""
+    steps = f"{prepared.steps:,} steps" if prepared.steps else "No training,"
     return (
         f"{prepared.method.name}: {labelled} ({images}"
         f"{len(splits.classes)} classes) to {splits.target.domain} ({len(splits.target):,}). "
-        f"{prepared.steps:,} steps on {world.size} × {world.device.type}, {numerics.precision}"
+        f"{steps} on {world.size} × {world.device.type}, {numerics.precision}"
         + (", compiled." if numerics.compile_backend else ".")
     )
 

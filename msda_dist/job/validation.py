@@ -2,9 +2,8 @@
 
 import json
 
-from torch import nn
-
 from msda_dist.config.schema import Config
+from msda_dist.config.stage_lists import TEXT_STAGES
 from msda_dist.data.loading.splits import Splits
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.engine.settings import Rates
@@ -12,14 +11,17 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.job.starting import prompts_of
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
-from msda_dist.models.heads import LinearHead
+from msda_dist.models.network import has_custom_prediction, has_linear_classifier
 from msda_dist.runs.stored_model import stored_model
+from msda_dist.stages import registry
+from msda_dist.stages.few_shot import FewShot
+from msda_dist.stages.training import Training
 
 
 def check_method_class(config: Config, splits: Splits) -> None:
     method_class, values = config.method_class, config.public()
     if config.data.classes and not (
-        method_class.is_source_free_ and stored_model(config.model.pretrained)
+        method_class.defaults_without_sources(()) and stored_model(config.model.pretrained)
     ):
         raise InputError(
             "data.classes is for a run without sources: method.name=shot, with a run or an export "
@@ -27,10 +29,12 @@ def check_method_class(config: Config, splits: Splits) -> None:
         )
     if config.model.lora and config.model.frozen:
         raise InputError("model.lora trains the backbone. Set model.frozen=false, or model.lora=0.")
-    if config.refit and not splits.sources:
+    if _refits(config) and not splits.sources:
         raise InputError("train.refit needs sources. Without them, use `msda adapt --from`.")
-    if config.train.refit and not method_class.learns_:
+    if config.train.refit and Training.name not in config.stage_names:
         raise InputError(f"{method_class.name} learns nothing. Use trusted_names for train.refit.")
+    if FewShot.name in config.stage_names and not splits.given:
+        raise InputError("few_shot needs labelled target images. Set data.target_labels.")
     prompts_of(config, splits.classes)  # A bad file fails before any features are computed.
     if method_class.needs_domain_ids and len(splits.sources) < 2:
         raise InputError(
@@ -55,13 +59,15 @@ def check_built(method: Method, config: Config) -> None:
         raise InputError(
             "CutMix needs pixels, and model.frozen=true has none. Set method.mix=mixup."
         )
-    if config.uses_names and not main_backbone(method).tower:
-        asking = method.name if method.needs_names_ else "model.text_head"
+    if config.uses_class_names and not main_backbone(method).tower:
+        named = [name for name in (method.name, *config.train.stages) if name in TEXT_STAGES]
+        asking = named[0] if named else "model.text_head"
         raise InputError(
             f"{asking} needs a SigLIP or CLIP model, and {config.model.backbone} is none. Use the "
             "recipe frozen-siglip, or set model.backbone=google/siglip-base-patch16-224."
         )
-    if config.refit and (method.trains_on_target_labels or not _is_linear(method)):
+    is_linear = has_linear_classifier(method) and not has_custom_prediction(method)
+    if _refits(config) and (method.trains_on_target_labels or not is_linear):
         raise InputError(
             f"train.refit replaces a linear classifier that learnt from the sources, and "
             f"{method.name} has none. Leave the key out, or choose a method such as source_only."
@@ -73,7 +79,6 @@ def check_built(method: Method, config: Config) -> None:
             raise InputError(f"{method.name}: " + unknown("parameter group", group, groups))
 
 
-def _is_linear(method: Method) -> bool:
-    is_ours = type(method).predict is Method.predict and type(method).classify is Method.classify
-    is_linear = isinstance(method.architecture_.head, LinearHead)
-    return is_ours and is_linear and type(method.classifier) is nn.Linear
+def _refits(config: Config) -> bool:
+    """Whether a stage replaces the classifier that an earlier one has made."""
+    return any(registry()[name].replaces_classifier for name in config.stage_names[1:])

@@ -19,7 +19,7 @@ from msda_dist.models.heads import Head, LinearHead
 from msda_dist.models.lora import add_lora
 from msda_dist.models.network import Architecture, build_parts
 from msda_dist.models.settings import ModelSettings
-from msda_dist.settings import Settings, updated
+from msda_dist.settings import Settings, Values, updated
 
 Passes = Literal["separate", "shared", "per_domain"]
 
@@ -39,16 +39,16 @@ class Task:
     height_width: tuple[int, int]
     model: ModelSettings
     target_ids: range = range(0)
-    """It holds the id of every target image that a batch can have."""
+    """A range that holds the id of every target image."""
     class_shares: tuple[float, ...] = ()
-    """The classes' shares of the labelled images. It is empty when a stored model is rebuilt."""
+    """The classes' shares of the labelled images, or nothing when a stored model is rebuilt."""
     start: Architecture | None = None
-    """That of a stored model which is being rebuilt, or from which the run starts."""
+    """The architecture of a stored model that is being rebuilt, or that the run starts from."""
 
 
 class Outcome(NamedTuple):
     losses: dict[str, Tensor]
-    """They are already weighted, and their sum is minimised."""
+    """The weighted terms, whose sum is minimised."""
     statistics: dict[str, Tensor]
 
 
@@ -58,7 +58,7 @@ class Phase(NamedTuple):
     loss: Callable[[Batch], Outcome]
     groups: tuple[str, ...] | None = None
     when: Callable[[float], bool] = lambda progress: True
-    """Whether a step has this phase, from the fraction of training done. So a run has stages."""
+    """Whether a step has this phase, from the fraction of training done."""
 
 
 class Method(nn.Module):
@@ -78,14 +78,6 @@ class Method(nn.Module):
     """Whether a loss holds a gradient, as `gradient_penalty` does."""
     source: ClassVar[bytes | None] = None
     """The file of a method from outside this package, as it was loaded."""
-    needs_names_: ClassVar[bool] = False
-    """Whether it needs the text head. If it does not learn, that is its classifier."""
-    learns_: ClassVar[bool] = True
-    """If not, a run is one step at a rate of 0, which only measures its loss."""
-    refit_: ClassVar[str | None] = None
-    """What it does when `train.refit` is not set."""
-    is_source_free_: ClassVar[bool] = False
-    """Whether it reads no source when it starts from a stored model."""
 
     options: Any
     """The `method` section of the config, as an instance of `Options`."""
@@ -122,6 +114,11 @@ class Method(nn.Module):
         self.architecture_ = updated(self.architecture_, {"tower": self.backbone.tower})
         if more := [n for n in parts if n not in (*Method.inference_parts, *self.inference_parts)]:
             self.inference_parts = (*self.inference_parts, *more)
+
+    @classmethod
+    def defaults_without_sources(cls, classes: Sequence[str]) -> Values:
+        """A method that can adapt a stored model with no source returns the keys that do so."""
+        return {}
 
     def _describe_head(self, task: Task) -> Head:
         return LinearHead()
@@ -193,7 +190,7 @@ class Method(nn.Module):
 
 def _interleaved(tensors: list[Tensor], groups: int) -> Tensor:
     pieces = [each.chunk(groups) for each in tensors]
-    return torch.cat([own[group] for group in range(groups) for own in pieces])
+    return torch.cat([chunks[group] for group in range(groups) for chunks in pieces])
 
 
 class OneViewOptions(MethodOptions):

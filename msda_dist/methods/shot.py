@@ -9,6 +9,8 @@ From a stored model it reads no source. Otherwise it first trains on the sources
 labels. The paper's bottleneck and weight normalisation are left out, so any model can start it.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -21,8 +23,9 @@ from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import OneView, OneViewOptions, Outcome, Phase, Task
 from msda_dist.models.heads import Head, LinearHead
 from msda_dist.models.memory import PseudoLabels, Rounds
+from msda_dist.settings import Values
 
-_SMOOTHING, _LEAST_SHARE = 0.1, 1e-5
+_SMOOTHING, _MIN_SHARE = 0.1, 1e-5
 
 
 class ShotOptions(OneViewOptions):
@@ -45,13 +48,16 @@ class Shot(OneView):
     )
     Options = ShotOptions
     options: ShotOptions
-    is_source_free_ = True
+
+    @classmethod
+    def defaults_without_sources(cls, classes: Sequence[str]) -> Values:
+        return {"data.classes": list(classes)}
 
     def __init__(self, options: ShotOptions, task: Task) -> None:
         super().__init__(options, task)
-        self.needs = Needs(source=(self.view,) * bool(task.domains), target=(self.view,))
+        self.needs = Needs(source=(self.view,) if task.domains else (), target=(self.view,))
         self.pseudo_labels = PseudoLabels(task.target_ids)
-        self.rounds = Rounds(options.warm_start * bool(task.domains), options.rounds)
+        self.rounds = Rounds(options.warm_start if task.domains else 0, options.rounds)
         self.surveys = self.rounds.starts
 
     def _describe_head(self, task: Task) -> Head:
@@ -60,7 +66,8 @@ class Shot(OneView):
     def phases(self) -> list[Phase]:
         begun = self.rounds.have_begun
         on_sources = Phase(self.loss, ("backbone", "heads"), lambda p: not begun(p))
-        return [on_sources] * bool(self.domains) + [Phase(self.adapt, ("backbone",), begun)]
+        on_target = Phase(self.adapt, ("backbone",), begun)
+        return [on_sources, on_target] if self.domains else [on_target]
 
     def loss(self, batch: Batch) -> Outcome:
         logits, labels = self.classify(*self.encode(batch.source)), batch.source.labels
@@ -74,7 +81,7 @@ class Shot(OneView):
         shares, (labels, _) = global_mean(logits.softmax(1)), self.pseudo_labels(batch.target.ids)
         losses = {
             "entropy": entropy(logits),
-            "diversity": (shares * (shares + _LEAST_SHARE).log()).sum(),
+            "diversity": (shares * (shares + _MIN_SHARE).log()).sum(),
             "self_training": self.options.pseudo_label_weight * F.cross_entropy(logits, labels),
         }
         return Outcome(losses, {"agreement_with_centroids": accuracy(logits, labels)})
@@ -88,6 +95,8 @@ class Shot(OneView):
         is_used = F.one_hot(members.argmax(1), members.shape[1]).any(0)
         for _ in range(2):
             cosines = features @ F.normalize(members.T @ features).T
-            nearness, labels = cosines.masked_fill(~is_used, -torch.inf).max(1)
+            max_cosines, labels = cosines.masked_fill(~is_used, -torch.inf).max(1)
             members = F.one_hot(labels, members.shape[1]).to(features)
-        self.pseudo_labels.replace(ids, labels, nearness, torch.ones_like(labels, dtype=torch.bool))
+        self.pseudo_labels.replace(
+            ids, labels, max_cosines, torch.ones_like(labels, dtype=torch.bool)
+        )

@@ -1,8 +1,4 @@
-"""Our method for a frozen vision-language model.
-
-`refitting` makes its classifier from the names, the sources and the unlabelled target. Where the
-classes neither form clusters nor are known by their names, it keeps what CMSDA+ has learnt.
-"""
+"""`method.name=trusted_names`: training with CMSDA+, and then the stage of that name."""
 
 from msda_dist.methods.cmsda_plus import CmsdaPlus
 
@@ -13,5 +9,3 @@ class TrustedNames(CmsdaPlus):
     name = "trusted_names"
     display_name = "Trusted names"
     paper = "Ours"
-    needs_names_ = True
-    refit_ = "auto"

@@ -1,4 +1,4 @@
-"""The baseline of a vision-language model: the classes' names, and no training."""
+"""`method.name=zero_shot`: a run of the stage of that name, without any training."""
 
 from msda_dist.methods.source_only import SourceOnly
 
@@ -12,5 +12,3 @@ class ZeroShot(SourceOnly):
         "Radford et al., Learning Transferable Visual Models From Natural Language Supervision, "
         "ICML 2021"
     )
-    needs_names_ = True
-    learns_ = False

@@ -37,7 +37,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.net, self.height_width, self.width = net, height_width, width
         self.tower = tower
-        """It describes the network, if that is half of a vision-language model."""
+        """The description of `net`, if that is the image tower of a vision-language model."""
         self.normalisation = {"mean": list(mean), "std": list(std)}
         for name, values in self.normalisation.items():
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
@@ -46,7 +46,7 @@ class Backbone(nn.Module):
         self.low_precision: torch.dtype | None = None
         self.micro_batches = 1
         self.compiled_pass: Pass | None = None
-        """It holds `one_pass` compiled, in runs that compile the backbone alone."""
+        """`one_pass` compiled, in runs that compile the backbone alone."""
 
     def inputs_from(self, images: Tensor) -> Tensor:
         """What `forward` takes, from [rows, 3, height, width] between 0 and 1."""
@@ -94,7 +94,7 @@ class Backbone(nn.Module):
 
 
 class FrozenBackbone(Backbone):
-    """It takes the features of its network, which a run caches, and only its adapter learns."""
+    """A backbone whose input is the cached features of `net`. Only its adapter learns."""
 
     is_frozen = True
 
@@ -119,8 +119,12 @@ class Adapter(nn.Sequential):
     def __init__(self, width: int, is_scaled: bool = False) -> None:
         last = nn.Linear(_ADAPTER_WIDTH, width, bias=False)
         super().__init__(nn.Linear(width, _ADAPTER_WIDTH), nn.GELU(), last)
-        nn.init.zeros_(last.weight)
         self.is_scaled = is_scaled
+        self.make_identity()
+
+    def make_identity(self) -> None:
+        for weight in self[-1].parameters():
+            nn.init.zeros_(weight)
 
     def scaled(self, features: Tensor) -> Tensor:
         return features if self.is_scaled else F.layer_norm(features, features.shape[1:])

@@ -1,6 +1,6 @@
 """The sources as a Gaussian for each class, which can stand in for their images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,92 +9,96 @@ import numpy as np
 from msda_dist.features.covariance import LowRankCovariance
 from msda_dist.features.grouping import rows_by
 from msda_dist.features.linear import Linear
-from msda_dist.features.sources import Sources
+from msda_dist.features.options import ProbeOptions
+from msda_dist.features.sources import SourceFeatures
 
-_ROWS, _LEAST_OF_A_CELL = 3000, 10
-_MOST_SITES_OF_A_CLASS, _MOST_CELLS = 6, 3000
-_WIDER = 2
-"""On so many Gaussian rows, a classifier would lean on small differences that sites undo."""
+_ROWS, _MIN_ROWS_OF_A_CELL = 3000, 10
+"""A cell is one class in one domain."""
+_MAX_DOMAINS_OF_A_CLASS, _MAX_CELLS = 6, 3000
+_VARIANCE_FACTOR = 2
+"""With the true variance, a classifier would rely on small differences that a new domain undoes."""
 
 
 class ClassStatistics(NamedTuple):
+    """The fields' names are those of the tensors in `statistics.safetensors`."""
+
     means: np.ndarray
     offsets: np.ndarray
-    """Each source's, from the means."""
+    """Each source's offset from the class means."""
     axes: np.ndarray
     variances: np.ndarray
     shares: np.ndarray
+    """The class prior."""
     names: np.ndarray
-    """The text head's weights, or no rows."""
+    """The zero-shot weights, or no rows."""
     numbers: np.ndarray
-    """The scale, the clustering, the trust in the names, and their accuracy."""
+    """The features' scale, the clustering, and the zero-shot trust and accuracy."""
 
     @classmethod
-    def of(cls, sources: Sources) -> "ClassStatistics":
-        if isinstance(sources, _Drawn) and sources.statistics:
+    def fit(cls, sources: SourceFeatures) -> "ClassStatistics":
+        if isinstance(sources, _SampledSources):
             return sources.statistics
         moved = sources.features - sources.centred
-        offsets = np.stack([moved[rows].mean(0) for rows in rows_by(sources.sites)])
-        names = sources.names.weight if sources.names else offsets[:0]
-        numbers = [sources.scale, sources.clustering, sources.trust, sources.accuracy_of_names]
+        offsets = np.stack([moved[rows].mean(0) for rows in rows_by(sources.domains)])
+        zero_shot_weights = sources.zero_shot.weight if sources.zero_shot else offsets[:0]
+        zero_shot_figures = sources.zero_shot_trust, sources.zero_shot_accuracy
         return cls(
-            sources.means, offsets, *sources.spread, sources.shares, names, np.array(numbers)
+            sources.class_means,
+            offsets,
+            *sources.covariance,
+            sources.class_prior,
+            zero_shot_weights,
+            np.array([sources.scale, sources.clustering, *zero_shot_figures]),
         )
 
     @property
     def scale(self) -> float:
         return float(self.numbers[0])
 
-    def drawn(self) -> Sources:
-        """Seeded rows, in pairs on either side of their mean so that it is exact."""
-        classes, sites = len(self.means), len(self.offsets)
-        pairs = max(_LEAST_OF_A_CELL, _ROWS // classes // sites) // 2
-        cells = np.tile(_cells(classes, sites), pairs).repeat(2)
-        half = LowRankCovariance(self.axes, _WIDER * self.variances).draw(
-            len(cells) // 2, np.random.default_rng(0)
-        )
-        residues = np.stack([half, -half], 1).reshape(len(cells), -1)
-        features = self.means[cells % classes] + self.offsets[cells // classes] + residues
-        names = Linear(self.names, np.zeros(classes, np.float32)) if len(self.names) else None
-        rows = features, cells % classes, cells // classes
-        return _Drawn(*rows, self.shares, names, self.scale, self)
+    def sample(self, options: ProbeOptions) -> SourceFeatures:
+        """Seeded rows, in antithetic pairs so that each cell has its exact mean."""
+        classes, domains = len(self.means), len(self.offsets)
+        pairs = max(_MIN_ROWS_OF_A_CELL, _ROWS // classes // domains) // 2
+        row_domains, labels = np.divmod(np.tile(_cells(classes, domains), pairs).repeat(2), classes)
+        covariance = LowRankCovariance(self.axes, _VARIANCE_FACTOR * self.variances)
+        half = covariance.draw(len(labels) // 2, np.random.default_rng(0))
+        residuals = np.stack([half, -half], 1).reshape(len(labels), -1)
+        features = self.means[labels] + self.offsets[row_domains] + residuals
+        zero_shot = Linear.without_bias(self.names) if len(self.names) else None
+        rows = features, labels, row_domains
+        return _SampledSources(*rows, self.shares, zero_shot, self.scale, options, statistics=self)
 
 
-def _cells(classes: int, sites: int) -> np.ndarray:
-    """The pairs of a site and a class to draw from, each as site × classes + class.
+def _cells(classes: int, domains: int) -> np.ndarray:
+    """The cells to draw from, each as domain × classes + class.
 
-    With many of both, a class takes only a few sites, and the classes take all the sites in turn.
+    With many of both, a class takes only a few domains, and the classes take them all in turn.
     """
-    of_a_class = max(_MOST_SITES_OF_A_CLASS, -(-max(_MOST_CELLS, sites) // classes))
-    if of_a_class >= sites:
-        return np.arange(classes * sites)
+    of_a_class = max(_MAX_DOMAINS_OF_A_CLASS, -(-max(_MAX_CELLS, domains) // classes))
+    if of_a_class >= domains:
+        return np.arange(classes * domains)
     turns = np.arange(classes * of_a_class)
-    return np.sort(turns % sites * classes + turns // of_a_class)
+    return np.sort(turns % domains * classes + turns // of_a_class)
 
 
 @dataclass(frozen=True)
-class _Drawn(Sources):
-    """What was measured on real images is kept, since Gaussians would give something else."""
+class _SampledSources(SourceFeatures):
+    """The figures that were measured on real images stay, since Gaussians would give others."""
 
-    statistics: ClassStatistics | None = None
-
-    @property
-    def _real(self) -> ClassStatistics:
-        assert self.statistics
-        return self.statistics
+    statistics: ClassStatistics = field(kw_only=True)
 
     @cached_property
-    def spread(self) -> LowRankCovariance:
-        return LowRankCovariance(self._real.axes, self._real.variances)
+    def covariance(self) -> LowRankCovariance:
+        return LowRankCovariance(self.statistics.axes, self.statistics.variances)
 
     @cached_property
     def clustering(self) -> float:
-        return float(self._real.numbers[1])
+        return float(self.statistics.numbers[1])
 
     @cached_property
-    def trust(self) -> float:
-        return float(self._real.numbers[2])
+    def zero_shot_trust(self) -> float:
+        return float(self.statistics.numbers[2])
 
     @cached_property
-    def accuracy_of_names(self) -> float:
-        return float(self._real.numbers[3])
+    def zero_shot_accuracy(self) -> float:
+        return float(self.statistics.numbers[3])

@@ -11,17 +11,16 @@ import numpy as np
 from scipy.stats import chi2, fisher_exact, norm
 
 from msda_dist.data.look import LOOKS
-from msda_dist.features.grouping import means_by
-from msda_dist.features.target import total_variation
+from msda_dist.features.grouping import means_by, total_variation
 
 KNOWN_KEPT = 0.95
 """The usual share of known images that a threshold on familiarity keeps."""
 FEATURES, MIX, UNKNOWN = "features", "class_mix", "unknown_share"
 
 _SIGNIFICANCE = 0.002
-"""For each of six tests, so about 1 batch in 100 is a false alarm."""
-_LEAST = {FEATURES: 0.1, MIX: 0.1, UNKNOWN: 0.05} | dict.fromkeys(LOOKS, 0.2)
-_FOR_THE_SPECTRUM = 1000
+"""The level of each of six tests, so that about 1 batch in 100 is a false alarm."""
+_MIN_EFFECT = {FEATURES: 0.1, MIX: 0.1, UNKNOWN: 0.05} | dict.fromkeys(LOOKS, 0.2)
+_ROWS_FOR_THE_SPECTRUM = 1000
 
 
 class Batch(NamedTuple):
@@ -47,13 +46,13 @@ class Change(NamedTuple):
     before: float
     now: float
     by_image: np.ndarray
-    """Larger for the images that show it most."""
+    """A score for each image, larger for those that show the change most."""
     label: int = 0
     """The class whose share has changed most."""
 
     @property
     def is_drift(self) -> bool:
-        return bool(self.p_value < _SIGNIFICANCE and self.size > _LEAST[self.kind])
+        return bool(self.p_value < _SIGNIFICANCE and self.size > _MIN_EFFECT[self.kind])
 
 
 class Reference(NamedTuple):
@@ -68,16 +67,17 @@ class Reference(NamedTuple):
     """The directions' variance, its degrees of freedom, and the number of unknown images."""
 
     @classmethod
-    def of(cls, batch: Batch, classes: int) -> "Reference":
+    def fit(cls, batch: Batch, classes: int) -> "Reference":
         counts = np.bincount(batch.nearest, minlength=classes).astype(np.float32)
         directions, looks = (means_by(batch.nearest, values, classes) for values in batch[:2])
         free = max(1, len(batch.nearest) - np.count_nonzero(counts))
-        residues = batch.directions - directions[batch.nearest]
-        variance = max(np.square(residues).sum() / free, 1e-12)
-        products = (some := residues[:_FOR_THE_SPECTRUM]) @ some.T
+        residuals = batch.directions - directions[batch.nearest]
+        variance = max(np.square(residuals).sum() / free, 1e-12)
+        some = residuals[:_ROWS_FOR_THE_SPECTRUM]
+        products = some @ some.T
         np.fill_diagonal(products, 0)
         squares = np.square(products).sum() / max(1, len(some) * (len(some) - 1))
-        freedom = np.clip(variance**2 / max(squares, 1e-24), 1, residues.shape[1])
+        freedom = np.clip(variance**2 / max(squares, 1e-24), 1, residuals.shape[1])
         return cls(
             counts,
             directions,
@@ -94,8 +94,8 @@ class Reference(NamedTuple):
         # A class that the site never showed is compared with the site's mean.
         is_new, weights = (self.counts == 0)[:, None], self.counts / self.counts.sum()
         directions, looks = (
-            np.where(is_new, weights @ own, own)[batch.nearest]
-            for own in (self.directions, self.looks)
+            np.where(is_new, weights @ means, means)[batch.nearest]
+            for means in (self.directions, self.looks)
         )
         shares = np.bincount(batch.nearest, minlength=len(self.counts)) / len(looks)
         noise = 1 / len(looks) + (shares**2 / self.counts.clip(1)).sum()
@@ -106,11 +106,12 @@ class Reference(NamedTuple):
             yield Change(
                 kind, abs(shift), p_value, means[0], means[1], moved[:, n] * np.sign(shift)
             )
-        residues, (variance, freedom, _) = batch.directions - directions, self.numbers
-        distance = np.square(shift := residues.mean(0)).sum() / variance
+        residuals, (variance, freedom, _) = batch.directions - directions, self.numbers
+        shift = residuals.mean(0)
+        distance = np.square(shift).sum() / variance
         size = float(np.sqrt(max(0, distance - noise)))
         p_value = chi2.sf(freedom * distance / noise, freedom)  # Satterthwaite's approximation.
-        yield Change(FEATURES, size, p_value, 0, size, residues @ shift)
+        yield Change(FEATURES, size, p_value, 0, size, residuals @ shift)
 
     def _in_unknown(self, batch: Batch) -> Change:
         then, now = int(self.numbers[2]), int(batch.are_unknown.sum())

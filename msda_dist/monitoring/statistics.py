@@ -11,10 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from msda_dist.errors import InputError, first_line
-from msda_dist.features.familiarity import Prototypes, Scale, far_means_unknown
-from msda_dist.features.sources import Sources
+from msda_dist.features.prototypes import Prototypes
+from msda_dist.features.sources import SourceFeatures
 from msda_dist.monitoring.class_statistics import ClassStatistics
 from msda_dist.monitoring.drift import Batch, Reference
+from msda_dist.monitoring.familiarity import FamiliarityScale, outliers_are_unknown
 from msda_dist.storage.files import check_version, write_bytes
 from msda_dist.storage.stored_json import parse_json
 
@@ -24,43 +25,47 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Statistics:
     sources: tuple[str, ...]
+    """The source domains' names."""
     classes: ClassStatistics
     prototypes: Prototypes
-    scale: Scale
+    scale: FamiliarityScale
     sites: Mapping[str, Reference]
     """Each target site. Several are also there as one, under their names joined by commas."""
 
     @classmethod
-    def of(
+    def fit(
         cls,
-        names: Sequence[str],
-        sources: Sources,
+        source_names: Sequence[str],
+        sources: SourceFeatures,
         target: Mapping[str, np.ndarray],
         sites: Mapping[str, np.ndarray],
         noise: np.ndarray,
     ) -> "Statistics":
-        """`target` has `features`, `looks` and `predictions`. `sites` has flags for its rows."""
-        features = target["features"] * sources.scale
-        prototypes = Prototypes.of(sources, features)
-        scale = Scale.of(prototypes, features, noise * sources.scale, far_means_unknown(sources))
+        """`target` has `features`, `looks` and `predictions`, and `sites` flags for its rows.
+
+        `noise` has the features of blank and noisy images.
+        """
+        features, drops_outliers = target["features"] * sources.scale, outliers_are_unknown(sources)
+        prototypes = Prototypes.fit(sources, features)
+        scale = FamiliarityScale.fit(prototypes, features, noise * sources.scale, drops_outliers)
         directions = prototypes.directions(features)
         nearest = prototypes.nearest(directions)[0]
         familiarity = scale.familiarity(prototypes, features)
         columns = directions, target["looks"], nearest, familiarity, target["predictions"]
         references = {
-            name: Reference.of(Batch(*(each[flags] for each in columns)), sources.classes)
+            name: Reference.fit(Batch(*(column[flags] for column in columns)), sources.classes)
             for name, flags in sites.items()
         }
-        return cls(tuple(names), ClassStatistics.of(sources), prototypes, scale, references)
+        return cls(tuple(source_names), ClassStatistics.fit(sources), prototypes, scale, references)
 
     def write(self, path: Path) -> None:
         groups: dict[str, Any] = {"classes": self.classes, "scale": self.scale}
         groups |= {"prototypes": self.prototypes}
-        groups |= {f"sites.{n}": own for n, own in enumerate(self.sites.values())}
+        groups |= {f"sites.{n}": site for n, site in enumerate(self.sites.values())}
         arrays = {
             f"{group}.{name}": np.ascontiguousarray(values)
-            for group, own in groups.items()
-            for name, values in own._asdict().items()
+            for group, fields in groups.items()
+            for name, values in fields._asdict().items()
         }
         del arrays["prototypes.axes"]
         about = {"format_version": FORMAT_VERSION, "sources": self.sources, "sites": [*self.sites]}
@@ -84,7 +89,7 @@ class Statistics:
                 tuple(about["sources"]),
                 group(ClassStatistics, "classes"),
                 group(Prototypes, "prototypes"),
-                group(Scale, "scale"),
+                group(FamiliarityScale, "scale"),
                 {name: group(Reference, f"sites.{n}") for n, name in enumerate(about["sites"])},
             )
         except (SafetensorError, KeyError, TypeError, ValueError) as error:

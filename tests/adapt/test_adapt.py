@@ -15,15 +15,15 @@ import pytest
 from PIL import Image
 
 from msda_dist.adapt import concluding
-from msda_dist.adapt.autoconfig import choose
 from msda_dist.adapt.label_log import LabelLog
+from msda_dist.adapt.planning import make_plan
 from msda_dist.adapt.preparing import Request, set_up
 from msda_dist.api import build_shards, load_model
 from msda_dist.cli import main
 from msda_dist.data.store import open_store
-from msda_dist.features.target import HEADS
 from msda_dist.job import training
 from msda_dist.progress import no_progress
+from msda_dist.stages.linear_probe import PROBES
 from tests.adapt.labelling import rows_of, write_table
 from tests.jobs import finish, result_of, same_weights, torchrun
 from tests.pictures import contents, draw_domains
@@ -74,8 +74,12 @@ def test_a_stopped_run_continues_and_the_targets_folders_change_nothing(
     for file in list(flat.glob("red/*/*")):
         file.rename(flat / "red" / file.name)
     run = training.run
+
+    def pausing(config, **more):
+        return run(config, 20 if "plus" in config.method.name else None, **more)
+
     with monkeypatch.context() as patch:
-        patch.setattr(training, "run", lambda c: run(c, 20 if "plus" in c.method.name else None))
+        patch.setattr(training, "run", pausing)
         assert adapt(flat, "out", *QUICK) == 3
     assert adapt(flat, "out") == 0
     assert result_of("out/adapted")["resumed_from_step"] == 20
@@ -110,7 +114,7 @@ def says_everywhere(out, status):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    monkeypatch.setattr(training, "run", lambda *_, **__: pytest.fail("It trained again."))
     monkeypatch.setattr("torch.onnx.export", lambda *_, **__: pytest.fail("It traced again."))
 
 
@@ -153,7 +157,7 @@ def test_labels_that_cannot_be_learnt_are_not_measured_as_learnt(out, images, no
 
 def test_a_model_at_chance_is_not_usable_whatever_is_required(out, images, capsys, monkeypatch):
     """The round also reuses the verdict that was made without labels."""
-    monkeypatch.setattr(concluding, "Evidence", lambda *_: pytest.fail("It judged again."))
+    monkeypatch.setattr(concluding, "judge", lambda *_: pytest.fail("It judged again."))
     fill_in(out, label=lambda path: "dog" if int(Path(path).stem) // 3 % 4 == 1 else "cat")
     assert adapt(images, out, "--require", "accuracy=0.1") == 5
     says_everywhere(out, "not_usable")
@@ -298,7 +302,7 @@ def test_another_persons_plan_names_no_other_place_to_write(out, images):
     assert not config.tracking.enabled and "theirs" not in str(config.public())
 
 
-@pytest.mark.parametrize("name", ["sample", "outputs", "model", "adapted/metrics.jsonl", ".msda"])
+@pytest.mark.parametrize("name", ["sample", "fits", "model", "adapted/metrics.jsonl", ".msda"])
 def test_a_link_out_of_another_persons_folder_is_refused(out, images, capsys, name):
     (out / name).rename(elsewhere := Path("elsewhere").absolute())
     (out / name).symlink_to(elsewhere)
@@ -355,7 +359,7 @@ def test_photographs_take_the_default_path_to_a_good_model(real_data):
     assert main(["adapt", "in", "--target", "ucm", "--out", "out", "--minutes", "3"]) == 0
     verdict, rows = verdict_of("out"), rows_of("out/predictions.csv")
     assert "dinov2" in verdict["training"] and "frozen" in verdict["training"]
-    assert verdict["candidate"] in HEADS and verdict["usable"]
+    assert verdict["candidate"] in PROBES and verdict["usable"]
     predicted = load_model("out/model").predict(Path("in", row["path"]) for row in rows)
     assert [row["class"] for row in rows] == [each.class_name for each in predicted]
     assert np.mean([row["class"] == true_class(row["path"]) for row in rows]) > 0.7
@@ -402,7 +406,7 @@ def test_a_mistake_is_named_and_loses_nothing(out, images, capsys, words, table,
 def test_the_plan_follows_the_budget_the_preset_and_the_classes(shards):
     def chosen(root, gentle=False, minutes=None):
         fixed = {"data.root": str(root), "data.target": "red"}
-        choice, _ = choose(open_store(str(root)), fixed, {}, gentle, minutes)
+        choice, _ = make_plan(open_store(str(root)), fixed, {}, gentle, minutes)
         return choice.config("adapted", fixed)
 
     usual = chosen(shards)
@@ -418,7 +422,7 @@ def test_the_plan_follows_the_budget_the_preset_and_the_classes(shards):
 def test_cached_features_do_not_count_in_the_expected_time(shards):
     fixed = {"data.root": str(shards), "data.target": "red"}
     frozen = {"model.frozen": True, "data.image_size": 18, "train.steps": 20}
-    choice, cold = choose(open_store(str(shards)), fixed, frozen, False, None)
+    choice, cold = make_plan(open_store(str(shards)), fixed, frozen, False, None)
     training.run(choice.config("source_only", fixed))
-    _, warm = choose(open_store(str(shards)), fixed, frozen, False, None)
+    _, warm = make_plan(open_store(str(shards)), fixed, frozen, False, None)
     assert cold > warm == pytest.approx(1 + 20 * 0.05 / 60)

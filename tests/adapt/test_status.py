@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from msda_dist.adapt.labelled_metrics import LabelledSample, plain_scores, scores
+from msda_dist.adapt.evidence import Evidence
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
 from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.sample import draw
+from msda_dist.adapt.scores import LabelledSample, score, score_all
 from msda_dist.adapt.status import against_baseline
 from msda_dist.errors import InputError
-from msda_dist.features.few_shot import cross_validated
-from tests.sites import gaussian_site
+from tests.sites import cross_validated, gaussian_site, head_of, taught
 
 
 def sampled(shares, recalls, labels=100, seed=0):
@@ -20,7 +20,7 @@ def sampled(shares, recalls, labels=100, seed=0):
     is_right = random.random(2000) < np.array(recalls)[truth]
     predicted = np.where(is_right, truth, (truth + random.integers(1, classes, 2000)) % classes)
     sample = LabelledSample(predicted, {row: truth[row] for row in draw(predicted, labels)})
-    return scores(sample, predicted, [f"class {n}" for n in range(classes)])
+    return score(sample, predicted, [f"class {n}" for n in range(classes)])
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,10 @@ def test_a_model_is_held_against_always_answering_the_commonest_class(
 )
 def test_a_requirement_is_met_only_if_its_whole_interval_reaches_the_bar(text, expected):
     classes = ["a:b=c", "b", "unseen"]
-    found = plain_scores(np.repeat([0, 1], 50), np.repeat([0, 1], [60, 40]), classes)
+    found = score_all(np.repeat([0, 1], 50), np.repeat([0, 1], [60, 40]), classes)
     requirement = Requirement.parse(text).for_classes(classes)
     assert requirement.check(found, True).status == expected
-    assert requirement.as_json(found)["met"] == (expected == "ready")
+    assert requirement.to_json(found)["met"] == (expected == "ready")
     assert requirement.check(None, False).status == "needs_labels"
 
 
@@ -90,7 +90,7 @@ def test_a_misspelt_requirement_is_named(text, expected):
 def taught_on(site, truth, rows):
     """The labels, the taught model's predictions, and those with cross-validated ones."""
     labels = {row: truth[row] for row in rows}
-    predictions = site.taught(labels).predict(site.features)
+    predictions = taught(site, labels).predict(site.features)
     held_out, found = predictions.copy(), cross_validated(site, labels)
     held_out[list(found)] = list(found.values())
     return labels, predictions, held_out
@@ -100,10 +100,11 @@ def taught_on(site, truth, rows):
 @pytest.mark.parametrize("seed", range(3))
 def test_corrections_of_mistakes_do_not_replace_a_good_model_with_a_worse_one(seed, confirmed):
     site, truth = gaussian_site(noise=0.4, seed=seed)
-    old = (head := site.head(site.choice)).predict(site.features)
+    old = (head := head_of(site)).predict(site.features)
     surest = np.argsort(-head.probabilities(site.features).max(1))[:confirmed]
     labels, new, held_out = taught_on(site, truth, [*np.flatnonzero(old != truth)[:20], *surest])
-    is_taken = is_no_worse_on_picked(held_out, old, labels, site.support(old).mean())
+    support = Evidence.with_new_probes(site, {"old": old}, np.ones(3)).support("old")
+    is_taken = is_no_worse_on_picked(held_out, old, labels, support)
     assert ((new if is_taken else old) == truth).mean() > (old == truth).mean() - 0.02
     assert confirmed or (new == truth).mean() < (old == truth).mean() - 0.04
 
@@ -115,8 +116,11 @@ def test_corrections_of_one_class_do_not_replace_a_weak_model_with_a_collapsed_o
 
 def test_labels_that_help_replace_the_model_with_or_without_the_sample():
     site, _ = gaussian_site((1, 1), noise=0.4)
-    truth, old = (site.features[:, 12] > 0).astype(int), site.head("plain").predict(site.features)
+    truth, old = (
+        (site.features[:, 12] > 0).astype(int),
+        head_of(site, "plain").predict(site.features),
+    )
     labels, _, held_out = taught_on(site, truth, range(100))
     assert is_no_worse_on_picked(held_out, old, labels, 0.6)
-    new, before = (plain_scores(truth[:100], each[:100], "ab") for each in (held_out, old))
+    new, before = (score_all(truth[:100], each[:100], "ab") for each in (held_out, old))
     assert is_no_worse_on_sample(new, before) and not is_no_worse_on_sample(before, new)

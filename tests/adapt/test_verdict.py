@@ -5,20 +5,20 @@ import pytest
 
 from msda_dist.adapt.choosing import choose
 from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.verdict import judge
-from tests.sites import gaussian_site
+from msda_dist.adapt.judging import judge
+from tests.sites import gaussian_site, head_of
 
 
 def evidence_of(site, source_only=None, adapted=None, recall=1.0):
-    plain = site.head("plain").predict(site.features)
+    plain = head_of(site, "plain").predict(site.features)
     runs = {"source_only": source_only, "adapted": adapted}
     runs = {name: plain if own is None else own for name, own in runs.items()}
-    return Evidence(site, runs, np.full(site.sources.classes, recall))
+    return Evidence.with_new_probes(site, runs, np.full(site.sources.classes, recall))
 
 
 def judged(evidence, prefers_run=False):
-    classes = "abcde"[: evidence.site.sources.classes]
-    return judge(evidence, classes, *choose(evidence, classes, prefers_run))
+    classes = "abcde"[: evidence.target.sources.classes]
+    return judge(evidence, classes, *choose(evidence, classes, prefers_run)).to_json()
 
 
 def kinds(verdict):
@@ -39,7 +39,7 @@ def test_the_verdict_and_a_range_that_holds_the_truth(site, verdict, expected):
     site, truth = gaussian_site(**site)
     found = judged(evidence := evidence_of(site))
     assert (found["verdict"], kinds(found) - {"negative_transfer"}) == (verdict, expected)
-    accuracy = (evidence.predictions(found["candidate"]) == truth).mean()
+    accuracy = (evidence.predictions[found["candidate"]] == truth).mean()
     assert found["estimate"]["low"] <= accuracy <= found["estimate"]["high"]
     reasons = " ".join(found["reasons"])
     assert ("mix has changed or the model is biased" in reasons) == bool(expected)
@@ -77,7 +77,7 @@ def test_a_fine_tuned_run_is_chosen_unless_it_shows_harm():
 )
 def test_without_sources_the_given_model_stays_if_adapting_fills_absent_classes(mix, expected):
     site, truth = gaussian_site(mix, noise=0.45)
-    given = site.head("plain").predict(site.features)
+    given = head_of(site, "plain").predict(site.features)
     evened = np.where((np.arange(600) % 8 == 0) & (mix[4] == 0), 4, truth)
     evidence = replace(evidence_of(site, given, evened), is_source_free=True)
     assert judged(evidence, True)["candidate"] == expected

@@ -14,7 +14,8 @@ from torch.profiler import profile
 from msda_dist import collectives
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.evaluation import evaluate_with_scores
-from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.world import init_distributed
 from tests.jobs import advance, finish, learner_for, torchrun
 
@@ -39,7 +40,9 @@ def outcome(scenario, world):
     return {
         "state": learner.strategy.state(),
         "norms": reports[-1].gradient_norms,
-        "scores": evaluate_with_scores(ModelOutputs(method, inference), loader.splits, False),
+        "scores": evaluate_with_scores(
+            ModelState(OutputCache(method, inference, loader.splits)), False
+        ),
         "engine": learner.strategy.describe(),
         "collectives": trace and [e.name for e in trace.events() if e.name.startswith("gloo:")],
         "graphs": counters["stats"]["unique_graphs"],

@@ -1,5 +1,7 @@
 """Training on a frozen backbone's cached features."""
 
+import hashlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +119,8 @@ def test_files_of_version_1_are_taken_over_if_they_are_sound(frozen, passes):
     stored[0][1, :] = 0
     stored[1] = stored[1].astype(np.float16).astype(np.float32)
     for shard, features in zip(shards, stored, strict=True):
-        np.save(files._named(shard, 1, *files._extractor), features)
+        name = json.dumps([1, *files.extractor]).encode() + files.contents(shard)
+        np.save(files.folder / f"{hashlib.sha256(name).hexdigest()[:32]}.npy", features)
         files.path(shard).unlink()
     passes.clear()
     learner_for(frozen())

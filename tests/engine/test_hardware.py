@@ -14,13 +14,12 @@ from msda_dist.data.building.pipeline import build_shards
 from msda_dist.engine import advice, hardware, toolchain
 from msda_dist.engine.evaluation import evaluate
 from msda_dist.engine.hardware import Numerics, choose_numerics
-from msda_dist.engine.outputs import ModelOutputs
 from msda_dist.engine.settings import EngineSettings
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
 from msda_dist.models.backbone import Backbone
 from msda_dist.serving.model import Model
-from tests.jobs import learner_for, tiny, train
+from tests.jobs import learner_for, model_of, tiny, train
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 AUTO = EngineSettings(precision="fp32")
@@ -184,7 +183,7 @@ def test_scores_cached_features_and_predictions_use_no_tf32(shards, kernels, tmp
 
     monkeypatch.setattr(Backbone, "one_pass", watched)
     for work in (
-        lambda: evaluate(ModelOutputs(learner.whole_method(), learner.inference), learner.splits),
+        lambda: evaluate(model_of(learner)),
         lambda: learner_for(frozen),
         lambda: model.predict(Image.new("RGB", (16, 16), "white")),
     ):

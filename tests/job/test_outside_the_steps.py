@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_info
 
 from msda_dist import api
 from msda_dist.config.resolving import config_from_words
-from msda_dist.engine.outputs import ModelOutputs
+from msda_dist.data.loading.inputs import Pixels
+from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.snapshots import snapshot_count
 from msda_dist.job import training
 from msda_dist.models.backbone import Backbone
@@ -40,21 +41,35 @@ def test_an_image_passes_through_the_final_model_once(shards, monkeypatch, more)
     assert api.evaluate("run")["accuracy"] == result["target"]["accuracy"]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_kept_outputs_equal_fresh_ones_in_any_order(shards, seed):
-    learner, random = learner_for(tiny(shards)), np.random.default_rng(seed)
-    whole = learner.splits.test + learner.splits.labelled[0]
-    outputs, fresh = (ModelOutputs(learner.method, learner.inference) for _ in range(2))
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_kept_outputs_equal_those_of_a_plain_pass_in_any_order(shards, seed, on_disk):
+    learner, random = learner_for(tiny(shards, f"train.seed={seed}")), np.random.default_rng(seed)
+    parts = learner.method.eval(), learner.inference, learner.splits
+    whole, cache = (
+        learner.splits.test + learner.splits.labelled[0],
+        OutputCache(*parts, True, on_disk),
+    )
     for _ in range(2):
-        outputs.keep(whole.where(random.random(len(whole)) < 0.3))
-    asked, columns = whole.where(random.random(len(whole)) < 0.7), ("labels", "logits", "features")
-    found = outputs.of(asked, *columns)
-    assert found["ids"].tolist() == [sample.id for sample in asked]
-    torch.testing.assert_close(found, fresh.of(asked, *columns))
+        cache.keep(whole.where(random.random(len(whole)) < 0.3))
+    asked = whole.where(random.random(len(whole)) < 0.7)
+    images, labels = learner.inference.inputs.read(list(asked))
+    logits, features = learner.method.predict(Pixels.for_model(images.float()))
+    assert cache.predictions(asked).tolist() == logits.argmax(1).tolist()
+    found = cache.outputs(asked)
+    if on_disk:  # Another command finds them, and passes no image.
+        learner.method.predict = None
+        found = OutputCache(*parts, True, on_disk).outputs(asked)
+    assert found.ids.tolist() == [sample.id for sample in asked]
+    assert found.labels.tolist() == labels.tolist()
+    assert found.domains.tolist() == [2 if s.id in learner.splits.test.ids else 0 for s in asked]
+    torch.testing.assert_close(
+        [*map(torch.tensor, (found.logits, found.features))], [logits, features]
+    )
 
 
 def test_a_run_without_statistics_passes_no_source_and_ends_alike(shards, unbroken, monkeypatch):
-    monkeypatch.setattr("msda_dist.job.finishing.source_sample", None)
+    monkeypatch.setattr("msda_dist.stages.data.Data.source_sample", None)
     train(tiny(shards, "train.steps=12", "run.statistics=false"))
     assert not Path("run/statistics.safetensors").exists() and same_weights("run", unbroken)
 

@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file
 
 from msda_dist import api
-from msda_dist.adapt import autoconfig
+from msda_dist.adapt import planning
 from msda_dist.cli import main
 from msda_dist.data.store import open_store
 from msda_dist.engine import feature_cache
@@ -21,7 +21,7 @@ from msda_dist.models.building import build_backbone
 from msda_dist.models.prompts import prompts_for, text_head
 from msda_dist.models.vision_language import Tower
 from tests.jobs import advance, finish, learner_for, result_of, same_weights, tiny, torchrun, train
-from tests.sites import WIDTH, gaussian_site
+from tests.sites import WIDTH, gaussian_site, head_of
 from tests.towers import tiny_tower
 
 SIGLIP = "google/siglip-base-patch16-224"
@@ -101,18 +101,21 @@ def test_a_description_replaces_its_classs_templates():
     assert found == [["a back pack, {seen}", "back pack"], ["a bee"]]
 
 
-def test_zero_shot_learns_nothing_and_any_method_can_start_from_it(named):
+def test_zero_shot_learns_nothing_and_any_method_can_start_from_it(named, images):
     result = train(named("method.name=zero_shot"))
     assert result["target"]["accuracy"] == result["names"]["zero_shot_accuracy"]
+    assert result["steps"] == 0 and not Path("run/checkpoints").exists()
+    assert main(["report", "run"]) == 0
     train(named("method.name=zero_shot", "train.seed=1", "data.sources=blue", "run.dir=other"))
     head = load_file("run/model.safetensors")["classifier.weight"]
     assert torch.equal(head, load_file("other/model.safetensors")["classifier.weight"])
-    method = learner_for(named("method.name=dann", "model.text_head=true")).method
-    assert torch.equal(method.classifier.weight, head)
-    learner = learner_for(named("method.name=cmsda", "model.text_head=true"))
-    features, _ = learner.loader.inputs.read(list(learner.loader.splits.target))
-    wanted, found = (each.eval().predict(features)[0] for each in (method, learner.method))
-    torch.testing.assert_close(found.softmax(1), wanted.softmax(1), atol=0.05, rtol=0)
+    still = "model.text_head=true", "optim.lr=1e-20", "train.steps=1"
+    train(named("method.name=dann", *still, "run.dir=linear"))
+    torch.testing.assert_close(load_file("linear/model.safetensors")["classifier.weight"], head)
+    train(named("method.name=mme", *still, "run.dir=distilled"))
+    files = sorted(images.glob("red/*/*"))
+    wanted, found = (api.load_model(run).probabilities(files) for run in ("run", "distilled"))
+    np.testing.assert_allclose(found, wanted, atol=0.05)
 
 
 @pytest.mark.parametrize("is_right", [True, False])
@@ -120,14 +123,14 @@ def test_names_are_trusted_as_far_as_the_sources_bear_them_out(is_right):
     """The sources are too few to learn from. Wrong names are those of the next class."""
     site, truth = gaussian_site(noise=0.45, sizes=(21, 21))
     weight = 6 * np.roll(np.eye(3, WIDTH, dtype=np.float32), 1 - is_right, 0)
-    sources = replace(site.sources, names=Linear(weight, np.zeros(3, np.float32)))
+    sources = replace(site.sources, zero_shot=Linear.without_bias(weight))
     without, with_names = (
-        (each.head("centred").predict(site.features) == truth).mean()
+        (head_of(each, "centred").predict(site.features) == truth).mean()
         for each in (site, replace(site, sources=sources))
     )
-    assert sources.are_known_by_name == is_right
+    assert sources.has_informative_names == is_right
     assert with_names > without + (0.04 if is_right else -0.01)
-    assert (sources.trust > 0.1) == is_right
+    assert (sources.zero_shot_trust > 0.1) == is_right
 
 
 def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
@@ -148,10 +151,9 @@ def test_trusted_names_agrees_on_two_ranks_and_exports_without_its_text_model(
     assert np.mean(right) == result["target"]["accuracy"]
 
 
-def test_with_neither_names_nor_clusters_it_is_cmsda_plus(named, monkeypatch):
-    monkeypatch.setattr("msda_dist.features.sources._CLUSTERED", 2)
-    monkeypatch.setattr("msda_dist.features.sources._SKILL_OF_NAMES", 1e6)
-    assert train(named("method.name=trusted_names"))["refit"] is None
+def test_with_neither_names_nor_clusters_it_is_cmsda_plus(named):
+    out_of_reach = "stages.probe.min_clustering=2", "stages.probe.min_zero_shot_skill=1e6"
+    assert train(named("method.name=trusted_names", *out_of_reach))["refit"] is None
     train(named("method.name=cmsda_plus", "run.dir=other"))
     assert same_weights("run", "other")
 
@@ -211,20 +213,20 @@ def test_adapt_takes_names_if_there_is_time_and_they_are_useful(
 ):
     recipes, read = (
         {"pacs-dinov2": "small_cnn", "frozen-siglip": str(tower)},
-        autoconfig.read_recipe,
+        planning.read_recipe,
     )
 
     def small(name):
         return read(name) | {"model": {"backbone": recipes[name], "frozen": True}}
 
-    monkeypatch.setattr(autoconfig, "read_recipe", small)
-    monkeypatch.setattr(autoconfig, "_SMALL_IMAGES", 0)
-    monkeypatch.setattr(autoconfig, "_FROZEN_SIZES", (16,))
-    monkeypatch.setattr(autoconfig, "_NAMES_COST", 3.2 if minutes > 2 else 1e4)
-    probe = autoconfig.zero_shot_on_sources
-    monkeypatch.setattr(autoconfig, "zero_shot_on_sources", lambda c: accuracy + probe(c) / 100)
+    monkeypatch.setattr(planning, "read_recipe", small)
+    monkeypatch.setattr(planning, "_SMALL_IMAGES", 0)
+    monkeypatch.setattr(planning, "_FROZEN_SIZES", (16,))
+    monkeypatch.setattr(planning, "_NAMES_COST", 3.2 if minutes > 2 else 1e4)
+    probe = planning.zero_shot_on_sources
+    monkeypatch.setattr(planning, "zero_shot_on_sources", lambda c: accuracy + probe(c) / 100)
     fixed = {"data.root": str(shards), "data.target": "red"}
-    plan, _ = autoconfig.choose(open_store(str(shards)), fixed, {}, False, minutes)
+    plan, _ = planning.make_plan(open_store(str(shards)), fixed, {}, False, minutes)
     assert plan.config("adapted", fixed).model.text_head == is_used
 
 

@@ -11,11 +11,15 @@ from sklearn.metrics import roc_auc_score
 
 from msda_dist.errors import InputError
 from msda_dist.features.covariance import LowRankCovariance, whitened
-from msda_dist.features.familiarity import Prototypes, Scale
+from msda_dist.features.options import ProbeOptions
+from msda_dist.features.prototypes import Prototypes
+from msda_dist.features.self_training import _pseudo_labels
 from msda_dist.monitoring.class_statistics import ClassStatistics
 from msda_dist.monitoring.drift import Batch, Reference
+from msda_dist.monitoring.familiarity import FamiliarityScale
 from msda_dist.monitoring.statistics import Statistics
-from tests.sites import WIDTH, gaussian_site
+from msda_dist.stages.linear_probe import choose_probe
+from tests.sites import WIDTH, gaussian_site, head_of
 
 NOISE = 9 * np.eye(WIDTH, dtype=np.float32)[-1:]
 
@@ -29,7 +33,7 @@ def unknown(count, seed=0):
 def test_whitening_is_the_inverse_root_of_the_shrunk_covariance():
     random = np.random.default_rng(0)
     residues = random.normal(size=(500, 6)) @ random.normal(size=(6, 6))
-    spread, covariance = LowRankCovariance.of(residues), residues.T @ residues / 500
+    spread, covariance = LowRankCovariance.fit(residues), residues.T @ residues / 500
     root = fractional_matrix_power(covariance + 0.5 * covariance.trace() / 6 * np.eye(6), -0.5)
     found = whitened(np.eye(6), spread.axes, spread.gains)
     np.testing.assert_allclose(found / found[0, 0], root / root[0, 0], atol=1e-4)
@@ -40,7 +44,7 @@ def test_whitening_is_the_inverse_root_of_the_shrunk_covariance():
 def test_a_threshold_keeps_its_share_of_fresh_known_images_and_finds_unknown_ones(present):
     site, _ = gaussian_site(count=1600)
     seen, fresh = np.vstack([site.features[:600], unknown(present)]), site.features[600:]
-    scale = Scale.of(prototypes := Prototypes.of(site.sources, seen), seen, NOISE)
+    scale = FamiliarityScale.fit(prototypes := Prototypes.fit(site.sources, seen), seen, NOISE)
     known, others = (scale.familiarity(prototypes, each) for each in (fresh, unknown(1000, 1)))
     assert roc_auc_score(np.arange(2000) < 1000, [*known, *others]) > 0.97
     assert (known >= 0.05).mean() > 0.93 and (others < 0.05).mean() > 0.5
@@ -52,33 +56,35 @@ def test_where_classes_overlap_the_threshold_still_keeps_its_share():
     site, truth = gaussian_site((3, 1), noise=1.5, count=2000)
     seen = {"features": site.features[:1000], "looks": np.zeros((1000, 3))}
     seen["predictions"] = truth[:1000]
-    found = Statistics.of(("a", "b"), site.sources, seen, {"": slice(None)}, NOISE)
-    nearness = found.prototypes.nearness(site.features[1000:])
+    found = Statistics.fit(("a", "b"), site.sources, seen, {"": slice(None)}, NOISE)
+    nearness = found.prototypes.max_cosine(site.features[1000:])
     assert (nearness < found.scale.knots[5]).mean() == pytest.approx(0.05, abs=0.025)
 
 
 def test_many_classes_at_many_sites_are_drawn_in_few_rows_and_none_is_left_out():
-    statistics = ClassStatistics.of(gaussian_site()[0].sources)
+    statistics = ClassStatistics.fit(gaussian_site()[0].sources)
     means, offsets = np.zeros((345, WIDTH), "f4"), np.zeros((600, WIDTH), "f4")
-    drawn = statistics._replace(means=means, offsets=offsets, shares=np.ones(345) / 345).drawn()
+    drawn = statistics._replace(means=means, offsets=offsets, shares=np.ones(345) / 345).sample(
+        ProbeOptions()
+    )
     assert len(drawn.labels) < 100 * 345
-    assert (len(set(drawn.labels)), len(set(drawn.sites))) == (345, 600)
+    assert (len(set(drawn.labels)), len(set(drawn.domains))) == (345, 600)
 
 
 def test_self_training_leaves_unfamiliar_images_out():
     site, _ = gaussian_site()
     site = replace(site, features=np.vstack([site.features, unknown(200)]))
-    rows, _ = site._pseudo_labels(site.head("centred"), {})
+    rows, _ = _pseudo_labels(site, head_of(site, "centred"), {})
     assert (rows >= 600).sum() < 60 and (rows < 600).sum() > 500
 
 
 @pytest.mark.parametrize("kind", [{}, {"mix": (1, 1), "bias": 1.2, "noise": 0.5}])
 def test_class_statistics_adapt_as_well_as_the_sources_do(kind):
     site, truth = gaussian_site(**kind)
-    drawn = replace(site, sources=ClassStatistics.of(site.sources).drawn())
-    real, found = ((s.head(s.choice).predict(s.features) == truth).mean() for s in (site, drawn))
-    assert drawn.choice == site.choice and found > real - 0.01
-    np.testing.assert_allclose(drawn.sources.means, site.sources.means, atol=0.01)
+    drawn = replace(site, sources=ClassStatistics.fit(site.sources).sample(ProbeOptions()))
+    real, found = ((head_of(s).predict(s.features) == truth).mean() for s in (site, drawn))
+    assert choose_probe(drawn).name == choose_probe(site).name and found > real - 0.01
+    np.testing.assert_allclose(drawn.sources.class_means, site.sources.class_means, atol=0.01)
 
 
 def batch(count, seed, mix=(1, 1, 1), moved=0.0, brighter=0.0, unfamiliar=0.0):
@@ -98,7 +104,7 @@ def kinds(reference, new):
 
 
 def test_the_same_site_seldom_raises_an_alarm_and_its_chances_are_fair():
-    pairs = [(Reference.of(batch(300, -n % 9999), 3), batch(200, n)) for n in range(1, 301)]
+    pairs = [(Reference.fit(batch(300, -n % 9999), 3), batch(200, n)) for n in range(1, 301)]
     assert np.mean([bool(kinds(*pair)) for pair in pairs]) < 0.03
     chances = np.array([[each.p_value for each in old.changes(new)] for old, new in pairs])
     assert ((chances < 0.1).mean(0) < 0.16).all() and ((chances < 0.1).mean(0) > 0.03).all()
@@ -114,11 +120,11 @@ def test_the_same_site_seldom_raises_an_alarm_and_its_chances_are_fair():
     ],
 )
 def test_each_change_is_told_from_the_others(change, expected):
-    assert kinds(Reference.of(batch(500, 0), 3), batch(200, 1, **change)) == {expected}
+    assert kinds(Reference.fit(batch(500, 0), 3), batch(200, 1, **change)) == {expected}
 
 
 def test_a_trifle_is_no_drift_however_many_images_show_it():
-    assert not kinds(Reference.of(batch(20_000, 0), 3), batch(20_000, 1, moved=0.01, brighter=0.1))
+    assert not kinds(Reference.fit(batch(20_000, 0), 3), batch(20_000, 1, moved=0.01, brighter=0.1))
 
 
 @pytest.mark.parametrize(("about", "expected"), [("{", "damaged"), ('{"format_version": 9}', "9")])

@@ -51,6 +51,7 @@ BEFORE_ADDED = {
     "model.text_head": False,
     "train.final_statistics": "running",
     "train.refit": None,
+    "train.stages": [],
     "cmsda: dominant": "either",
     "cmss: manager_reversal": "lambda",
     "cmss: updates": "together",

@@ -1,4 +1,4 @@
-"""The files of the feature cache: one for each shard, with a row for each image.
+"""The files of the feature cache: one for each network and shard.
 
 A file is a NumPy array of float32, followed by the SHA-256 of its values. It is named after the
 shard's pixels and all that turned them into features, so other labels or folders find it too.
@@ -22,49 +22,46 @@ FORMAT_VERSION = 2
 
 class FeatureFiles:
     def __init__(
-        self, reader: Reader, width: int, network: Any, normalisation: Any, precision: str
+        self, reader: Reader, width: int | None, network: Any, normalisation: Any, precision: str
     ) -> None:
-        """`network` is whatever tells this backbone and its weights from all others."""
-        self._normalisation = normalisation
+        """`network` is whatever tells this network and its weights from all others.
+
+        With a `width`, a file has that many features for every image. Without, it has any shape.
+        """
         self._reader, self.width, self.folder = reader, width, cache_home() / "features"
-        self.precision, self._extractor = precision, (network, reader.height_width, reader.fit)
+        self._normalisation, self.precision = normalisation, precision
+        self.extractor = network, reader.height_width, reader.fit
+
+    def contents(self, shard: Shard) -> bytes:
+        return self._reader.index(shard)["content"].tobytes()
 
     def path(self, shard: Shard) -> Path:
-        return self._named(
-            shard, FORMAT_VERSION, *self._extractor, self._normalisation, self.precision
-        )
+        made_by = FORMAT_VERSION, *self.extractor, self._normalisation, self.precision
+        digest = hashlib.sha256(json.dumps(made_by).encode() + self.contents(shard))
+        return self.folder / f"{digest.hexdigest()[:32]}.npy"
 
     def open(self, shard: Shard) -> np.ndarray:
         return np.load(self.path(shard), mmap_mode="r")
 
     def has(self, shard: Shard) -> bool:
         """Whether the file is there, and sound."""
-        if (features := self._mapped(self.path(shard), shard)) is None:
+        try:
+            features = np.load(self.path(shard), mmap_mode="r")
+        except (FileNotFoundError, EOFError, ValueError):
+            return False
+        fits = features.shape == (shard.count, self.width) if self.width else features.ndim == 2
+        if not (fits and features.dtype == np.float32 and features.flags.c_contiguous):
             return False
         with self.path(shard).open("rb") as file:
             file.seek(features.offset + features.nbytes)
             return file.read() == hashlib.sha256(features.data).digest()
 
-    def keep(self, shard: Shard, features: np.ndarray) -> None:
-        features = np.ascontiguousarray(features, np.float32)
-        np.save(content := io.BytesIO(), features)  # It hides a file's errno.
+    def keep(self, shard: Shard, features: np.ndarray) -> np.ndarray:
+        """Returns the features as a map of their file, which another job may replace at once."""
+        features, content = np.ascontiguousarray(features, np.float32), io.BytesIO()
+        np.save(content, features)  # Saving to a file would hide the errno of a full disk.
         content.write(hashlib.sha256(features.data).digest())
+        self.folder.mkdir(parents=True, exist_ok=True)
         with replacing(self.path(shard), is_shared=True) as scratch:
             scratch.write_bytes(content.getbuffer())
-
-    def of_version_1(self, shard: Shard) -> np.ndarray | None:
-        """Such a file has no checksum and no record of its precision, so check before using it."""
-        return self._mapped(self._named(shard, 1, *self._extractor), shard)
-
-    def _named(self, shard: Shard, *extractor: Any) -> Path:
-        pixels = self._reader.index(shard)["content"].tobytes()
-        digest = hashlib.sha256(json.dumps(extractor).encode() + pixels)
-        return self.folder / f"{digest.hexdigest()[:32]}.npy"
-
-    def _mapped(self, path: Path, shard: Shard) -> np.memmap | None:
-        try:
-            features = np.load(path, mmap_mode="r")
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
-        fits = features.shape == (shard.count, self.width) and features.dtype == np.float32
-        return features if fits and features.flags.c_contiguous else None
+            return np.load(scratch, mmap_mode="r")

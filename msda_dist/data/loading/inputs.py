@@ -54,6 +54,7 @@ class CachedFeatures:
     """Values are float32 [rows, width], and the methods are those of `Pixels`."""
 
     def __init__(self, reader: Reader, files: FeatureFiles) -> None:
+        assert files.width
         self.reader, self.files, self.width = reader, files, files.width
         self._features = lru_cache(_FILES_KEPT_OPEN)(files.open)
 

@@ -60,13 +60,17 @@ class Subset:
             start, stop = start - len(segment.rows), stop - len(segment.rows)
         return Subset(self.domain, tuple(kept))
 
+    def in_parts(self, size: int) -> Iterator["Subset"]:
+        return (self.between(start, start + size) for start in range(0, len(self), size))
+
     def where(self, wanted: np.ndarray) -> "Subset":
         """`wanted` has a flag for each sample."""
         kept, start = [], 0
         for segment in self.segments:
-            own = wanted[start : (start := start + len(segment.rows))]
-            if own.any():
-                kept.append(segment._replace(rows=np.asarray(segment.rows, np.int32)[own]))
+            flags = wanted[start : start + len(segment.rows)]
+            start += len(flags)
+            if flags.any():
+                kept.append(segment._replace(rows=np.asarray(segment.rows, np.int32)[flags]))
         return Subset(self.domain, tuple(kept))
 
 

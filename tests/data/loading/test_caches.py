@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from msda_dist.data import store
 from msda_dist.data.loading import reader
 from msda_dist.data.loading.device_cache import DeviceCache
+from msda_dist.engine import image_cache as caching
 from msda_dist.errors import InputError
-from msda_dist.job import caching
 from msda_dist.storage.memory import Memory, memory
 from msda_dist.storage.shared_file import SharedFile
 from tests.jobs import finish, learner_for, result_of, same_weights, tiny, torchrun, train

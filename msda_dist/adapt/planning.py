@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from msda_dist import devices
-from msda_dist.adapt.folder import ADAPTED, RUNS, SOURCE_ONLY
-from msda_dist.adapt.names import are_useful, zero_shot_on_sources
+from msda_dist.adapt.class_names import are_useful, zero_shot_on_sources
+from msda_dist.adapt.folder import ADAPTED_RUN, RUNS, SOURCE_ONLY_RUN
 from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
@@ -21,10 +21,11 @@ from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.store import Store
 from msda_dist.engine.feature_cache import features_of, uncached
-from msda_dist.engine.world import init_distributed
+from msda_dist.engine.world import World, device_of_this_rank
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.job.cost import measure
 from msda_dist.job.preparation import check_batches, completed, prepare
+from msda_dist.methods.source_only import SourceOnly
 from msda_dist.models import vision_language
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.catalogue import OWN_NETS
@@ -33,17 +34,17 @@ from msda_dist.settings import Values
 _METHOD = "cmsda_plus"
 _SMALL_IMAGES = 48
 """Up to this many pixels a side, a network is trained from scratch."""
-_MINUTES_PER_IMAGE, _LEAST_MINUTES = 15 / 2500, 15
+_MINUTES_PER_IMAGE, _MIN_MINUTES = 15 / 2500, 15
 _FIXED_SECONDS = 60
 """The time that starting, exporting and reporting take."""
-_LEAST_STEPS, _PASSES = 60, 4
+_MIN_STEPS, _PASSES = 60, 4
 _FROZEN_SIZES, _FROZEN_STEP_SECONDS = (224, 168, 112, 84, 56), 0.05
 _UNBALANCED = 10
 _NOT_FROZEN = {"model.frozen", "model.pretrained", "model.trainable_blocks", "model.lora"}
 _DECIDE_THE_BACKBONE = {"model.backbone", "model.pretrained", "data.image_size"}
 
 _NAMES_RECIPE, _NAMES_COST = "frozen-siglip", 3.2
-"""Its backbone takes this many times as long as DINOv2's."""
+"""That recipe's backbone takes this many times as long as DINOv2's."""
 _SOURCE_FREE_PASSES, _SOURCE_FREE_RATE = 10, 0.1
 
 _GENTLE = {
@@ -68,18 +69,18 @@ class Plan:
 
     def config(self, run: str, fixed: Values) -> Config:
         """The two runs differ in their method alone."""
-        own = {"method.name": _METHOD, **self.overrides}
-        if run != ADAPTED:
-            own = {k: v for k, v in own.items() if not k.startswith("method.")}
-            own["method.name"] = SOURCE_ONLY
-        return resolve(self.recipe, {**own, **fixed}, defaults=self.defaults)
+        settings = {"method.name": _METHOD, **self.overrides}
+        if run != ADAPTED_RUN:
+            settings = {k: v for k, v in settings.items() if not k.startswith("method.")}
+            settings["method.name"] = SourceOnly.name
+        return resolve(self.recipe, {**settings, **fixed}, defaults=self.defaults)
 
     def with_values(self, values: Values) -> "Plan":
         """Dotted keys follow the recipe's sections, and so take their place."""
         return replace(self, recipe={**self.recipe, **values})
 
 
-def choose(
+def make_plan(
     store: Store,
     fixed: Values,
     overrides: Values,
@@ -92,11 +93,11 @@ def choose(
 
     `fixed` names the shards and the target. Without `minutes`, the number of images sets them.
     """
-    config = Plan({}, overrides).config(ADAPTED, fixed)
+    config = Plan({}, overrides).config(ADAPTED_RUN, fixed)
     splits = make_splits(store, config.data, config.train.seed)
     plan = _for_the_images(store, splits, config, overrides | fixed, gentle)
     plan = replace(plan, overrides=overrides)
-    config = plan.config(ADAPTED, fixed)
+    config = plan.config(ADAPTED_RUN, fixed)
     check_batches(config.data, ranks)
     if config.method_class.trains_on_target_labels:
         raise InputError(
@@ -104,13 +105,13 @@ def choose(
         )
 
     images = sum(map(len, (*splits.labelled, *splits.validation, splits.target)))
-    budget = 60 * (minutes or max(_LEAST_MINUTES, images * _MINUTES_PER_IMAGE)) - _FIXED_SECONDS
+    budget = 60 * (minutes or max(_MIN_MINUTES, images * _MINUTES_PER_IMAGE)) - _FIXED_SECONDS
     steps = completed(config, splits)[1]
     if config.model.frozen:
         step_seconds = _FROZEN_STEP_SECONDS
         for size in _FROZEN_SIZES:
             plan = plan.with_values({"data.image_size": size})
-            seconds, missing = _caching_cost(plan.config(ADAPTED, fixed))
+            seconds, missing = _caching_cost(plan.config(ADAPTED_RUN, fixed))
             inference = seconds * missing / ranks
             if inference <= 0.8 * budget or "data.image_size" in overrides | fixed:
                 break
@@ -121,16 +122,20 @@ def choose(
             and with_names <= 0.8 * budget
             and (named := _with_names(plan, fixed, splits, say))
         ):
-            plan, inference = named, math.prod(_caching_cost(named.config(ADAPTED, fixed))) / ranks
+            plan, inference = (
+                named,
+                math.prod(_caching_cost(named.config(ADAPTED_RUN, fixed))) / ranks,
+            )
     else:
-        costs = [measure(plan.config(each, fixed)) for each in RUNS[not splits.sources :]]
+        runs = RUNS if splits.sources else [ADAPTED_RUN]
+        costs = [measure(plan.config(run, fixed)) for run in runs]
         step_seconds = sum(cost.step_seconds for cost in costs)
         inference = 4 * (len(splits.target) + 1000) * costs[0].image_seconds
     if not overrides.keys() & {"train.steps", "train.epochs"}:
         wanted = max(steps, _PASSES * images // config.data.source_batch)
         if not splits.sources:
             wanted = _SOURCE_FREE_PASSES * images // config.data.target_batch
-        steps = max(_LEAST_STEPS, min(wanted, int((budget - inference) / step_seconds) // 10 * 10))
+        steps = max(_MIN_STEPS, min(wanted, int((budget - inference) / step_seconds) // 10 * 10))
     seconds = _FIXED_SECONDS + inference + steps * step_seconds
     return plan.with_values({"train.steps": steps}), seconds / 60
 
@@ -145,7 +150,7 @@ def _with_names(
     backbone = read_recipe(_NAMES_RECIPE)["model"]["backbone"]
     named = plan.with_values({"model.backbone": backbone, "model.text_head": True})
     try:
-        accuracy = zero_shot_on_sources(named.config(SOURCE_ONLY, fixed))
+        accuracy = zero_shot_on_sources(named.config(SOURCE_ONLY_RUN, fixed))
     except (Failure, OSError) as error:
         say(f"Warning: the classes' names could not be tried ({first_line(error)})")
         return None
@@ -157,7 +162,7 @@ def _with_names(
 
 def describe(config: Config) -> str:
     height, width = config.data.height_width
-    sources = f"{config.data.source_batch} source and " * (not config.data.classes)
+    sources = "" if config.data.classes else f"{config.data.source_batch} source and "
     frozen = ", frozen" if config.model.frozen else ""
     return (
         f"Backbone: {config.model.backbone.partition('@')[0]}{frozen}, at {height}×{width}. "
@@ -188,7 +193,7 @@ def _for_the_images(
         values["optim.lr"] = _SOURCE_FREE_RATE * float(recipe["optim"]["lr"])
     if name == "digits-small":
         # A network trained from scratch on weak views has nothing to say about a new domain.
-        recipe["per_method"][SOURCE_ONLY] = {"method.views": "strong"}
+        recipe["per_method"][SourceOnly.name] = {"method.views": "strong"}
     if gentle and name != "pacs-dinov2":
         values |= _GENTLE
         recipe["per_method"].setdefault(_METHOD, {})["method.fourier"] = 0
@@ -212,13 +217,13 @@ def _has_gpu(config: Config) -> bool:
 @torch.no_grad()
 def _caching_cost(config: Config) -> tuple[float, int]:
     """A frozen backbone's seconds for an image, and the images whose features are not cached."""
-    with init_distributed(config.engine) as world:
-        prepared = prepare(config, world)
-        backbone = main_backbone(prepared.method).eval().to(world.device)
-        images = torch.rand(8, 3, *config.data.height_width, device=world.device)
-        for _ in range(2):
-            started = time.perf_counter()
-            features_of(backbone, images).cpu()
-        image_seconds = (time.perf_counter() - started) / 8
+    world = World.alone(device_of_this_rank(config.engine))
+    prepared = prepare(config, world)
+    backbone = main_backbone(prepared.method).eval().to(world.device)
+    images = torch.rand(8, 3, *config.data.height_width, device=world.device)
+    for _ in range(2):  # The first pass warms up.
+        started = time.perf_counter()
+        features_of(backbone, images).cpu()
+    image_seconds = (time.perf_counter() - started) / len(images)
     shards = prepared.store.manifest.shards_of(prepared.splits.fingerprints)
     return image_seconds, sum(shard.count for shard in uncached(prepared.loader.inputs, shards))

@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, f1_score, precision_score, recall_score
 
-from msda_dist.adapt.labelled_metrics import LabelledSample, is_better, plain_scores, scores
 from msda_dist.adapt.sample import draw, strata_of
+from msda_dist.adapt.scores import LabelledSample, is_better, score, score_all
 
 CLASSES = ["a", "b", "c"]
 
@@ -22,9 +22,7 @@ def measured(truth, predictions, rows=None, classes=CLASSES):
     strata = strata_of(*predictions[::-1])
     sample = LabelledSample(strata, {row: truth[row] for row in rows or draw(strata, 100)})
     named = zip(("source_only", "adapted"), predictions, strict=True)
-    return {name: scores(sample, own, classes).as_json() for name, own in named} | {
-        "sample": sample
-    }
+    return {name: score(sample, own, classes).to_json() for name, own in named} | {"sample": sample}
 
 
 def test_with_every_label_the_scores_are_exact_and_the_interval_is_the_binomial_one():
@@ -39,9 +37,9 @@ def test_with_every_label_the_scores_are_exact_and_the_interval_is_the_binomial_
             balanced_accuracy_score(truth, own)
         )
         assert found[name]["macro_f1"] == pytest.approx(f1_score(truth, own, average="macro"))
-        for kind, score in (("recall", recall_score), ("precision", precision_score)):
+        for kind, metric in (("recall", recall_score), ("precision", precision_score)):
             ours = [found[name]["classes"][each][kind]["value"] for each in CLASSES]
-            np.testing.assert_allclose(ours, score(truth, own, average=None))
+            np.testing.assert_allclose(ours, metric(truth, own, average=None))
 
 
 def test_estimates_are_unbiased_and_their_intervals_hold_the_truth():
@@ -65,7 +63,7 @@ def test_estimates_are_unbiased_and_their_intervals_hold_the_truth():
 
 @pytest.mark.parametrize("predicted", [[0] * 6 + [1] * 3, [0] * 9, [1] * 6 + [0] * 3])
 def test_a_few_labels_never_give_an_interval_without_width(predicted):
-    found = plain_scores(np.array([0] * 6 + [1] * 3), np.array(predicted), ["a", "b"])
+    found = score_all(np.array([0] * 6 + [1] * 3), np.array(predicted), ["a", "b"])
     spans = found.accuracy, found.balanced_accuracy, *found.recall.values()
     assert all(span.high - span.low > 0.3 for span in (*spans, *found.precision.values()) if span)
 

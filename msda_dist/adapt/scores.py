@@ -56,14 +56,14 @@ class Scores:
             "labelled": self.labelled,
             "accuracy": self.accuracy._asdict(),
             "balanced_accuracy": balanced and balanced.value,
-            "balanced_accuracy_interval": _as_json(balanced),
+            "balanced_accuracy_interval": _to_json(balanced),
             "macro_f1": self.macro_f1,
             "baseline": self.baseline._asdict(),
         }
 
-    def as_json(self) -> Values:
+    def to_json(self) -> Values:
         classes = {
-            name: {"recall": _as_json(recall), "precision": _as_json(self.precision[name])}
+            name: {"recall": _to_json(recall), "precision": _to_json(self.precision[name])}
             for name, recall in self.recall.items()
         }
         return self.summary() | {"classes": classes}
@@ -119,7 +119,7 @@ class _Totals(NamedTuple):
         return Interval(value, low * (1 - blind), high * (1 - blind) + blind)
 
 
-def scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
+def score(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
     """An image of no class has the label `len(classes)`, and counts as a mistake."""
     count, right = len(classes), predicted[sample.rows] == sample.labels
 
@@ -132,12 +132,12 @@ def scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]
     found = Interval(*(share * called.images for share in precision))
     missed = Interval(*(share * rest.images for share in rest.share(weights - hits)))
     # A class may hide where few images are labelled, so its own labels do not bound its recall.
-    by_own_labels = _proportion(hits, weights, by_label(sample.weights**2))
+    by_its_labels = _proportion(hits, weights, by_label(sample.weights**2))
     is_labelled = weights > 0
     recall = Interval(
         np.where(is_labelled, _ratio(found.value, found.value + missed.value), np.nan),
-        np.minimum(_ratio(found.low, found.low + missed.high), by_own_labels.low),
-        np.maximum(_ratio(found.high, found.high + missed.low), by_own_labels.high),
+        np.minimum(_ratio(found.low, found.low + missed.high), by_its_labels.low),
+        np.maximum(_ratio(found.high, found.high + missed.low), by_its_labels.high),
     )
     precision = precision._replace(value=np.where(called.weights > 0, precision.value, np.nan))
     f1 = _ratio(2 * found.value, found.value + missed.value + called.images)[is_labelled]
@@ -157,10 +157,10 @@ def scores(sample: LabelledSample, predicted: np.ndarray, classes: Sequence[str]
     )
 
 
-def plain_scores(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
+def score_all(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
     """For images that are all labelled, and were not stratified."""
     everything = LabelledSample(np.zeros(len(labels), int), dict(enumerate(labels.tolist())))
-    return scores(everything, predicted, classes)
+    return score(everything, predicted, classes)
 
 
 def is_better(sample: LabelledSample, one: np.ndarray, other: np.ndarray) -> bool:
@@ -193,5 +193,5 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.where(below > 1e-6, above / np.maximum(below, 1e-6), 0)
 
 
-def _as_json(interval: Interval | None) -> Values | None:
+def _to_json(interval: Interval | None) -> Values | None:
     return interval._asdict() if interval else None

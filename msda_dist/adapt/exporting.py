@@ -1,0 +1,95 @@
+"""The chosen candidate as an export, with its calibration, its statistics and its verdict."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import save
+
+from msda_dist.adapt import folder
+from msda_dist.adapt.candidates import Candidate
+from msda_dist.adapt.verdict import Verdict
+from msda_dist.config.schema import Config
+from msda_dist.job.model_files import stored_weights
+from msda_dist.runs.folder import MODEL, STATISTICS, WEIGHTS, RunFolder
+from msda_dist.runs.method_source import SOURCE
+from msda_dist.serving.exporting import describe, export
+from msda_dist.serving.model import Model
+from msda_dist.settings import Values, updated
+from msda_dist.stages.calibration import Calibration
+from msda_dist.stages.statistics import FeatureStatistics
+
+_LABELS_THAT_AN_ESTIMATE_IS_WORTH = 10
+_SCRATCH = ".candidate-"
+_IN_THE_CARD = (
+    *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
+    *("held_out", "requirements"),
+)
+
+
+def finished(candidate: Candidate, verdict: Verdict, config: Config) -> Candidate:
+    """The candidate after the last two stages of every export."""
+    accuracy = None if verdict.is_pinned else _expected_accuracy(verdict)
+    if accuracy is not None:
+        options = updated(config.stages.calibration, {"accuracy": accuracy})
+        candidate = candidate.then(Calibration(options))
+    return candidate.then(config.stages.build(FeatureStatistics.name))
+
+
+def _expected_accuracy(verdict: Verdict) -> float | None:
+    """The estimate and the measurement, each weighted by the labels that it is worth."""
+    estimate, scores, figures = verdict.estimate, verdict.scores, []
+    if estimate:
+        figures.append((estimate.accuracy, _LABELS_THAT_AN_ESTIMATE_IS_WORTH))
+    if scores and verdict.measured and (verdict.measured.is_enough or not estimate):
+        figures.append((scores.accuracy.value, scores.labelled))
+    if not figures:
+        return None
+    accuracies, weights = zip(*figures, strict=True)
+    return float(np.average(accuracies, weights=weights).clip(0, 1))
+
+
+def export_candidate(candidate: Candidate, verdict: Verdict, out: Path) -> None:
+    stored = Model(candidate.run.path, "cpu")  # A copy, since other candidates share the network.
+    network, description = candidate.model.merge_into(stored.network), stored.description
+    if candidate.model.head:
+        architecture, parts = network.architecture_, network.inference_parts
+        description = replace(description, architecture=architecture, parts=parts, rebuilt_by=None)
+    record = describe(stored) | description.to_json()
+    if folder.is_source_free(out):  # The new site's images may be read by other levels.
+        of_new_site = RunFolder(out / folder.ADAPTED_RUN).read(MODEL) or {}
+        record["preprocessing"] = of_new_site["preprocessing"]
+    record["training"] = _training_record(record["training"], candidate, verdict)
+    fields = verdict.to_json()
+    record["verdict"] = {key: fields[key] for key in _IN_THE_CARD if key in fields} | {
+        "measured": verdict.scores and verdict.scores.to_json(),
+        "is_calibrated": candidate.model.logit_scale != 1,
+    }
+    for left_by_a_kill in out.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=out) as place:
+        scratch = RunFolder(Path(place))
+        scratch.write(MODEL, record)
+        (scratch / WEIGHTS).write_bytes(save(stored_weights(network)))
+        assert candidate.model.statistics
+        candidate.model.statistics.write(scratch / STATISTICS)
+        if (stored.folder / SOURCE).exists():
+            shutil.copyfile(stored.folder / SOURCE, scratch / SOURCE)
+        export(scratch.path, out / folder.MODEL)
+
+
+def _training_record(of_run: Values, candidate: Candidate, verdict: Verdict) -> Values:
+    """The run's scores on the target go: they came from labels in the shards, or another site."""
+    record = {key: value for key, value in of_run.items() if key not in ("sites", "old_sites")} | {
+        "target": candidate.run.data.splits.target.domain,
+        "target_labels": verdict.labels_trained_on,
+        "target_accuracy": None,
+        "validation_accuracy": verdict.held_out and verdict.held_out.accuracy.value,
+        "warnings": verdict.further_warnings,
+    }
+    if verdict.sites:
+        record["sites"] = dict.fromkeys(verdict.sites)
+        record["old_sites"] = {name: found.accuracy for name, found in verdict.old_sites.items()}
+    return record | ({"refit": candidate.name} if candidate.model.head else {})

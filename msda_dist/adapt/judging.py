@@ -1,0 +1,175 @@
+"""The verdict on a candidate from evidence that holds no target label."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from sklearn.metrics import cohen_kappa_score
+
+from msda_dist.adapt.choosing import negative_transfer_checks
+from msda_dist.adapt.evidence import Evidence
+from msda_dist.adapt.folder import ADAPTED_RUN, RUNS, SOURCE_ONLY_RUN
+from msda_dist.adapt.status import Finding, with_skill
+from msda_dist.adapt.verdict import Concern, Estimate, Signs, SiteVerdict, Verdict
+from msda_dist.features.options import LARGE_SHIFT
+from msda_dist.progress import first_few
+from msda_dist.runs.collapse import has_collapsed
+from msda_dist.serving.card import NEEDS_LABELS, READY
+from msda_dist.stages.linear_probe import Plain
+
+_MIN_FAMILIARITY, _MIN_SUPPORT = 0.5, 0.7
+_RIGHT_IN_DISPUTE = 0.6
+"""How often a fine-tuned network is taken to be right where the probes, which lack its features,
+disagree with it."""
+_MIN_MARGIN = 0.05
+_VANISHING_SHARE, _MIN_EXPECTED_IMAGES = 0.25, 5
+"""A class is vanishing if it gets under this part of its prior, which promises so many images."""
+_MAX_VANISHED = 0.1
+_AMBIGUITY = (
+    "Either the class mix has changed or the model is biased, and only labels can tell which."
+)
+
+
+def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str]) -> Verdict:
+    """`why` says how the candidate was chosen."""
+    support = evidence.support(candidate)
+    doubts = [
+        *_doubts_about_the_data(evidence),
+        *_doubts_about_class_shares(evidence, classes, candidate),
+        *_doubts_about_agreement(evidence, candidate, support),
+    ]
+    findings = [Finding(NEEDS_LABELS, doubt.text) for doubt in doubts]
+    trust = (
+        f"Other classifiers and similar images bear out {support:.0%} of its predictions, and its "
+        "class shares are near the sources'."
+    )
+    concerns = [*doubts, *_absent_classes(evidence, classes, candidate)]
+    if candidate == SOURCE_ONLY_RUN:
+        concerns += negative_transfer_checks(evidence, classes)
+    one_run, other_run = (evidence.predictions[name] for name in RUNS)
+    signs = Signs(
+        support=support,
+        distance_of_class_shares=evidence.shift(candidate),
+        unexplained_by_any_mix=evidence.target.bias,
+        clustering=evidence.target.sources.clustering,
+        familiarity=evidence.familiarity,
+        agreement_with_names=evidence.agreement_with_names(candidate),
+        agreement=float((one_run == other_run).mean()),
+        agreement_beyond_chance=_kappa(one_run, other_run),
+    )
+    estimate = _estimate(evidence, candidate, support, doubts)
+    return Verdict(candidate, why, findings or [Finding(READY, trust)], concerns, estimate, signs)
+
+
+def judge_sites(
+    evidence: Evidence,
+    classes: Sequence[str],
+    candidate: str,
+    sites: Mapping[str, np.ndarray],
+    rows: np.ndarray,
+) -> dict[str, SiteVerdict]:
+    """`sites` has flags for all the target's images, of which `evidence` has these `rows`."""
+    found = {}
+    for name, flags in sites.items():
+        if flags[rows].any():
+            alone = judge(evidence.of_site(flags[rows]), classes, candidate, [])
+            found[name] = SiteVerdict(
+                int(flags.sum()), alone.findings, alone.estimate, None, alone.status != READY
+            )
+    return found
+
+
+def _doubts_about_the_data(evidence: Evidence) -> Iterator[Concern]:
+    recall = evidence.recalls.mean()
+    if recall < with_skill(1 / len(evidence.recalls)):
+        yield Concern(
+            "undertrained",
+            f"Source-only gets just {recall:.0%} of each class of its own training images right. "
+            "Allow more time, or check the labels.",
+        )
+    if evidence.familiarity < _MIN_FAMILIARITY:
+        text = "The target's images resemble those of no source. They may show other things."
+        yield Concern("unfamiliar", text)
+
+
+def _doubts_about_class_shares(
+    evidence: Evidence, classes: Sequence[str], candidate: str
+) -> Iterator[Concern]:
+    predictions, prior = evidence.predictions[candidate], evidence.class_prior
+
+    def excess(model: str) -> str:
+        label = int(np.argmax(evidence.shares(model) - prior))
+        who = "The model" if model == candidate else "A classifier of the sources"
+        return (
+            f"{who} calls {evidence.shares(model)[label]:.0%} of the target '{classes[label]}', "
+            f"where the sources have {prior[label]:.0%}. {_AMBIGUITY}"
+        )
+
+    # Centring makes a probe's shares look like the sources', so the plain probe is asked too.
+    most_shifted = (
+        candidate if candidate in RUNS else max(candidate, Plain.name, key=evidence.shift)
+    )
+    sampling_noise = np.sqrt(len(classes) / len(predictions))
+    if evidence.shift(most_shifted) > max(LARGE_SHIFT, sampling_noise):
+        yield Concern("class_shares", excess(most_shifted))
+    elif has_collapsed(predictions, prior):
+        yield Concern("collapse", excess(candidate))
+    else:  # All our classifiers can take one class for another, and so confirm each other.
+        shares, is_expected = (
+            evidence.shares(candidate),
+            prior * len(predictions) >= _MIN_EXPECTED_IMAGES,
+        )
+        lacking = (prior - shares) * (is_expected & (shares < _VANISHING_SHARE * prior))
+        if lacking.sum() > _MAX_VANISHED:
+            label = int(lacking.argmax())
+            yield Concern(
+                "class_shares",
+                f"The model calls only {shares[label]:.0%} of the target '{classes[label]}', where "
+                f"the sources have {prior[label]:.0%}. {_AMBIGUITY}",
+            )
+
+
+def _doubts_about_agreement(
+    evidence: Evidence, candidate: str, support: float
+) -> Iterator[Concern]:
+    agreement = evidence.agreement_with_names(candidate)
+    on_sources = evidence.target.sources.zero_shot_accuracy
+    if agreement is not None and agreement < _MIN_SUPPORT * on_sources:
+        yield Concern(
+            "negative_transfer",
+            f"The classes' names alone get {on_sources:.0%} of the sources right, and agree with "
+            f"the model on only {agreement:.0%} of the target.",
+        )
+    if support < _MIN_SUPPORT:
+        yield Concern(
+            "negative_transfer",
+            f"Other classifiers and similar images bear out only {support:.0%} of the model's "
+            "predictions.",
+        )
+
+
+def _absent_classes(
+    evidence: Evidence, classes: Sequence[str], candidate: str
+) -> Iterator[Concern]:
+    counts = zip(classes, evidence.counts(candidate), strict=True)
+    if absent := [f"'{name}'" for name, count in counts if not count]:
+        yield Concern("absent_classes", f"The model finds no target image of {first_few(absent)}.")
+
+
+def _estimate(
+    evidence: Evidence, candidate: str, support: float, doubts: Sequence[Concern]
+) -> Estimate:
+    accuracy = support + (_RIGHT_IN_DISPUTE * (1 - support) if candidate == ADAPTED_RUN else 0)
+    margin = _MIN_MARGIN + (1 - support) / 2
+    low = accuracy - margin
+    if doubts:  # If the model is biased, the images that moved its shares are errors too.
+        low -= evidence.shift(candidate) / 2
+    if any(doubt.kind in ("undertrained", "unfamiliar") for doubt in doubts):
+        accuracy, low = accuracy / 2, 0
+    return Estimate(accuracy, max(0.0, low), min(1.0, max(accuracy, support) + margin))
+
+
+def _kappa(first: np.ndarray, second: np.ndarray) -> float:
+    """Cohen's kappa. It is undefined if both name one class throughout, which counts as chance."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(np.nan_to_num(cohen_kappa_score(first, second)))

@@ -1,0 +1,109 @@
+"""A linear probe that also learns from a few labelled target images."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from msda_dist.engine.model_state import ModelState
+from msda_dist.engine.world import World
+from msda_dist.features.grouping import stratified_folds
+from msda_dist.features.linear import Linear
+from msda_dist.features.options import ProbeOptions
+from msda_dist.features.self_training import Labels, fit_with_sources, self_train, weighted_rows
+from msda_dist.features.target import TargetFeatures
+from msda_dist.runs.snapshots import Arrays
+from msda_dist.stages.base import Stage
+from msda_dist.stages.data import Data
+from msda_dist.stages.linear_probe import choose_probe, with_probe
+
+TAUGHT = "taught"
+"""The name of this stage's classifier in results and verdicts."""
+
+_FOLDS = 5
+
+
+class LabelFreeStart(NamedTuple):
+    """All that the head needs of the fits without labels, which are slow with many classes."""
+
+    class_prior: np.ndarray
+    is_clustered: np.ndarray
+
+    @classmethod
+    def fit(cls, target: TargetFeatures) -> "LabelFreeStart":
+        return cls(target.likely_prior, np.array(target.sources.is_clustered))
+
+
+def few_shot_head(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> Linear:
+    offset, weight = target.offset(start.class_prior), target.sources.options.label_weight
+    rows, classes = np.array(list(labels)), np.array(list(labels.values()))
+    labelled = [weighted_rows(target, offset, rows, classes, weight)]
+    head = fit_with_sources(target, offset, labelled)
+    return self_train(target, head, offset, labels, labelled) if start.is_clustered else head
+
+
+def cross_validate(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> dict[int, int]:
+    """Each labelled row's class, by a head that was fitted without its fold."""
+    rows = np.array(sorted(labels))
+    folds = stratified_folds(np.array([labels[row] for row in rows]), _FOLDS)
+    found: dict[int, int] = {}
+    for fold in np.unique(folds):
+        held_out = rows[folds == fold].tolist()
+        left_out = set(held_out)
+        rest = {row: label for row, label in labels.items() if row not in left_out}
+        head = few_shot_head(target, rest, start) if rest else choose_probe(target).head(target)
+        found |= zip(held_out, head.predict(target.features[held_out]).tolist(), strict=True)
+    return found
+
+
+class FewShot(Stage):
+    name = "few_shot"
+    section = "probe"
+    Options = ProbeOptions
+    options: ProbeOptions
+    replaces_classifier = True
+
+    def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
+        if not data.target_labels or not (target := data.target_features(model, self.options)):
+            return model
+        _, head = self._fitted("head", lambda *given: few_shot_head(*given)._asdict(), model, data)
+        return with_probe(model, Linear(**head), target, TAUGHT)
+
+    def out_of_fold(self, model: ModelState, data: Data) -> dict[int, int]:
+        """Each labelled image's class by its id, from a head that has not learnt its label."""
+
+        def predict(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> Arrays:
+            rows, classes = zip(*cross_validate(target, labels, start).items(), strict=True)
+            return {"rows": np.array(rows), "classes": np.array(classes)}
+
+        ids, found = self._fitted("out of fold", predict, model, data)
+        return dict(zip(ids[found["rows"]].tolist(), found["classes"].tolist(), strict=True))
+
+    def start(self, target: TargetFeatures, data: Data) -> LabelFreeStart:
+        key = self.name, "start", self.options
+        return LabelFreeStart(**data.fit_cache(key, lambda: LabelFreeStart.fit(target)._asdict()))
+
+    def _fitted(
+        self,
+        what: str,
+        compute: Callable[[TargetFeatures, Labels, LabelFreeStart], Arrays],
+        model: ModelState,
+        data: Data,
+    ) -> tuple[np.ndarray, Arrays]:
+        """Call `compute` on the target's sample and labelled images. Their ids are returned too."""
+        unlabelled, whole = data.target_features(model, self.options), data.splits.target
+        assert unlabelled
+        wanted = [*data.target_sample(self.options).sample_ids(), *data.target_labels]
+        outputs = model.outputs(whole.where(np.isin(whole.sample_ids(), wanted)))
+        sources = unlabelled.sources
+        target = TargetFeatures(sources, outputs.backbone_features * sources.scale)
+        rows = {image: row for row, image in enumerate(outputs.ids.tolist())}
+        labels = {rows[image]: label for image, label in data.target_labels.items()}
+
+        def cached() -> Arrays:
+            key = self.name, what, self.options, sorted(data.target_labels.items())
+            return data.fit_cache(
+                key, lambda: compute(target, labels, self.start(unlabelled, data))
+            )
+
+        return outputs.ids, model.cache.inference.world.on_rank_zero(cached, is_slow=True)

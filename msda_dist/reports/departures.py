@@ -96,6 +96,8 @@ def protocol_departures(run: RunReader, benchmark: Benchmark) -> Iterator[Depart
         yield Departure("model.pretrained", start, _text(settings["model.pretrained"]))
     if refit := result.get("refit"):
         yield Departure("train.refit", "none", refit)
+    if stages := settings.get("train.stages"):
+        yield Departure("train.stages", "none", ", ".join(stages))
 
 
 def unstated_settings(run: RunReader, paper: str, benchmark: Benchmark) -> dict[str, str]:

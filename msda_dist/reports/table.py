@@ -68,10 +68,6 @@ def results_tables(by_label: Mapping[str, Sequence[RunReader]]) -> list[TextTabl
     return [*tables, *comparison.tables()]
 
 
-def accuracy_table(by_label: Mapping[str, Sequence[RunReader]]) -> list[list[str]]:
-    return results_tables(by_label)[0].rows
-
-
 def _row(label: str, runs: Sequence[RunReader], targets: list[str]) -> TableRow:
     """Of several runs with one target and seed, the last counts."""
     by_target: dict[str, dict[int, RunReader]] = defaultdict(dict)

@@ -47,7 +47,7 @@ def test_the_devices_views_are_the_cpus(shards, mix, device):
         batch = tree_map(torch.Tensor.cpu, other.batch(step, other.loader.load(step)))
         expected = cpu.batch(step, cpu.loader.load(step))
         assert torch.equal(batch.source.labels, expected.source.labels)
-        for side, cpus_side in zip(batch[:2], expected[:2], strict=True):
+        for side, cpus_side in zip(batch.streams.values(), expected.streams.values(), strict=True):
             for name, view in side.views.items():
                 assert (view.images - cpus_side.views[name].images).abs().mean() < 1 / 255
 

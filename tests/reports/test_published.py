@@ -108,6 +108,7 @@ def test_a_run_of_another_size_gets_one_line_and_no_published_figure(word, reaso
         (["data.source_batch=48"], {}, ["data.source_batch", "32", "48"]),
         (["model.backbone=resnet18"], {}, ["model.backbone", "microsoft/resnet-18", "resnet18"]),
         (["model.pretrained=false"], {}, ["model.pretrained", "ImageNet's weights", "false"]),
+        (["train.stages=calibration"], {}, ["train.stages", "none", "calibration"]),
         (["data.protocol=split"], {}, ["data.protocol", "whole", "split"]),
         (
             [],

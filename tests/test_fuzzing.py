@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from msda_dist.config.keys import declared
@@ -26,8 +26,8 @@ from msda_dist.data.loading.reader import Reader
 from msda_dist.data.loading.splits import make_splits, whole_domain
 from msda_dist.data.manifest import INDEX_ROW
 from msda_dist.data.settings import DataSettings
-from msda_dist.data.sources.entries import ReadContext
-from msda_dist.data.sources.sources import read_sources
+from msda_dist.data.sources.reader import ReadOptions
+from msda_dist.data.sources.registry import read_sources
 from msda_dist.data.store import open_store
 from msda_dist.errors import InputError
 from msda_dist.studies.planning import Planner
@@ -35,9 +35,10 @@ from msda_dist.studies.spec import read_spec
 from tests.jobs import ROOT
 from tests.pictures import dot, zip_up
 
+DEEP = "[" * 2000
 TOKENS = [
     *"\0\n\r\t \"',;:#./\\[]{}&*!|>=~?-\x85\u2028\ufeff²٣é",
-    *("..", "-1", "0", "1e999", "nan", "9" * 30, "9" * 5000, "x" * 300, "null", "[" * 2000),
+    *("..", "-1", "0", "1e999", "nan", "9" * 30, "9" * 5000, "x" * 300, "null", DEEP),
     *("&a ", "*a", "<<: ", "!!binary ", "\\ud800", '"\\0"', "path", "label", "train", ".png"),
 ]
 PIECES = st.sampled_from(TOKENS).map(str.encode) | st.binary(max_size=3)
@@ -103,7 +104,7 @@ def test_a_changed_byte_in_a_binary_table_or_an_archive(name):
     for place in random.integers(len(whole), size=300):
         Path(name).write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
         with read_or_refused():
-            assert read_sources([Path(name)], ReadContext(Path(), Path("out")))
+            assert read_sources([Path(name)], ReadOptions(Path())).entries
 
 
 @given(content=spoilt("path,label,original\n0.png,cat,red/cat/0.png\nred/dog/1.png,other,\n"))
@@ -162,8 +163,10 @@ def test_recipes(content):
 
 @given(
     st.sampled_from([*dict(declared(Config)), "method.name", "data", ""]),
-    st.lists(PIECES, max_size=3),
+    # PyYAML takes a second to refuse DEEP, so it has one example of its own.
+    st.lists(PIECES.filter(lambda piece: piece != DEEP.encode()), max_size=3),
 )
+@example("optim.lr", [DEEP.encode()])
 def test_overrides(key, pieces):
     value = b"".join(pieces).decode(errors="surrogateescape")
     with in_a_new_folder(), read_or_refused():

@@ -17,7 +17,7 @@ class Needs:
     source: tuple[ViewName, ...]
     target: tuple[ViewName, ...] = ()
     mixing: Mixing | None = None
-    """It is applied to the source's strong view."""
+    """How the source's strong view is mixed."""
 
 
 class View(NamedTuple):
@@ -41,7 +41,7 @@ class LabelledStream(NamedTuple):
 
 
 class UnlabelledStream(NamedTuple):
-    """It has no labels, so no method can read them."""
+    """The target's stream, which has no labels, so that no method can read them."""
 
     views: dict[str, View]
     slots: Tensor

@@ -89,13 +89,12 @@ def high_bit_range(content: bytes) -> Levels | None:
     return None
 
 
-def to_stored(content: bytes, size: int, rule: PixelRule | None = _DEFAULT_RULE) -> StoredImage:
+def to_stored(content: bytes, size: int, rule: PixelRule = _DEFAULT_RULE) -> StoredImage:
     """Convert a file to an upright, opaque `jpg` or `png` whose shorter side is at most `size`.
 
     A file that is all that already keeps its bytes.
     """
     with _as_unreadable():
-        rule = rule or PixelRule(top_byte=True)
         high_bit = None if rule.top_byte else read_high_bit(content)
         file, seen = _with_levels(high_bit, rule) if high_bit else (_open(content), set())
         check_size(*file.size)

@@ -12,7 +12,7 @@ class MissingLibrary(InputError):
 
 @contextmanager
 def needed_for(what: str, requirement: str) -> Iterator[None]:
-    """Put it around an import. `requirement` is what pip takes."""
+    """Wrap the import of a library that `what` needs. `requirement` is what pip takes."""
     try:
         yield
     except ImportError:

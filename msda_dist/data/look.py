@@ -1,4 +1,4 @@
-"""What images look like, whatever they show, and images that show nothing."""
+"""Brightness, contrast and sharpness of images, and blank and noise images."""
 
 import torch
 import torch.nn.functional as F

@@ -28,7 +28,7 @@ def name_key(name: str) -> str:
 
 
 def loose_key(name: str) -> str:
-    """Like `name_key`, but it also ignores spaces and punctuation: `Back Pack` is `backpack`."""
+    """Like `name_key`, but also ignores spaces and punctuation: `Back Pack` is `backpack`."""
     return re.sub(r"[\W_]+", "", name_key(name))
 
 
@@ -71,9 +71,8 @@ def domain_and_split(stem: str) -> tuple[str, str | None]:
     words = re.split(r"([-_. ]+)", _NUMBER.sub("", clean_name(stem)).removesuffix("_kfold"))
     for position in reversed(range(0, len(words), 2)):
         if split := SPLITS.get(words[position].lower()):
-            return "".join(words[: max(position - 1, 0)] + words[position + 1 :]).strip(
-                "-_. "
-            ), split
+            others = words[: max(position - 1, 0)] + words[position + 1 :]
+            return "".join(others).strip("-_. "), split
     return clean_name(stem).removesuffix("_kfold"), None
 
 
@@ -82,7 +81,7 @@ def is_numbered(stem: str) -> bool:
 
 
 def without_shard_number(stem: str, is_present: Callable[[str], bool]) -> str:
-    """Programs number shards from 0, or with many digits. People number sites `site_001`.
+    """Strip a shard's number, which counts from 0 or has many digits, unlike `site_001`.
 
     `is_present` says whether a file with another stem lies beside this one.
     """

@@ -84,17 +84,19 @@ class PixelRule(BaseModel, frozen=True):
         return self.model_copy(update={"found": tuple(found)})
 
 
-def for_a_model(
-    targets: Sequence[PixelRule | None], sources: Iterable[PixelRule | None]
-) -> PixelRule | None:
-    """Return the first target's rule, with other domains' levels for kinds that it lacks."""
-    if (target := targets[0]) is None or target.top_byte:
+def for_a_model(targets: Sequence[PixelRule], sources: Iterable[PixelRule | None]) -> PixelRule:
+    """Return the first target's rule, with other domains' levels for kinds that it lacks.
+
+    A source that is no stored domain, such as the target's labelled images, has None.
+    """
+    target = targets[0]
+    if target.top_byte:
         return target
-    rules = list(filter(None, [*targets, *sources]))
+    rules = [*targets, *filter(None, sources)]
     found: dict[Kind, Levels] = {}
     for levels in (each for rule in rules for each in rule.found):
         found.setdefault(levels.kind, levels)
-    target_levels = dict.fromkeys(each for rule in filter(None, targets) for each in rule.found)
+    target_levels = dict.fromkeys(each for rule in targets for each in rule.found)
     others = tuple(each for each in target_levels if each != found[each.kind])
     first_with_levels = next((rule for rule in rules if rule.found), target)
     return PixelRule(
@@ -106,13 +108,13 @@ def for_a_model(
 
 
 def with_options(
-    rule: PixelRule | None, levels: Iterable[float | str] | None, drop_alpha: bool
-) -> PixelRule | None:
-    """A model's rule, under the user's `--levels` and `--drop-alpha`."""
+    rule: PixelRule, levels: Iterable[float | str] | None, drop_alpha: bool
+) -> PixelRule:
+    """Return a model's rule under `--levels` and `--drop-alpha`, which both end `top_byte`."""
     if fixed := checked_levels(levels):
-        rule = (rule or PixelRule()).model_copy(update={"fixed": fixed, "top_byte": False})
+        rule = rule.model_copy(update={"fixed": fixed, "top_byte": False})
     if drop_alpha:
-        rule = (rule or PixelRule()).model_copy(update={"drop_alpha": True, "top_byte": False})
+        rule = rule.model_copy(update={"drop_alpha": True, "top_byte": False})
     return rule
 
 

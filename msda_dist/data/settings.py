@@ -74,7 +74,7 @@ class DataSettings(Settings):
 
     @field_validator("cache")
     @classmethod
-    def _where_they_are_decoded(cls, cache: str, info: ValidationInfo) -> str:
+    def _fits_decode(cls, cache: str, info: ValidationInfo) -> str:
         if cache == "memory" and info.data.get("decode") == "device":
             raise ValueError("with data.decode=device no image is decoded on the host. Use auto.")
         return cache
@@ -129,7 +129,7 @@ class AugmentSettings(Settings):
         for name, (low, high) in ranges.items():
             if name not in limits:
                 raise ValueError(unknown("operation with a magnitude", name, limits))
-            least, most = limits[name]
-            if not least <= low <= high <= most:
-                raise ValueError(f"{name} takes low,high between {least:g} and {most:g}.")
+            lowest, highest = limits[name]
+            if not lowest <= low <= high <= highest:
+                raise ValueError(f"{name} takes low,high between {lowest:g} and {highest:g}.")
         return ranges

@@ -64,15 +64,17 @@ class Store(ABC):
 
     def rows(self, subset: Subset) -> np.ndarray:
         """Return the index row of each sample."""
-        return np.concatenate([self.index(each.shard)[each.rows] for each in subset.segments])
+        return np.concatenate(
+            [self.index(segment.shard)[segment.rows] for segment in subset.segments]
+        )
 
     def _verify(self, opened: BinaryIO, file: StoredFile, *, by_time: bool) -> str | None:
-        """Return the file's problem, if any. It is hashed again only if it has changed since."""
+        """Return the file's problem, if any. A verified file is hashed again only if it changed."""
         status = os.fstat(opened.fileno())
         state = status.st_ino, status.st_size, status.st_mtime_ns if by_time else 0
         if self.verified.has(file, state):
             return None
-        with self.verified.turn_to_verify(file):
+        with self.verified.locked(file):
             if not self.verified.has(file, state) and (problem := _problem(opened, file)):
                 return problem
             self.verified.add(file, state)

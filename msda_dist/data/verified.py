@@ -40,7 +40,7 @@ class VerifiedFiles:
         self.add(file, (0, 0, 0))
 
     @contextmanager
-    def turn_to_verify(self, file: StoredFile) -> Iterator[None]:
+    def locked(self, file: StoredFile) -> Iterator[None]:
         """Workers reach a new shard together. One hashes it, while the others wait here."""
         self._lock(file, fcntl.LOCK_EX)
         try:

@@ -40,9 +40,9 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from msda_dist.data.building.classes import read_renames
     from msda_dist.data.building.pipeline import build_shards
     from msda_dist.data.building.stats import class_table
-    from msda_dist.data.sources.classes import read_renames
     from msda_dist.engine.hardware import cores
     from msda_dist.storage.urls import public
 

@@ -33,8 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"{benchmark.title}: {benchmark.credit}.\nLicence: {benchmark.licence}")
     print(f"Its terms and its files: {benchmark.page}", flush=True)
     build = shlex.join(["msda", "shards", "build", str(out), "--benchmark", benchmark.name])
-    then = f"{benchmark.by_hand} in {out}. " * bool(benchmark.by_hand)
-    then += f"Then run: {build} --out data/{benchmark.name}"
+    then = f"Then run: {build} --out data/{benchmark.name}"
+    if benchmark.by_hand:
+        then = f"{benchmark.by_hand} in {out}. {then}"
     if not files:
         raise InputError(then)
     dead = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from msda_dist.cli.tables import print_table
 
-_MOST_LEAKS = 20
+_MAX_LEAKS = 20
 
 
 def register(actions: Any) -> None:
@@ -18,16 +18,16 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.data.building.stats import WIDEST_TABLE, shard_stats
+    from msda_dist.data.building.stats import MAX_DOMAIN_COLUMNS, shard_stats
     from msda_dist.data.store import open_store
 
-    found = shard_stats(open_store(arguments.root))
+    stats = shard_stats(open_store(arguments.root))
     if arguments.json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(stats, indent=2))
         return
-    domains = found["domains"]
-    by_class, totals = _by_class(found), _totals(domains.values())
-    if len(domains) <= WIDEST_TABLE:
+    domains = stats["domains"]
+    by_class, totals = _by_class(stats), _totals(domains.values())
+    if len(domains) <= MAX_DOMAIN_COLUMNS:
         rows = [[name, *(f"{n:,}" for n in counts)] for name, counts in by_class.items()]
         print_table([["class", *domains], *rows, *([f"({n})", *r] for n, r in totals.items())])
     else:
@@ -36,21 +36,21 @@ def run(arguments: argparse.Namespace) -> None:
         print()
         print_table([["domain", *totals], *zip(domains, *totals.values(), strict=True)])
     shards, size = (sum(each[key] for each in domains.values()) for key in ("shards", "bytes"))
-    print(f"{shards} shards, {size / 1e6:,.1f} MB, at most {found['stored_size']} px.")
-    leaks = sorted(found["shared_images"], key=lambda each: -each["count"])
-    for leak in leaks[:_MOST_LEAKS]:
+    print(f"{shards} shards, {size / 1e6:,.1f} MB, at most {stats['stored_size']} px.")
+    leaks = sorted(stats["shared_images"], key=lambda each: -each["count"])
+    for leak in leaks[:_MAX_LEAKS]:
         print(f"Leak: {' and '.join(leak['between'])} share {leak['count']:,} identical image(s).")
-    if smaller := leaks[_MOST_LEAKS:]:
+    if smaller := leaks[_MAX_LEAKS:]:
         print(f"--json has {len(smaller):,} more leak(s).")
     if not leaks:
         print("No identical image is shared between domains or between splits.")
-    for note in found["notes"]:
+    for note in stats["notes"]:
         print(f"Warning: {note}")
 
 
-def _by_class(found: dict[str, Any]) -> dict[str, list[int]]:
-    domains = found["domains"].values()
-    return {name: [each["classes"][name] for each in domains] for name in found["classes"]}
+def _by_class(stats: dict[str, Any]) -> dict[str, list[int]]:
+    domains = stats["domains"].values()
+    return {name: [each["classes"][name] for each in domains] for name in stats["classes"]}
 
 
 def _totals(domains: Collection[dict[str, Any]]) -> dict[str, list[str]]:

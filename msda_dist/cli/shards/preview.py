@@ -6,7 +6,7 @@ from typing import Any
 from msda_dist.cli.arguments import add_overwrite, add_recipe, positive
 from msda_dist.errors import InputError
 
-_MOST_COLUMNS = 64
+_MAX_SAMPLES = 64
 
 
 def register(actions: Any) -> None:
@@ -25,8 +25,8 @@ def register(actions: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if not arguments.out.lower().endswith((".png", ".jpg")) or arguments.samples > _MOST_COLUMNS:
-        raise InputError(f"Give --out a .png or .jpg, and --samples at most {_MOST_COLUMNS}.")
+    if not arguments.out.lower().endswith((".png", ".jpg")) or arguments.samples > _MAX_SAMPLES:
+        raise InputError(f"Give --out a .png or .jpg, and --samples at most {_MAX_SAMPLES}.")
     from msda_dist.config.resolving import config_from_words
     from msda_dist.job.preparation import open_data
     from msda_dist.reports.preview import preview

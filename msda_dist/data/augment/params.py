@@ -1,7 +1,7 @@
 """The random parameters of a view, drawn on the host from each image's slot.
 
-They travel with the images as one float32 tensor [n, columns], so making a view is pure tensor
-code: it has static shapes, compiles, and never reports back from the device.
+The parameters travel with the images as one float32 tensor [n, columns], so making a view is
+pure tensor code: it has static shapes, compiles, and never reports back from the device.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from msda_dist.data.settings import AugmentSettings
 from msda_dist.randomness import Draws
 
 _IDENTITY = [[1.0, 0, 0], [0, 1, 0]]
-_WIDEST_CROP = 4 / 3
+_MAX_CROP_ASPECT = 4 / 3
 _CROP_COLUMNS, _ROUND_COLUMNS = 6, 8
 
 
@@ -114,10 +114,10 @@ def _geometry(
     return np.column_stack(columns)
 
 
-def _crops(uniform: np.ndarray, least_area: float, height: int, width: int) -> np.ndarray:
+def _crops(uniform: np.ndarray, min_area: float, height: int, width: int) -> np.ndarray:
     """The matrices of `warp`, flat. A crop's area is uniform, and its shape is one that fits."""
-    areas = least_area + uniform[:, :1] * (1 - least_area)
-    stretch = np.minimum(_WIDEST_CROP, 1 / areas) ** (2 * uniform[:, 1:2] - 1)
+    areas = min_area + uniform[:, :1] * (1 - min_area)
+    stretch = np.minimum(_MAX_CROP_ASPECT, 1 / areas) ** (2 * uniform[:, 1:2] - 1)
     sides = np.sqrt(areas * np.hstack([stretch, 1 / stretch]))
     matrices = np.zeros((len(uniform), 2, 3))
     matrices[:, [0, 1], [0, 1]] = sides

@@ -29,13 +29,13 @@ def strong_view(images: Tensor, params: Tensor) -> Tensor:
     geometry, cutout, rounds = unpack_strong(params)
     operate = operate_in_groups if images.is_cpu else operate_at_once
     images = weak_view(images, geometry)
-    for each in rounds:
-        images = operate(images, each)
+    for chosen in rounds:
+        images = operate(images, chosen)
     return images.masked_fill(box_mask(images, cutout), GREY)
 
 
 def operate_in_groups(images: Tensor, chosen: Round) -> Tensor:
-    """Apply each image's own operation with the least arithmetic, which suits a CPU."""
+    """Apply each image's operation with the least arithmetic, which suits a CPU."""
     operations = [
         None if isinstance(operation, Warp) else operation for operation in OPERATIONS.values()
     ]
@@ -58,11 +58,11 @@ def operate_at_once(images: Tensor, chosen: Round) -> Tensor:
     done = warp(images, chosen.matrices)
     for number, operation in enumerate(OPERATIONS.values()):
         if isinstance(operation, Recolouring):
-            own = chosen.operations == number
+            is_chosen = chosen.operations == number
             recoloured = operation.apply(
-                images, torch.where(own, chosen.magnitudes, operation.usual[0])
+                images, torch.where(is_chosen, chosen.magnitudes, operation.usual[0])
             )
-            done = torch.where(own.view(-1, 1, 1, 1), recoloured, done)
+            done = torch.where(is_chosen.view(-1, 1, 1, 1), recoloured, done)
     return done
 
 

@@ -51,9 +51,8 @@ def draw_demo(folder: Path) -> None:
 
 def _enlarge(plane: np.ndarray) -> np.ndarray:
     image = Image.fromarray(plane.astype(np.float32))
-    return np.asarray(image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC)).clip(0, 1)[
-        ..., None
-    ]
+    image = image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC)
+    return np.asarray(image).clip(0, 1)[..., None]
 
 
 def _paint(stroke: np.ndarray, ink: np.ndarray, ground: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Warnings about what the images themselves showed as they were stored."""
+"""Warnings about the images' pixels, from the receipts of their shards."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msda_dist.data.building.writer import HEAVY_SHRINKING, Receipt, ShardSpec
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.oddities import OddityCounts
-from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.reader import Entry
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 Written = tuple[ShardSpec, Receipt]
 
@@ -43,12 +43,12 @@ def conflicting_labels(shards: Iterable[Written]) -> Iterator[str]:
         for copies in conflicts.values()
     )
     if lines:
-        more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+        more = [f"and {len(lines) - _MAX_NAMED:,} more"] if len(lines) > _MAX_NAMED else []
         problem = (
             f"{len(lines):,} image(s) have identical copies whose labels differ. All are stored, "
             "so the model is taught both. Remove the wrong copies:"
         )
-        yield "\n  ".join([problem, *lines[:_MOST_NAMED], *more])
+        yield "\n  ".join([problem, *lines[:_MAX_NAMED], *more])
 
 
 def _stored(spec: ShardSpec, receipt: Receipt) -> Iterator[tuple[int, Entry]]:

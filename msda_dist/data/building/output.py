@@ -50,7 +50,8 @@ class FolderOutput:
 
     def _move(self, names: Sequence[str], track: ProgressBar) -> None:
         for name in names:
-            (place := path_inside(self.path, name)).parent.mkdir(exist_ok=True)
+            place = path_inside(self.path, name)
+            place.parent.mkdir(exist_ok=True)
             (self.staging / name).replace(place)
 
 
@@ -86,21 +87,20 @@ def open_output(out: str) -> Iterator[FolderOutput]:
     is_new, is_continued = not output.path.exists(), output.staging.exists()
 
     busy = f"Another build is writing to {output}. Wait for it, or change --out."
-    is_cleared = False
+    clean_up = False
     try:
         with locked(output.staging, busy):
             try:
                 yield output
+                clean_up = True
             except InputError:
-                is_cleared = not is_continued
+                clean_up = not is_continued
                 raise
-            else:
-                is_cleared = True
             finally:
-                if is_cleared:
+                if clean_up:
                     _empty(output.staging)
     finally:
-        if is_cleared:
+        if clean_up:
             with suppress(OSError):
                 _remove_unlocked(output.staging)
                 if is_new:

@@ -16,8 +16,8 @@ from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.manifest import Domain, Split
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import Levels, PixelRule
-from msda_dist.data.sources.entries import Entry
 from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.reader import Entry
 from msda_dist.errors import InputError
 
 MAX_UNREADABLE_SHARE = 0.05
@@ -32,7 +32,9 @@ class Partition:
         self, name: str, entries: list[Entry], rule: PixelRule, parallel_map: ParallelMap
     ) -> None:
         chunks = _chunks([entry.original for entry in entries], 256)
-        found = list(chain.from_iterable(parallel_map(_looked_at, chunks, f"Reading {name}")))
+        found = list(
+            chain.from_iterable(parallel_map(_hashes_and_ranges, chunks, f"Reading {name}"))
+        )
         self.rule = rule.fitted(values for _, values in found)
         self.name, self._entry_count = name, len(entries)
         self.skipped: list[tuple[FileRef, str]] = []
@@ -92,11 +94,11 @@ class Partition:
 
 
 def _split(receipts: list[Receipt], class_count: int, grouped: bool) -> Split:
-    counts = Counter(label for each in receipts for label in each.labels)
+    counts = Counter(label for receipt in receipts for label in receipt.labels)
     return Split(
         class_counts=tuple(counts[label] for label in range(class_count)),
         grouped=grouped,
-        shards=tuple(each.shard for each in receipts if each.shard),
+        shards=tuple(receipt.shard for receipt in receipts if receipt.shard),
     )
 
 
@@ -106,7 +108,7 @@ def _folder_name(domain: str) -> str:
     return safe if safe == domain else f"{safe}-{hashlib.sha256(domain.encode()).hexdigest()[:8]}"
 
 
-def _looked_at(originals: Sequence[FileRef]) -> list[tuple[bytes | str, Levels | None]]:
+def _hashes_and_ranges(originals: Sequence[FileRef]) -> list[tuple[bytes | str, Levels | None]]:
     """Return each file's SHA-256, or the reason why it cannot be read, and any range of values."""
     found: list[tuple[bytes | str, Levels | None]] = []
     for original in originals:

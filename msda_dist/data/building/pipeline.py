@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msda_dist.data.building.classes import class_names, class_notes
 from msda_dist.data.building.findings import conflicting_labels, pixel_notes
+from msda_dist.data.building.normalise import normalise
 from msda_dist.data.building.output import open_output
 from msda_dist.data.building.partition import Partition
 from msda_dist.data.building.pool import ParallelMap, worker_pool
@@ -15,12 +17,11 @@ from msda_dist.data.building.writer import write_shard
 from msda_dist.data.manifest import FORMAT_VERSION, Domain, Manifest
 from msda_dist.data.names import name_key
 from msda_dist.data.pixel_rule import PixelRule, checked_levels
+from msda_dist.data.sources.account import account_for
 from msda_dist.data.sources.benchmarks import BenchmarkCopy
-from msda_dist.data.sources.classes import class_names, class_notes
 from msda_dist.data.sources.descriptions import benchmark_called
-from msda_dist.data.sources.entries import Entry, ReadContext
-from msda_dist.data.sources.normalise import normalise
-from msda_dist.data.sources.sources import read_sources
+from msda_dist.data.sources.reader import Entry, ReadOptions
+from msda_dist.data.sources.registry import read_sources
 from msda_dist.data.sources.tables import COLUMNS
 from msda_dist.errors import InputError, unknown
 from msda_dist.progress import ProgressBar, no_progress
@@ -64,10 +65,10 @@ class Reading:
     levels: Sequence[float | str] | None = None
     drop_alpha: bool = False
     name_encoding: str | None = None
-    """That of the names in an archive, if they are not UTF-8."""
+    """The encoding of the names in an archive, if they are not UTF-8."""
 
     def __post_init__(self) -> None:
-        """Equal options are equal, whether they were typed or stored."""
+        """Normalise the fields, so that typed options compare equal to stored ones."""
         object.__setattr__(self, "keep_labels", tuple(self.keep_labels))
         object.__setattr__(self, "levels", checked_levels(self.levels))
 
@@ -102,8 +103,8 @@ def build_shards(
 
     reading = reading or Reading()
     rule = PixelRule(fixed=checked_levels(reading.levels), drop_alpha=reading.drop_alpha)
-    for column in reading.columns.keys() - COLUMNS:
-        raise InputError(unknown("kind of column", column, COLUMNS))
+    if odd_columns := reading.columns.keys() - COLUMNS:
+        raise InputError(unknown("kind of column", min(odd_columns), COLUMNS))
 
     with worker_pool(workers, track) as parallel_map, open_output(os.fspath(out)) as output:
         old = output.existing()
@@ -113,20 +114,28 @@ def build_shards(
             )
         default_size = description.size if description else DEFAULT_SIZE
         size = old.stored_size if old else size or default_size
-        shutil.rmtree(scratch := output.staging / ".expanded", ignore_errors=True)
+        scratch = output.staging / ".expanded"
+        shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        context = ReadContext(scratch, output.path, domain, typed_path(images) if images else None)
-        context.columns, context.name_encoding = reading.columns, reading.name_encoding
-        context.kept = frozenset(map(name_key, reading.keep_labels))
-        copy = BenchmarkCopy(description, sources, context) if description else None
-        entries = copy.entries() if copy else read_sources(sources, context)
-        built = {name: old.classes_of(name) for name in old.domains} if old else {}
+        options = ReadOptions(
+            scratch,
+            output.path,
+            domain,
+            images=typed_path(images) if images else None,
+            columns=reading.columns,
+            kept_labels=frozenset(map(name_key, reading.keep_labels)),
+            name_encoding=reading.name_encoding,
+        )
+        copy = BenchmarkCopy(description, sources, options) if description else None
+        found = copy.found if copy else read_sources(sources, options)
+        problems = [file.problem for file in found.label_files.values() if file.problem]
         # One class is a folder such as `images`, and no sign that the labels were found.
-        if context.unusable and len({e.class_name for e in entries} - {None}) < 2 and not old:
-            raise next(iter(context.unusable.values()))
-        context.settle(entries)
-        context.notes += map(str, context.unusable.values())
-        entries = normalise(entries, context, built, unlabelled, rename or {})
+        if problems and len({e.class_name for e in found.entries} - {None}) < 2 and not old:
+            raise problems[0]
+        account = account_for(found)
+        built = {name: old.classes_of(name) for name in old.domains} if old else {}
+        entries, notes = normalise(found, built, unlabelled, rename or {}, options.kept_labels)
+        notes = [*found.notes, *map(str, problems), *notes]
         known = old.classes if old else ()
         known += tuple(name for name in (copy.classes() if copy else ()) if name not in known)
         classes = class_names(entries, known)
@@ -134,16 +143,19 @@ def build_shards(
         domains = {name: old.domains[name].with_classes(len(classes)) for name in built if old}
         partitions = _new_partitions(entries, domains, str(output), rule, parallel_map)
         specs = {
-            each: list(each.shard_specs(output.staging, classes, size, shard_samples))
-            for each in partitions
+            partition: list(partition.shard_specs(output.staging, classes, size, shard_samples))
+            for partition in partitions
         }
         receipts = iter(parallel_map(write_shard, list(chain(*specs.values())), "Writing shards"))
-        written = {each: [(spec, next(receipts)) for spec in specs[each]] for each in partitions}
+        written = {
+            partition: [(spec, next(receipts)) for spec in specs[partition]]
+            for partition in partitions
+        }
         for partition, done in written.items():
             name, summary = partition.name, partition.summary(done, len(classes))
             domains[name] = copy.annotate(name, summary) if copy else summary
-            context.notes += pixel_notes(name, done)
-        context.notes += conflicting_labels(chain(*written.values()))
+            notes += pixel_notes(name, done)
+        notes += conflicting_labels(chain(*written.values()))
         manifest = Manifest(
             format_version=FORMAT_VERSION, stored_size=size, classes=classes, domains=domains
         )
@@ -151,11 +163,11 @@ def build_shards(
         output.publish(manifest, added, track)
     skipped = [pair for partition in partitions for pair in partition.skipped]
     for file, why in skipped:
-        context.account.fail(file, why)
-    notes = [*context.notes, *manifest_warnings(manifest), *context.account.warnings()]
+        account.fail(file, why)
+    notes += [*manifest_warnings(manifest), *account.warnings()]
     lines = [f"{file}: {why}" for file, why in skipped]
-    found = {entry.domain for entry in entries}
-    return BuildResult(manifest, added, lines, notes, context.account.summary(), found)
+    given = {entry.domain for entry in entries}
+    return BuildResult(manifest, added, lines, notes, account.summary(), given)
 
 
 def manifest_warnings(manifest: Manifest) -> Iterator[str]:
@@ -175,7 +187,9 @@ def _new_partitions(
     by_domain = defaultdict(list)
     for entry in entries:
         by_domain[entry.domain].append(entry)
-    partitions = [Partition(*each, rule, parallel_map) for each in sorted(by_domain.items())]
+    partitions = [
+        Partition(name, by_domain[name], rule, parallel_map) for name in sorted(by_domain)
+    ]
     for partition in partitions:
         if (old := built.get(partition.name)) is None:
             continue

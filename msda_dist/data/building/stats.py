@@ -10,9 +10,9 @@ from msda_dist.data.building.pipeline import manifest_warnings
 from msda_dist.data.manifest import NO_LABEL, Manifest
 from msda_dist.data.store import Store
 
-WIDEST_TABLE = 12
-"""With more domains than this, they do not get a column each."""
-_MOST_CLASSES, _MOST_IN_PAIRS = 32, 10
+MAX_DOMAIN_COLUMNS = 12
+"""With more domains than this, a table has no column for each."""
+_MAX_CLASSES, _MAX_PARTS_IN_PAIRS = 32, 10
 
 
 def shard_stats(store: Store) -> dict[str, Any]:
@@ -28,8 +28,8 @@ def shard_stats(store: Store) -> dict[str, Any]:
     return {
         "classes": manifest.classes,
         "stored_size": manifest.stored_size,
-        "domains": {name: _domain(name, splits, store) for name, splits in indexes.items()},
-        "shared_images": _shared(indexes),
+        "domains": {name: _domain_stats(name, splits, store) for name, splits in indexes.items()},
+        "shared_images": _shared_images(indexes),
         "notes": list(manifest_warnings(manifest)),
     }
 
@@ -41,20 +41,20 @@ def class_table(manifest: Manifest) -> list[list[str]]:
         by_split = (split.class_counts for split in domain.splits.values())
         counts = [sum(each) for each in zip(*by_split, strict=True)]
         columns[name] = [*counts, max(0, domain.count - domain.labelled)]
-    if len(columns) > WIDEST_TABLE:
+    if len(columns) > MAX_DOMAIN_COLUMNS:
         totals = [sum(each) for each in zip(*columns.values(), strict=True)]
         columns = {f"all {len(columns):,} domains": totals}
     *counted, unlabelled = zip([*manifest.classes, "(no label)"], *columns.values(), strict=True)
-    if len(counted) > _MOST_CLASSES:
+    if len(counted) > _MAX_CLASSES:
         counted.sort(key=lambda row: -sum(row[1:]))
-        middle = slice(_MOST_CLASSES // 2, -_MOST_CLASSES // 2)
+        middle = slice(_MAX_CLASSES // 2, -_MAX_CLASSES // 2)
         _, *rest = zip(*counted[middle], strict=True)
         counted[middle] = [(f"({len(counted[middle]):,} classes between)", *map(sum, rest))]
     rows = [*counted, unlabelled] if any(unlabelled[1:]) else counted
     return [["class", *columns], *([name, *(f"{n:,}" for n in row)] for name, *row in rows)]
 
 
-def _domain(name: str, splits: dict[str, np.ndarray], store: Store) -> dict[str, Any]:
+def _domain_stats(name: str, splits: dict[str, np.ndarray], store: Store) -> dict[str, Any]:
     classes, domain = store.manifest.classes, store.manifest.domains[name]
     rows = np.concatenate(list(splits.values()))
     if len(rows) > domain.count:  # Lists have put some images in two splits.
@@ -82,7 +82,7 @@ def _without_overlap(splits: list[np.ndarray]) -> np.ndarray:
     return rows
 
 
-def _shared(indexes: dict[str, dict[str, np.ndarray]]) -> list[dict[str, Any]]:
+def _shared_images(indexes: dict[str, dict[str, np.ndarray]]) -> list[dict[str, Any]]:
     """Count the images whose pixels recur in two domains, or in two splits of one domain."""
     found = _overlaps(
         {name: np.concatenate([*splits.values()]) for name, splits in indexes.items()}
@@ -93,15 +93,16 @@ def _shared(indexes: dict[str, dict[str, np.ndarray]]) -> list[dict[str, Any]]:
 
 
 def _overlaps(parts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    """One sort finds them all. An image that is in many parts lists them at once, not in pairs."""
+    """Count the images that pairs of parts share. An image in many parts lists them together."""
     names, contents = list(parts), [np.unique(rows["content"]) for rows in parts.values()]
     owners = np.repeat(np.arange(len(names)), [len(each) for each in contents])
-    order = np.argsort(every := np.concatenate(contents), kind="stable")
+    every = np.concatenate(contents)
+    order = np.argsort(every, kind="stable")
     _, starts, copies = np.unique(every[order], return_index=True, return_counts=True)
     counts = Counter[tuple[int, ...]]()
     for start, count in zip(starts[copies > 1], copies[copies > 1], strict=True):
         sharing = tuple(owners[order[start : start + count]].tolist())
-        counts.update(combinations(sharing, 2) if count <= _MOST_IN_PAIRS else [sharing])
+        counts.update(combinations(sharing, 2) if count <= _MAX_PARTS_IN_PAIRS else [sharing])
     return [
         {"between": [names[n] for n in sharing], "count": count}
         for sharing, count in sorted(counts.items())

@@ -17,7 +17,7 @@ from msda_dist.data.manifest import INDEX_ROW, NO_GROUP, NO_LABEL, Shard, Stored
 from msda_dist.data.names import name_key
 from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
-from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.reader import Entry
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
 HEAVY_SHRINKING = 4
@@ -38,7 +38,7 @@ class ShardSpec:
 
 
 class Receipt(BaseModel):
-    """What was written for a `ShardSpec`. It is saved so that a rerun can skip the shard."""
+    """What was written for a `ShardSpec`, saved so that a rerun can skip the shard."""
 
     digest: str
     shard: Shard | None = None
@@ -50,7 +50,7 @@ class Receipt(BaseModel):
     """Why each unreadable image was skipped, by its position among the entries."""
     shrunk_heavily: int = 0
     oddities: dict[int, list[Oddity]] = {}
-    """Also by position."""
+    """The oddities of each image that has any, by its position among the entries."""
 
 
 def write_shard(spec: ShardSpec) -> Receipt:

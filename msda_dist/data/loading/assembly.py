@@ -63,11 +63,11 @@ def _stream(
     shares = torch.ones_like(fields["slots"], dtype=dtype)
     for name, params in host.view_params.items():
         values = inputs.augment(name, host.values, params).to(dtype)
-        own = values[: len(shares)]
+        images = values[: len(shares)]
         if name == "strong" and mixing and host.mix_params is not None:
             partners = values.index_select(0, fields["partner_rows"])
-            own, shares = mixing.mix(own, partners, host.mix_params)
-        views[name] = View(inputs.for_model(own), fields[f"{name}_keys"])
+            images, shares = mixing.mix(images, partners, host.mix_params)
+        views[name] = View(inputs.for_model(images), fields[f"{name}_keys"])
     if "labels" not in fields:
         return UnlabelledStream(views, slots=fields["slots"], ids=fields["ids"])
     named = "slots", "ids", "domains", "labels", "partner_labels"

@@ -39,10 +39,10 @@ class _StreamSlots:
         """`domains` has the domain of each of the sampler's subsets, if the stream is labelled."""
         self.sampler, self.views, self.domains, self.mixing = sampler, views, domains, mixing
         count = sampler.batch // ranks if views or domains else 0
-        self.own = np.arange(count) + rank * count
-        partners = sampler.partners(self.own) if mixing else self.own
-        self.read = np.concatenate([self.own, np.setdiff1d(partners, self.own)])
-        """The rank's own slots, and then those of partners that other ranks own."""
+        self.local = np.arange(count) + rank * count
+        partners = sampler.partners(self.local) if mixing else self.local
+        self.read = np.concatenate([self.local, np.setdiff1d(partners, self.local)])
+        """This rank's slots, and then those of mixing partners on other ranks."""
         row_of = {slot: row for row, slot in enumerate(self.read)}
         self.partner_rows = np.array([row_of[slot] for slot in partners])
 
@@ -82,8 +82,8 @@ class BatchLoader:
 
     @property
     def images_per_step(self) -> int:
-        """Over all ranks. An image counts once, however many views it has."""
-        return self.ranks * sum(len(slots.own) for slots in self._streams.values())
+        """The count over all ranks. An image counts once, however many views it has."""
+        return self.ranks * sum(len(slots.local) for slots in self._streams.values())
 
     @property
     def most_rows(self) -> int:
@@ -91,7 +91,7 @@ class BatchLoader:
         return max(len(slots.read) for slots in self._streams.values())
 
     def shards(self, step: int) -> Iterator[Shard]:
-        """Those that `load` will read images from, as the caches now stand."""
+        """Yield the shards that `load` will read images from, as the caches now stand."""
         for slots in self._streams.values():
             samples = [sample for _, sample in slots.sampler.samples(step, slots.read)]
             is_needed = np.ones(len(samples), bool)
@@ -109,7 +109,8 @@ class BatchLoader:
         if (cache := self.device_cache) is None:
             return batch
         return {
-            name: each._replace(values=cache.gather(each.values)) for name, each in batch.items()
+            name: stream._replace(values=cache.gather(stream.values))
+            for name, stream in batch.items()
         }
 
     def _values(self, samples: list[Sample]) -> Any:
@@ -124,16 +125,16 @@ class BatchLoader:
         drawn = slots.sampler.samples(step, slots.read)
         samples = [sample for _, sample in drawn]
         draws = Draws(self.seed, step, name, slots.read)
-        own_draws, own = replace(draws, slots=slots.own), drawn[: len(slots.own)]
+        local_draws, rows = replace(draws, slots=slots.local), drawn[: len(slots.local)]
 
-        fields: dict[str, Any] = {"slots": slots.own, "ids": [sample.id for _, sample in own]}
-        fields |= {f"{view}_keys": own_draws.keys(view).numpy() for view in slots.views}
+        fields: dict[str, Any] = {"slots": slots.local, "ids": [sample.id for _, sample in rows]}
+        fields |= {f"{view}_keys": local_draws.keys(view).numpy() for view in slots.views}
         if slots.domains:
             labels = self._label_map[self.inputs.reader.labels(samples)]
             if given := self.splits.given:
                 labels[:] = [given.get(s.id, n) for (_, s), n in zip(drawn, labels, strict=True)]
-            fields["domains"] = [slots.domains[subset] for subset, _ in own]
-            fields["labels"] = labels[: len(own)]
+            fields["domains"] = [slots.domains[subset] for subset, _ in rows]
+            fields["labels"] = labels[: len(rows)]
             fields["partner_labels"] = labels[slots.partner_rows]
             fields["partner_rows"] = slots.partner_rows
         return HostStream(
@@ -141,7 +142,7 @@ class BatchLoader:
             list(fields),
             torch.from_numpy(np.array(list(fields.values()), np.int64)),
             {view: self.inputs.view_params(view, draws, self.augment) for view in slots.views},
-            slots.mixing.params(own_draws, *self.data.height_width) if slots.mixing else None,
+            slots.mixing.params(local_draws, *self.data.height_width) if slots.mixing else None,
         )
 
     def _sampler(

@@ -15,16 +15,16 @@ class Lookup(NamedTuple):
     places: Tensor
     """Where each row is in the cache, once the new images are."""
     new_images: Any
-    """Those that the device lacks: a tensor, or `Encoded` until it gets there."""
+    """The images that the device lacks: a tensor, or `Encoded` until they get there."""
     new_places: Tensor
     new_places_on_host: np.ndarray
 
 
 class DeviceCache:
-    """Each image has a fixed place, if it fits. Any other passes through a spare place.
+    """Each image that fits has a fixed place in one tensor. The others pass through spare places.
 
-    Loader workers call `plan`, ahead of the training process that calls `gather`. They see that an
-    image is kept only after its copy has been queued, and so before any batch that counts on it.
+    Loader workers call `plan`, ahead of the training process that calls `gather`. An image counts
+    as kept only after its copy has been queued, and so before any batch that relies on it.
     """
 
     def __init__(
@@ -35,21 +35,21 @@ class DeviceCache:
         device: torch.device,
         room: Callable[[], int],
     ) -> None:
-        """`ids` are all that batches can have, and `spare` the most rows of a stream.
+        """`ids` are all the samples that batches can have, and `spare` the most rows of a stream.
 
         `room` gives the bytes that may be taken.
         """
         self._ids, self._spare, self._room = np.unique(ids), spare, room
         self._images = torch.empty((spare, *height_width, 3), dtype=torch.uint8, device=device)
-        self._place_count = _inherited(1, np.int64)
-        self._is_kept = _inherited(spare + len(self._ids), np.bool_)
+        self._place_count = _shared_zeros(1, np.int64)
+        self._is_kept = _shared_zeros(spare + len(self._ids), np.bool_)
         self._has_grown = False
 
     def __len__(self) -> int:
         return int(self._is_kept.sum())
 
     def grow(self) -> None:
-        """Take its share of the device. Call it after a step, when the step's own need is known."""
+        """Allocate the cache. Call this after a step, when the step's memory use is known."""
         if self._has_grown:
             return
         self._has_grown, shape = True, self._images.shape[1:]
@@ -81,6 +81,6 @@ class DeviceCache:
         return self._spare + np.searchsorted(self._ids, ids)
 
 
-def _inherited(count: int, dtype: type[np.generic]) -> np.ndarray:
+def _shared_zeros(count: int, dtype: type[np.generic]) -> np.ndarray:
     """Zeros that forked processes share with this one."""
     return np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize), dtype)

@@ -5,7 +5,7 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -22,20 +22,17 @@ from msda_dist.data.names import (
     loose_key,
     name_key,
 )
-from msda_dist.data.sources.file_refs import DiskFile
-from msda_dist.data.sources.grids import Rows
+from msda_dist.data.sources.file_refs import disk_file
 from msda_dist.data.sources.resolve_paths import id_key, tidy_path
-from msda_dist.data.sources.tables import Table, open_tables, unknown_columns
+from msda_dist.data.sources.tables import open_tables, unknown_columns
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.storage.spreadsheets import as_text
 
 CONTENT_ID, LABELLED_AT = "content_id", "labelled_at"
-"""Columns of our own tables."""
+"""Columns of the tables that `msda adapt` writes."""
 CANNOT_TELL = "cannot tell"
 """The label of an image that the user has looked at, and could not name."""
-
-_HIDE_BREAKS, _SHOW_BREAKS = str.maketrans("\n\r", "\0\1"), str.maketrans("\0\1", "\n\r")
 
 
 def content_id(content: int) -> str:
@@ -50,7 +47,7 @@ class StoredImages:
         self.store, self.subset = store, subset
         self._index = store.rows(subset)
         self.contents: np.ndarray = self._index["content"]
-        """A hash of each one's pixels."""
+        """A hash of each image's pixels."""
         self.domains = domains_named(subset.domain, store.manifest.domains, "data.target")
 
     @cached_property
@@ -62,7 +59,7 @@ class StoredImages:
                 file.seek(0)
                 with tarfile.open(fileobj=file) as archive:
                     about = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]
-                    paths = [json.load(each)["path"] for each in about if each]
+                    paths = [json.load(member)["path"] for member in about if member]
             found += [paths[row] for row in segment.rows]
         return found
 
@@ -80,7 +77,7 @@ class StoredImages:
         return self._reader.stored(samples)[0]
 
     def with_path(self, written: str) -> list[int]:
-        """The rows whose paths end as this one does, or that this one ends as."""
+        """Return the rows whose path is a suffix of `written`, or has `written` as a suffix."""
         if exact := self._by_path.get(written.strip()):
             return exact
         wanted = _parts(written)
@@ -90,24 +87,23 @@ class StoredImages:
             return []
 
         def fits(row: int) -> bool:
-            own = _parts(self.paths[row])[:-1]
-            return all(a == b for a, b in zip(own[::-1], wanted[-2::-1], strict=False))
+            folders = _parts(self.paths[row])[:-1]
+            return all(a == b for a, b in zip(folders[::-1], wanted[-2::-1], strict=False))
 
         return list(filter(fits, named or alike))
 
     def with_content(self, file: Path) -> list[int]:
-        """The rows that show this file, which may be the original or the shard's own copy."""
+        """The rows that show this file, which may be the original or the shard's copy."""
         manifest = self.store.manifest
         with suppress(UnreadableImage):
-            content = DiskFile(file.parent, file.name).read()
+            content = disk_file(file).read()
             alike = np.flatnonzero(self._index["size"] == len(content)).tolist()
-            if same := [
-                r for r, own in zip(alike, self.files(alike), strict=True) if own == content
-            ]:
+            candidates = zip(alike, self.files(alike), strict=True)
+            if same := [row for row, stored in candidates if stored == content]:
                 return same
             rules = {manifest.domains[name].pixels for name in self.domains}
-            stored = (to_stored(content, manifest.stored_size, rule).pixels for rule in rules)
-            hashes = np.array(list(map(content_hash, stored)), self.contents.dtype)
+            pixels = (to_stored(content, manifest.stored_size, rule).pixels for rule in rules)
+            hashes = np.array(list(map(content_hash, pixels)), self.contents.dtype)
             return np.flatnonzero(np.isin(self.contents, hashes)).tolist()
         return []
 
@@ -151,7 +147,8 @@ class ClassNames:
         if self.has(written):
             return self._exact[name_key(written)]
         for index, key in (self._loose, loose_key), (self._without_zeros, _without_zeros):
-            if key(written) and len(matches := index.get(key(written), [])) == 1:
+            matches = index.get(key(written), [])
+            if key(written) and len(matches) == 1:
                 return matches[0]
         return None
 
@@ -180,7 +177,8 @@ def read_labels(path: Path, images: StoredImages, classes: Sequence[str]) -> dic
     by_content: dict[int, int] = {}
     names = ClassNames([*classes, CANNOT_TELL])
     for row in read_rows(path, images, names):
-        if not row.label or (label := names.label_of(row)) == len(classes):
+        label = names.label_of(row) if row.label else None
+        if label is None or label == len(classes):
             continue
         found = find_image(row, images, [path.parent])
         if by_content.setdefault(int(images.contents[found]), label) != label:
@@ -205,31 +203,23 @@ def read_guesses(path: Path, images: StoredImages, classes: Sequence[str]) -> di
 def read_rows(
     path: Path, images: StoredImages, names: ClassNames, old_paths: Collection[str] = ()
 ) -> Iterator[LabelRow]:
-    """A line break in a cell is taken for an unclosed quote, unless a class or an image has it.
+    """Yield a table's rows. A cell may hold a line break if a class's or an image's name does.
 
     `old_paths` are those that images had before they were renamed.
     """
 
-    def escaped(cell: str) -> str:
-        if "\n" not in cell and "\r" not in cell:
-            return cell
-        name = _unescaped(cell.strip())
-        is_name = names.has(name) or name in old_paths or images.with_path(name)
-        return cell.strip().translate(_HIDE_BREAKS) if is_name else cell
+    def is_name(cell: str) -> bool:
+        name = _unescaped(cell)
+        return names.has(name) or name in old_paths or bool(images.with_path(name))
 
-    def with_escapes(table: Table) -> Table:
-        def rows() -> Rows:
-            return ((line, list(map(escaped, cells))) for line, cells in table.grid.rows())
-
-        return replace(table, grid=table.grid._replace(rows=rows))
-
-    for table in map(with_escapes, open_tables(file := DiskFile(path.parent, path.name), {})):
+    file = disk_file(path)
+    for table in open_tables(file, {}):
         if not table.has_labels:
             raise unknown_columns(file, table.header)
         columns = list(map(loose_key, table.header))
-        rows = zip(table.rows([], also="original"), table.cells(), strict=True)
+        rows = zip(table.rows("original", is_name), table.cells(), strict=True)
         for (line, known), (_, cells) in rows:
-            row = {name: _unescaped(c.translate(_SHOW_BREAKS)) for name, c in known.items()}
+            row = {name: _unescaped(cell) for name, cell in known.items()}
             others = dict(zip(columns, cells, strict=False))
             yield LabelRow(
                 f"{path}, line {line}",
@@ -250,14 +240,14 @@ def find_image(row: LabelRow, images: StoredImages, starts: Sequence[Path]) -> i
     files = (start / tidy_path(row.path) for start in starts)
     shown = next(filter(None, map(images.with_content, files)), [])
     by_path = images.with_path(row.path)
-    rows = [each for each in by_path if each in shown] or shown or by_path
+    rows = [match for match in by_path if match in shown] or shown or by_path
     if row.original:
         named = images.with_path(row.original)
         if rows and named and not set(images.contents[rows]) & set(images.contents[named]):
             raise sorted_apart(row, images.paths[rows[0]])
         if rows and not named and not shown:
             raise InputError(f"{row.where}: its `original`, {row.original}, is not in the target.")
-        rows = [each for each in named if each in rows or not rows] or rows
+        rows = [match for match in named if match in rows or not rows] or rows
     if len(set(images.contents[rows])) != 1:
         raise _not_one_image(row, images, rows)
     return rows[0]
@@ -295,7 +285,7 @@ def _label_in(cell: str, names: ClassNames) -> str:
 
 
 def _unescaped(cell: str) -> str:
-    """Undo the mark with which our own tables keep a name as text in a spreadsheet."""
+    """Undo the mark with which `as_text` keeps a name as text in a spreadsheet."""
     return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
 
 

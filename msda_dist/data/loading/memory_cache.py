@@ -45,9 +45,8 @@ class MemoryCache:
         offsets = self._offsets(ids, images)
         with suppress(OSError):  # There was no room after all.
             for row in rows.tolist():
-                if os.pwrite(self._file.descriptor, images[row].data, offsets[row]) == (
-                    images[row].nbytes
-                ):
+                written = os.pwrite(self._file.descriptor, images[row].data, offsets[row])
+                if written == images[row].nbytes:
                     self._is_kept[ids[row]] = True
 
     def _offsets(self, ids: np.ndarray, images: np.ndarray) -> list[int]:

@@ -70,7 +70,7 @@ class Sampler:
         return self._blocks(lane, epoch, position // _BLOCK)[position % _BLOCK].tolist()
 
     def _turn(self, step: int, lane: int, offset: int) -> list[int]:
-        """As `_shuffled`. In a round of as many steps as subsets, each has every slot once."""
+        """Like `_shuffled`. Over as many steps as subsets, each subset has every slot once."""
         count, first = len(self.subsets), lane * self._width
         subset = (first + offset + step) % count
         rounds, steps = divmod(step, count)
@@ -99,7 +99,7 @@ class Sampler:
     def _pass(self, subset: int, number: int, lane: int) -> "_Pass":
         size, lanes = self._sizes[subset], self._lanes
         turns = [
-            len(range((each - number * size) % lanes, size, lanes)) for each in range(lane + 1)
+            len(range((other - number * size) % lanes, size, lanes)) for other in range(lane + 1)
         ]
         share = self.subsets[subset].between(sum(turns[:-1]), sum(turns))
         return _Pass(share, self._window, (*self._key, share.domain, number, lane))

@@ -14,7 +14,7 @@ from msda_dist.randomness import permutation
 
 OTHER = "other"
 """The label of an image that is in none of the classes."""
-_MOST_REPEATS = 20
+_MAX_REPEATS = 20
 """Balancing draws an image at most this many times in a pass."""
 
 
@@ -26,21 +26,23 @@ def given_labels(
     label_map: Sequence[int],
     seed: int,
 ) -> dict[int, int]:
-    """The model's label for each of the target's rows that is handed over."""
+    """Return the model's label for each target row whose label may be trained on."""
     if settings.target_labels and settings.target_shots:
         raise InputError("Set data.target_labels or data.target_shots, not both.")
     if settings.target_labels:
         path = Path(settings.target_labels)
         labels = read_labels(path, StoredImages(store, target), [*classes, OTHER])
-        if not (labels := {row: n for row, n in labels.items() if n < len(classes)}):
+        labels = {row: label for row, label in labels.items() if label < len(classes)}
+        if not labels:
             raise InputError(f"{path} has no labels. Fill in its column `label`.")
         return labels
     if not settings.target_shots:
         return {}
-    own = np.array([*label_map, -1])[store.rows(target)["label"]]
-    order = permutation(len(own), seed, "target shots")
-    shots = (order[own[order] == n][: settings.target_shots] for n in range(len(classes)))
-    if not (labels := {int(row): int(own[row]) for rows in shots for row in rows}):
+    true_labels = np.array([*label_map, -1])[store.rows(target)["label"]]
+    order = permutation(len(true_labels), seed, "target shots")
+    shots = (order[true_labels[order] == n][: settings.target_shots] for n in range(len(classes)))
+    labels = {int(row): int(true_labels[row]) for rows in shots for row in rows}
+    if not labels:
         raise InputError(
             f"data.target_shots takes labels from the shards, where '{target.domain}' has none. "
             "Give a table as data.target_labels."
@@ -58,4 +60,4 @@ def guessed_classes(
         guesses[row] = label
     groups = [target.where(guesses == label) for label in np.unique(guesses)]
     even = -(-len(target) // len(groups))
-    return [(group, min(even, _MOST_REPEATS * len(group))) for group in groups]
+    return [(group, min(even, _MAX_REPEATS * len(group))) for group in groups]

@@ -1,13 +1,14 @@
 """Accounting for every file that a command came across: what it read, and what it passed over."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from msda_dist.data.sources.file_refs import FileRef, is_archive, is_image
+from msda_dist.data.sources.file_refs import IN_THE_CLOUD, FileRef, is_archive, is_image, stands_for
 from msda_dist.data.sources.listing import is_hidden, is_recycled
-from msda_dist.data.sources.stand_ins import IN_THE_CLOUD, stands_for
+from msda_dist.data.sources.reader import Found
 
 _CONVERTERS = {
     ("DICOM", "`dcmj2pnm +on2 IN OUT.png`, from DCMTK"): ".dcm .dicom .ima",
@@ -34,7 +35,7 @@ _HARMLESS = _HIDDEN, _RECYCLED, _DOCUMENT, UNNEEDED_LIST
 @dataclass
 class Account:
     images: Counter[str] = field(default_factory=Counter)
-    """How many were read, by suffix."""
+    """How many images were read, by suffix."""
     label_files: int = 0
     _passed_over: Counter[tuple[str, str]] = field(default_factory=Counter)
     _examples: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Account:
         self._examples.setdefault(key, str(file))
 
     def fail(self, file: FileRef | str, error: str) -> None:
-        """An image that was counted as read could not be."""
+        """Take back an image that was counted as read, and turned out to be unreadable."""
         self.read(file, -1)
         self.pass_over(file, _UNSUPPORTED.get(_suffix(str(file))) or f"unreadable ({error})")
 
@@ -70,6 +71,25 @@ class Account:
                 noun = "file(s) or folder(s)" if reason in (_HIDDEN, _RECYCLED) else "file(s)"
                 files = " ".join(filter(None, (f"{count:,}", suffix, noun)))
                 yield f"Passed over {files}, such as {self._examples[reason, suffix]}: {reason}."
+
+
+def account_for(found: Found) -> Account:
+    """Count what a build found. A listed file that gave no entry and no label was passed over."""
+    account = Account(label_files=sum(not each.skip_reason for each in found.label_files.values()))
+    images = {entry.original.place: entry.original for entry in found.entries}
+    for image in images.values():
+        account.read(image)
+    for path, table in found.missing:
+        account.pass_over(path, f"named in {table}, but not there")
+    containers = {listing.container for listing in found.listings}
+    containers |= {image.container for image in images.values()}
+    used = images.keys() | map(os.path.abspath, containers)
+    listed = (file for each in found.listings for file in (*each.skipped, *each.files))
+    for place, file in {file.place: file for file in listed}.items():
+        label_file = found.label_files.get(place)
+        if place not in used and (label_file is None or label_file.skip_reason):
+            account.pass_over(file, label_file.skip_reason if label_file else None)
+    return account
 
 
 def _suffix(name: str) -> str:

@@ -10,25 +10,30 @@ from msda_dist.data.manifest import Domain
 from msda_dist.data.names import SPLITS, clean_name, domain_and_split, loose_key
 from msda_dist.data.sources.account import UNNEEDED_LIST
 from msda_dist.data.sources.descriptions import Benchmark, benchmarks
-from msda_dist.data.sources.entries import Entry, ReadContext
 from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     archive_stem,
+    disk_file,
     is_archive,
     is_image,
 )
-from msda_dist.data.sources.lists import Line, parse_list
+from msda_dist.data.sources.listing import list_archive, list_folder
 from msda_dist.data.sources.matlab import from_matlab
-from msda_dist.data.sources.resolve_paths import read_text
+from msda_dist.data.sources.reader import Entry, Found, LabelFile, ReadOptions
+from msda_dist.data.sources.readers.path_list import Line, parse_list
 from msda_dist.errors import InputError
 
 
 class BenchmarkCopy:
-    """A user's copy of a benchmark. Its images and lists are found however deep they lie."""
+    """A user's copy of a benchmark. Its images and lists are found however deep they lie.
 
-    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], context: ReadContext) -> None:
-        self.benchmark, self._sources, self._reading = benchmark, sources, context
+    `--benchmark` chooses this in place of the registry's readers, because all the SOURCEs together
+    make one copy. The result is `found`.
+    """
+
+    def __init__(self, benchmark: Benchmark, sources: Sequence[Path], options: ReadOptions) -> None:
+        self.benchmark, self.found, self._options = benchmark, Found(), options
         self._images: dict[str, dict[tuple[str, str, str], FileRef]] = defaultdict(dict)
         """The images are keyed by domain, and then by split folder, class folder and file name."""
         self._lists_and_arrays: list[FileRef] = []
@@ -37,28 +42,28 @@ class BenchmarkCopy:
         self._official = {loose_key(name): name for name in benchmark.classes}
         self._official |= {loose_key(old): new for old, new in benchmark.class_spellings.items()}
         for source in sources:
-            file = DiskFile(source.parent, source.name)
-            files = context.in_folder(source) if source.is_dir() else [file]
-            self._collect(list(files), source.resolve().name)
-
-    def entries(self) -> list[Entry]:
-        found = {name: list(self._entries(name)) for name in self.benchmark.domains}
-        if not any(found.values()):
+            files: Sequence[FileRef] = [disk_file(source)]
+            if source.is_dir():
+                self.found.listings.append(list_folder(source, options.out))
+                files = self.found.listings[-1].files
+            self._collect(files, source.resolve().name)
+        by_domain = {name: list(self._entries(name)) for name in benchmark.domains}
+        if not any(by_domain.values()):
             raise InputError(
-                f"{', '.join(map(str, self._sources))} is not a copy of {self.benchmark.title}: it "
-                f"has none of {', '.join(found)}. Give the folder that holds them, or run `msda "
-                f"shards download {self.benchmark.name}`."
+                f"{', '.join(map(str, sources))} is not a copy of {benchmark.title}: it has none "
+                f"of {', '.join(by_domain)}. Give the folder that holds them, or run `msda shards "
+                f"download {benchmark.name}`."
             )
-        if absent := [name for name in found if not found[name]]:
-            self._reading.notes.append(
-                f"This copy of {self.benchmark.title} lacks {', '.join(absent)}. Results with "
-                "fewer sources are not comparable with published ones."
+        if absent := [name for name, entries in by_domain.items() if not entries]:
+            self.found.notes.append(
+                f"This copy of {benchmark.title} lacks {', '.join(absent)}. Results with fewer "
+                "sources are not comparable with published ones."
             )
         self._explain_unneeded_lists()
-        return [entry for entries in found.values() for entry in entries]
+        self.found.entries = [entry for entries in by_domain.values() for entry in entries]
 
     def classes(self) -> tuple[str, ...]:
-        """Return the classes in their official order. Call `entries` first."""
+        """Return the classes in their official order."""
         return self.benchmark.classes or tuple(
             self._listed_classes[n] for n in sorted(self._listed_classes)
         )
@@ -94,16 +99,16 @@ class BenchmarkCopy:
             domain = benchmark.domain_called(domain_and_split(Path(file.name).stem)[0])
             is_unneeded = domain in split_by_lists or (domain and benchmark.lists == "ignored")
             if is_unneeded and file.name.lower().endswith(".txt"):
-                self._reading.explain(file, UNNEEDED_LIST)
+                self.found.label_files.setdefault(file.place, LabelFile(UNNEEDED_LIST))
 
-    def _collect(self, files: list[FileRef], container: str) -> None:
+    def _collect(self, files: Sequence[FileRef], container: str) -> None:
         archives = []
         for file in files:
             above, _, name = f"{container}/{file.name}".rpartition("/")
             if is_image(name) and (parsed := self._parse_folder(above)):
                 self._images[parsed[0]].setdefault((*parsed[1:], name), file)
             elif is_archive(name) and isinstance(file, DiskFile):
-                archives.append(Path(str(file)))
+                archives.append(file.path)
             elif name.lower().endswith((".txt", ".mat")):
                 self._lists_and_arrays.append(file)
         unpacked = set(self._images)
@@ -113,7 +118,9 @@ class BenchmarkCopy:
                 stem in other.domains for other in benchmarks().values()
             )
             if self.benchmark.domain_called(stem) not in unpacked and not is_another_domain:
-                self._collect(self._reading.in_archive(path), stem)
+                listing = list_archive(path, self._options.scratch, self._options.name_encoding)
+                self.found.listings.append(listing)
+                self._collect(listing.files, stem)
 
     def _parse_folder_uncached(self, folder: str) -> tuple[str, str, str] | None:
         """Return the domain, split and class of `…/<domain>/[images/][<split>/]<class>`."""
@@ -151,7 +158,7 @@ class BenchmarkCopy:
             else:
                 unknown_folders.add(folder)
         if unknown_folders:
-            self._reading.notes.append(
+            self.found.notes.append(
                 f"Left out {len(unknown_folders)} folder(s) of {domain} that are not classes of "
                 f"{self.benchmark.title}, such as '{min(unknown_folders)}'."
             )
@@ -174,8 +181,8 @@ class BenchmarkCopy:
         return found
 
     def _listed(self, domain: str, split: str, file: FileRef) -> Iterator[Entry]:
-        lines, missing = parse_list(file, read_text(file)), []
-        self._reading.use_labels(file)
+        lines, missing = parse_list(file), []
+        self.found.label_files[file.place] = LabelFile()
         images = {key[1:]: image for key, image in self._images[domain].items()}
         for line in lines:
             name, label = PurePosixPath(line.path).name, self._class_of(line, file)
@@ -211,6 +218,6 @@ class BenchmarkCopy:
         files = {PurePosixPath(file.name).name.lower(): file for file in self._lists_and_arrays}
         for split, arrays in described.matlab.items():
             if file := files.get(arrays.file) or files.get(arrays.file.removeprefix(f"{domain}_")):
-                self._reading.use_labels(file)
-                most = described.counts.get(split)
-                yield from from_matlab(file, arrays.images, arrays.labels, domain, split, most)
+                self.found.label_files[file.place] = LabelFile()
+                limit = described.counts.get(split)
+                yield from from_matlab(file, arrays.images, arrays.labels, domain, split, limit)

@@ -1,7 +1,4 @@
-"""Listing the files in a user's folder, zip or tar.
-
-Listings leave out hidden and system files, and tell a function of each.
-"""
+"""Listing the files in a user's folder, zip or tar, with hidden and system files set apart."""
 
 import gzip
 import lzma
@@ -12,17 +9,20 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msda_dist.data.sources.file_refs import (
     DiskFile,
     FileRef,
     TarMember,
     ZipMember,
+    is_image,
     opened_zip,
+    stand_in_cause,
+    stands_for,
 )
-from msda_dist.data.sources.stand_ins import stand_in_cause, stands_for
 from msda_dist.errors import InputError
 
 MAX_DEPTH = 100
@@ -37,11 +37,16 @@ _SYSTEM_FOLDERS = _RECYCLE_BINS | {
 _HIDDEN_PREFIXES = ".", "~$"
 _UTF_8_FLAG = 0x800
 
-Hidden = Callable[[FileRef], object]
 
+class Listing(NamedTuple):
+    container: Path
+    files: Sequence[FileRef]
+    skipped: Sequence[FileRef] = ()
 
-def _unheeded(file: FileRef) -> None:
-    pass
+    def only_images(self) -> "Listing":
+        images = [file for file in self.files if is_image(file.name)]
+        others = [file for file in self.files if not is_image(file.name)]
+        return Listing(self.container, images, [*self.skipped, *others])
 
 
 def is_hidden(path: str) -> bool:
@@ -53,11 +58,20 @@ def is_recycled(path: str) -> bool:
     return not _RECYCLE_BINS.isdisjoint(path.lower().split("/"))
 
 
-def in_folder(
-    folder: Path, skip: Path | None = None, hidden: Hidden = _unheeded
-) -> Iterator[FileRef]:
+def list_folder(folder: Path, skip: Path | None = None) -> Listing:
+    files, hidden = [], []
+    for file in walk_folder(folder, skip):
+        if is_hidden(file.name):
+            hidden.append(file)
+        else:
+            files.append(file)
+    return Listing(folder, files, hidden)
+
+
+def walk_folder(folder: Path, skip: Path | None = None) -> Iterator[FileRef]:
     """Yield every file below `folder` but outside `skip`, in sorted order, following links.
 
+    A hidden folder is yielded in place of its files.
     A cloud drive's placeholder is listed as the file that it stands for, which cannot be read.
     """
 
@@ -70,9 +84,7 @@ def in_folder(
             listed = ((entry.name, entry.is_dir()) for entry in found)
             names = {(n if is_folder else stands_for(n) or n, is_folder) for n, is_folder in listed}
         for name, is_folder in sorted(names):
-            if is_hidden(name):
-                hidden(DiskFile(folder, prefix + name))
-            elif is_folder:
+            if is_folder and not is_hidden(name):
                 yield from walk(f"{prefix}{name}/", above | {here})
             else:
                 yield DiskFile(folder, prefix + name)
@@ -80,9 +92,7 @@ def in_folder(
     return walk("", frozenset({skip and skip.resolve()}))
 
 
-def in_archive(
-    path: Path, scratch: Path, hidden: Hidden = _unheeded, encoding: str | None = None
-) -> list[FileRef]:
+def list_archive(path: Path, scratch: Path, encoding: str | None = None) -> Listing:
     """A compressed tar cannot be read at random, so it is first expanded into `scratch`.
 
     `encoding` is that of the names, if they are not UTF-8.
@@ -91,20 +101,22 @@ def in_archive(
         raise InputError(f"Cannot read {path}: {cause}.")
     is_zip = path.suffix.lower() == ".zip"
     try:
-        listed = list(_in_zip(path, encoding) if is_zip else _in_tar(path, scratch, encoding))
+        listed = list(
+            _zip_members(path, encoding) if is_zip else _tar_members(path, scratch, encoding)
+        )
     except (
         zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error,
         EOFError, UnicodeDecodeError, NotImplementedError,
     ):  # fmt: skip
         raise InputError(f"{path} is not a whole archive. Copy or download it again.") from None
-    files: dict[str, FileRef] = {}
+    files, hidden = dict[str, FileRef](), []
     for file in listed:
         _check_depth(path, file.name)
         if is_hidden(file.name):
-            hidden(file)
+            hidden.append(file)
         elif files.setdefault(file.name, file) is not file:
             raise InputError(f"{path} holds {file.name} twice. Pack it again, with unique names.")
-    return [files[name] for name in sorted(files)]
+    return Listing(path, [files[name] for name in sorted(files)], hidden)
 
 
 def _check_depth(container: Path, name: str) -> None:
@@ -115,29 +127,30 @@ def _check_depth(container: Path, name: str) -> None:
         )
 
 
-def _in_zip(path: Path, encoding: str | None) -> Iterator[FileRef]:
+def _zip_members(path: Path, encoding: str | None) -> Iterator[FileRef]:
     """macOS and Linux write UTF-8 without the flag that says so, and zipfile then takes cp437."""
     opened_zip.cache_clear()
     members = opened_zip(path, os.getpid()).infolist()
     unflagged = {
-        each.filename: each.filename.encode("cp437")
-        for each in members
+        member.filename: member.filename.encode("cp437")
+        for member in members
         # From Python 3.12, `filename` comes from the Unicode field of a member that has one.
-        if not each.flag_bits & _UTF_8_FLAG and each.filename == each.orig_filename
+        if not member.flag_bits & _UTF_8_FLAG and member.filename == member.orig_filename
     }
-    names = _decoded(path, unflagged, encoding)
+    names = _decode_names(path, unflagged, encoding)
     for member in members:
-        if not (name := names.get(member.filename, member.filename)).endswith(("/", "\\")):
+        name = names.get(member.filename, member.filename)
+        if not name.endswith(("/", "\\")):
             yield ZipMember(path, _tidy(name), member.filename)
 
 
-def _decoded(archive: Path, names: dict[str, bytes], encoding: str | None) -> dict[str, str]:
-    for each in filter(None, ("utf-8", encoding)):
+def _decode_names(archive: Path, names: dict[str, bytes], encoding: str | None) -> dict[str, str]:
+    for codec in filter(None, ("utf-8", encoding)):
         try:
-            return {key: name.decode(each) for key, name in names.items()}
+            return {key: name.decode(codec) for key, name in names.items()}
         except LookupError:
             raise InputError(
-                f"--name-encoding: '{each}' is unknown. Give one like cp850."
+                f"--name-encoding: '{codec}' is unknown. Give one like cp850."
             ) from None
         except UnicodeDecodeError as error:
             example = error.object
@@ -149,19 +162,19 @@ def _decoded(archive: Path, names: dict[str, bytes], encoding: str | None) -> di
     )
 
 
-def _in_tar(path: Path, scratch: Path, encoding: str | None) -> Iterator[FileRef]:
-    plain = path if path.suffix.lower() == ".tar" else _expanded(path, scratch)
+def _tar_members(path: Path, scratch: Path, encoding: str | None) -> Iterator[FileRef]:
+    plain = path if path.suffix.lower() == ".tar" else _expand(path, scratch)
     with (
         plain.open("rb") as file,
         tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive,
     ):
         members = archive.getmembers()
-        # tarfile ends without a word at a cut between members, and at a damaged header.
+        # tarfile stops silently at a cut between members, and at a damaged header.
         if os.pread(file.fileno(), tarfile.BLOCKSIZE, archive.offset) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError
     written = (name for member in members for name in (member.name, member.linkname))
     raw = {name: name.encode(errors="surrogateescape") for name in written}
-    names = _decoded(path, raw, encoding)
+    names = _decode_names(path, raw, encoding)
     by_name = {_tidy(names[member.name]): member for member in members}
     for member in members:
         name, content = _tidy(names[member.name]), member
@@ -172,7 +185,7 @@ def _in_tar(path: Path, scratch: Path, encoding: str | None) -> Iterator[FileRef
             yield TarMember(path, name, plain, content.offset_data, content.size)
 
 
-def _expanded(path: Path, scratch: Path) -> Path:
+def _expand(path: Path, scratch: Path) -> Path:
     with (
         tarfile.open(path) as archive,
         tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy,

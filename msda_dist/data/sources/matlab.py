@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from msda_dist.data.sources.entries import Entry
 from msda_dist.data.sources.file_refs import FileRef, MemoryFile
+from msda_dist.data.sources.reader import Entry
 from msda_dist.errors import InputError, first_line
 
 ArrayPath = tuple[str | int, ...]
@@ -15,12 +15,12 @@ ArrayPath = tuple[str | int, ...]
 
 
 def from_matlab(
-    file: FileRef, images: ArrayPath, labels: ArrayPath, domain: str, split: str, most: int | None
+    file: FileRef, images: ArrayPath, labels: ArrayPath, domain: str, split: str, limit: int | None
 ) -> Iterator[Entry]:
-    """A subset of `most` images is the same in every build, and does not depend on labels."""
+    """The subset of `limit` images is the same in every build, and does not depend on labels."""
     from scipy.io import loadmat
 
-    from msda_dist.randomness import permutation  # It imports torch.
+    from msda_dist.randomness import permutation  # Slow: that module imports torch.
 
     try:
         content = loadmat(io.BytesIO(file.read()), variable_names=[images[0], labels[0]])
@@ -28,13 +28,13 @@ def from_matlab(
         pixels = _pixels(_at(content, images), len(digits))
     except KeyError as error:
         raise InputError(f"{file} has no variable {error}. Get Digit-Five's own file.") from None
-    except Exception as error:  # scipy raises many types on a file that is not its own.
+    except Exception as error:  # scipy raises many types on a damaged or foreign file.
         raise InputError(
             f"Cannot read {file} ({first_line(error)}). Get Digit-Five's own file."
         ) from None
     _, height, width, channels = pixels.shape
     header = f"P{6 if channels == 3 else 5} {width} {height} 255 ".encode()
-    for row in permutation(len(digits), "subset", domain, split)[:most]:
+    for row in permutation(len(digits), "subset", domain, split)[:limit]:
         original = MemoryFile(
             file.container, f"{file.name}/{split}/{row}", header + pixels[row].tobytes()
         )

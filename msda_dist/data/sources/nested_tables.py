@@ -8,16 +8,25 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.names import clean_name, domain_and_split, loose_key, name_key
-from msda_dist.data.sources import grids
-from msda_dist.data.sources.entries import Entry, ReadContext
 from msda_dist.data.sources.file_refs import FileRef, is_image
-from msda_dist.data.sources.folders import NestedFile, with_folders
-from msda_dist.data.sources.resolve_paths import id_key, images_not_there
-from msda_dist.data.sources.table_entries import entries_of
-from msda_dist.data.sources.tables import Row, Table, open_tables, unknown_columns
+from msda_dist.data.sources.grids import TABLE_SUFFIXES
+from msda_dist.data.sources.layouts import NestedFile, with_folders
+from msda_dist.data.sources.reader import (
+    Entry,
+    Found,
+    LabelFile,
+    Layout,
+    ReadOptions,
+    check_same_label,
+)
+from msda_dist.data.sources.resolve_paths import id_key, missing_images_error
+from msda_dist.data.sources.table_entries import read_entries
+from msda_dist.data.sources.tables import Table, open_tables, unknown_columns
 from msda_dist.errors import InputError
 
 PREDICTION_COLUMNS = re.compile(
@@ -28,114 +37,122 @@ _ANY_CLASS = "\0"
 """The folder in which a table's images seem to lie, until they have their labels."""
 
 
-def labelled_tables(file: FileRef, context: ReadContext) -> list[Table]:
-    """The file's tables, if it has any that describe images. If not, the account says why."""
+class _Match(NamedTuple):
+    """A table's row, and the image that it names."""
+
+    image: FileRef
+    stated: Entry
+    states_split: bool
+    table_folders: tuple[str, ...]
+
+
+def image_tables(file: FileRef, options: ReadOptions) -> tuple[list[Table], Found]:
+    """Return the file's tables that describe images, and the reason if it gives no labels."""
     try:
-        tables = open_tables(file, context.columns)
+        tables = open_tables(file, options.columns)
     except MissingLibrary:
         raise
     except InputError as error:
-        context.leave(file, error)
-        return []
-    header = ",".join(tables[0].header)
-    if "label" not in context.columns and PREDICTION_COLUMNS.fullmatch(header):
-        _, cells = next(tables[0].cells(), (0, [""] * 3))
-        if not _OUR_CONFIDENCE.fullmatch(cells[2]):  # It was typed, or saved again.
-            problem = (
-                f"{file} has the columns of `msda predict`, and predictions are not labels. If it "
-                "does hold labels, give --label-column class."
-            )
-            context.leave(file, InputError(problem))
-        return []
+        return [], _rejected(file, error)
+    header = tables[0].header
+    if "label" not in options.columns and PREDICTION_COLUMNS.fullmatch(",".join(header)):
+        _, (_, _, confidence, *_) = next(tables[0].cells(), (0, ["", "", ""]))
+        if _OUR_CONFIDENCE.fullmatch(confidence):  # Nobody has edited the file.
+            return [], Found()
+        problem = (
+            f"{file} has the columns of `msda predict`, and predictions are not labels. If it "
+            "does hold labels, give --label-column class."
+        )
+        return [], _rejected(file, InputError(problem))
     if not any(table.has_labels for table in tables):
-        context.leave(file, unknown_columns(file, tables[0].header))
-    return tables
+        return tables, _rejected(file, unknown_columns(file, header))
+    return tables, Found()
 
 
 def read_with_tables(
     files: Sequence[FileRef],
-    read: Callable[[list[NestedFile], bool], list[Entry]],
-    context: ReadContext,
-) -> list[Entry]:
-    """`read` interprets folders. It is told whether a table at the top makes them one domain."""
+    read_folders: Callable[[list[NestedFile], bool], Found],
+    options: ReadOptions,
+) -> Found:
+    """`read_folders` is also told whether a table at the top makes the images one domain."""
     images = with_folders(file for file in files if is_image(file.name))
+    found = Found()
     if not images:
-        return []
-    listed: dict[FileRef, tuple[tuple[str, ...], Row, Entry]] = {}
-    covered: dict[tuple[str, ...], None] = {}
-    for above, file in with_folders(f for f in files if grids.suffix_of(f) in grids.SUFFIXES):
-        tables = [table for table in labelled_tables(file, context) if table.has_labels]
-        if tables and (named := _named(tables, above, images, context)):
-            covered[above] = None
-            for image, row, entry in named:
-                _, _, first = listed.setdefault(image, (above, row, entry))
-                if name_key(first.class_name or "") != name_key(entry.class_name or ""):
-                    raise InputError(
-                        f"{image} is listed as '{first.class_name or ''}' and as "
-                        f"'{entry.class_name or ''}'. Keep one."
-                    )
-    below: dict[FileRef, str] = {}
+        return found
+    matches: dict[FileRef, _Match] = {}
+    covered: set[tuple[str, ...]] = set()
+    others = (file for file in files if not is_image(file.name))
+    for above, file in with_folders(file for file in others if file.suffix in TABLE_SUFFIXES):
+        table_matches, outcome = _match_rows(file, above, images, options)
+        found.add(outcome)
+        for match in table_matches:
+            covered.add(above)
+            first = matches.setdefault(match.image, match)
+            check_same_label(match.image, first.stated, match.stated)
+
+    below_table: dict[FileRef, str] = {}
     for position, (folders, image) in enumerate(images if covered else ()):
         tops = (folders[:n] for n in range(len(folders), -1, -1) if folders[:n] in covered)
-        if (top := listed[image][0] if image in listed else next(tops, None)) is not None:
+        top = matches[image].table_folders if image in matches else next(tops, None)
+        if top is not None:
             images[position] = (*top, _ANY_CLASS), image
-            below[image] = "".join(f"{folder}/" for folder in folders[len(top) :])
-    entries = read(images, () in covered)
-    _label(entries, listed, below, context)
-    return entries
+            below_table[image] = "".join(f"{folder}/" for folder in folders[len(top) :])
+    found.add(read_folders(images, () in covered))
 
-
-def _label(
-    entries: list[Entry],
-    listed: dict[FileRef, tuple[tuple[str, ...], Row, Entry]],
-    below: dict[FileRef, str],
-    context: ReadContext,
-) -> None:
-    unnamed = []
-    for entry in (each for each in entries if each.original in below):
-        entry.path = entry.path.replace(f"{_ANY_CLASS}/", below[entry.original])
+    entries = [entry for entry in found.entries if entry.original in below_table]
+    found.layouts += [Layout(domain, False) for domain in {entry.domain for entry in entries}]
+    for entry in entries:
+        entry.path = entry.path.replace(f"{_ANY_CLASS}/", below_table[entry.original])
         entry.class_name = None
-        context.by_folder.discard(entry.domain)
-        if entry.original not in listed:
-            unnamed.append(entry.original)
-            continue
-        _, row, stated = listed[entry.original]
-        entry.class_name, entry.group = stated.class_name, stated.group
-        entry.domain = stated.domain or entry.domain
-        stem = posixpath.splitext(posixpath.basename(stated.original.name))[0]
-        if "split" in row or domain_and_split(stem)[1]:
-            entry.split = stated.split
-    if unnamed:
-        context.notes.append(
+        if row := matches.get(entry.original):
+            entry.class_name, entry.group = row.stated.class_name, row.stated.group
+            entry.domain = row.stated.domain or entry.domain
+            entry.split = row.stated.split if row.states_split else entry.split
+    if unnamed := [entry.original for entry in entries if entry.original not in matches]:
+        found.notes.append(
             f"{len(unnamed):,} image(s), such as {unnamed[0]}, are not in the table beside them, "
             "and so have no label."
         )
+    return found
 
 
-def _named(
-    tables: list[Table], above: tuple[str, ...], images: list[NestedFile], context: ReadContext
-) -> list[tuple[FileRef, Row, Entry]]:
-    """Each row's image. The list is empty if the table adds nothing to the folders."""
+def _rejected(file: FileRef, problem: InputError) -> Found:
+    return Found(label_files={file.place: LabelFile("their labels were not used", problem)})
+
+
+def _match_rows(
+    file: FileRef, above: tuple[str, ...], images: list[NestedFile], options: ReadOptions
+) -> tuple[list[_Match], Found]:
+    """Find each row's image. No match is returned if the table adds nothing to the folders."""
+    tables, outcome = image_tables(file, options)
+    tables = [table for table in tables if table.has_labels]
+    if not tables:
+        return [], outcome
     by_id: dict[str, list[NestedFile]] = defaultdict(list)
     for folders, image in images:
         if folders[: len(above)] == above:
             by_id[id_key(posixpath.basename(image.name))].append((folders[len(above) :], image))
-    file, named, missing, pairs = tables[0].file, [], [], set()
-    for row, entry in (pair for table in tables for pair in entries_of(table, context)):
-        if found := _find(entry.path, by_id[id_key(posixpath.basename(entry.path))], file):
-            named.append((found[1], row, entry))
-            pairs.add((entry.class_name or "", found[0]))
-        else:
-            missing.append(entry.path)
-    if not named:
-        context.leave(file, images_not_there(file, missing[0], (i for _, i in images)))
-        return []
-    for path in missing:
-        context.account.pass_over(path, f"named in {file}, but not there")
-    return [] if _folders_say_as_much(pairs) else named
+    _, split_in_name = domain_and_split(file.path.stem)
+    matches, missing, labels_and_folders = [], [], set()
+    for table in tables:
+        rows = read_entries(table, options)
+        outcome.add(replace(rows, entries=[]))
+        states_split = "split" in table.positions or bool(split_in_name)
+        for entry in rows.entries:
+            if best := _best_match(entry.path, by_id[id_key(posixpath.basename(entry.path))], file):
+                matches.append(_Match(best[1], entry, states_split, above))
+                labels_and_folders.add((entry.class_name or "", best[0]))
+            else:
+                missing.append(entry.path)
+    if not matches:
+        present = (image for _, image in images)
+        outcome.add(_rejected(file, missing_images_error(file, missing[0], present)))
+        return [], outcome
+    outcome.missing += [(path, file) for path in missing]
+    return [] if _repeats_the_folders(labels_and_folders) else matches, outcome
 
 
-def _folders_say_as_much(pairs: set[tuple[str, tuple[str, ...]]]) -> bool:
+def _repeats_the_folders(pairs: set[tuple[str, tuple[str, ...]]]) -> bool:
     """Whether each label is a folder of its image, or is a number that stands for one."""
     if all(loose_key(label) in map(loose_key, folders) for label, folders in pairs):
         return True
@@ -143,14 +160,14 @@ def _folders_say_as_much(pairs: set[tuple[str, tuple[str, ...]]]) -> bool:
     return len(labels) == len(folders) == len(pairs) > 1 and all(map(str.isdecimal, labels))
 
 
-def _find(path: str, alike: list[NestedFile], table: FileRef) -> NestedFile | None:
-    """Among the images with a path's id, the one whose own path ends most like it."""
+def _best_match(path: str, alike: list[NestedFile], table: FileRef) -> NestedFile | None:
+    """Of the images with the id of `path`, return the one whose path ends most like it."""
     wanted = name_key(clean_name(path)).split("/")[::-1]
 
     def likeness(image: NestedFile) -> tuple[int, bool, int]:
-        own = name_key(clean_name(image[1].name)).split("/")[::-1]
-        folders = len(posixpath.commonprefix([own[1:], wanted[1:]]))
-        return folders, own[0] == wanted[0], -len(image[0])
+        parts = name_key(clean_name(image[1].name)).split("/")[::-1]
+        folders = len(posixpath.commonprefix([parts[1:], wanted[1:]]))
+        return folders, parts[0] == wanted[0], -len(image[0])
 
     ranked = sorted(alike, key=likeness, reverse=True)
     if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]):

@@ -1,4 +1,4 @@
-"""Reading a list or table, and finding the files that it names, as typed on any system."""
+"""Finding the files that a list or a table names, as typed on any system."""
 
 import os
 import posixpath
@@ -8,32 +8,14 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from msda_dist.data.images import UnreadableImage
 from msda_dist.data.names import clean_name, domain_and_split, name_key
-from msda_dist.data.sources.entries import ReadContext
 from msda_dist.data.sources.file_refs import DiskFile, FileRef, is_image
-from msda_dist.data.sources.listing import MAX_DEPTH, in_folder
+from msda_dist.data.sources.listing import MAX_DEPTH, is_hidden, walk_folder
 from msda_dist.errors import InputError, nearest
 
-_PATHS_TRIED, _FILES_COMPARED, _LONGEST_NAME = 64, 10_000, 255
+_PATHS_TRIED, _FILES_COMPARED, _MAX_NAME_LENGTH = 64, 10_000, 255
 _ID = "/"
-"""It marks the keys of images' ids in a listing, since no name can hold it."""
-
-
-def read_bytes(file: FileRef) -> bytes:
-    try:
-        return file.read()
-    except UnreadableImage as error:
-        raise InputError(f"Cannot read {file}: {error}.") from None
-
-
-def read_text(file: FileRef) -> str:
-    try:
-        return read_bytes(file).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(
-            f'{file} is not UTF-8 text. Save it as UTF-8; a spreadsheet calls that "CSV UTF-8".'
-        ) from None
+"""Starts the keys of images' ids in `_names_by_key`. No file's name can hold this character."""
 
 
 def tidy_path(written: str) -> str:
@@ -41,23 +23,25 @@ def tidy_path(written: str) -> str:
 
 
 def id_key(name: str) -> str:
-    """What a file's name shares with its id in a table: not its suffix, nor a number's zeros."""
+    """The key that matches a file's name to its id in a table: no suffix, no leading zeros."""
     stem = name_key(name.rpartition(".")[0] if is_image(name) else name)
-    return stem.lstrip("0") or "0" if stem.isdecimal() else stem
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem
 
 
-def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tuple[FileRef, str]]:
-    """Return each path's file, and the path to record. A missing file fails when it is read.
+def locate(
+    file: FileRef, paths: Sequence[str], images: Path | None
+) -> tuple[list[tuple[FileRef, str]], list[str]]:
+    """Return each path's file with the path to record, and notes. A missing file fails when read.
 
-    Paths start at the list's own folder. If the list has been moved, or was written on another
-    machine, we choose the starting folder and the prefix to drop with which most of its paths
-    exist.
+    Paths start at `images`, or else at the folder of `file`, which lists them. If that file has
+    been moved, or was written on another machine, we choose the starting folder and the prefix to
+    drop with which most of its paths exist.
     """
-    base = context.images or Path(str(file)).parent
+    base = images or file.path.parent
     find = partial(_find, listing=cache(_names_by_key))
     sample = paths[:: -(-len(paths) // _PATHS_TRIED)]
     above = Path(os.path.abspath(base)).parent  # noqa: PTH100
-    starts = [base, base / "images"] + ([] if context.images else [above, above / "images"])
+    starts = [base, base / "images"] + ([] if images else [above, above / "images"])
     folders = sample[0].split("/")[:-1][:MAX_DEPTH]
     prefixes = ["", *("/".join(folders[:n]) + "/" for n in range(1, len(folders) + 1))]
 
@@ -66,46 +50,48 @@ def locate(file: FileRef, paths: Sequence[str], context: ReadContext) -> list[tu
         return sum(find(start, path.removeprefix(prefix)) is not None for path in sample)
 
     prefix, start = best = max(((p, s) for p in prefixes for s in starts), key=hits)
-    if not hits(best) and (inner := _folder_of_the_ids(file, base, lambda s: hits(("", s)))):
+    if not hits(best) and (inner := _image_subfolder(file, base, lambda s: hits(("", s)))):
         prefix, start = best = "", inner
     if not hits(best):
-        raise images_not_there(file, sample[0], _some_files(base))
+        raise missing_images_error(file, sample[0], _some_files(base))
+    notes = []
     if best != ("", base):
         dropped = f", without '{prefix}'" if prefix else ""
-        context.notes.append(f"Found the images of {file} in {start}{dropped}.")
+        notes.append(f"Found the images of {file} in {start}{dropped}.")
     found: list[tuple[FileRef, str]] = []
     for path in paths:
         name = find(start, path.removeprefix(prefix)) or path
         recorded = os.path.relpath(name, start) if name.startswith("/") else name
         found.append((DiskFile(start, name), clean_name(recorded)))
-    return found
+    return found, notes
 
 
-def images_not_there(file: FileRef, listed: str, present: Iterable[FileRef]) -> InputError:
-    """It shows a listed path beside the image whose name is most like it."""
-    images = {posixpath.basename(each.name): each for each in present if is_image(each.name)}
+def missing_images_error(file: FileRef, listed: str, present: Iterable[FileRef]) -> InputError:
+    """The error shows a `listed` path beside the image whose name is most like it."""
+    images = {posixpath.basename(image.name): image for image in present if is_image(image.name)}
     problem = f"The images that {file} names are not there"
     start = "Paths start at that file's folder; --images DIR gives another start."
-    name = posixpath.basename(listed)[-_LONGEST_NAME:]
+    name = posixpath.basename(listed)[-_MAX_NAME_LENGTH:]
     if (match := nearest(name, images, cutoff=0.4)) is None:
         return InputError(f"{problem}, such as {listed[:500]}. {start}")
-    is_same = id_key(match) == id_key(name)
-    fix = start if is_same else "The names differ: make them the same, in the table or on the disk."
-    return InputError(
-        f"{problem}.\n  listed:  {listed[:500]}\n  nearest: {images[match]}\n  {fix}"
-        + ("" if is_same else " If the images are elsewhere, give --images DIR.")
+    rename = (
+        "The names differ: make them the same, in the table or on the disk. If the images are "
+        "elsewhere, give --images DIR."
     )
+    fix = start if id_key(match) == id_key(name) else rename
+    return InputError(f"{problem}.\n  listed:  {listed[:500]}\n  nearest: {images[match]}\n  {fix}")
 
 
 def _some_files(folder: Path) -> list[FileRef]:
     files: list[FileRef] = []
     with suppress(OSError, InputError):
-        files.extend(islice(in_folder(folder), _FILES_COMPARED))
+        visible = (file for file in walk_folder(folder) if not is_hidden(file.name))
+        files.extend(islice(visible, _FILES_COMPARED))
     return files
 
 
-def _folder_of_the_ids(file: FileRef, base: Path, hits: Callable[[Path], int]) -> Path | None:
-    """As on Kaggle, where `train.csv` names the images of `train_images/`."""
+def _image_subfolder(file: FileRef, base: Path, hits: Callable[[Path], int]) -> Path | None:
+    """Find the subfolder with a table's images, as Kaggle's `train.csv` has `train_images/`."""
     split = domain_and_split(Path(file.name).stem)[1]
     scores = {
         path: (found, domain_and_split(path.name)[1] == (split or "train"))

@@ -3,18 +3,15 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
-from msda_dist.data.names import (
-    loose_key,
-    name_key,
-)
+from msda_dist.data.names import loose_key, name_key
 from msda_dist.data.sources.file_refs import FileRef
-from msda_dist.data.sources.grids import SEVERAL_VALUES, Grid, cell_text, grids
-from msda_dist.data.sources.parquet import Embedded
+from msda_dist.data.sources.grids import SEVERAL_VALUES, Grid, cell_text, read_grids
 from msda_dist.errors import InputError, nearest
 
 COLUMNS = ("path", "domain", "label", "split", "group")
@@ -27,7 +24,7 @@ _SYNONYMS = {
     "label": ("class", "classname", "category"),
 }
 _KNOWN = {column: (column, *_SYNONYMS.get(column, ())) for column in COLUMNS}
-_TITLE_LINES, _ROWS_LOOKED_AT = 50, 10_000
+_MAX_TITLE_LINES, _SAMPLED_ROWS = 50, 10_000
 _GROUP_NAME = re.compile("patient|subject|person|case|study|slide|lesion|video|serial|part", re.I)
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
@@ -61,11 +58,16 @@ class Table:
             if line > self.line and any(cells) and not is_header:
                 yield line, cells
 
-    def rows(self, notes: list[str], also: str = "") -> Iterator[tuple[int, Row]]:
-        """Yield each row's number, and its cells by column. Ignored columns go into `notes`."""
+    def rows(
+        self, extra: str = "", is_name: Callable[[str], bool] = lambda cell: False
+    ) -> Iterator[tuple[int, Row]]:
+        """Yield each row's line and its cells by column, with the column `extra` if it is there.
+
+        A line break in a cell is taken for an unclosed quote, unless `is_name` accepts the cell.
+        """
         keys = list(map(loose_key, self.header))
-        positions = self.positions | ({also: keys.index(also)} if also and also in keys else {})
-        self._check_columns(positions, notes)
+        positions = self.positions | ({extra: keys.index(extra)} if extra and extra in keys else {})
+        self._check_columns(positions)
         for line, cells in self.cells():
             row = {column: cells[position] for column, position in positions.items()}
             if self.one_hot:
@@ -75,7 +77,7 @@ class Table:
             for column, cell in row.items():
                 if cell == SEVERAL_VALUES:
                     raise InputError(f"{where} has several {column}s, and we take one. Keep one.")
-                if "\n" in cell or "\r" in cell:
+                if ("\n" in cell or "\r" in cell) and not is_name(cell):
                     raise InputError(
                         f"{where} has a {column} that holds a line break: {cell[:60]!r}. Remove "
                         "the break, or if the cell has run on, close every quote."
@@ -89,11 +91,21 @@ class Table:
                 raise InputError(f"{where} has no path. Fill it in, or delete it.")
             yield line, row
 
-    def _check_columns(self, positions: dict[str, int], notes: list[str]) -> None:
-        used = *positions.values(), *self.one_hot
-        others = [c.strip() for n, c in enumerate(self.header) if c.strip() and n not in used]
-        in_use = {loose_key(self.header[n]) for n in used}
-        for name in others:
+    def notes(self) -> list[str]:
+        """Return a warning if any column is ignored."""
+        if not (unused := self.unused_columns(self.positions)):
+            return []
+        note = f"Passed over the column(s) {', '.join(unused.values())} of {self.file}."
+        return [note if "group" in self.positions else note + self._group_hint(unused)]
+
+    def unused_columns(self, positions: dict[str, int]) -> dict[int, str]:
+        used = {*positions.values(), *self.one_hot}
+        names = enumerate(map(str.strip, self.header))
+        return {position: name for position, name in names if name and position not in used}
+
+    def _check_columns(self, positions: dict[str, int]) -> None:
+        in_use = {loose_key(self.header[n]) for n in (*positions.values(), *self.one_hot)}
+        for name in self.unused_columns(positions).values():
             if loose_key(name) in positions and loose_key(name) in in_use:
                 raise InputError(
                     f"{self.file} has the column '{name}' twice. Delete or rename one."
@@ -103,24 +115,20 @@ class Table:
                     f"{self.file} has a column '{name}' and none called '{meant}'. Call it that, "
                     "or, if it is something else, by a name that is less alike."
                 )
-        if others:
-            note = f"Passed over the column(s) {', '.join(others)} of {self.file}."
-            notes.append(note if "group" in positions else note + self._group_hint(used))
 
-    def _group_hint(self, used: Sequence[int]) -> str:
+    def _group_hint(self, unused: dict[int, str]) -> str:
         """Offer the unused column that looks most like a patient's id, if its values repeat."""
-        unused = [n for n, name in enumerate(self.header) if name.strip() and n not in used]
         values: dict[int, Counter[str]] = {n: Counter() for n in unused}
-        for _, cells in islice(self.cells(), _ROWS_LOOKED_AT):
+        for _, cells in islice(self.cells(), _SAMPLED_ROWS):
             for n in unused:
                 values[n][cells[n]] += 1
         ranked = []
         for n, counts in values.items():
             del counts[""]
-            is_named_so = bool(_GROUP_NAME.search(self.header[n]))
-            most = counts.total() - 1 if is_named_so else counts.total() / 2
-            if (1 if is_named_so else 2) < len(counts) <= most:
-                ranked.append((is_named_so, len(counts), self.header[n].strip()))
+            has_group_name = bool(_GROUP_NAME.search(self.header[n]))
+            max_groups = counts.total() - 1 if has_group_name else counts.total() / 2
+            if (1 if has_group_name else 2) < len(counts) <= max_groups:
+                ranked.append((has_group_name, len(counts), unused[n]))
         if not ranked:
             return ""
         name = max(ranked)[2]
@@ -132,14 +140,19 @@ class Table:
 
 
 def open_tables(
-    file: FileRef, columns: Mapping[str, str], embedded: Embedded | None = None
+    file: FileRef, columns: Mapping[str, str], scratch: Path | None = None
 ) -> list[Table]:
-    """A file's table, or those of a workbook's sheets. `columns` are the user's names for ours."""
-    ways = grids(file, embedded)
-    found = [table for grid in ways if (table := _with_header(file, grid, columns))]
+    """Return a file's table, or those of a workbook's sheets.
+
+    `columns` are the user's names for ours. A Parquet file's images are copied into `scratch`.
+    """
+    grids = read_grids(file, scratch)
+    found = [table for grid in grids if (table := _with_header(file, grid, columns))]
     if found:
         return found if found[0].grid.sheet else found[:1]
-    firsts = (next((c for _, c in _top(grid) if sum(map(bool, c)) > 1), []) for grid in ways)
+    firsts = (
+        next((c for _, c in _first_rows(grid) if sum(map(bool, c)) > 1), []) for grid in grids
+    )
     if header := [cell.strip() for cell in max(firsts, key=len, default=[]) if cell.strip()]:
         raise unknown_columns(file, header)
     raise UnknownColumns(
@@ -157,25 +170,24 @@ def unknown_columns(file: FileRef, header: Sequence[str]) -> UnknownColumns:
     )
 
 
-def _top(grid: Grid) -> list[tuple[int, list[str]]]:
+def _first_rows(grid: Grid) -> list[tuple[int, list[str]]]:
     rows: list[tuple[int, list[str]]] = []
     with suppress(InputError):  # With the wrong delimiter, quotes may never close.
-        rows.extend(islice(grid.rows(), _TITLE_LINES))
+        rows.extend(islice(grid.rows(), _MAX_TITLE_LINES))
     return rows
 
 
 def _with_header(file: FileRef, grid: Grid, columns: Mapping[str, str]) -> Table | None:
-    for line, header in _top(grid):
-        if "path" not in (positions := _column_positions(header, columns)):
+    for line, header in _first_rows(grid):
+        positions = _column_positions(header, columns)
+        if "path" not in positions:
             continue
         table = Table(file, grid, line, header, positions)
-        others = [
-            n for n, name in enumerate(header) if name.strip() and n not in positions.values()
-        ]
+        others = list(table.unused_columns(positions))
         if not table.has_labels and len(others) > 1:
             flags = {cells[n].lower() for _, cells in table.cells() for n in others}
             if flags and flags <= _FLAGS.keys():
-                return Table(file, grid, line, header, positions, others)
+                return replace(table, one_hot=others)
         if len(positions) > 1:
             return table
     return None
@@ -187,6 +199,7 @@ def _column_positions(header: list[str], columns: Mapping[str, str]) -> dict[str
     for wanted in {c: [loose_key(name)] for c, name in columns.items()}, _KNOWN:
         for column, names in wanted.items():
             free = (keys.index(name) for name in names if name in keys)
-            if (place := next((n for n in free if n not in positions.values()), None)) is not None:
+            place = next((n for n in free if n not in positions.values()), None)
+            if place is not None:
                 positions.setdefault(column, place)
     return positions

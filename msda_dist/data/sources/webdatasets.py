@@ -4,17 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 
 from msda_dist.data.names import clean_name, label_text
-from msda_dist.data.sources.entries import Entry, ReadContext
 from msda_dist.data.sources.file_refs import FileRef, is_image
-from msda_dist.data.sources.resolve_paths import read_text
+from msda_dist.data.sources.reader import Entry, Found, LabelFile
 from msda_dist.errors import InputError
 
 _LABEL_FIELDS = "cls", "cls2", "class", "label", "class_name", "category", "target"
+_SIDECAR_FIELDS = *_LABEL_FIELDS, "json"
 
 
-def from_webdataset(
-    files: Sequence[FileRef], domain: str, split: str, context: ReadContext
-) -> list[Entry] | None:
+def read_webdataset(files: Sequence[FileRef], domain: str, split: str) -> Found | None:
     """Return None if no image has a label beside it, as in a tar of plain folders."""
     images = [file for file in files if is_image(file.name)]
     stems = {image.name.rpartition(".")[0] for image in images}
@@ -22,18 +20,17 @@ def from_webdataset(
     owners: dict[FileRef, FileRef] = {}
     entries = []
     for image in images:
-        label = None
-        if sidecar := next(filter(None, map(by_key.get, _keys(image.name, stems))), None):
-            if (label := _label(sidecar)) is not None:
-                context.use_labels(sidecar)
-            if label is not None and owners.setdefault(sidecar, image) is not image:
-                raise InputError(
-                    f"{owners[sidecar]} and {image.name} are one sample, and we take one image per "
-                    "sample. Pack the shards again with only the image to classify."
-                )
+        sidecar = next(filter(None, map(by_key.get, _keys(image.name, stems))), None)
+        label = _label(sidecar) if sidecar else None
+        if sidecar and label and owners.setdefault(sidecar, image) is not image:
+            raise InputError(
+                f"{owners[sidecar]} and {image.name} are one sample, and we take one image per "
+                "sample. Pack the shards again with only the image to classify."
+            )
         path = clean_name(f"{image.container.name}/{image.name}")
         entries.append(Entry(image, domain, split, label, path))
-    return entries if owners else None
+    label_files = {sidecar.place: LabelFile() for sidecar in owners}
+    return Found(entries, label_files=label_files) if owners else None
 
 
 def _sidecars(files: Sequence[FileRef], stems: set[str]) -> dict[str, FileRef]:
@@ -42,15 +39,15 @@ def _sidecars(files: Sequence[FileRef], stems: set[str]) -> dict[str, FileRef]:
     for file in files:
         *before, last = file.name.rpartition("/")[2].lower().split(".")
         field = before[-1] if last == "txt" and len(before) > 1 else last
-        if before and field in (fields := (*_LABEL_FIELDS, "json")):
+        if before and field in _SIDECAR_FIELDS:
             for dropped, key in enumerate(_keys(file.name, stems, is_image=False)):
-                ranked.append((dropped, fields.index(field), key, file))
+                ranked.append((dropped, _SIDECAR_FIELDS.index(field), key, file))
     ranked.sort(key=lambda each: each[:2], reverse=True)
     return {key: file for _, _, key, file in ranked}
 
 
 def _keys(name: str, stems: set[str], is_image: bool = True) -> Iterator[str]:
-    """A member's possible keys, the longest first, as far as another image's own.
+    """Yield a member's possible sample keys, the longest first, up to another image's key.
 
     So `a.1.jpg` takes `a.1.cls`, and `a.rgb.jpg` takes `a.cls` unless there is an `a.jpg`.
     """
@@ -63,7 +60,7 @@ def _keys(name: str, stems: set[str], is_image: bool = True) -> Iterator[str]:
 
 
 def _label(sidecar: FileRef) -> str | None:
-    label = read_text(sidecar)
+    label = sidecar.read_text()
     if sidecar.name.endswith(".json"):
         try:
             fields = json.loads(label)

@@ -108,6 +108,7 @@ def test_one_domain_given_as_the_source_is_explained(images):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_the_real_digit_zips_are_counted_right(real_data):
     manifest = build_shards(real_data / "digits", Path("out"), workers=2).manifest
     counts = {name: domain.labelled for name, domain in manifest.domains.items()}

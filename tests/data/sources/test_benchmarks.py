@@ -14,9 +14,9 @@ from msda_dist.cli.arguments import BENCHMARKS
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.sources.benchmarks import BenchmarkCopy
 from msda_dist.data.sources.descriptions import benchmark_called, benchmarks
-from msda_dist.data.sources.entries import ReadContext
 from msda_dist.data.sources.file_refs import DiskFile
 from msda_dist.data.sources.matlab import from_matlab
+from msda_dist.data.sources.reader import ReadOptions
 from msda_dist.errors import InputError
 from tests.jobs import tiny, train
 from tests.pictures import contents, dot, stored
@@ -37,10 +37,8 @@ def listed(*files):
 
 def read(name, *sources):
     """All but writing the shards, which at these sizes would take minutes."""
-    copy = BenchmarkCopy(
-        benchmark_called(name), list(map(Path, sources)), ReadContext(Path(), Path("out"))
-    )
-    entries = copy.entries()
+    copy = BenchmarkCopy(benchmark_called(name), list(map(Path, sources)), ReadOptions(Path()))
+    entries = copy.found.entries
     counts = {e.domain: Counter() for e in entries}
     for entry in entries:
         counts[entry.domain][entry.split] += 1
@@ -51,6 +49,7 @@ def test_the_help_names_every_benchmark():
     assert sorted(BENCHMARKS.split(", ")) == list(benchmarks())
 
 
+@pytest.mark.slow
 def test_domainnet_follows_the_real_lists_and_not_the_folders(real_data):
     lists = real_data / "lists/domainnet"
     lines = {d: listed(*lists.glob(f"{d}_*")) for d in ("clipart", "painting", "real")}
@@ -128,7 +127,8 @@ def test_office_homes_lists_alone_agree_by_name_though_their_numbers_differ(real
 def test_real_pacs_has_the_official_counts(real_data, with_lists):
     Path("copy").mkdir()
     Path("copy/kfold").symlink_to(real_data / "pacs")
-    entries, _, deviations = read("pacs", "copy", *[real_data / "lists/pacs"] * with_lists)
+    lists = [real_data / "lists/pacs"] if with_lists else []
+    entries, _, deviations = read("pacs", "copy", *lists)
     assert deviations == dict.fromkeys(["art_painting", "cartoon", "photo", "sketch"], ())
     splits = Counter(entry.split for entry in entries)
     assert splits == ({"train": 8977, "val": 1014} if with_lists else {"train": 9991})

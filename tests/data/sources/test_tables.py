@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.sources.entries import ReadContext
-from msda_dist.data.sources.sources import read_sources
+from msda_dist.data.sources.reader import ReadOptions
+from msda_dist.data.sources.registry import read_sources
 from msda_dist.errors import InputError
 from tests.jobs import tiny, train
 from tests.pictures import contents, dot, stored
@@ -112,7 +112,7 @@ def test_a_missing_file_is_skipped_and_listed():
 
 def test_without_domains_the_labelled_rows_are_one_source_and_train(images):
     with Path("pooled.csv").open("w", newline="") as file:
-        rows = [(p, p.parent.name * (p.parts[-3] != "red")) for p in images.rglob("*.png")]
+        rows = [(p, "" if p.parts[-3] == "red" else p.parent.name) for p in images.rglob("*.png")]
         csv.writer(file).writerows([("path", "label"), *rows])
     build_shards("pooled.csv", "out")
     for method in ("cmss", "cmsda"):
@@ -129,6 +129,6 @@ def test_a_mangled_table_or_list_is_read_or_refused_but_never_crashes(place, cut
         at = place % len(text)
         Path("in", name).write_text(text[:at] + inserted + text[at + cut :], newline="")
         try:
-            assert read_sources([Path("in", name)], ReadContext(Path(), Path("out")))
+            assert read_sources([Path("in", name)], ReadOptions(Path())).entries
         except InputError as error:
             assert name in str(error)

@@ -1,10 +1,10 @@
-"""Signs that a folder's layout is not what it was read as."""
+"""Checking that the folders which were read as domains and classes really are those."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msda_dist.data.names import name_key
-from msda_dist.data.sources.entries import Entry, ReadContext
+from msda_dist.data.sources.reader import Entry, Layout
 from msda_dist.errors import InputError
 
 _DERIVED = r"(mask|seg|segmentation|gt|ground.?truth|annotation|overlay|thumb|thumbnail|preview)s?"
@@ -14,10 +14,20 @@ _IMAGE_FOLDERS = "images", "image", "imgs", "img"
 _UNDECODED = re.compile("[\udc80-\udcff].*/")
 
 
-def check_folders(entries: list[Entry], context: ReadContext) -> None:
-    by_folder = [entry for entry in entries if entry.domain in context.by_folder]
-    _refuse_derived_images(by_folder)
-    for entry in by_folder:
+Classes = Mapping[str, set[str]]
+"""The keys of each domain's classes."""
+
+
+def folder_layouts(layouts: Sequence[Layout]) -> dict[str, Layout]:
+    """Return the domains whose labels are folders. Of several sources, the last one decides."""
+    latest = {layout.domain: layout for layout in layouts}
+    return {domain: layout for domain, layout in latest.items() if layout.labels_are_folders}
+
+
+def check_file_names(entries: list[Entry]) -> None:
+    """Refuse masks, thumbnails and undecodable folders among `entries` that folders label."""
+    _refuse_derived_images(entries)
+    for entry in entries:
         if "?" in f"{entry.domain}{entry.class_name}" and _UNDECODED.search(entry.original.name):
             raise InputError(
                 f"The folders of {entry.original} have names that are not in the encoding UTF-8, "
@@ -45,11 +55,40 @@ def _refuse_derived_images(entries: list[Entry]) -> None:
         )
 
 
-def misplaced_classes(classes: Mapping[str, set[str]], context: ReadContext) -> Iterator[str]:
-    """`classes` has the keys of each domain's classes. Those declared unlabelled are left out."""
+def check_domains_are_not_classes(domains: set[str], classes: Classes) -> None:
     known = set().union(*classes.values())
-    for domain in sorted(context.by_folder & classes.keys()):
-        inner = context.below_classes.get(domain, [])
+    flat = sorted(name for name in domains & classes.keys() if not classes[name])
+    suspects = [name for name in flat if not known or name_key(name) in known]
+    if len(suspects) > 1:
+        raise InputError(
+            f"The folders {', '.join(suspects[:3])}{', …' if suspects[3:] else ''} look like "
+            "classes, not domains. For one domain add --domain NAME; for several, give the folder "
+            "above it, which holds <domain>/<class>/<image>."
+        )
+
+
+def domains_without_real_classes(classes: Classes, layouts: Sequence[Layout]) -> list[str]:
+    """Find the domains whose subfolders are probably not classes.
+
+    Those are the ones that share no folder with another domain's classes, while some other domain
+    looks more like a labelled one.
+    """
+    irregular = {layout.domain for layout in layouts if not layout.is_regular}
+
+    def plausibility(name: str) -> int:
+        if any(classes[name] & theirs for other, theirs in classes.items() if other != name):
+            return 2
+        return int(len(classes[name]) > 1 and name not in irregular)
+
+    scores = {name: plausibility(name) for name in classes if classes[name]}
+    best = max(scores.values(), default=0)
+    return sorted(name for name in folder_layouts(layouts) if scores.get(name, best) < best)
+
+
+def misplaced_class_notes(classes: Classes, by_folder: Mapping[str, Layout]) -> Iterator[str]:
+    known = set().union(*classes.values())
+    for domain in sorted(by_folder.keys() & classes.keys()):
+        inner = by_folder[domain].recurring
         if len(inner) > 1:
             yield (
                 f"The folders '{inner[0]}' and '{inner[1]}' of '{domain}' recur below the folders "

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from msda_dist.data.names import SPLITS, clean_name, is_placeholder
-from msda_dist.data.sources.entries import Entry, ReadContext
 from msda_dist.data.sources.file_refs import FileRef
+from msda_dist.data.sources.reader import Entry, Found, Layout, ReadOptions
 from msda_dist.errors import InputError
 
 NestedFile = tuple[tuple[str, ...], FileRef]
@@ -16,16 +16,17 @@ def with_folders(files: Iterable[FileRef]) -> list[NestedFile]:
     shared: dict[str, tuple[str, ...]] = {"": ()}
     found = []
     for file in files:
-        if (above := file.name.rpartition("/")[0]) not in shared:
+        above = file.name.rpartition("/")[0]
+        if above not in shared:
             shared[above] = tuple(clean_name(above).split("/"))
         found.append((shared[above], file))
     return found
 
 
-def from_folder(files: list[NestedFile], name: str, context: ReadContext) -> list[Entry]:
-    """A folder holds domains, unless its images lie directly in it: then it is one."""
-    if context.domain or not any(folders for folders, _ in files):
-        return as_domain(files, context.domain or name, context)
+def as_domains(files: list[NestedFile], name: str, options: ReadOptions) -> Found:
+    """Read the top folders as domains. Images with no folders are one domain, called `name`."""
+    if options.domain or not any(folders for folders, _ in files):
+        return as_domain(files, options.domain or name)
     files = _below_wrappers(files)
     depths = {len(folders) for folders, _ in files}
     # Reorder <split>/<domain>/<class>. With less depth, `train` and `test` are themselves domains.
@@ -34,48 +35,44 @@ def from_folder(files: list[NestedFile], name: str, context: ReadContext) -> lis
     domains: dict[str, list[NestedFile]] = defaultdict(list)
     for folders, file in files:
         domains[folders[0] if folders else ""].append((folders[1:], file))
-    if strays := domains.pop("", None):
-        context.notes.append(
+    strays = domains.pop("", None)
+    found = Found.joined(as_domain(members, domain) for domain, members in domains.items())
+    if strays:
+        found.notes.append(
             f"Left out {len(strays):,} image(s) beside the domain folders, such as "
             f"{strays[0][1]}. If the whole folder is one domain, add --domain NAME."
         )
-    return [entry for name, own in domains.items() for entry in as_domain(own, name, context)]
+    return found
 
 
-def from_archive(files: list[NestedFile], name: str, context: ReadContext) -> list[Entry]:
-    """An archive holds domain folders, or is itself one domain and gives that its name."""
-    files = files if context.domain else _below_wrappers(files)
-    holds_classes = _depth(files) == 1 and len(_top_folders(files)) > 1
-    is_wrapped = _top_folders(files) == {"images"} and _depth(files) < 3
-    if holds_classes or is_wrapped or (_top_folders(files) <= SPLITS.keys() and _depth(files) < 3):
-        return as_domain(files, context.domain or name, context)
-    return from_folder(files, name, context)
+def as_archive(files: list[NestedFile], name: str, options: ReadOptions) -> Found:
+    """An archive holds domain folders, or is itself one domain, called `name`."""
+    files = files if options.domain else _below_wrappers(files)
+    tops, depth = _top_folders(files), _depth(files)
+    holds_classes = depth == 1 and len(tops) > 1
+    if holds_classes or (depth < 3 and (tops == {"images"} or tops <= SPLITS.keys())):
+        return as_domain(files, options.domain or name)
+    return as_domains(files, name, options)
 
 
-def as_domain(files: list[NestedFile], domain: str, context: ReadContext) -> list[Entry]:
-    """The first folder that is neither a wrapper nor a split is the class."""
-    while len(tops := _top_folders(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 1:
+def as_domain(files: list[NestedFile], domain: str) -> Found:
+    """Read one domain. The first folder that is neither a wrapper nor a split is the class."""
+    while _has_wrapper(files) and _depth(files) > 1:
         files = _one_level_down(files)
     level = _split_level(files, domain)
-    entries, classes_above = [], defaultdict(set)
+    entries, classes_above, is_regular = [], defaultdict(set), True
     for folders, file in files:
-        path, split = (
-            "/".join((domain, *folders, clean_name(file.name.rpartition("/")[2]))),
-            "train",
-        )
+        path = "/".join((domain, *folders, clean_name(file.name.rpartition("/")[2])))
+        split = "train"
         if level is not None and folders and folders[level].lower() in SPLITS:
             split = SPLITS[folders[level].lower()]
             folders = folders[:level] + folders[level + 1 :]
         entries.append(Entry(file, domain, split, folders[0] if folders else None, path))
-        if len(folders) != 1:
-            context.irregular.add(domain)
+        is_regular &= len(folders) == 1
         if len(folders) > 1:
             classes_above[folders[1]].add(folders[0])
-    context.by_folder.add(domain)
-    context.below_classes[domain] = sorted(
-        name for name, classes in classes_above.items() if len(classes) > 1
-    )
-    return entries
+    recurring = sorted(name for name, classes in classes_above.items() if len(classes) > 1)
+    return Found(entries, layouts=[Layout(domain, True, is_regular, recurring)])
 
 
 def _split_level(files: list[NestedFile], domain: str) -> int | None:
@@ -97,12 +94,17 @@ def _split_level(files: list[NestedFile], domain: str) -> int | None:
 
 def _below_wrappers(files: list[NestedFile]) -> list[NestedFile]:
     """Drop folders that only wrap all the domains, as an archive's top folder does."""
-    while len(tops := _top_folders(files)) == 1 and not tops <= SPLITS.keys() and _depth(files) > 2:
+    while _has_wrapper(files) and _depth(files) > 2:
         below = _one_level_down(files)
         if _top_folders(below) <= {"images", *SPLITS} and _depth(below) < 3:
             break
         files = below
     return files
+
+
+def _has_wrapper(files: list[NestedFile]) -> bool:
+    tops = _top_folders(files)
+    return len(tops) == 1 and not tops <= SPLITS.keys()
 
 
 def _one_level_down(files: list[NestedFile]) -> list[NestedFile]:

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from msda_dist.data.names import is_placeholder, name_key, whole_number
-from msda_dist.data.sources.entries import Entry
+from msda_dist.data.sources.reader import Entry
 from msda_dist.errors import InputError
 
-_LEAST_IMAGES, _LEAST_TO_BE_NAMES = 4, 20
-_LEAST_COMBINED = 0.2
+_MIN_IMAGES, _MIN_CLASSES_LIKE_IDS = 4, 20
+_MIN_COMBINED_SHARE = 0.2
 
 
 def check_single_labels(entries: Iterable[Entry], kept: Collection[str]) -> None:
@@ -27,7 +27,7 @@ def check_single_labels(entries: Iterable[Entry], kept: Collection[str]) -> None
     loose = sorted(label for label in examples if label not in kept)
     listing = [n for n in loose if any(are_labels(n, "[|;\n]")) or re.fullmatch(r"\[.+,.+\]", n)]
     joined = [n for n in loose if all(are_labels(n, "[,+/&]")) or all(are_labels(n, " "))]
-    if several := listing or (joined if len(joined) >= _LEAST_COMBINED * len(examples) else []):
+    if several := listing or (joined if len(joined) >= _MIN_COMBINED_SHARE * len(examples) else []):
         entry = examples[several[0]]
         raise InputError(
             f"{entry.original} has several labels, {entry.class_name!r}, and we take one. Cells "
@@ -37,7 +37,10 @@ def check_single_labels(entries: Iterable[Entry], kept: Collection[str]) -> None
 
 
 def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[str]) -> list[str]:
-    """Return notes. `kept` are the keys of labels to leave alone, and `built` existing classes."""
+    """Clear placeholders, merge the spellings of a number, and return notes on both.
+
+    `kept` has the keys of labels to leave alone, and `built` the classes of existing shards.
+    """
     counts = Counter(entry.class_name for entry in entries if entry.class_name is not None)
     settled = {*kept, *map(name_key, built)}
     loose = [name for name in counts if name_key(name) not in settled]
@@ -47,7 +50,7 @@ def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[s
     notes = []
     if dropped := sorted(map(str, new)):
         notes.append(
-            f"{sum(map(counts.__getitem__, dropped)):,} image(s) labelled {_listed(dropped)} are "
+            f"{sum(map(counts.__getitem__, dropped)):,} image(s) labelled {_quoted(dropped)} are "
             "read as unlabelled. If such a name is a class, give --keep-label NAME."
         )
     spellings = defaultdict(list)
@@ -60,26 +63,26 @@ def tidy_labels(entries: list[Entry], kept: Collection[str], built: Collection[s
         new |= merged.items()
         if merged:
             notes.append(
-                f"The labels {_listed([first, *merged])} are read as one class, '{first}'. To "
+                f"The labels {_quoted([first, *merged])} are read as one class, '{first}'. To "
                 "keep one apart, give --keep-label NAME."
             )
-    for entry in entries if new else ():
+    for entry in entries:
         entry.class_name = new.get(entry.class_name, entry.class_name)
     return notes
 
 
-def doubts(entries: list[Entry], declared: Collection[str]) -> Iterator[str]:
+def label_warnings(entries: list[Entry], declared: Collection[str]) -> Iterator[str]:
     """Warn of labels that cannot be meant. `declared` domains are unlabelled on purpose."""
     classes: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in entries:
         classes[entry.domain].update([entry.class_name] if entry.class_name else [])
     for domain, counts in sorted(classes.items()):
-        if len(counts) == 1 and counts.total() >= _LEAST_IMAGES:
+        if len(counts) == 1 and counts.total() >= _MIN_IMAGES:
             yield (
                 f"All {counts.total():,} labelled images of '{domain}' are in one class, "
                 f"'{min(counts)}'. If that is a dummy, give --unlabelled '{domain}'."
             )
-        elif len(counts) >= _LEAST_TO_BE_NAMES and len(counts) > 0.9 * counts.total():
+        elif len(counts) >= _MIN_CLASSES_LIKE_IDS and len(counts) > 0.9 * counts.total():
             yield (
                 f"Nearly every image of '{domain}' has a class of its own, such as "
                 f"'{min(counts)}'. Check that its labels are not names or ids."
@@ -87,10 +90,10 @@ def doubts(entries: list[Entry], declared: Collection[str]) -> Iterator[str]:
     bare = sorted(name for name in classes.keys() - declared if not classes[name])
     if len(bare) > 1:
         yield (
-            f"{_listed(bare)} have no labels. Any that is meant as a source needs a folder for "
+            f"{_quoted(bare)} have no labels. Any that is meant as a source needs a folder for "
             "each class, or a table. For the others, --unlabelled DOMAIN ends this warning."
         )
 
 
-def _listed(names: list[str]) -> str:
+def _quoted(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names)

@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from msda_dist.config.schema import ONLY_WITH, Config, is_harmless
-from msda_dist.settings import Values, added
+from msda_dist.config.schema import ONLY_WITH, added_to_config, is_harmless
+from msda_dist.settings import Values
 
 Differences = dict[str, dict[str, list[str]]]
 """By key and then by its value as text, the rows that have that value."""
@@ -39,7 +39,7 @@ def _settings(config: Values) -> dict[str, str]:
     ]
     return {
         key: _as_text(value)
-        for key, value in (added(Config) | config).items()
+        for key, value in (added_to_config() | config).items()
         if (key == "data.root" or not is_harmless(key))
         and key not in (*_NOT_COMPARED, *without_effect)
     }

@@ -13,7 +13,15 @@ from pydantic_core import to_jsonable_python
 
 from msda_dist.config.plugins import built_in_parent
 from msda_dist.config.recipe_files import is_built_in, read_recipe
-from msda_dist.config.schema import ONLY_WITH, PATH_KEYS, URL_KEYS, Config, flatten, is_harmless
+from msda_dist.config.schema import (
+    ONLY_WITH,
+    PATH_KEYS,
+    URL_KEYS,
+    Config,
+    flatten,
+    is_harmless,
+    stage_settings,
+)
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
@@ -36,6 +44,7 @@ class Defaults(BaseModel):
     @classmethod
     def today(cls) -> Self:
         config = {k: v for k, v in defaults_of(Config).items() if affects_result(k)}
+        config |= defaults_of(stage_settings(), "stages.")
         values = {CONFIG: {"method.name": DEFAULT_METHOD} | config}
         for name, method_class in registry().items():
             values[name] = defaults_of(method_class.Options, "method.")
@@ -48,7 +57,10 @@ class Defaults(BaseModel):
         """The defaults in a study's `defaults.json`, or in a `plan.json`."""
         with suppress(ValidationError):
             stored = cls.model_validate(with_defaults(record)["defaults"])
-            if all(map(_is_only_settings, (*stored.values.values(), *stored.recipes.values()))):
+            groups = *stored.values.values(), *stored.recipes.values()
+            if "method.name" in stored.values.get(CONFIG, {}) and all(
+                map(_is_only_settings, groups)
+            ):
                 return stored
         raise InputError(
             "The defaults that are stored in this folder are damaged. Restore its files, or use "
@@ -67,7 +79,7 @@ class Defaults(BaseModel):
         return (self.values, self.recipes) != (today.values, recipes)
 
     def of(self, group: str, section: type[Settings], prefix: str = "") -> Values:
-        """A group's defaults. A key that was added since gets the behaviour from before it."""
+        """A method's or a study's defaults. A key that was added since has its `before`."""
         return added(section, prefix) | self.values[group] if group in self.values else {}
 
     def of_method(self, method_class: type[Method]) -> Values:

@@ -24,18 +24,18 @@ def check_key(key: str, method: type[Method]) -> None:
     if key.startswith(_MAGNITUDES) and key.count(".") == 2:
         return
     if method.source and key.startswith("optim.rates.") and key.count(".") == 2:
-        return  # A user's own method names its groups only once it is built.
+        return  # A user's method names its groups only once it is built.
     if key + "." == _MAGNITUDES:
         raise InputError(f"Set one range at a time, such as {_MAGNITUDES}rotate=-10,10.")
     if key in keys:
         return
-    if inside := [each for each in keys if each.startswith(key + ".")]:
+    if inside := [known for known in keys if known.startswith(key + ".")]:
         raise InputError(f"'{key}' is a section. Set one of its keys, such as {inside[0]}.")
-    if owners := [n for n, each in registry().items() if key in _keys(each.Options, "method.")]:
-        own = ", ".join(each for each in _keys(method.Options) if each != "name") or "none"
+    if owners := [n for n, kind in registry().items() if key in _keys(kind.Options, "method.")]:
+        options = ", ".join(name for name in _keys(method.Options) if name != "name") or "none"
         listed = " and ".join(filter(None, (", ".join(owners[:-1]), owners[-1])))
-        raise InputError(f"{key} is an option of {listed}. {method.name} has: {own}.")
-    same_ending = [each for each in keys if each.rpartition(".")[2] == key.rpartition(".")[2]]
+        raise InputError(f"{key} is an option of {listed}. {method.name} has: {options}.")
+    same_ending = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
     raise InputError(f"Unknown key '{key}'. Did you mean '{nearest(key, same_ending or keys)}'?")
 
 
@@ -60,8 +60,8 @@ def reference() -> str:
     lines = []
     for title, keys in tables.items():
         lines += ["", f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]
-        for each in keys:
-            lines += [f"| `{each['key']}` | {_default_text(each['default'])} | {each['meaning']} |"]
+        for row in keys:
+            lines += [f"| `{row['key']}` | {_default_text(row['default'])} | {row['meaning']} |"]
     return "\n".join(lines[1:])
 
 

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from msda_dist.config.default_norm import default_norm
-from msda_dist.config.defaults import CONFIG, Defaults, is_resolved
+from msda_dist.config.defaults import CONFIG, DEFAULT_METHOD, Defaults, is_resolved
 from msda_dist.config.keys import check_key
 from msda_dist.config.papers import papers, stated_in
 from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
@@ -21,6 +21,7 @@ from msda_dist.config.schema import (
     PATH_KEYS,
     Command,
     Config,
+    added_to_config,
     flatten,
     nest,
     stage_settings,
@@ -75,59 +76,41 @@ def resolve(
 
     Pass `method_class` if it is loaded already. `defaults` are today's, unless they are given.
     """
-    defaults = defaults or Defaults.today()
-    if isinstance(recipe, str):
-        defaults = defaults.with_recipe(recipe)
-    command = Command(recipe, overrides, defaults)
-    config = _resolved(command, method_class)
+    content = read_recipe(recipe) if isinstance(recipe, str) else recipe
+    config = _resolved(content, overrides, method_class, defaults)
+    command = Command(overrides, () if isinstance(recipe, str) else list(dict(flatten(recipe))))
     config._command = command
     if config.model.norm == "auto":
         norm = default_norm(config.data, config.model.ghost_groups)
         config = replaced(config, {"model.norm": norm})
-        config._command = command  # It was not typed.
+        config._command = command  # The norm does not count as typed.
     return _with_absolute_paths(config)
 
 
-def resolved_with(config: Config, defaults: Defaults) -> Config:
-    """What the command that gave `config` gives with other defaults and built-in recipes."""
-    if defaults == (command := config.command).defaults:
-        return config
-    plugin = config.method_class if config.method_class.source else None
-    return resolve(command.recipe, dict(command.overrides), plugin, defaults)
-
-
-def _resolved(command: Command, method_class: type[Method] | None) -> Config:
-    recipe, overrides, defaults = command.recipe, command.overrides, command.defaults
-    recipe = defaults.recipes[recipe] if isinstance(recipe, str) else recipe
-    default_values = defaults.of(CONFIG, Config)
-    per_method = recipe.get("per_method") or {}
-    if not isinstance(per_method, dict) or not all(
-        isinstance(v, dict) for v in per_method.values()
-    ):
-        raise InputError("per_method should hold, under each method's name, sections of settings.")
-    # An empty section is read as None, and is left out.
-    sections = {k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)}
-    values = dict(flatten(sections))
-    recipes_method = canonical(str(values.get("method.name") or default_values["method.name"]))
-    method = canonical(str(overrides.get("method.name") or recipes_method))
+def _resolved(
+    recipe: Mapping[str, Any],
+    overrides: Values,
+    method_class: type[Method] | None,
+    defaults: Defaults | None,
+) -> Config:
+    values, per_method = _split_recipe(recipe)
+    default_method = defaults.values[CONFIG]["method.name"] if defaults else DEFAULT_METHOD
+    recipe_method = canonical(str(values.get("method.name") or default_method))
+    method = canonical(str(overrides.get("method.name") or recipe_method))
     method_class = method_class or find_method(method)
     for name in per_method.keys() - {method_class.name}:
         check_name(name)
-    lineage = dict.fromkeys((built_in_parent(method_class), method_class.name, method))
+    per_method = {canonical(name): layer for name, layer in per_method.items()}
+    parent = built_in_parent(method_class)
+    # A recipe's settings for any of these names apply to the method, the last most of all.
+    names = dict.fromkeys((parent, method_class.name, method))
+
     is_stored = is_resolved(values)
-    if recipes_method not in lineage and "method.name" in values:
+    if recipe_method not in names and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
-    tuned = {canonical(name): dict(flatten(layer)) for name, layer in per_method.items()}
-    default_values |= defaults.of_method(method_class)
-    if is_stored:  # It lacks only the keys that did not exist yet.
-        default_values |= added(Config) | added(stage_settings(), "stages.")
-        if any(name in lineage for name in (recipes_method, *tuned)):
-            default_values |= added(method_class.Options, "method.")
-    layers = [tuned[name] for name in lineage if name in tuned]
-    if "run.as_in" in overrides or not is_stored:  # A stored config has had it applied.
-        layers.append(
-            _as_in_paper({**values, **overrides}, built_in_parent(method_class) or method)
-        )
+    layers = [per_method[name] for name in names if name in per_method]
+    if "run.as_in" in overrides or not is_stored:  # A stored config has the paper's values.
+        layers.append(_as_in_paper(values | overrides, parent or method))
     for layer in (*layers, overrides):
         if "train.epochs" in layer:
             values["train.steps"] = None
@@ -139,14 +122,42 @@ def _resolved(command: Command, method_class: type[Method] | None) -> Config:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
         )
-    if not is_stored and (start := stored_model(values.get("model.pretrained"))):
-        without_sources = method_class.defaults_without_sources(start.description.classes)
-        if without_sources or typed_path(values["model.pretrained"]).is_dir():
-            default_values |= start.settings | without_sources
+
+    defaults = defaults or Defaults.today()  # Only now, because this imports the stages.
+    default_values = added_to_config() | defaults.values[CONFIG] | defaults.of_method(method_class)
+    if is_stored:  # A stored config lacks only the keys that did not exist yet.
+        default_values |= added_to_config()
+        if names.keys() & {recipe_method, *per_method}:
+            default_values |= added(method_class.Options, "method.")
+    else:
+        default_values |= _from_stored_model(values.get("model.pretrained"), method_class)
     config = _validated(default_values | values, method_class)
     if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
         return _validated(default_values | frozen | values, method_class)
     return config
+
+
+def _split_recipe(recipe: Mapping[str, Any]) -> tuple[Values, dict[str, Values]]:
+    """A recipe's values for all methods, and those under `per_method`, by dotted key."""
+    per_method = recipe.get("per_method") or {}
+    if not isinstance(per_method, dict) or not all(
+        isinstance(layer, dict) for layer in per_method.values()
+    ):
+        raise InputError("per_method should hold, under each method's name, sections of settings.")
+    # An empty section is read as None, and is left out.
+    sections = {k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)}
+    by_method = {name: dict(flatten(layer)) for name, layer in per_method.items()}
+    return dict(flatten(sections)), by_method
+
+
+def _from_stored_model(pretrained: Any, method_class: type[Method]) -> Values:
+    """The defaults that a run takes from the run or export that `model.pretrained` names."""
+    if not (start := stored_model(pretrained)):
+        return {}
+    without_sources = method_class.defaults_without_sources(start.description.classes)
+    if without_sources or typed_path(pretrained).is_dir():
+        return start.settings | without_sources
+    return {}
 
 
 def _as_in_paper(values: Values, method: str) -> Values:
@@ -156,24 +167,25 @@ def _as_in_paper(values: Values, method: str) -> Values:
 
 
 def as_recipe(config: Config, others: Sequence[Config] = ()) -> str:
-    """YAML that gives the same run from any folder, in a run folder of its own.
+    """YAML that gives the same run from any folder, in a new run folder.
 
-    With the `method.name` of one of `others`, it gives that one.
+    Given the `method.name` of one of `others`, the recipe gives that config instead.
     """
     values = config.public() | {"run.dir": None}
     tree: Values = {"format_version": FORMAT_VERSION} | nest(values)
     for other in others:
-        own = {
+        changes = {
             k: v for k, v in other.public().items() if k.startswith("method.") or v != values.get(k)
         }
-        if "train.epochs" in own:  # It would take the place of the recipe's steps.
-            own["train.steps"] = other.train.steps
-        tree.setdefault("per_method", {})[own.pop("method.name")] = nest(own | {"run.dir": None})
+        if "train.epochs" in changes:  # The epochs would take the place of the recipe's steps.
+            changes["train.steps"] = other.train.steps
+        method = changes.pop("method.name")
+        tree.setdefault("per_method", {})[method] = nest(changes | {"run.dir": None})
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 class _Dumper(yaml.SafeDumper):
-    """It also quotes the text "None", which we would read as null."""
+    """Also quotes the text "None", which we would read as null."""
 
 
 _Dumper.add_implicit_resolver("!null", re.compile("^None$"), ["N"])
@@ -188,6 +200,7 @@ def _validated(values: Values, method_class: type[Method]) -> Config:
     with _explained("", values):
         config = Config(**tree)
     config._method_class = method_class
+    config.stages.check_names(config.train.stages)
     return config
 
 
@@ -233,7 +246,7 @@ def _with_absolute_paths(config: Config) -> Config:
 
 
 def replaced(config: Config, values: Values) -> Config:
-    """A validated copy with other `values`, by dotted key. They count as typed overrides."""
+    """A validated copy with other `values`, by dotted key. The values count as overrides."""
     sections = {}
     for name, changes in nest(values).items():
         with _explained(f"{name}.", values):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import PrivateAttr, SerializeAsAny
 
@@ -15,9 +15,6 @@ from msda_dist.runs.settings import RunSettings, TrackingSettings
 from msda_dist.settings import Settings, added, without_added
 from msda_dist.storage import urls
 from msda_dist.storage.settings import StorageSettings
-
-if TYPE_CHECKING:
-    from msda_dist.config.defaults import Defaults
 
 FORMAT_VERSION = 1
 
@@ -33,8 +30,8 @@ PATH_KEYS = (
     "engine.deepspeed_config",
     "storage.cache_dir",
 )
-# These change where and how fast a run goes, and at most its rounding. What the other keys name
-# (the data, the weights file, the length) is in a run's identity under a key of its own.
+# These keys change where and how fast a run goes, and at most its rounding. The data and the
+# number of steps are in a run's identity under other keys than `data.root` and `train.epochs`.
 _HARMLESS = (
     "run.",
     "tracking.",
@@ -54,16 +51,19 @@ ONLY_WITH = {"model.ghost_groups": ("model.norm", "ghost")}
 class Command:
     """What a config was resolved from. Equal configs stay equal, however they were asked for."""
 
-    recipe: str | Mapping[str, Any] = field(compare=False, repr=False)
-    """A built-in recipe's name, or the content of any other."""
     overrides: Mapping[str, Any] = field(compare=False, repr=False)
-    defaults: "Defaults" = field(compare=False, repr=False)
+    recipe_keys: Collection[str] = field(compare=False, repr=False)
+    """The keys that the recipe sets, unless the command names a built-in one."""
     file: Path | None = field(default=None, compare=False)
     """The recipe's path, if it is a user's file."""
 
+    @property
+    def given_keys(self) -> set[str]:
+        return {*self.overrides, *self.recipe_keys}
+
 
 def stage_settings() -> Any:
-    """The class of the section `stages`. It loads scikit-learn, so a misspelt key fails first."""
+    """The class of the `stages` section. Its import is slow, so keys are checked before it."""
     from msda_dist.config.stage_lists import StageSettings
 
     return StageSettings
@@ -120,11 +120,12 @@ class Config(Settings):
 
     def before_added(self) -> dict[str, Any]:
         """What runs had before these keys existed. `identity` leaves such values out."""
-        return (
-            added(Config)
-            | added(type(self.stages), "stages.")
-            | added(type(self.method), "method.")
-        )
+        return added_to_config() | added(type(self.method), "method.")
+
+
+def added_to_config() -> dict[str, Any]:
+    """The `before` of every key that is marked `Added`, except the options of methods."""
+    return added(Config) | added(stage_settings(), "stages.")
 
 
 def is_harmless(key: str) -> bool:

@@ -50,10 +50,19 @@ class _Stages(Settings):
         if train.refit or method == TrustedNames.name:
             has_labels = data.target_labels or data.target_shots
             names.append(FewShot.name if has_labels else train.refit or TrustedNames.name)
-        names += map(_checked, train.stages)
+        names += train.stages
         if run.statistics:
             names.append(FeatureStatistics.name)
         return tuple(names)
+
+    @staticmethod
+    def check_names(names: Collection[str]) -> None:
+        """Check `train.stages`. Training and the statistics have fixed places, and other keys."""
+        fixed = Training.name, FeatureStatistics.name
+        choices = [name for name in registry() if name not in fixed]
+        for name in names:
+            if name not in choices:
+                raise InputError("train.stages: " + unknown("stage", name, choices))
 
     @staticmethod
     def use_class_names(names: Collection[str]) -> bool:
@@ -63,16 +72,6 @@ class _Stages(Settings):
         """The prefixes of the keys that none of these stages reads."""
         unused = type(self).model_fields.keys() - {registry()[name].section for name in names}
         return tuple(f"stages.{section}." for section in unused)
-
-
-def _checked(name: str) -> str:
-    """Training and the statistics have fixed places in the list, and keys of their own."""
-    choices = [
-        other for other in registry() if other not in (Training.name, FeatureStatistics.name)
-    ]
-    if name not in choices:
-        raise InputError("train.stages: " + unknown("stage", name, choices))
-    return name
 
 
 _SECTIONS: dict[str, Any] = {

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from msda_dist.config.resolving import replaced
-from msda_dist.config.schema import Config, flatten
+from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
 from msda_dist.job.ghost_groups import GROUPS, NORM, groups_were_typed
@@ -105,7 +105,7 @@ def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate
     omitted = config.before_added()
     stored = omitted | settings_in(record.get("asked", record["identity"]))
     given = omitted | settings
-    chosen = {*_ANOTHER_EXPERIMENT, *_typed(config)}
+    chosen = {*_ANOTHER_EXPERIMENT, *config.command.given_keys}
     if "train.epochs" in chosen:
         chosen.add("train.steps")
     keys = changed_keys(stored, given)
@@ -117,11 +117,6 @@ def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate
             f"that you did not give:\n{changes}"
             + how_to_continue(folder, record, config, is_same_data=True)
         )
-
-
-def _typed(config: Config) -> set[str]:
-    recipe = config.command.recipe
-    return {*config.command.overrides, *(() if isinstance(recipe, str) else dict(flatten(recipe)))}
 
 
 def _started_run(config: Config, candidate: _Candidate) -> StartedRun:

@@ -43,7 +43,7 @@ def fault_of(run: RunReader) -> Fault | None:
     if classes > 1 and (loss := _last_loss(run)) > _MAX_LOSS * math.log(classes):
         guess = f"a uniform guess has {math.log(classes):.2g}"
         return Fault("diverged", f"Its loss ended at {loss:.3g}, where {guess}. {_ADVICE}")
-    # A refit replaces the classifier that the snapshots and their warnings are about.
+    # After a refit, the snapshots and their warnings may be about the replaced classifier.
     is_refitted = bool(run.result.get("refit"))
     for warning in run.result.get("warnings", ()):
         is_final = warning.startswith(f"At step {run.result['steps']}:") and not is_refitted

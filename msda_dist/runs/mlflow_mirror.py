@@ -120,7 +120,7 @@ class Mirror:
             self._client.set_terminated(self._run_id, status)
             return
         known = self._client.get_run(self._run_id).data.metrics
-        if "result/images_per_second" not in known:
+        if not any(key.startswith("peak_memory_gb") for key in known):  # Every result has it.
             scores = dict(_leaves({key: result[key] for key in _SCORES}, skip="classes"))
             scores["result/images_per_second"] = result["images_per_second"]
             scores |= {f"result/{name}": v for name, v in result.get("scores", {}).items()}

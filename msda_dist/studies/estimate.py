@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from msda_dist import devices
-from msda_dist.config.resolving import replaced
+from msda_dist.config.resolving import replaced, resolve
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
 from msda_dist.devices import device_name
@@ -33,7 +33,7 @@ def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[l
         splits, steps, minutes = planner.splits(config), planner.steps(config), "done"
         if not is_done:
             if (key := cost_key(config)) not in costs:
-                costs[key] = _measure(config, resources)
+                costs[key] = _measure(config if steps else _trainable(config), resources)
             has_rungs = row.kind == "space" and planner.search.asha
             as_trial = replaced(config, trial_settings(config, study.select, has_rungs))
             seconds, size = _seconds_and_bytes(as_trial, splits, steps, costs[key], resources.ranks)
@@ -87,13 +87,18 @@ def _seconds_and_bytes(
     seconds = _SECONDS_TO_START_AND_SAVE + steps * cost.step_seconds
     seconds += predicted * cost.image_seconds / ranks
 
-    saves = 1.0
+    saves = 1.0 if steps else 0.0
     if run.checkpoint_minutes:
         saves += seconds // (60 * run.checkpoint_minutes)
     if run.checkpoint_every:
         saves += steps // run.checkpoint_every
     weights = min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
     return seconds, weights + rows * (snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
+
+
+def _trainable(config: Config) -> Config:
+    """A config without training has no step to time. This one predicts at the same cost."""
+    return resolve(config.model_dump(mode="json"), {"method.name": "source_only"})
 
 
 def _measure(config: Config, resources: Resources) -> Cost:

@@ -171,8 +171,7 @@ class Planner:
 def trial_settings(config: Config, select: str, has_rungs: bool) -> Values:
     """How a trial differs from the same run outside a study. No such key can change a result."""
     settings: Values = {}
-    if "run.statistics" not in {*config.command.overrides, *dict(flatten(config.command.recipe))}:
-        # Only a model that is deployed needs them.
+    if "run.statistics" not in config.command.given_keys:  # Only a deployed model needs them.
         settings["run.statistics"] = False
     if select in ("bnm", "class_ami"):
         settings["run.all_scores"] = True

@@ -180,7 +180,7 @@ class StudyResults:
         return combined
 
     def _is_refitted(self, trial: Trial) -> bool:
-        """A refit comes after the last snapshot, which then shows another classifier."""
+        """The last snapshot of such a trial may show the classifier from before the refit."""
         return bool(self.run(trial).result.get("refit"))
 
     def _last_snapshot(self, trial: Trial) -> Path | None:

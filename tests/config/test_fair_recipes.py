@@ -5,7 +5,8 @@ from itertools import combinations
 import pytest
 
 from msda_dist.config.comparing import differing_settings
-from msda_dist.config.resolving import config_from_words
+from msda_dist.config.recipe_files import read_recipe
+from msda_dist.config.resolving import resolve
 from msda_dist.methods import registry
 from tests.jobs import ROOT
 
@@ -21,8 +22,10 @@ ALIKE = {
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_method_has_the_same_budget_and_the_same_tuning(recipe):
-    words = recipe, "data.root=x"
-    configs = {name: config_from_words([*words, f"method.name={name}"]) for name in registry()}
+    content = read_recipe(recipe)
+    configs = {
+        name: resolve(content, {"data.root": "x", "method.name": name}) for name in registry()
+    }
     differing = differing_settings({name: [each.public()] for name, each in configs.items()})
     assert [key for key in differing if not key.startswith("method.")] == []
     assert len({config.train.epochs for config in configs.values()}) == 1

@@ -5,12 +5,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from msda_dist.config.defaults import Defaults
-from msda_dist.config.keys import declared, reference
-from msda_dist.config.recipe_files import built_in_recipes
+from msda_dist.config.keys import reference
+from msda_dist.config.recipe_files import built_in_recipes, read_recipe
 from msda_dist.config.resolving import as_recipe, config_from_words, replaced, resolve
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
+from msda_dist.settings import declared
 from tests.jobs import ROOT
 
 RECIPE = """
@@ -54,9 +55,17 @@ def test_a_list_may_be_typed_in_several_ways(text):
 
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
+def test_every_recipe_takes_every_method_and_is_stored_whole(recipe):
+    content = read_recipe(recipe)
+    configs = [resolve(content, {"data.root": "x", "method.name": name}) for name in registry()]
+    Path("stored.yaml").write_text(as_recipe(configs[0], configs[1:]))
+    stored = read_recipe("stored.yaml")
+    assert [resolve(stored, {"method.name": name}) for name in registry()] == configs
+
+
 @pytest.mark.parametrize("method", registry())
-def test_every_recipe_takes_every_method_and_is_stored_whole(recipe, method):
-    config = config_from_words([recipe, "data.root=x", f"method.name={method}"])
+def test_every_methods_config_is_stored_whole(method):
+    config = config_from_words(["pacs", "data.root=x", f"method.name={method}"])
     Path("stored.yaml").write_text(as_recipe(config))
     assert config_from_words(["stored.yaml"]) == config
 
@@ -157,3 +166,8 @@ def test_stored_defaults_name_no_code_and_no_folder(values, place):
     assert Defaults.stored_in({"defaults": stored}) == Defaults.today()
     with pytest.raises(InputError, match="damaged"):
         Defaults.stored_in({"defaults": stored | {place: {"config": values}}})
+
+
+def test_an_unknown_stage_is_refused_with_the_config():
+    with pytest.raises(InputError, match=r"train\.stages: Unknown stage 'calibrate'"):
+        config_from_words(["train.stages=calibrate"])

@@ -14,9 +14,10 @@ from msda_dist.cli import main
 from msda_dist.config import recipe_files
 from msda_dist.config.defaults import CONFIG, STUDY, Defaults, affects_result
 from msda_dist.config.resolving import as_recipe, config_from_words, resolve
-from msda_dist.config.schema import ONLY_WITH, Config
+from msda_dist.config.schema import ONLY_WITH, Config, added_to_config
 from msda_dist.engine.settings import OptimSettings
 from msda_dist.errors import InputError
+from msda_dist.features.options import ProbeOptions
 from msda_dist.job import training
 from msda_dist.methods import registry
 from msda_dist.reports.table import rows_of_runs
@@ -52,6 +53,25 @@ BEFORE_ADDED = {
     "train.final_statistics": "running",
     "train.refit": None,
     "train.stages": [],
+    "stages.probe.rows": 8000,
+    "stages.probe.rows_per_class": 60,
+    "stages.probe.weight_decay": 0.0001,
+    "stages.probe.iterations": 40,
+    "stages.probe.folds": 3,
+    "stages.probe.min_domain_rows": 20,
+    "stages.probe.neighbours": 8,
+    "stages.probe.min_clustering": 0.9,
+    "stages.probe.min_bias": 0.03,
+    "stages.probe.min_label_shift": 0.25,
+    "stages.probe.rounds": 3,
+    "stages.probe.pseudo_label_share": 0.9,
+    "stages.probe.label_weight": 2,
+    "stages.probe.min_zero_shot_skill": 0.75,
+    "stages.statistics.rows": 2000,
+    "stages.statistics.rows_per_class": 10,
+    "stages.zero_shot.images": 2048,
+    "stages.zero_shot.steps": 200,
+    "stages.zero_shot.lr": 0.01,
     "cmsda: dominant": "either",
     "cmss: manager_reversal": "lambda",
     "cmss: updates": "together",
@@ -84,7 +104,7 @@ def test_every_key_that_is_younger_than_its_section_says_what_came_before():
 
 
 def test_what_came_before_a_key_never_changes():
-    found = added(Config) | added(Spec, "study: ") | added(Range, "range: ")
+    found = added_to_config() | added(Spec, "study: ") | added(Range, "range: ")
     for name, kind in registry().items():
         found |= added(kind.Options, f"{name}: ")
     assert found == BEFORE_ADDED, "List each new key in BEFORE_ADDED."
@@ -120,6 +140,7 @@ def upgrade(monkeypatch, tmp_path):
 
         monkeypatch.setattr(kind, "Options", Options)
         monkeypatch.setattr(OptimSettings.model_fields["warmup"], "default", 0.5)
+        monkeypatch.setattr(ProbeOptions.model_fields["rounds"], "default", 9)
         monkeypatch.setattr(Search.model_fields["seed"], "default", 7)
         recipes = shutil.copytree(str(recipe_files._BUILT_IN), tmp_path / "later recipes")
         for path in recipes.iterdir():
@@ -252,7 +273,9 @@ def test_a_study_of_today_outlasts_an_upgrade_and_the_loss_of_its_list(shards, u
     before = trained(spec).study
     assert not any("keeps the defaults" in note for note in planned(spec)[0].notes)
     upgrade()
-    assert planned(spec)[1] == before
+    planner, study = planned(spec)
+    assert study == before and planner.common.stages.probe.rounds == 3
+    assert planned(spec, out="new")[0].common.stages.probe.rounds == 9
     assert (
         "1 trial(s) that have already trained are left out"
         in planned(spec, "optim.momentum=0.5")[0].notes[-1]

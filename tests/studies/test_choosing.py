@@ -29,7 +29,7 @@ from msda_dist.studies.planning import trial_settings
 from msda_dist.studies.ray_tune import Asha
 from msda_dist.studies.sweep import Sweep
 from msda_dist.studies.tuning import write_best
-from tests.specs import findings_of, invented, planned, write_spec
+from tests.specs import findings_of, invented, planned, trained, write_spec
 
 LABELS = np.arange(200) % 10
 CLASSES = list("abcdefghij")
@@ -149,8 +149,8 @@ def test_real_runs_that_collapse_or_fail_are_marked_in_mlflow_and_by_results(sha
     grid = {"optim.weight_decay": [0.0, 20.0, 0.5]}  # The second shrinks every weight to nothing.
     spec = write_spec(shards, grid=grid, settings=settings)
     results, (planner, _) = invented(spec, lambda *_: None), planned(spec)
-    *trained, failed = (trial for _, _, trial in results.study.trials())
-    for trial in trained:
+    *sound, failed = (trial for _, _, trial in results.study.trials())
+    for trial in sound:
         training.run(
             replaced(planner.configs[trial.name], {"run.dir": str(results.folder.of(trial))})
         )
@@ -242,3 +242,23 @@ def test_trials_skip_the_statistics_unless_asked_and_keep_what_choosing_reads(sh
     assert settings() == {"run.statistics": False}
     assert settings("run.statistics=true", "run.snapshots=0") == {"run.snapshots": 1}
     assert settings(select="bnm")["run.all_scores"]
+
+
+def test_a_trial_without_training_is_estimated_judged_and_mirrored_once(shards, tower, capsys):
+    settings = {"model.backbone": str(tower), "model.frozen": True}
+    spec = write_spec(shards, methods=["zero_shot"], settings=settings)
+    assert main(["tune", spec, "--out", "study", "--dry-run"]) == 0
+    assert "1 of 1 trials" in capsys.readouterr().out
+    results = trained(spec)
+    ((_, candidate, trial),) = results.study.trials()
+    assert results.run(trial).result["steps"] == 0
+    assert results.status(candidate, trial) == "collapsed"  # The backbone's weights are random.
+    assert main(["report", "study"]) == 0
+
+    uri = f"sqlite:///{Path('mlflow.db').resolve()}"
+    for _ in range(2):
+        StudyMirror(results.folder.path, uri).sync(ended=True)
+    client = MlflowClient(uri)
+    (child,) = client.search_runs(["1"], "params.Method = 'zero_shot'")
+    history = client.get_metric_history(child.info.run_id, "result/infomax")
+    assert [entry.value for entry in history] == [results.value(trial, "infomax")]

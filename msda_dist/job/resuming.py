@@ -103,7 +103,7 @@ def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate
     """
     folder, record, _ = candidate
     omitted = config.before_added()
-    stored = omitted | settings_in(record.get("asked", record["identity"]))
+    stored = omitted | settings_in(record.get("asked") or record["identity"])
     given = omitted | settings
     chosen = {*_ANOTHER_EXPERIMENT, *config.command.given_keys}
     if "train.epochs" in chosen:

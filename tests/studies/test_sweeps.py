@@ -159,8 +159,10 @@ def two_nodes():
     env = ON_LOOPBACK | scratch_home(Path("home").resolve())
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
     with started([sys.executable, "-m", "tests.studies.two_nodes"], "nodes.log", env) as nodes:
-        nodes.until(lambda: "address=" in nodes.output)
-        yield re.search(r"address=(\S+)", nodes.output)[1], env
+        # Ray's log may name the address of an earlier cluster, within a line.
+        address = re.compile(r"^address=(\S+)\n", re.MULTILINE)
+        nodes.until(lambda: address.search(nodes.output))
+        yield address.search(nodes.output)[1], env
 
 
 @pytest.mark.slow

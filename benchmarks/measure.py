@@ -82,6 +82,15 @@ def accuracy_with_target_statistics(folder, shards):
         return evaluate(model)["target"]["accuracy"]
 
 
+def cluster_index(folder):
+    """The Calinski-Harabasz index of the sources' features by class, if the run has a snapshot."""
+    from msda_dist.reports.analyses import class_separation
+    from msda_dist.runs import snapshots
+
+    stored = snapshots.stored(folder / "snapshots")
+    return class_separation(snapshots.read(stored[-1])) if stored else None
+
+
 def record_of(folder, words, commits, shards):
     result = json.loads((folder / "result.json").read_text())
     lines = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
@@ -98,6 +107,7 @@ def record_of(folder, words, commits, shards):
             **{key: result["target"][key] for key in ("domain", "accuracy", "mean_class_accuracy")},
             "precision": result["engine"]["precision"],
             "accuracy_with_target_statistics": accuracy_with_target_statistics(folder, shards),
+            "cluster_index": cluster_index(folder),
         },
         "curve": {
             name: [round(line[name], 4) for line in shown]

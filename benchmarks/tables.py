@@ -2,17 +2,19 @@
 
 python -m benchmarks.tables
 
-A table stands between `<!-- records: QUEUE -->` and `<!-- end -->`.
+A table stands between `<!-- records: QUEUE -->` and `<!-- end -->`. The queue names its layout.
 """
 
 import json
 import re
 import shlex
 from pathlib import Path
+from statistics import fmean, stdev
 
 import yaml
 
 from benchmarks.measure import QUEUES, RECORDS
+from msda_dist.reports.published import published
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
@@ -23,20 +25,69 @@ def records_of(queue):
     return {path.stem: json.loads(path.read_text()) for path in (RECORDS / queue).glob("*.json")}
 
 
-def table_of(queue):
-    """A row for each run that has a record, with the settings that are its own."""
-    runs, records = (
-        yaml.safe_load((QUEUES / f"{queue}.yaml").read_text())["runs"],
-        records_of(queue),
-    )
-    lines = ["| method | settings | accuracy | with the target's statistics |", "|---" * 4 + "|"]
-    for name in filter(records.__contains__, runs):
-        result = records[name]["result"]
-        words = [word for word in shlex.split(runs[name]) if not word.startswith("method.name=")]
-        figures = (100 * result[key] for key in ("accuracy", "accuracy_with_target_statistics"))
-        cells = f"`{result['method']}`", f"`{' '.join(words)}`", *(f"{x:.1f}" for x in figures)
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def percent(share):
+    return f"{100 * share:.1f}"
+
+
+def by_settings(queue, records):
+    """A row for each run, with the settings that set it apart."""
+    rows = []
+    for name in filter(records.__contains__, queue["runs"]):
+        result, words = records[name]["result"], shlex.split(queue["runs"][name])
+        settings = " ".join(word for word in words if not word.startswith("method.name="))
+        figures = (percent(result[key]) for key in ("accuracy", "accuracy_with_target_statistics"))
+        rows.append([f"`{result['method']}`", f"`{settings}`", *figures])
+    return markdown(["method", "settings", "accuracy", "with the target's statistics"], rows)
+
+
+def over_seeds(queue, records):
+    """A row for the runs `ROW-seed-N`. Its gain is over the first row, seed by seed."""
+
+    def spread(values, digits=1):
+        deviation = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
+        return f"{fmean(values):.{digits}f}{deviation}" if values else ""
+
+    rows, baseline = [], None
+    for row, label in queue["rows"].items():
+        runs = {n.removeprefix(row): r for n, r in records.items() if n.startswith(f"{row}-seed-")}
+        accuracies = {seed: 100 * run["result"]["accuracy"] for seed, run in runs.items()}
+        gains = [a - baseline[seed] for seed, a in accuracies.items() if seed in (baseline or {})]
+        curves = [run["curve"].get("share_with_positive") for run in runs.values()]
+        shares = [100 * fmean(curve) for curve in curves if curve]
+        indexes = [run["result"]["cluster_index"] for run in runs.values()]
+        figures = spread([*accuracies.values()]), spread(gains), spread(shares), spread(indexes, 2)
+        rows.append([label, str(len(runs)), *figures])
+        baseline = accuracies if baseline is None else baseline
+    header = ["", "seeds", "accuracy", "gain", "rows with a positive, %", "cluster index"]
+    return markdown(header, rows)
+
+
+def beside_the_paper(queue, records):
+    """A row for the runs `METHOD-TARGET`, with the CMSS paper's figures in brackets."""
+    benchmark, rows = published()[queue["benchmark"]], []
+    *targets, _ = benchmark.columns
+    for method, label in queue["rows"].items():
+        runs = [records.get(f"{method}-{target}") for target in targets]
+        ours = [run and run["result"]["accuracy"] for run in runs]
+        cells = ["–" if share is None else percent(share) for share in ours]
+        cells.append("–" if None in ours else percent(fmean(ours)))
+        if printed := benchmark.papers["cmss"].get(method):
+            cells = [f"{a} ({b.split()[0]})" for a, b in zip(cells, printed, strict=True)]
+        rows.append([label, *cells])
+    return markdown(["ours (the paper's)", *benchmark.columns], rows)
+
+
+LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}
+
+
+def table_of(name):
+    queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
+    return LAYOUTS[queue["layout"]](queue, records_of(name))
 
 
 def with_tables(text):

@@ -37,3 +37,26 @@ def test_a_record_has_the_runs_result_under_both_statistics(shards, monkeypatch)
     assert found == [result_of(run)["target"]["accuracy"] for run in ("run", "target")]
     assert found[0] != found[1]
     assert (record["commits"], record["curve"]["step"]) == (["abc"], [1, 2, 3, 4, 5, 6])
+
+
+def record(accuracy, shares=()):
+    curve = {"share_with_positive": shares} if shares else {}
+    return {"result": {"accuracy": accuracy, "cluster_index": 10 * accuracy}, "curve": curve}
+
+
+def test_a_gain_is_taken_seed_by_seed():
+    records = {"a-seed-0": record(0.5), "a-seed-1": record(0.7)}
+    records |= {"b-seed-0": record(0.51, [0.1, 0.3]), "b-seed-1": record(0.71, [0.2, 0.2])}
+    table = tables.over_seeds({"rows": {"a": "A", "b": "B"}}, records).splitlines()
+    assert table[2] == "| A | 2 | 60.0 ± 14.1 |  |  | 6.00 ± 1.41 |"
+    assert table[3] == "| B | 2 | 61.0 ± 14.1 | 1.0 ± 0.0 | 20.0 ± 0.0 | 6.10 ± 1.41 |"
+
+
+def test_the_papers_figures_stand_beside_ours_and_a_mean_needs_every_target():
+    records = {f"cmss-{name}": record(0.8) for name in ("art_painting", "cartoon", "photo")}
+    records |= {"cmss-sketch": record(0.6), "cmsda-photo": record(0.9)}
+    queue = {"benchmark": "pacs", "rows": {"cmss": "CMSS", "cmsda": "CMSDA"}}
+    assert tables.beside_the_paper(queue, records).splitlines()[2:] == [
+        "| CMSS | 80.0 (88.6) | 80.0 (90.4) | 80.0 (96.9) | 60.0 (82.0) | 75.0 (89.5) |",
+        "| CMSDA | – | – | 90.0 | – | – |",
+    ]

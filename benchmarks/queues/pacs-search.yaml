@@ -1,4 +1,5 @@
 # The search for a short PACS recipe, on one target and at a smaller size.
+layout: settings
 common: pacs data.target=art_painting data.image_size=96 train.steps=400 optim.warmup=0.05 run.snapshots=0
 runs:
   source_only-adamw-1e-4: method.name=source_only optim.name=adamw optim.lr=0.0001

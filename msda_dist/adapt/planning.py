@@ -44,7 +44,7 @@ _NOT_FROZEN = {"model.frozen", "model.pretrained", "model.trainable_blocks", "mo
 _DECIDE_THE_BACKBONE = {"model.backbone", "model.pretrained", "data.image_size"}
 
 _NAMES_RECIPE, _NAMES_COST = "frozen-siglip", 3.2
-"""That recipe's backbone takes this many times as long as DINOv2's."""
+"""SigLIP's pass over an image takes this many times as long as DINOv2's."""
 _SOURCE_FREE_PASSES, _SOURCE_FREE_RATE = 10, 0.1
 
 _GENTLE = {

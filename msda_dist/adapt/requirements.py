@@ -63,7 +63,7 @@ class Requirement:
         return (scores.recall if self.metric == "recall" else scores.precision)[self.class_name]
 
     def check(self, scores: Scores | None, is_enough: bool) -> Finding:
-        """It is met if its whole interval reaches the bar. Too few labels fail no model."""
+        """A requirement is met if the whole interval reaches it. Too few labels fail no model."""
         if (measured := self.measured_in(scores)) is None:
             return Finding(NEEDS_LABELS, f"Required {self}: no label of the sample measures that.")
         figure = span(measured._asdict())

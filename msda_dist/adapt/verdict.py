@@ -85,7 +85,7 @@ class Measured:
     candidates: Mapping[str, Scores]
     best_without_target: str
     best_with_target: str
-    """These two candidates stand for not adapting and for adapting. One is the exported model."""
+    """The candidates that stand for not adapting and for adapting. One is the exported model."""
     is_close: bool
     """Whether the labels cannot tell those two apart."""
     confusion: list[list[int]] | None
@@ -114,7 +114,7 @@ class SourceAccuracy(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    """It is made without labels first. Labels and `settle` then return copies with more in them."""
+    """`judge` makes one without labels. `use_labels` and `settle` return copies with more in them."""
 
     candidate: str
     chosen_because: Sequence[str]
@@ -155,7 +155,7 @@ class Verdict:
 
     @property
     def further_warnings(self) -> list[str]:
-        """Those that are not among the reasons."""
+        """The warnings that are not among the reasons."""
         return [concern.text for concern in self.warnings if concern.text not in self.reasons]
 
     @property

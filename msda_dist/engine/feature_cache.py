@@ -84,7 +84,7 @@ class _FeaturePass:
     locked: list[Path] = field(default_factory=list)
 
     def missing(self, shards: list[Shard]) -> list[Shard]:
-        """Those that any rank's machine lacks."""
+        """The shards whose features any rank's machine lacks."""
         is_kept = np.all(self.pixels.world.all_gather(list(map(self.files.has, shards))), 0)
         return list(compress(shards, ~is_kept))
 

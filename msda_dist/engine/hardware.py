@@ -25,8 +25,8 @@ _STEPS_TO_COMPILE_THE_NETWORK, _STEPS_TO_COMPILE_PARTS = 4000, 500
 """docs/gpu.md has the reasons."""
 _SHAPES_OF_A_PART = 64
 _BATCHES_OF_A_WORKER = 3
-"""Those that it holds in shared memory at once."""
-_MOST_WORKERS = 12
+"""How many batches a loader worker holds in shared memory at once."""
+_MAX_WORKERS = 12
 SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -38,10 +38,10 @@ class Numerics:
     channels_last: bool = True
     fused_optimiser: bool = True
     fast_convolutions: bool = True
-    """It applies on a CPU. Only the benchmark turns these last three off."""
+    """Winograd and patch convolutions, on a CPU. Only `msda bench` turns these last three off."""
     compile_scope: str = "auto"
     small_parts_backend: str | None = None
-    """It compiles augmentation and ghost groups, in a run too short to compile its network."""
+    """The backend for augmentation and ghost groups, in a run too short to compile its network."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -154,7 +154,7 @@ def choose_workers(setting: int | str, device: torch.device, batch_bytes: int = 
     """`auto` takes no more workers than can pass their batches through `/dev/shm`."""
     if isinstance(setting, int):
         return setting
-    wanted = min(_MOST_WORKERS, max(1, cores_per_rank() - 1)) if devices.is_gpu(device) else 0
+    wanted = min(_MAX_WORKERS, max(1, cores_per_rank() - 1)) if devices.is_gpu(device) else 0
     return workers_that_fit(wanted, batch_bytes)
 
 

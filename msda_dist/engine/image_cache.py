@@ -62,7 +62,7 @@ def release_cache(loader: BatchLoader) -> None:
 
 
 def room_in_memory() -> int:
-    """It is asked before each addition, so that runs which share a node leave each other room."""
+    """The cache asks before each addition, so that runs on one node leave each other room."""
     now = memory()
     return now.available - _reserve(now.total)
 

@@ -45,7 +45,7 @@ class Learner:
         on_cpu = world.device.type == "cpu"
         self._assemble = assemble if on_cpu else numerics.compiled_part(assemble)
         self._first_bad: dict[tuple[str, ...], Tensor] = {}
-        """The first step at which each term of each stage was not finite, or else infinity."""
+        """The first step at which each term of each set of phases was not finite, or else infinity."""
 
     def whole_method(self) -> Method:
         """The method with all its weights on this rank. Every rank must ask for it."""
@@ -100,12 +100,12 @@ class Learner:
 
     def check_finite(self) -> None:
         """Raise on every rank if any rank's loss has been infinite or NaN."""
-        own = [
+        of_this_rank = [
             pair
             for terms, steps in self._first_bad.items()
             for pair in zip(terms, steps.tolist(), strict=True)
         ]
-        pairs = [pair for each in self._world.all_gather(own) for pair in each]
+        pairs = [pair for each in self._world.all_gather(of_this_rank) for pair in each]
         first = min((step for _, step in pairs), default=torch.inf)
         if first < torch.inf:
             terms = dict.fromkeys(term for term, step in pairs if step == first)

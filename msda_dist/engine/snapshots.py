@@ -22,7 +22,7 @@ from msda_dist.runs.snapshots import THUMBNAILS, Arrays, Snapshot
 _THUMBNAIL_HEIGHT = 48
 _SOURCES_IN_FULL = 8
 """More sources than this share the sample of so many."""
-_MOST_SNAPSHOTS = 4
+_MAX_SNAPSHOTS = 4
 _IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT = 16
 """Training on an image costs about three forward passes, so snapshots take about 2% of a run."""
 
@@ -38,7 +38,7 @@ def snapshot_count(settings: RunSettings, steps: int, images_a_step: int, splits
     domains, held_out = _samples(splits, settings.snapshot_images)
     cost = sum(map(len, domains)) + len(held_out)
     affordable = steps * images_a_step // (_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT * cost)
-    return min(_MOST_SNAPSHOTS, 1 + affordable)
+    return min(_MAX_SNAPSHOTS, 1 + affordable)
 
 
 def _samples(splits: Splits, images: int) -> tuple[list[Subset], Subset]:

@@ -35,7 +35,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 class Vote:
-    """It travels between the hosts while a step runs, so no device or network is awaited."""
+    """A vote travels between the hosts while a step runs, so no device or network is awaited."""
 
     def __init__(self, world: World, flags: Callable[[], list[bool]]) -> None:
         self._flags, self._sending = flags, None

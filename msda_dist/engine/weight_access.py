@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class WeightAccess(TorchDispatchMode):
-    """It leaves its hooks in `model`, so give it a copy."""
+    """Its hooks stay in `model`, so give it a copy."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -69,5 +69,5 @@ class _Attributes(dict[str, Any]):
 
 
 def _address(tensor: Tensor) -> int:
-    """It is the same for a weight's views, and for its `data`."""
+    """A number that a weight shares with its views and its `data`."""
     return tensor.untyped_storage().data_ptr()

@@ -69,7 +69,7 @@ class Zero:
     ) -> None:
         self.objective, self._world, self._moments = objective, world, moments(settings)
         self._deepspeed = _import_deepspeed(world.device)
-        # Its own clone of the group would ignore engine.timeout, and outlive this job.
+        # DeepSpeed's clone of the group would ignore engine.timeout, and outlive this job.
         self._deepspeed.utils.groups._WORLD_GROUP = dist.group.WORLD
         self._groups = parameter_groups(objective.method)
         self._parameters = {n: p for group in self._groups.values() for n, p in group.items()}
@@ -180,7 +180,7 @@ class Zero:
             )
 
     def _gradient_norms(self) -> dict[str, Tensor]:
-        """It takes one all-reduce, where DeepSpeed's own getter makes one for each tensor."""
+        """One all-reduce for all tensors, where DeepSpeed's own getter makes one for each."""
         shares = (map(self._own_gradient, group.values()) for group in self._groups.values())
         norms = [get_total_norm([each for each in share if each is not None]) for share in shares]
         squares = torch.stack([norm.to(self._world.device) for norm in norms]).square()
@@ -214,11 +214,11 @@ class Zero:
         if self._is_sharded:
             # Its setter for whole tensors fails on those that the ranks do not divide.
             padded = F.pad(whole.flatten(), (0, -whole.numel() % self._world.size))
-            own = padded.chunk(self._world.size)[self._world.rank]
+            partition = padded.chunk(self._world.size)[self._world.rank]
             if key:
-                tools.safe_set_local_optimizer_state(parameter, own, key)
+                tools.safe_set_local_optimizer_state(parameter, partition, key)
             else:
-                tools.safe_set_local_fp32_param(parameter, own)
+                tools.safe_set_local_fp32_param(parameter, partition)
         elif not key:
             tools.safe_set_full_fp32_param(parameter, whole)
         elif self._engine.zero_optimization():

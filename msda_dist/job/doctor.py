@@ -33,7 +33,7 @@ from msda_dist.settings import updated
 from msda_dist.storage import urls
 
 _LIBRARIES = ("torch", "torchvision", "timm", "webdataset", "deepspeed", "mlflow", "ray", "s3fs")
-_LEAST_DISK_GB = 2
+_MIN_DISK_GB = 2
 _SECONDS_TO_ANSWER = 5
 _ALL_REDUCE_MB, _ALL_REDUCES = 45, 5
 """The size is that of a ResNet-18's gradient."""
@@ -50,7 +50,7 @@ def examine(config: Config) -> tuple[list[Finding], bool]:
     """Rank 0's findings with the other ranks' problems, and whether this is rank 0."""
     engine = {"strategy": "ddp", "device": "cpu" if config.engine.device == "cpu" else "auto"}
     with init_distributed(updated(config.engine, engine)) as world:
-        own = [
+        of_this_rank = [
             _versions(config),
             _gpus(config),
             Finding("precisions", ", ".join(devices.fast_precisions(world.device))),
@@ -60,7 +60,7 @@ def examine(config: Config) -> tuple[list[Finding], bool]:
             _data(config),
             _tracking(config),
         ]
-        findings, *others = world.all_gather(own)
+        findings, *others = world.all_gather(of_this_rank)
         problems = {f: rank for rank, each in enumerate(others, 1) for f in each if f.fix}
         for problem, rank in problems.items():
             if problem not in findings:
@@ -119,7 +119,7 @@ def _disk(config: Config) -> Finding:
     fix = None
     if not place.is_dir() or not os.access(place, os.W_OK):
         fix = f"Cannot make a run folder in {place}. Set run.dir to a writable folder."
-    elif free < _LEAST_DISK_GB:
+    elif free < _MIN_DISK_GB:
         fix = "Checkpoints need room. Free some, or set run.dir to another disk."
     return Finding("disk", f"{free:,.1f} GB free in {place}", fix)
 

@@ -69,7 +69,7 @@ class Method(nn.Module):
     Options: ClassVar[type[MethodOptions]] = MethodOptions
     trains_on_target_labels: ClassVar[bool] = False
     needs_domain_ids: ClassVar[bool] = False
-    """Such a method compares sources, so it needs two or more."""
+    """Whether the method compares sources, and so needs two or more."""
     conflicts: ClassVar[Mapping[tuple[str, object], str]] = {}
     """Config keys and values that cannot work with it, and why. A run refuses them at its start."""
     frozen_defaults: ClassVar[Mapping[str, object]] = {}

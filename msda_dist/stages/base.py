@@ -22,7 +22,7 @@ class Stage:
     """Its options are the config keys `stages.SECTION.*`. By default the section is the name."""
     Options: ClassVar[type[Settings]] = Settings
     replaces_classifier: ClassVar[bool] = False
-    """Such a stage needs sources, and a method that predicts with a plain linear classifier."""
+    """If so, the stage needs sources, and a method with a plain linear classifier."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and not hasattr(cls, "section"):

@@ -22,7 +22,7 @@ class CalibrationOptions(Settings):
     """Set the mean confidence on the target to this. Default: fit the temperature to the labels of
     the sources' held-out images."""
     rows: PositiveInt = 8192
-    """It reads about this many images at most."""
+    """Calibration reads about this many images at most."""
 
 
 class Calibration(Stage):

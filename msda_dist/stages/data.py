@@ -58,7 +58,7 @@ class Data:
         return self._features[key]
 
     def target_features(self, model: ModelState, options: ProbeOptions) -> TargetFeatures | None:
-        """Those of `target_sample`. None wherever `source_features` is."""
+        """The features of `target_sample`. None wherever `source_features` is."""
         if (sources := self.source_features(model, options)) is None:
             return None
         if (key := ("target", model.cache, options)) not in self._features:

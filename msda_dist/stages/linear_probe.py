@@ -57,7 +57,7 @@ class Plain(LinearProbe):
 
 
 class Centred(LinearProbe):
-    """It assumes that the target has the sources' class prior, so its whole shift is an offset."""
+    """Assumes that the target has the sources' class prior, so its whole shift is an offset."""
 
     name = "centred"
 
@@ -67,7 +67,7 @@ class Centred(LinearProbe):
 
 
 class MixCorrected(LinearProbe):
-    """It estimates the target's class prior, and takes the rest of its shift for an offset."""
+    """Estimates the target's class prior, and takes the rest of its shift for an offset."""
 
     name = "mix_corrected"
 
@@ -77,7 +77,7 @@ class MixCorrected(LinearProbe):
 
 
 class SelfTrained(LinearProbe):
-    """It also learns from the target's confident pseudo-labels.
+    """Also learns from the target's confident pseudo-labels.
 
     A rare class has few of those, and many are wrong. So the further the target's class prior is
     from the sources', the more is kept of the classifier that self-training started from.

@@ -25,9 +25,9 @@ _IMAGES_AT_ONCE = 64
 
 class StatisticsOptions(Settings):
     rows: Annotated[PositiveInt, Added(before=2000)] = 2000
-    """It reads about this many target images, and as many source images unless a probe has."""
+    """The statistics take about this many images of the target, and of the sources."""
     rows_per_class: Annotated[NonNegativeInt, Added(before=10)] = 10
-    """With many classes, it reads this many for each class instead."""
+    """With many classes, they take this many for each class instead."""
 
 
 class FeatureStatistics(Stage):

@@ -21,7 +21,7 @@ class TargetNormsOptions(Settings):
     images: PositiveInt = 2048
     """The statistics are measured on about this many target images at most."""
     batch: PositiveInt = 64
-    """They are the mean over batches of this size."""
+    """The statistics are the mean over batches of this size."""
 
 
 class TargetNorms(Stage):

@@ -51,10 +51,10 @@ class Splits:
     def sites_of(self, subset: Subset) -> np.ndarray:
         """The number of the site of each image in a part of the target."""
         ranges = list(self.sites.values())
-        own = [
+        numbers = [
             next(n for n, ids in enumerate(ranges) if s.first_id in ids) for s in subset.segments
         ]
-        return np.repeat(own, [len(segment.rows) for segment in subset.segments])
+        return np.repeat(numbers, [len(segment.rows) for segment in subset.segments])
 
     def sample_of(self, subset: Subset, count: int) -> Subset:
         """About `count` images of a part of the target, fairly drawn from its sites."""
@@ -73,7 +73,9 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     manifest = store.manifest
     targets = _targets(manifest, settings)
     sites = [target_subsets(manifest, name, settings.protocol) for name in targets]
-    adapt_on, test = (sum(own, Subset(",".join(targets), ())) for own in zip(*sites, strict=True))
+    adapt_on, test = (
+        sum(parts, Subset(",".join(targets), ())) for parts in zip(*sites, strict=True)
+    )
     sources = _sources(manifest, settings, targets)
     if oracle:
         if len(targets) > 1:
@@ -101,8 +103,8 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
         class_shares=_class_shares(manifest, domains, classes),
         label_map=label_map(manifest, classes),
         fingerprints={name: fingerprint(manifest, name) for name in (*sources, *targets)},
-        target_shares=tuple((own, len(own)) for own, _ in sites if len(sites) > 1),
-        sites={name: (own + rest).ids for name, (own, rest) in zip(targets, sites, strict=True)},
+        target_shares=tuple((site, len(site)) for site, _ in sites if len(sites) > 1),
+        sites={name: (site + rest).ids for name, (site, rest) in zip(targets, sites, strict=True)},
     )
     if settings.target_guesses:
         groups = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
@@ -116,7 +118,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
 
 
 def _with_target_labels(splits: Splits, labels: Mapping[int, int], store: Store) -> Splits:
-    """They train as one more source, of average size. No copy of their images is scored."""
+    """Labelled target images train as one more source, of average size. No copy is scored."""
     subset = splits.target.where(np.isin(np.arange(len(splits.target)), list(labels)))
     ids = (sample.id for sample in subset)
     is_seen = np.isin(store.rows(splits.test)["content"], store.rows(subset)["content"])
@@ -205,7 +207,8 @@ def _sources(
 def _source_subsets(name: str, store: Store) -> tuple[Subset, Subset | None]:
     """Return a source's labelled images to train on, and those of its `val` split if it has one."""
     stored = stored_splits(store.manifest, name)
-    splits = {split: own for split, each in stored.items() if len(own := _labelled(each, store))}
+    labelled = {split: _labelled(subset, store) for split, subset in stored.items()}
+    splits = {split: subset for split, subset in labelled.items() if len(subset)}
     subset = _first(splits, "train", "test", "val")
     return subset, None if splits.get("val") is subset else splits.get("val")
 
@@ -290,8 +293,8 @@ def _hold_out_groups(
         index = store.rows(subset)
         groups.append(np.where(index["group"] == NO_GROUP, index["content"], index["group"]))
     names = np.unique(np.concatenate(groups))
-    group_ids = [np.searchsorted(names, own) for own in groups]
-    sizes = np.stack([np.bincount(own, minlength=len(names)) for own in group_ids], 1)
+    group_ids = [np.searchsorted(names, of_subset) for of_subset in groups]
+    sizes = np.stack([np.bincount(ids, minlength=len(names)) for ids in group_ids], 1)
     wanted, most = np.array(counts), np.where(counts, sizes.sum(0) // 2, 0)
     held, taken = np.zeros_like(wanted), np.zeros(len(names), bool)
     for group in np.argsort([key(seed, "hold-out", int(name)) for name in names]):
@@ -301,4 +304,4 @@ def _hold_out_groups(
         if (held >= wanted).all():
             break
     pairs = zip(subsets, group_ids, strict=True)
-    return [(subset.where(~taken[own]), subset.where(taken[own])) for subset, own in pairs]
+    return [(subset.where(~taken[ids]), subset.where(taken[ids])) for subset, ids in pairs]

@@ -10,8 +10,8 @@ from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.data.settings import Sampling
 from msda_dist.data.store import Store
 
-_LEAST_DRAWS_PER_CLASS = 1000
-"""This is large enough that the classes stay equal when their shares are rounded."""
+_MIN_DRAWS_PER_CLASS = 1000
+"""So many draws that the classes stay equal when their shares are rounded."""
 
 
 class Stratum(NamedTuple):
@@ -38,7 +38,7 @@ def strata(subsets: Sequence[Subset], sampling: Sampling, store: Store) -> tuple
     sizes: Counter[str] = Counter()
     for name, _, cell in cells:
         sizes[name] += len(cell)
-    draws = max(_LEAST_DRAWS_PER_CLASS, *sizes.values())
+    draws = max(_MIN_DRAWS_PER_CLASS, *sizes.values())
     return tuple(
         Stratum(cell, domain, round(draws * len(cell) / sizes[name]))
         for name, domain, cell in cells
@@ -54,7 +54,7 @@ def _by_class(subset: Subset, store: Store) -> list[tuple[str, Subset]]:
         for label in dict.fromkeys(labels.tolist()):
             found[label].append(segment._replace(rows=rows[labels == label]))
     classes = store.manifest.classes
-    return [(classes[label], Subset(subset.domain, tuple(own))) for label, own in found.items()]
+    return [(classes[label], Subset(subset.domain, tuple(parts))) for label, parts in found.items()]
 
 
 def some_of_each_class(subsets: Sequence[Subset], most: int, store: Store) -> Subset:

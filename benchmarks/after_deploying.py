@@ -17,10 +17,10 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from
+from msda_dist.data.appearance import appearance_statistics, noise_images
 from msda_dist.data.loading.inputs import Pixels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import whole_domain
-from msda_dist.data.look import look_of, noise_images
 from msda_dist.data.store import open_store
 from msda_dist.engine.feature_cache import features_of, fill_feature_cache, inputs_for
 from msda_dist.engine.inference import Inference
@@ -54,7 +54,7 @@ def computed(images):
     features = torch.cat([features_of(backbone(), each) for each in images.split(8)])
     return {
         "features": backbone().adapter.scaled(features).numpy(),
-        "looks": look_of(images).numpy(),
+        "looks": appearance_statistics(images).numpy(),
     }
 
 
@@ -66,14 +66,19 @@ def noise():
 @cache
 def domains(root):
     store, found = open_store(root), {}
-    inputs, labels = inputs_for(backbone(), Reader(store, SIZE, "squash")), store.manifest.classes
+    inputs, labels = (
+        inputs_for(backbone(), ShardReader(store, SIZE, "squash")),
+        store.manifest.classes,
+    )
     inference = Inference(inputs, range(len(labels)), ALONE, torch.float32, 64, 0)
     for name in store.manifest.domains:
         fill_feature_cache(
             inference, [subset := whole_domain(store.manifest, name)], backbone(), print
         )
         found[name] = inference.over(subset, lambda x: {"features": backbone().adapter.scaled(x)})
-        found[name] |= inference.of_pixels().over(subset, lambda x: {"looks": look_of(x)})
+        found[name] |= inference.of_pixels().over(
+            subset, lambda x: {"looks": appearance_statistics(x)}
+        )
     return found
 
 
@@ -151,7 +156,7 @@ def without_sources(root, name):
 def altered(root, name):
     store = open_store(root)
     samples = list(whole_domain(store.manifest, name).between(0, BATCH))
-    images = list(map(Image.fromarray, Reader(store, SIZE, "squash").read(samples)[0].numpy()))
+    images = list(map(Image.fromarray, ShardReader(store, SIZE, "squash").read(samples)[0].numpy()))
     for kind, alter in ALTERATIONS.items():
         yield kind, computed(Pixels.for_model(torch.tensor(np.stack(list(map(alter, images))))))
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.store import open_store
 
@@ -33,7 +33,7 @@ if __name__ == "__main__":
         rates = {256: [], 224: [], 128: [], 96: []}
         for _ in range(5):
             for size, found in rates.items():
-                reader, started = Reader(store, (size, size), "squash"), time.process_time()
+                reader, started = ShardReader(store, (size, size), "squash"), time.process_time()
                 for start in range(0, len(samples), 64):
                     reader.read(samples[start : start + 64])
                 found.append(len(samples) / (time.process_time() - started))

@@ -77,8 +77,8 @@ def run_hosts(words):
 
 
 def run_rank(words, switch):
-    from msda_dist.bench.contenders import step_of
-    from msda_dist.bench.timing import Stopwatch, spread
+    from msda_dist.bench.contenders import step_contender
+    from msda_dist.bench.timing import TurnTimer, spread
     from msda_dist.config.resolving import config_from_words
     from msda_dist.engine.stopping import Vote
     from msda_dist.engine.world import init_distributed
@@ -87,7 +87,7 @@ def run_rank(words, switch):
         norm: config_from_words([*words, f"model.norm={norm}"]) for norm in ("ghost", "sync")
     }
     with init_distributed(configs["ghost"].engine) as world:
-        watch = Stopwatch(world, 0)
+        watch = TurnTimer(world, 0)
 
         def seconds(learn, delayed):
             def step():
@@ -99,7 +99,7 @@ def run_rank(words, switch):
             return watch.seconds(step)
 
         for norm, config in configs.items():
-            learn = step_of(config, world).step
+            learn = step_contender(config, world).step
             pairs = [(seconds(learn, 0), seconds(learn, 1)) for _ in range(1 + ROUNDS)][1:]
             plain = spread([without for without, _ in pairs])["median"]
             lost = spread([1 - without / delayed for without, delayed in pairs])

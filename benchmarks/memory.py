@@ -10,7 +10,7 @@ from statistics import median
 
 import psutil
 
-from msda_dist.bench.timing import Stopwatch
+from msda_dist.bench.timing import TurnTimer
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.hardware import peak_memory_gb
 from msda_dist.engine.world import init_distributed
@@ -18,7 +18,7 @@ from tests.jobs import advance, learner_for
 
 if __name__ == "__main__":
     with init_distributed(config_from_words(sys.argv[1:]).engine) as world:
-        learner, watch, steps = learner_for(sys.argv[1:], world), Stopwatch(world, 0), count()
+        learner, watch, steps = learner_for(sys.argv[1:], world), TurnTimer(world, 0), count()
         seconds = [watch.seconds(lambda: advance(learner, [next(steps)])) for _ in range(7)][2:]
         peaks = world.all_gather(peak_memory_gb(world.device))
         ctypes.CDLL(None).malloc_trim(0)  # Or what a step has freed would count as held.

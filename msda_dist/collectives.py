@@ -78,7 +78,7 @@ def global_sum(value: Tensor) -> Tensor:
     return gather(value[None]).sum(0)
 
 
-def own_slots(rows: Tensor) -> Tensor:
+def local_slots(rows: Tensor) -> Tensor:
     """Where `gather` puts this rank's `rows`."""
     first = first_slot(len(rows))
     return torch.arange(first, first + len(rows), device=rows.device)

@@ -22,7 +22,7 @@ from msda_dist.config.schema import Config
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.building.stats import shard_stats
 from msda_dist.data.loading.label_files import StoredImages, read_labels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import make_splits, whole_domain
 from msda_dist.data.manifest import INDEX_ROW
 from msda_dist.data.settings import DataSettings
@@ -77,7 +77,7 @@ def use(root):
     json.dumps(shard_stats(store))
     splits = make_splits(store, DataSettings(target="red", sampling="classes"), 0)
     for part in (*splits.labelled, *splits.validation, splits.target):
-        _, labels = Reader(store, (8, 8), "squash").read(list(part))
+        _, labels = ShardReader(store, (8, 8), "squash").read(list(part))
         assert ((labels >= -1) & (labels < len(splits.label_map))).all()
 
 

@@ -8,7 +8,7 @@ from msda_dist.adapt.evidence import Evidence
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.verdict import Concern
 from msda_dist.features.options import LARGE_SHIFT
-from msda_dist.runs.collapse import classes_in_use, has_collapsed
+from msda_dist.runs.collapse import effective_classes, has_collapsed
 from msda_dist.stages.linear_probe import Centred, MixCorrected, Plain, SelfTrained, choose_probe
 
 _NEGLIGIBLE_SHARE, _STRONG_SUPPORT = 0.02, 0.9
@@ -68,8 +68,8 @@ def negative_transfer_checks(evidence: Evidence, classes: Sequence[str]) -> Iter
     if has_collapsed(evidence.predictions[ADAPTED_RUN], before / before.sum()):
         yield Concern(
             "collapse",
-            f"The adapted model has collapsed onto about {classes_in_use(after):.1f} classes, "
-            f"where source-only uses {classes_in_use(before):.1f}.",
+            f"The adapted model has collapsed onto about {effective_classes(after):.1f} classes, "
+            f"where source-only uses {effective_classes(before):.1f}.",
         )
     # Only a move away from the sources' share counts: undoing a bias is what adapting is for.
     expected = evidence.class_prior * before.sum()

@@ -12,9 +12,9 @@ from msda_dist.data.loading.label_files import (
     ClassNames,
     LabelRow,
     find_image,
-    of_another_site,
+    mismatched_row_error,
+    other_site_error,
     read_rows,
-    sorted_apart,
 )
 from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.data.names import name_key
@@ -117,13 +117,13 @@ class TableReader:
         """The listed image's id, unless the row's other cells name another image."""
         if row.content_id and row.content_id != listed.id:
             if row.content_id in self._known:
-                raise sorted_apart(row, listed.original)
-            raise of_another_site(row, self._images)
+                raise mismatched_row_error(row, listed.original)
+            raise other_site_error(row, self._images)
         if row.original and tidy_path(row.original) != tidy_path(listed.original.strip()):
             named = set(map(self._images.id_of, self._images.with_path(row.original)))
             is_another = any(each.original == row.original for each in self._listed.values())
             if listed.id not in named and (named or is_another):
-                raise sorted_apart(row, listed.original)
+                raise mismatched_row_error(row, listed.original)
         return listed.id
 
     def _check_numbered_copy(self, listed: Listed, row: LabelRow, table: Path) -> None:
@@ -141,7 +141,7 @@ class TableReader:
                 tidy_path(p).rpartition("/")[0] for p in (row.original, listed.original)
             )
             if written.partition("/")[0] != now.partition("/")[0]:
-                raise of_another_site(row, self._images)
+                raise other_site_error(row, self._images)
 
     def _check_file_beside(self, row: LabelRow, table: Path) -> None:
         """A table that lies among another site's images is about those, whatever their names."""
@@ -150,7 +150,7 @@ class TableReader:
             return
         same_path = (self._source / self._images.paths[n] for n in self._images.with_path(row.path))
         if file.resolve() not in map(Path.resolve, same_path):
-            raise of_another_site(row, self._images)
+            raise other_site_error(row, self._images)
 
 
 def _has_id(listed: Listed) -> bool:

@@ -22,9 +22,9 @@ from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving import exporting
 from msda_dist.serving.card import READY
-from msda_dist.serving.predicting import is_predictions
 from msda_dist.storage import ownership
 from msda_dist.storage.files import locked
+from msda_dist.storage.upgrades.models import is_predictions
 
 
 def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> bool:

@@ -17,7 +17,7 @@ from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.store import Store
 from msda_dist.engine.feature_cache import features_of, uncached
@@ -28,7 +28,7 @@ from msda_dist.job.preparation import check_batches, completed, prepare
 from msda_dist.methods.source_only import SourceOnly
 from msda_dist.models import vision_language
 from msda_dist.models.backbone import main_backbone
-from msda_dist.models.catalogue import OWN_NETS
+from msda_dist.models.catalogue import BUILT_IN_NETS
 from msda_dist.settings import Values
 
 _METHOD = "cmsda_plus"
@@ -176,7 +176,7 @@ def _for_the_images(
 ) -> Plan:
     side, model = _usual_side(store, splits), given.model
     is_named = "model.backbone" in overrides
-    if model.backbone in OWN_NETS or (side <= _SMALL_IMAGES and not is_named):
+    if model.backbone in BUILT_IN_NETS or (side <= _SMALL_IMAGES and not is_named):
         name, size = "digits-small", min(max(side, 16), 48 if gentle else 32)
     elif model.frozen or not (gentle or is_named or overrides.keys() & _NOT_FROZEN):
         name, size = "pacs-dinov2", _FROZEN_SIZES[0]
@@ -205,7 +205,7 @@ def _usual_side(store: Store, splits: Splits) -> int:
     samples = [
         sample for subset in (*splits.labelled, splits.target) for sample in subset.between(0, 16)
     ]
-    files, _ = Reader(store, (8, 8), "squash").stored(samples)
+    files, _ = ShardReader(store, (8, 8), "squash").stored(samples)
     areas = [math.prod(Image.open(io.BytesIO(file)).size) for file in files]
     return round(statistics.median(areas) ** 0.5)
 

@@ -15,8 +15,8 @@ from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.features.grouping import class_shares
 from msda_dist.progress import first_few
 from msda_dist.randomness import permutation
-from msda_dist.reports.drawing import MOST_CLASSES, Picture, panels, short
-from msda_dist.reports.formats import TextTable
+from msda_dist.reports.cells import TextTable
+from msda_dist.reports.drawing import MAX_NAMED_CLASSES, Picture, panels, short
 from msda_dist.reports.page import FIGURES, REPORT, Content, Glance, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS, span
@@ -176,7 +176,7 @@ def _confusion(counts: np.ndarray, names: list[str]) -> Picture:
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest")
     axes.set(xlabel="predicted", ylabel="your label")
-    if len(names) <= MOST_CLASSES:
+    if len(names) <= MAX_NAMED_CLASSES:
         shown = [short(name, 20) for name in (*names, OTHER)]
         axes.set_xticks(range(len(names)), shown[:-1], rotation=45, ha="right")
         axes.set_yticks(range(len(counts)), shown[: len(counts)])
@@ -190,7 +190,7 @@ def _confusion(counts: np.ndarray, names: list[str]) -> Picture:
 def _by_class(target: Target, predictions: np.ndarray) -> Iterator[Content]:
     counts, order = np.bincount(predictions), permutation(len(predictions), "report")
     shown = np.sort(
-        np.argsort(-counts, kind="stable")[: min(MOST_CLASSES, np.count_nonzero(counts))]
+        np.argsort(-counts, kind="stable")[: min(MAX_NAMED_CLASSES, np.count_nonzero(counts))]
     )
     cell = THUMBNAIL + 4
     sheet = np.full((cell * len(shown), cell * _OF_A_CLASS, 3), 255, np.uint8)

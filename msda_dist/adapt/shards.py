@@ -16,7 +16,7 @@ from msda_dist.data.building.pipeline import (
 )
 from msda_dist.data.building.stats import shard_stats
 from msda_dist.data.manifest import MANIFEST
-from msda_dist.data.names import domains_named, name_key
+from msda_dist.data.names import name_key, parse_domain_names
 from msda_dist.data.store import Store, open_store
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import InputError, UnknownName
@@ -47,7 +47,7 @@ def shards_for(
         return name if name in domains else spellings.get(name_key(name), name)
 
     whole = spelt(target) if spelt(target) in domains else ",".join(map(spelt, names_in(target)))
-    return root, ",".join(domains_named(whole, domains, "--target")), built
+    return root, ",".join(parse_domain_names(whole, domains, "--target")), built
 
 
 def names_in(target: str) -> list[str]:
@@ -92,7 +92,7 @@ def notes_on(store: Store, target: str, built: BuildResult | None, has_sources: 
     if built and (more := len(built.skipped) - _MAX_SKIPPED) > 0:
         notes.append(f"Skipped {more:,} more unreadable files.")
     notes += [note for note in (built.notes if built else ()) if has_sources or note != NO_CLASS]
-    targets = domains_named(target, store.manifest.domains, "--target")
+    targets = parse_domain_names(target, store.manifest.domains, "--target")
     return list(dict.fromkeys([*notes, *_problems(store, targets, has_sources)]))
 
 

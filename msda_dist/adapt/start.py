@@ -8,7 +8,8 @@ from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.stored_model import stored_model
 from msda_dist.serving.exporting import describe
-from msda_dist.serving.model import Model, statistics_of
+from msda_dist.serving.loading import statistics_of
+from msda_dist.serving.model import Model
 from msda_dist.settings import Values
 from msda_dist.storage import ownership
 from msda_dist.storage.copies import shown

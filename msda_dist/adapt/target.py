@@ -10,7 +10,7 @@ from msda_dist.adapt.folder import SOURCE_ONLY_RUN
 from msda_dist.adapt.preparing import Setup
 from msda_dist.adapt.sample import Sample
 from msda_dist.data.loading.label_files import StoredImages
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.loading.strata import strata
 from msda_dist.data.loading.subsets import Sample as StoredSample
@@ -45,7 +45,7 @@ class Target:
         self.sites = {name: numbers == n for n, name in enumerate(splits.sites)}
         self.site_numbers = numbers
         self._out = RunFolder(setup.out)
-        self._reader = Reader(store, (THUMBNAIL, THUMBNAIL), "pad")
+        self._reader = ShardReader(store, (THUMBNAIL, THUMBNAIL), "pad")
 
     @cached_property
     def sample(self) -> Sample:

@@ -8,7 +8,7 @@ import torch
 from msda_dist.adapt import folder
 from msda_dist.adapt.fit_cache import DiskFitCache
 from msda_dist.adapt.preparing import Setup
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.engine.feature_cache import inputs_for, precision_of_features
@@ -52,7 +52,7 @@ def load_run(setup: Setup, name: str, world: World) -> TrainedRun:
     network, backbone = stored.network, main_backbone(stored.network)
     backbone.origin["fingerprint"] = fingerprint(backbone.net)  # The caches know it by this.
 
-    reader = Reader(store, config.data.height_width, config.data.fit)
+    reader = ShardReader(store, config.data.height_width, config.data.fit)
     inputs = inputs_for(
         backbone, reader, precision_of_features(backbone, world.device, torch.float32)
     )

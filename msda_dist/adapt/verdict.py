@@ -114,7 +114,7 @@ class SourceAccuracy(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    """`judge` makes one without labels. `use_labels` and `settle` return copies with more in them."""
+    """`judge` makes one without labels. `use_labels` and `settle` return fuller copies."""
 
     candidate: str
     chosen_because: Sequence[str]

@@ -169,11 +169,11 @@ def independent_jobs(config: Config, world: World) -> Contender:
         "engine.strategy": "ddp",
     }
     with as_if_alone():
-        alone = step_of(replaced(config, one_rank), World(0, 1, world.device))
+        alone = step_contender(replaced(config, one_rank), World(0, 1, world.device))
     return Contender(as_if_alone()(alone.step))
 
 
-def step_of(config: Config, world: World) -> Contender:
+def step_contender(config: Config, world: World) -> Contender:
     prepared = world.together(lambda: prepare(config, world))
     return step_alone(build_learner(replace(prepared, steps=ENDLESS), world))
 
@@ -184,5 +184,7 @@ def other_steps(config: Config, world: World) -> dict[str, Contender]:
     if min(config.data.source_batch, config.data.target_batch) >= 2 * world.size:
         steps["independent_jobs"] = independent_jobs(config, world)
     if config.model.norm in ("ghost", "local"):
-        steps["step_with_sync_norm"] = step_of(replaced(config, {"model.norm": "sync"}), world)
+        steps["step_with_sync_norm"] = step_contender(
+            replaced(config, {"model.norm": "sync"}), world
+        )
     return steps

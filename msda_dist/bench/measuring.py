@@ -16,7 +16,7 @@ from msda_dist.bench import contenders
 from msda_dist.bench.contenders import PLAIN
 from msda_dist.bench.peers import PeerLoop, peer_config
 from msda_dist.bench.text import RATIOS, SPEEDS, verdict
-from msda_dist.bench.timing import Contender, Stopwatch, spread
+from msda_dist.bench.timing import Contender, TurnTimer, spread
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
 from msda_dist.devices import tune_for_fixed_shapes
@@ -59,7 +59,7 @@ class _Bench:
         self, config: Config, effort: Effort, world: World, scratch: Path, say: Say
     ) -> None:
         self._effort, self._world, self._scratch, self._say = effort, world, scratch, say
-        self._watch, self._run_settings = Stopwatch(world, effort.turn_seconds), config.run
+        self._watch, self._run_settings = TurnTimer(world, effort.turn_seconds), config.run
         ours = {
             "run.dir": str(scratch / "run"),
             "run.snapshots": 0,

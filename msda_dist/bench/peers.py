@@ -23,7 +23,7 @@ from msda_dist.config.schema import Config
 from msda_dist.data.batch import Batch, LabelledStream, UnlabelledStream, View
 from msda_dist.data.images import GREY
 from msda_dist.data.loading.decoding import is_jpeg
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.ddp import wrap_in_ddp
 from msda_dist.engine.hardware import Numerics
@@ -70,7 +70,7 @@ class PeerLoop:
         if world.size > 1:
             self._model = wrap_in_ddp(objective)
         data, needs = config.data, method.needs
-        reader = Reader(prepared.store, data.height_width, data.fit)
+        reader = ShardReader(prepared.store, data.height_width, data.fit)
         source = _unpacked(splits.labelled, reader, scratch / "source", self._views(needs.source))
         self._streams = [(source, data.source_batch)]
         if needs.target:
@@ -171,7 +171,7 @@ class PeerLoop:
 
 
 def _unpacked(
-    subsets: Sequence[Subset], reader: Reader, folder: Path, views: Callable
+    subsets: Sequence[Subset], reader: ShardReader, folder: Path, views: Callable
 ) -> ImageFolder:
     """A fair sample of the stored images, as files in class folders."""
     share = min(1, _IMAGES_UNPACKED / sum(map(len, subsets)))

@@ -22,7 +22,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Stopwatch:
+class TurnTimer:
     world: World
     turn_seconds: float
 

@@ -9,7 +9,7 @@ from msda_dist.cli.arguments import (
     add_reading_options,
     positive,
     positive_real,
-    reading_of,
+    reading_options,
 )
 from msda_dist.errors import InputError
 from msda_dist.progress import track
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         dict(map(read_word, arguments.words)),
         arguments.gentle,
         arguments.minutes,
-        reading_of(arguments),
+        reading_options(arguments),
         typed_path(arguments.labels) if arguments.labels else None,
         arguments.more,
         arguments.start,

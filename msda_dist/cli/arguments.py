@@ -68,7 +68,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add_image_options(parser)
 
 
-def reading_of(arguments: argparse.Namespace) -> "Reading":
+def reading_options(arguments: argparse.Namespace) -> "Reading":
     from msda_dist.data.building.pipeline import Reading
 
     columns = {c: name for c in _COLUMNS if (name := getattr(arguments, f"{c}_column"))}

@@ -22,10 +22,13 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.runs.folder import is_light
+    from msda_dist.runs.folder import is_read_by_reports
     from msda_dist.storage.copies import local_copy, sending_changes, shown
 
-    with local_copy(arguments.folder, is_light) as path, sending_changes(path, arguments.folder):
+    with (
+        local_copy(arguments.folder, is_read_by_reports) as path,
+        sending_changes(path, arguments.folder),
+    ):
         page = _write(path, arguments.baseline)
     print(f"The report is {shown(arguments.folder, page.name)}")
 

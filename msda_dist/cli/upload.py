@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.errors import Failure, InputError
-    from msda_dist.runs.folder import RunFolder, is_light
+    from msda_dist.runs.folder import RunFolder, is_read_by_reports
     from msda_dist.runs.mlflow_mirror import Mirror, Syncing
     from msda_dist.runs.settings import TrackingSettings
     from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
@@ -35,7 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(NOT_INSTALLED)
     uri = tracking_uri(TrackingSettings(uri=arguments.uri))
     with ExitStack() as exits:
-        paths = [exits.enter_context(local_copy(place, is_light)) for place in arguments.folders]
+        paths = [
+            exits.enter_context(local_copy(place, is_read_by_reports))
+            for place in arguments.folders
+        ]
         mirrors: list[Syncing] = [
             StudyMirror(path, uri, arguments.experiment)
             if StudyFolder(path).read()

@@ -43,11 +43,11 @@ class Defaults(BaseModel):
 
     @classmethod
     def today(cls) -> Self:
-        config = {k: v for k, v in defaults_of(Config).items() if affects_result(k)}
-        config |= defaults_of(stage_settings(), "stages.")
+        config = {k: v for k, v in declared_defaults(Config).items() if affects_result(k)}
+        config |= declared_defaults(stage_settings(), "stages.")
         values = {CONFIG: {"method.name": DEFAULT_METHOD} | config}
         for name, method_class in registry().items():
-            values[name] = defaults_of(method_class.Options, "method.")
+            values[name] = declared_defaults(method_class.Options, "method.")
             if frozen := method_class.frozen_defaults:
                 values[name + _FROZEN] = {f"method.{key}": value for key, value in frozen.items()}
         return cls(values=values)
@@ -90,7 +90,9 @@ class Defaults(BaseModel):
         stored = self.of(name, built_in.Options, "method.")
         if method_class is built_in:
             return stored
-        child, parent = (defaults_of(kind.Options, "method.") for kind in (method_class, built_in))
+        child, parent = (
+            declared_defaults(kind.Options, "method.") for kind in (method_class, built_in)
+        )
         inherited = {key for key, value in child.items() if value == parent.get(key)}
         return {key: value for key, value in stored.items() if key in inherited}
 
@@ -111,7 +113,7 @@ def _is_only_settings(values: Values) -> bool:
     return True
 
 
-def defaults_of(section: type[Settings], prefix: str = "") -> Values:
+def declared_defaults(section: type[Settings], prefix: str = "") -> Values:
     return {
         key: to_jsonable_python(field.default)
         for key, field in declared(section, prefix)
@@ -127,5 +129,7 @@ def affects_result(key: str) -> bool:
 def is_resolved(values: Values) -> bool:
     """Whether a recipe is a stored config: one that lacks only keys that were added since."""
     sections = "data.", "augment.", "model.", "optim.", "train."
-    keys = {key for key in defaults_of(Config) if key.startswith(sections) and affects_result(key)}
+    keys = {
+        key for key in declared_defaults(Config) if key.startswith(sections) and affects_result(key)
+    }
     return values.keys() >= keys - added(Config).keys() - ONLY_WITH.keys()

@@ -20,7 +20,7 @@ from msda_dist.config.resolving import config_from
 from msda_dist.conformance.shards import build_sets
 from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_for, on_two_ranks
 from msda_dist.data.loading.inputs import Pixels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.job import training
 from msda_dist.job.result import summary
@@ -28,7 +28,8 @@ from msda_dist.reports.run import write_run_report
 from msda_dist.runs.folder import WEIGHTS
 from msda_dist.runs.reader import RunReader
 from msda_dist.serving.exporting import export
-from msda_dist.serving.model import Model, model_outputs
+from msda_dist.serving.model import Model
+from msda_dist.serving.predictor import model_outputs
 
 Settings = Callable[..., Values]
 UsualRun = Callable[[str], training.Run]
@@ -274,7 +275,7 @@ def _check_learning(settings: Values, folder: Path, min_accuracy: float) -> Valu
 
 def _check_predictions(model: Model, run: training.Run, settings: Values) -> None:
     (last,), loader = RunReader(run.folder).snapshots(1), learner_for(settings).loader
-    reader = Reader(loader.store, loader.data.height_width, loader.data.fit)
+    reader = ShardReader(loader.store, loader.data.height_width, loader.data.fit)
     pixels, _ = reader.read(list(loader.splits.test))
     images = Pixels.for_model(pixels.float()).split(1)
     one_by_one = np.concatenate([model_outputs(model, image)["probabilities"] for image in images])

@@ -92,7 +92,7 @@ def without_shard_number(stem: str, is_present: Callable[[str], bool]) -> str:
     return stem
 
 
-def domains_named(text: str, domains: Collection[str], option: str) -> tuple[str, ...]:
+def parse_domain_names(text: str, domains: Collection[str], option: str) -> tuple[str, ...]:
     """`a,b` names two domains, unless one has just that name."""
     names = [text] if text in domains else sorted({each.strip() for each in text.split(",")} - {""})
     for name in names or [text]:

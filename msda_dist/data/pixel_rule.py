@@ -84,7 +84,9 @@ class PixelRule(BaseModel, frozen=True):
         return self.model_copy(update={"found": tuple(found)})
 
 
-def for_a_model(targets: Sequence[PixelRule], sources: Iterable[PixelRule | None]) -> PixelRule:
+def model_pixel_rule(
+    targets: Sequence[PixelRule], sources: Iterable[PixelRule | None]
+) -> PixelRule:
     """Return the first target's rule, with other domains' levels for kinds that it lacks.
 
     A source that is no stored domain, such as the target's labelled images, has None.

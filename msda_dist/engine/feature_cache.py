@@ -14,7 +14,7 @@ from torch import Tensor
 from msda_dist import devices
 from msda_dist.data.loading.feature_files import FeatureFiles
 from msda_dist.data.loading.inputs import CachedFeatures, Inputs, Pixels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
@@ -29,7 +29,7 @@ _SHARDS_AT_ONCE = {devices.CPU: 1, devices.GPU: 32}
 """A GPU is through one shard before its loader workers have started."""
 
 
-def inputs_for(backbone: Backbone, reader: Reader, precision: str = "fp32") -> Inputs:
+def inputs_for(backbone: Backbone, reader: ShardReader, precision: str = "fp32") -> Inputs:
     """This alone decides whether a run reads pixels or features, which have that `precision`."""
     if not backbone.is_frozen:
         return Pixels(reader)

@@ -39,7 +39,7 @@ def set_up_cache(loader: BatchLoader, world: World) -> None:
         ids = joined([*loader.splits.labelled, loader.splits.target]).sample_ids()
         room = partial(_room_on, world.device)
         loader.device_cache = DeviceCache(
-            ids, loader.most_rows, data.height_width, world.device, room
+            ids, loader.max_rows, data.height_width, world.device, room
         )
     # One of several ranks takes many epochs to meet every image, so memory serves it meanwhile.
     in_memory = place == "memory" or (world.size > 1 and data.decode == "host")

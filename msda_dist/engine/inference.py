@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from msda_dist import devices
 from msda_dist.data.loading.inputs import Inputs, Pixels
-from msda_dist.data.loading.reader import ids_of
+from msda_dist.data.loading.reader import to_id_array
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.loading.workers import loading
 from msda_dist.data.manifest import NO_LABEL
@@ -73,7 +73,7 @@ class Inference:
         def load(start: int) -> tuple[Tensor, Arrays]:
             samples = share[start : start + self.batch]
             values, labels = self.inputs.read(samples)
-            known = {"ids": ids_of(samples)}
+            known = {"ids": to_id_array(samples)}
             if label_map is not None:
                 known["labels"] = label_map[labels]
             return values, known

@@ -45,7 +45,7 @@ class Learner:
         on_cpu = world.device.type == "cpu"
         self._assemble = assemble if on_cpu else numerics.compiled_part(assemble)
         self._first_bad: dict[tuple[str, ...], Tensor] = {}
-        """The first step at which each term of each set of phases was not finite, or else infinity."""
+        """For each set of loss terms, the first step at which each was not finite, or infinity."""
 
     def whole_method(self) -> Method:
         """The method with all its weights on this rank. Every rank must ask for it."""

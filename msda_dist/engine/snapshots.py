@@ -35,13 +35,13 @@ def snapshot_count(settings: RunSettings, steps: int, images_a_step: int, splits
     """What `run.snapshots` comes to. The last is free, since it shares the final pass."""
     if settings.snapshots != "auto":
         return settings.snapshots
-    domains, held_out = _samples(splits, settings.snapshot_images)
+    domains, held_out = snapshot_samples(splits, settings.snapshot_images)
     cost = sum(map(len, domains)) + len(held_out)
     affordable = steps * images_a_step // (_IMAGES_TRAINED_FOR_ONE_IN_A_SNAPSHOT * cost)
     return min(_MAX_SNAPSHOTS, 1 + affordable)
 
 
-def _samples(splits: Splits, images: int) -> tuple[list[Subset], Subset]:
+def snapshot_samples(splits: Splits, images: int) -> tuple[list[Subset], Subset]:
     """The first images of each domain's shuffled shards, the target last; and of the hold-outs."""
     of_a_source = min(images, -(-images * _SOURCES_IN_FULL // max(1, len(splits.labelled))))
     of_a_hold_out = -(-images // max(1, len(splits.validation)))
@@ -52,7 +52,7 @@ def _samples(splits: Splits, images: int) -> tuple[list[Subset], Subset]:
 
 class Snapshots:
     def __init__(self, folder: Path, splits: Splits, settings: RunSettings) -> None:
-        domains, self._held_out = _samples(splits, settings.snapshot_images)
+        domains, self._held_out = snapshot_samples(splits, settings.snapshot_images)
         self._folder, self._all_scores = folder, settings.all_scores
         self._sample = joined(domains)
         self._domains = np.repeat(np.arange(len(domains)), list(map(len, domains)))

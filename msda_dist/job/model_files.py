@@ -7,7 +7,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from msda_dist.config.plugins import import_spec
-from msda_dist.data.pixel_rule import for_a_model
+from msda_dist.data.pixel_rule import model_pixel_rule
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.strategy import on_host
 from msda_dist.job.preparation import Prepared
@@ -51,7 +51,7 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
         method=prepared.config.method.model_dump(mode="json"),
         rebuilt_by=None if is_linear else import_spec(type(method)) | {"domains": domains},
         needs_method=needs_method,
-        pixels=for_a_model(targets, map(rules.get, domains)),
+        pixels=model_pixel_rule(targets, map(rules.get, domains)),
     )
     folder.write(MODEL, description.to_json())
 

@@ -12,7 +12,7 @@ from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import PATH_KEYS, Config
 from msda_dist.data.building.demo import demo_shards
 from msda_dist.data.loading.batch_loader import BatchLoader
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.settings import DEMO_ROOT, DataSettings
 from msda_dist.data.store import Store, open_store
@@ -123,7 +123,7 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     check_method_class(config, splits)
     set_norms(method, config, world.size)
     set_domain_passes(method, config, len(domains), world.size)
-    backbone, reader = main_backbone(method), Reader(store, data.height_width, data.fit)
+    backbone, reader = main_backbone(method), ShardReader(store, data.height_width, data.fit)
     precision = precision_of_features(backbone, world.device, numerics.dtype)
     inputs = inputs_for(backbone, reader, precision)
     workers = choose_workers(data.workers, world.device, data.batch_bytes(world.size))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from msda_dist.collectives import gather_together, own_slots
+from msda_dist.collectives import gather_together, local_slots
 from msda_dist.losses.precision import precise
 
 
@@ -25,9 +25,9 @@ def interpolated_contrastive(
     """
     z = precise(embeddings)
     dominant = torch.where(shares >= 0.5, labels, partner_labels)
-    images = own_slots(z) if images is None else images
+    images = local_slots(z) if images is None else images
     all_z, all_dominant, all_images = gather_together(z, dominant, images)
-    rows, columns = own_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
+    rows, columns = local_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
     others = (rows != columns) & (rows * groups // len(all_z) == columns * groups // len(all_z))
 
     similarity = precise(z @ all_z.T) / temperature

@@ -220,7 +220,5 @@ class OneView(Method):
 
     def encode(self, *streams: Stream) -> list[Tensor]:
         views = (stream.views[self.view] for stream in streams)
-        if self.passes != "per_domain":  # A subclass may override `features` without `of_source`.
-            return self.features(self.passes, *views)
         sources = [n for n, stream in enumerate(streams) if isinstance(stream, LabelledStream)]
         return self.features(self.passes, *views, of_source=sources)

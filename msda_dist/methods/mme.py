@@ -21,7 +21,7 @@ class MmeOptions(AlignmentOptions):
     entropy_weight: NonNegativeFloat = 0.1
     """The factor on the target's entropy."""
     temperature: PositiveFloat = 0.05
-    """It divides the cosine classifier's logits."""
+    """The divisor of the cosine classifier's logits."""
 
 
 class Mme(OneView):

@@ -7,7 +7,7 @@ import torch
 from msda_dist.errors import InputError, Outage, first_line, is_full_disk, is_transient
 from msda_dist.models.backbone import Backbone, FrozenBackbone
 from msda_dist.models.blocks import train_only_last
-from msda_dist.models.catalogue import OWN_NETS, CatalogueEntry, look_up
+from msda_dist.models.catalogue import BUILT_IN_NETS, CatalogueEntry, look_up
 from msda_dist.models.vision_language import Tower
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
 from msda_dist.storage.deadlines import socket_timeout
@@ -30,7 +30,7 @@ def build_backbone(
     except InputError as error:
         raise InputError(f"{keys[0]}: {error}") from None
     if pretrained is None:
-        pretrained = name not in OWN_NETS
+        pretrained = name not in BUILT_IN_NETS
     prefix = ""
     if isinstance(pretrained, str):
         prefix = load_weights(entry.net, read_weights(Path(pretrained)), pretrained)

@@ -14,7 +14,7 @@ from msda_dist.models.digits import DigitsCnn, SmallCnn
 from msda_dist.models.vision_language import Tower, image_weights, tower_of
 from msda_dist.models.weight_files import read_weights
 
-OWN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
+BUILT_IN_NETS: dict[str, Callable[[], nn.Module]] = {"digits_cnn": DigitsCnn, "small_cnn": SmallCnn}
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SYMMETRIC = (0.5,) * 3, (0.5,) * 3
@@ -50,8 +50,8 @@ def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None
     if tower:
         published = partial(image_weights, name)
         return CatalogueEntry(tower.build(height_width), *tower.normalisation, published, tower)
-    if name in OWN_NETS:
-        return CatalogueEntry(OWN_NETS[name](), *_SYMMETRIC, None)
+    if name in BUILT_IN_NETS:
+        return CatalogueEntry(BUILT_IN_NETS[name](), *_SYMMETRIC, None)
     import timm
     import torchvision
 
@@ -74,7 +74,7 @@ def look_up(name: str, height_width: tuple[int, int], tower: Tower | None = None
     in_torchvision = torchvision.models.list_models(torchvision.models)
     if name.partition(".")[0] in in_torchvision:
         return _from_torchvision(name)
-    choices = [*OWN_NETS, *_TRANSFORMERS_REPOS, *timm.list_models(), *in_torchvision]
+    choices = [*BUILT_IN_NETS, *_TRANSFORMERS_REPOS, *timm.list_models(), *in_torchvision]
     raise InputError(unknown("backbone", name, choices))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import chi2, fisher_exact, norm
 
-from msda_dist.data.look import LOOKS
+from msda_dist.data.appearance import APPEARANCE_STATISTICS
 from msda_dist.features.grouping import means_by, total_variation
 
 KNOWN_KEPT = 0.95
@@ -19,7 +19,7 @@ FEATURES, MIX, UNKNOWN = "features", "class_mix", "unknown_share"
 
 _SIGNIFICANCE = 0.002
 """The level of each of six tests, so that about 1 batch in 100 is a false alarm."""
-_MIN_EFFECT = {FEATURES: 0.1, MIX: 0.1, UNKNOWN: 0.05} | dict.fromkeys(LOOKS, 0.2)
+_MIN_EFFECT = {FEATURES: 0.1, MIX: 0.1, UNKNOWN: 0.05} | dict.fromkeys(APPEARANCE_STATISTICS, 0.2)
 _ROWS_FOR_THE_SPECTRUM = 1000
 
 
@@ -100,7 +100,7 @@ class Reference(NamedTuple):
         shares = np.bincount(batch.nearest, minlength=len(self.counts)) / len(looks)
         noise = 1 / len(looks) + (shares**2 / self.counts.clip(1)).sum()
         moved = (batch.looks - looks) / np.sqrt(self.look_variances)
-        for n, kind in enumerate(LOOKS):
+        for n, kind in enumerate(APPEARANCE_STATISTICS):
             shift, means = moved[:, n].mean(), np.exp([looks[:, n], batch.looks[:, n]]).mean(1)
             p_value = 2 * norm.sf(abs(shift) / np.sqrt(noise))
             yield Change(

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-MOST_CLASSES = 40
+MAX_NAMED_CLASSES = 40
 """A figure names its classes one by one only up to this many."""
 
 _STYLE: Any = {

@@ -5,12 +5,12 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from msda_dist.config.defaults import defaults_of
+from msda_dist.config.defaults import declared_defaults
 from msda_dist.config.schema import Config
 from msda_dist.data.augment.mix import Mixing
 from msda_dist.data.augment.params import strong_params, weak_params
 from msda_dist.data.augment.views import strong_view, weak_view
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import Sample, stored_splits
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.data.store import Store
@@ -24,7 +24,7 @@ Row = tuple[Tensor, list[str]]
 
 
 def preview(store: Store, config: Config, columns: int) -> Image.Image:
-    reader, data = Reader(store, config.data.height_width, config.data.fit), config.data
+    reader, data = ShardReader(store, config.data.height_width, config.data.fit), config.data
     blocks: dict[str, dict[str, Row]] = {}
     for name in store.manifest.domains:
         images, labels = reader.read(_samples(store, name, columns, config.train.seed))
@@ -54,7 +54,7 @@ def _samples(store: Store, domain: str, count: int, seed: int) -> list[Sample]:
 
 def _mixed(block: dict[str, Row], other: dict[str, Row], domain: str, config: Config) -> Row:
     options = dict(config.method) if isinstance(config.method, CmsdaOptions) else {}
-    options = defaults_of(CmsdaOptions) | options
+    options = declared_defaults(CmsdaOptions) | options
     mixing = Mixing("cutmix" if options["mix"] == "cutmix" else "mixup", options["alpha"])
     images, partners = block["strong"][0].float(), other["strong"][0].float()
     slots = np.arange(len(images))

@@ -10,9 +10,9 @@ from msda_dist.reports.cells import TextTable
 from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.table import results_tables, row_label
 from msda_dist.runs.folder import title
-from msda_dist.runs.health import fault_of
+from msda_dist.runs.health import find_fault
 from msda_dist.runs.reader import RunReader
-from msda_dist.runs.score_meanings import MEANINGS
+from msda_dist.runs.score_descriptions import MEANINGS
 from msda_dist.studies.folder import as_typed
 
 _MAX_SNAPSHOTS = 6
@@ -21,7 +21,7 @@ _MAX_SNAPSHOTS = 6
 def write_run_report(run: RunReader) -> Path:
     snapshots = run.snapshots(_MAX_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
-    if (fault := fault_of(run)) and fault.reason not in notices:
+    if (fault := find_fault(run)) and fault.reason not in notices:
         notices.append(f"The run has {fault.kind}. {fault.reason}")
     if not run.result:
         step = run.lines[-1]["step"] if run.lines else 0

@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE
 
 from msda_dist.reports.analyses import class_separation
 from msda_dist.reports.drawing import (
-    MOST_CLASSES,
+    MAX_NAMED_CLASSES,
     Picture,
     Series,
     colour,
@@ -130,7 +130,7 @@ def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], tit
     places, height = np.arange(len(names)), 0.8 / len(bars)
     drawn: list[Any] = []
     for n, values in enumerate(bars.values()):
-        if len(names) <= MOST_CLASSES:
+        if len(names) <= MAX_NAMED_CLASSES:
             drawn.append(
                 axes.barh(places - 0.4 + height * (n + 0.5), values, height, color=colour(n))
             )
@@ -138,7 +138,7 @@ def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], tit
             style: Any = {"color": colour(n), "alpha": 1 / len(bars), "lw": 0, "rasterized": True}
             drawn.append(axes.fill_betweenx(places, values, step="mid", **style))
     axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
-    if len(names) <= MOST_CLASSES:
+    if len(names) <= MAX_NAMED_CLASSES:
         axes.set_yticks(places, [short(name, 20) for name in names])
     else:
         axes.set_ylabel("class number")
@@ -163,7 +163,7 @@ def _confusion(
     extent = -0.5, edge, edge, -0.5
     matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)
     matrix.set(title="confusion", xlabel="predicted", ylabel="true")
-    if len(names) <= MOST_CLASSES:
+    if len(names) <= MAX_NAMED_CLASSES:
         ticks = [short(name, 20) for name in names]
         matrix.set_xticks(range(len(names)), ticks, rotation=45, ha="right")
         matrix.set_yticks(range(len(names)), ticks)

@@ -6,7 +6,7 @@ from statistics import fmean
 from scipy.stats import spearmanr
 
 from msda_dist.reports.cells import TextTable
-from msda_dist.runs.score_meanings import MEANINGS
+from msda_dist.runs.score_descriptions import MEANINGS
 from msda_dist.studies.folder import Candidate
 from msda_dist.studies.results import COMBINED, StudyResults
 

@@ -13,7 +13,7 @@ from msda_dist.errors import InputError, unknown
 from msda_dist.reports.cells import ORACLE_MARK, Cell, TableRow, fault_mark
 from msda_dist.reports.published import Comparison, compare_with_papers
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
-from msda_dist.studies.outcome import faults_of
+from msda_dist.studies.outcome import describe_faults
 from msda_dist.studies.results import StudyResults
 
 CONFIDENCE = 0.95
@@ -44,7 +44,7 @@ def study_table(results: StudyResults, baseline: str | None = None) -> StudyTabl
         raise InputError("--baseline: " + unknown("row", baseline, values))
     left_out = defaultdict(list)
     for row, candidate, trials in results.left_out():
-        left_out[row.label].append((str(candidate), faults_of(results, trials)))
+        left_out[row.label].append((str(candidate), describe_faults(results, trials)))
     rows = [
         _table_row(results, row, _cells(results, row, values, baseline), left_out[row.label])
         for row in study.rows

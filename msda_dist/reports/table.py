@@ -19,7 +19,7 @@ from msda_dist.reports.cells import (
 )
 from msda_dist.reports.published import compare_with_papers
 from msda_dist.runs.folder import RESULT, changed_keys
-from msda_dist.runs.health import fault_of
+from msda_dist.runs.health import find_fault
 from msda_dist.runs.reader import RunReader
 
 _VARIES_WITHIN_A_ROW = ("data.target", "data.sources", "train.seed", "shards of ")
@@ -79,7 +79,7 @@ def _row(label: str, runs: Sequence[RunReader], targets: list[str]) -> TableRow:
     mean = fmean(map(fmean, accuracies)) if all(accuracies) else None
     cells = [*map(Cell.over_seeds, accuracies), Cell(mean)]
     marked = [
-        replace(cell, fault=fault_mark(list(map(fault_of, column))))
+        replace(cell, fault=fault_mark(list(map(find_fault, column))))
         for cell, column in zip(cells, [*columns, counted], strict=True)
     ]
     return TableRow(label, marked, counted)

@@ -29,7 +29,7 @@ def collapse_warnings(
     if has_collapsed(predictions, class_prior):
         warnings["predictions"] = (
             f"Predictions on the target have collapsed to about "
-            f"{classes_in_use(np.bincount(predictions)):.1f} of {len(class_prior)} classes. "
+            f"{effective_classes(np.bincount(predictions)):.1f} of {len(class_prior)} classes. "
             "Unless it really has so few, lower optim.lr or the weight of the adaptation loss."
         )
     return warnings
@@ -39,10 +39,10 @@ def has_collapsed(predictions: np.ndarray, expected: Sequence[float] | np.ndarra
     """Whether `predictions` use far fewer classes than the `expected` class proportions do."""
     if (1 - max(expected)) * len(predictions) < _MIN_MINORITY_IMAGES:
         return False
-    wanted = min(classes_in_use(np.asarray(expected)), len(predictions) / 2)
-    return classes_in_use(np.bincount(predictions)) - 1 < _MIN_FRACTION_OF_CLASSES * (wanted - 1)
+    wanted = min(effective_classes(np.asarray(expected)), len(predictions) / 2)
+    return effective_classes(np.bincount(predictions)) - 1 < _MIN_FRACTION_OF_CLASSES * (wanted - 1)
 
 
-def classes_in_use(counts: np.ndarray) -> float:
+def effective_classes(counts: np.ndarray) -> float:
     """The number of equally common classes that would have the same entropy."""
     return float(np.exp(entr(counts / counts.sum()).sum()))

@@ -28,7 +28,7 @@ RESULT = "result.json"
 TRACE = "trace.json"
 
 
-def is_light(name: str) -> bool:
+def is_read_by_reports(name: str) -> bool:
     """Whether a path within a run or a study is one that reports read: no weights, and no trace."""
     *folders, file = name.split("/")
     return CHECKPOINTS not in folders and file not in (WEIGHTS, STATISTICS, TRACE)

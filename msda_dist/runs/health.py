@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from msda_dist.runs import snapshots
-from msda_dist.runs.collapse import classes_in_use, collapse_warnings
+from msda_dist.runs.collapse import collapse_warnings, effective_classes
 from msda_dist.runs.folder import METRICS, MODEL, SNAPSHOTS
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot
@@ -30,7 +30,7 @@ class Fault(NamedTuple):
 _NOT_FINITE = Fault("diverged", f"Its outputs are not finite. {_ADVICE}")
 
 
-def fault_of(run: RunReader) -> Fault | None:
+def find_fault(run: RunReader) -> Fault | None:
     """What is wrong with a finished run's model.
 
     Many runs predict few classes in their first steps, and recover. So only the end counts.
@@ -70,7 +70,7 @@ def fault_in_snapshot(path: Path, features_only: bool = False) -> Fault | None:
     for name in ("features",) if features_only else ("predictions", "features"):
         if name in warnings:
             return Fault("collapsed", warnings[name])
-    return None if features_only else _partial_collapse(snapshot, classes_in_use(counts))
+    return None if features_only else _partial_collapse(snapshot, effective_classes(counts))
 
 
 def _partial_collapse(snapshot: Snapshot, expected: float) -> Fault | None:
@@ -80,7 +80,7 @@ def _partial_collapse(snapshot: Snapshot, expected: float) -> Fault | None:
     )
     if expected < 3 or not len(on_sources):
         return None
-    source, target = (classes_in_use(np.bincount(side)) for side in (on_sources, on_target))
+    source, target = (effective_classes(np.bincount(side)) for side in (on_sources, on_target))
     possible_on_target = min(expected, len(on_target) / 2)
     if (
         target >= _MIN_TARGET_FRACTION * possible_on_target

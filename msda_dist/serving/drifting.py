@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from msda_dist.data.look import LOOKS, look_of
+from msda_dist.data.appearance import APPEARANCE_STATISTICS, appearance_statistics
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
 from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change
@@ -25,7 +25,7 @@ _ADVICE = {
     UNKNOWN: "Look at what `msda predict --unknown` finds. A new class needs labelled images.",
     MIX: "If the classes' shares should not have changed, label some images and run `msda eval`.",
     FEATURES: f"If the change is here to stay, adapt to the new images: {_ADAPT}.",
-} | dict.fromkeys(LOOKS, "Check the camera, its focus and the light.")
+} | dict.fromkeys(APPEARANCE_STATISTICS, "Check the camera, its focus and the light.")
 
 
 def check_drift(
@@ -88,7 +88,7 @@ def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch]:
 
 def _outputs(model: LoadedModel, images: Tensor) -> dict[str, Tensor]:
     outputs = model_outputs(model, images)
-    outputs |= {"looks": look_of(images), "predictions": outputs["logits"].argmax(1)}
+    outputs |= {"looks": appearance_statistics(images), "predictions": outputs["logits"].argmax(1)}
     return {field: outputs[field] for field in Batch._fields}
 
 

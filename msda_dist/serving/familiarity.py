@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from msda_dist.data.look import are_blank
+from msda_dist.data.appearance import are_blank
 from msda_dist.features.covariance import whitened
 from msda_dist.monitoring.statistics import Statistics
 

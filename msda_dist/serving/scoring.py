@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from msda_dist.config.schema import Config, nest
 from msda_dist.data.loading.inputs import Pixels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import (
     UNSEEN_CLASS,
     Splits,
@@ -23,7 +23,7 @@ from msda_dist.data.loading.splits import (
 )
 from msda_dist.data.loading.subsets import Subset, stored_splits
 from msda_dist.data.manifest import NO_LABEL, Manifest
-from msda_dist.data.names import domains_named
+from msda_dist.data.names import parse_domain_names
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
 from msda_dist.engine.hardware import cores, workers_that_fit
@@ -65,7 +65,7 @@ def score(
     settings = _DataOfRun(**nest(added(Config) | record["config"]) if record else {})
     store = open_shards(root or settings.data.root, settings.storage)
     manifest = store.manifest
-    sites = domains_named(str(domain or settings.data.target), manifest.domains, "data.target")
+    sites = parse_domain_names(str(domain or settings.data.target), manifest.domains, "data.target")
     domain = ",".join(sites)
     is_trained_here = record and _has_same_shards(record["identity"], manifest)
     splits = _run_splits(model, settings, store) if is_trained_here else None
@@ -115,7 +115,7 @@ def _match_classes(
 
 
 def _inference(model: LoadedModel, store: Store, to_label: list[int]) -> Inference:
-    pixels = Pixels(Reader(store, model.height_width, model.description.fit))
+    pixels = Pixels(ShardReader(store, model.height_width, model.description.fit))
     workers = workers_that_fit(cores(), BATCH * 3 * math.prod(model.height_width))
     return Inference(pixels, to_label, World(0, 1, model.device), torch.float32, BATCH, workers)
 

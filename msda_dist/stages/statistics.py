@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from msda_dist.data.appearance import appearance_statistics, noise_images
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Subset
-from msda_dist.data.look import look_of, noise_images
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.outputs import plain_features
@@ -45,7 +45,7 @@ class FeatureStatistics(Stage):
         sample = splits.sample_of(splits.target, sizes.max_rows(len(splits.classes)))
         outputs = model.outputs(sample)
         pixels = replace(model.cache.inference.without_labels().of_pixels(), batch=_IMAGES_AT_ONCE)
-        target = pixels.over(sample, lambda images: {"looks": look_of(images)})
+        target = pixels.over(sample, lambda images: {"looks": appearance_statistics(images)})
         target |= {"features": outputs.backbone_features, "predictions": outputs.predictions}
 
         def measure() -> Statistics:

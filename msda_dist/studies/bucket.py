@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from msda_dist.errors import Failure, InputError
 from msda_dist.runs import checkpoints
-from msda_dist.runs.folder import CHECKPOINTS, RESULT, is_light
+from msda_dist.runs.folder import CHECKPOINTS, RESULT, is_read_by_reports
 from msda_dist.runs.sync import OWNER, Bucket
 from msda_dist.storage import ownership
 from msda_dist.storage.copies import download_all, file_states, is_copied
@@ -43,7 +43,7 @@ class StudyBucket(Bucket):
         def is_wanted(name: str) -> bool:
             if not (trial := _trial_of(name)):
                 return self._may_replace(name)
-            is_needed = is_light(name) or in_bucket[trial] < _FINISHED
+            is_needed = is_read_by_reports(name) or in_bucket[trial] < _FINISHED
             return is_needed and in_bucket[trial] > on_disk.get(trial, -1)
 
         wanted = set(filter(is_wanted, names))

@@ -10,7 +10,7 @@ from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
 from msda_dist.devices import device_name
 from msda_dist.engine.hardware import cores, peak_memory_gb
-from msda_dist.engine.snapshots import _samples, snapshot_count
+from msda_dist.engine.snapshots import snapshot_count, snapshot_samples
 from msda_dist.engine.world import World
 from msda_dist.job.cost import TIMED_STEPS, Cost, measure
 from msda_dist.job.preparation import prepare
@@ -80,7 +80,7 @@ def _seconds_and_bytes(
     """The time that one trial takes, and the size of its folder."""
     run, batch = config.run, config.data.source_batch + config.data.target_batch
     snapshots = snapshot_count(run, steps, batch, splits)
-    by_domain, held_out = _samples(splits, run.snapshot_images)
+    by_domain, held_out = snapshot_samples(splits, run.snapshot_images)
     rows = sum(map(len, by_domain))
     final_pass = len(splits.test) + sum(map(len, splits.validation))
     predicted = snapshots * (rows + len(held_out)) + final_pass

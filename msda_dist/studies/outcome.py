@@ -43,7 +43,7 @@ def faults_in_words(results: StudyResults) -> list[str]:
     """A line for each candidate that cannot win."""
     left_out = results.left_out()
     lines = [
-        f"Cannot win: {row.describe(candidate)}: {faults_of(results, trials)}"
+        f"Cannot win: {row.describe(candidate)}: {describe_faults(results, trials)}"
         for row, candidate, trials in left_out[:_MAX_LISTED]
     ]
     if more := left_out[_MAX_LISTED:]:
@@ -51,7 +51,7 @@ def faults_in_words(results: StudyResults) -> list[str]:
     return lines
 
 
-def faults_of(results: StudyResults, trials: Sequence[Trial]) -> str:
+def describe_faults(results: StudyResults, trials: Sequence[Trial]) -> str:
     """The first of these trials' faults, and how many more there are."""
     first, *others = trials
     fault = results.fault(first)

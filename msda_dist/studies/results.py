@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 from msda_dist.runs import snapshots
 from msda_dist.runs.folder import SNAPSHOTS
-from msda_dist.runs.health import Fault, fault_of
+from msda_dist.runs.health import Fault, find_fault
 from msda_dist.runs.reader import RunReader
-from msda_dist.runs.score_meanings import MEANINGS
+from msda_dist.runs.score_descriptions import MEANINGS
 from msda_dist.studies import selection
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
 
@@ -66,7 +66,7 @@ class StudyResults:
         """What is wrong with the trial, if anything. Its candidate then cannot win."""
         if trial.name not in self._faults:
             run, path = self.run(trial), self.folder.of(trial) / FAILURE
-            fault = fault_of(run)
+            fault = find_fault(run)
             if not run.result and path.is_file():
                 reason = path.read_text("utf-8", "replace").strip()
                 fault = Fault("diverged" if "not finite" in reason else "failed", reason)

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from msda_dist.config.defaults import STUDY, Defaults, defaults_of
+from msda_dist.config.defaults import STUDY, Defaults, declared_defaults
 from msda_dist.config.recipe_files import read_document, read_limited, read_word
 from msda_dist.config.schema import Config, flatten
 from msda_dist.errors import InputError, unknown
@@ -111,7 +111,9 @@ def shipped() -> dict[str, Path]:
 
 def todays_defaults() -> Defaults:
     """Today's defaults, with those of the study keys that steer a search or choose a winner."""
-    study = {k: v for k, v in defaults_of(Spec).items() if v is not None and "resources." not in k}
+    study = {
+        k: v for k, v in declared_defaults(Spec).items() if v is not None and "resources." not in k
+    }
     return Defaults(values=Defaults.today().values | {STUDY: study})
 
 

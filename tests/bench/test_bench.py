@@ -10,7 +10,7 @@ import torch
 from msda_dist.bench import contenders
 from msda_dist.bench.peers import PeerLoop, peer_config
 from msda_dist.bench.text import verdict
-from msda_dist.bench.timing import Contender, Stopwatch
+from msda_dist.bench.timing import Contender, TurnTimer
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.loading import reader
@@ -88,7 +88,7 @@ def test_a_full_queue_does_not_hide_a_slow_loader():
     with loading(lambda _: time.sleep(0.1), range(99), workers=4, pin=False) as batches:
         next(batches)
         time.sleep(0.5)
-        seconds, _ = Stopwatch(ALONE, 1).turn(Contender(lambda: next(batches), workers=4), 6)
+        seconds, _ = TurnTimer(ALONE, 1).turn(Contender(lambda: next(batches), workers=4), 6)
     assert seconds > 0.5 * 0.1 / 4
 
 
@@ -113,7 +113,7 @@ def test_only_the_rows_without_a_cache_decode_and_a_device_does_so_beside_a_step
 
     monkeypatch.setattr(reader, "to_input", lambda *all: decoded.append("host") or to_input(*all))
     monkeypatch.setattr(Encoded, "decode", decode_on_device)
-    monkeypatch.setattr(Stopwatch, "race", race)
+    monkeypatch.setattr(TurnTimer, "race", race)
     monkeypatch.setattr(contenders, "_STEPS_REPEATED", 2)  # They leave some images unseen.
     words = tiny(shards, f"data.decode={decode}")
     assert main(["bench", *words, "--json", "--seconds", "0.001", "--skip", "techniques"]) == 0

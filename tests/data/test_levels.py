@@ -14,7 +14,7 @@ from PIL import Image
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.pixel_rule import Levels, PixelRule, for_a_model
+from msda_dist.data.pixel_rule import Levels, PixelRule, model_pixel_rule
 from msda_dist.serving.image_model import _load_pyfunc
 from msda_dist.storage.upgrades.pixel_rules import upgrade_pixel_rule
 from tests.jobs import tiny, train
@@ -55,10 +55,10 @@ def test_a_model_has_its_targets_levels_and_several_sites_each_keep_theirs():
     ten, twelve, sixteen = (PixelRule(found=(each,)) for each in (TEN, TWELVE, SIXTEEN))
     dark, bright = Levels("integer", 0, 300), Levels("integer", 0, 50000)
     released = PixelRule(**upgrade_pixel_rule({"found": [TWELVE, TEN, SIXTEEN]}))
-    from_a_source = for_a_model([PixelRule()], [twelve, ten])
-    for rule in for_a_model([twelve], [ten, sixteen]), from_a_source, released:
+    from_a_source = model_pixel_rule([PixelRule()], [twelve, ten])
+    for rule in model_pixel_rule([twelve], [ten, sixteen]), from_a_source, released:
         assert rule.levels_for(dark) == rule.levels_for(bright) == TWELVE
-    both = for_a_model([sixteen, twelve], [ten])
+    both = model_pixel_rule([sixteen, twelve], [ten])
     assert (both.levels_for(dark), both.levels_for(bright)) == (TWELVE, SIXTEEN)
 
 

@@ -43,7 +43,7 @@ def _a_stem_and_four_equal_blocks(monkeypatch):
         stem = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
         return nn.Sequential(*stem, blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
-    monkeypatch.setitem(catalogue.OWN_NETS, "small_cnn", build)
+    monkeypatch.setitem(catalogue.BUILT_IN_NETS, "small_cnn", build)
     torch._dynamo.reset()
     counters.clear()
 

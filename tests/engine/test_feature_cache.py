@@ -15,7 +15,8 @@ from msda_dist.errors import InputError
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.building import build_backbone
 from msda_dist.runs.reader import RunReader
-from msda_dist.serving.model import Model, model_outputs
+from msda_dist.serving.model import Model
+from msda_dist.serving.predictor import model_outputs
 from msda_dist.storage import work_lock
 from tests.jobs import (
     WITHOUT_NAMES,

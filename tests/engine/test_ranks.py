@@ -146,8 +146,9 @@ def test_what_crosses_the_network_in_a_step(many):
     }
 
 
-def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path):
-    eager = tiny(shards, *VARIANTS["cmsda"], "engine.precision=fp64", "model.norm=sync")
+@pytest.mark.parametrize("variant", ["source_only", pytest.param("cmsda", marks=pytest.mark.slow)])
+def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path, variant):
+    eager = tiny(shards, *VARIANTS[variant], "engine.precision=fp64", "model.norm=sync")
     scenarios = {"eager": {"words": eager}, "inductor": {"words": [*eager, "engine.compile=true"]}}
     outcomes = on_ranks(2, scenarios, tmp_path)
     assert (outcomes["inductor"]["graphs"], outcomes["inductor"]["breaks"]) == (1, 0)

@@ -15,7 +15,7 @@ from msda_dist.cli import main
 from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
 from msda_dist.conformance import suite, updates
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.store import open_store
 from msda_dist.runs.reader import RunReader
@@ -196,7 +196,9 @@ def test_a_method_may_wrap_its_backbone_in_a_module_of_its_own(shards, more):
 
 def assert_predicts_as_its_run_did(shards):
     store, (last,) = open_store(str(shards)), RunReader(Path("run")).snapshots(1)
-    files, _ = Reader(store, (16, 16), "squash").stored(list(whole_domain(store.manifest, "red")))
+    files, _ = ShardReader(store, (16, 16), "squash").stored(
+        list(whole_domain(store.manifest, "red"))
+    )
     found = api.load_model("run").probabilities(Image.open(io.BytesIO(each)) for each in files)
     np.testing.assert_allclose(found, last.target("probabilities"), atol=1e-5)
 

@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.loading.inputs import Pixels
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.store import open_store
 from msda_dist.runs.reader import RunReader
-from msda_dist.serving.model import model_outputs
+from msda_dist.serving.predictor import model_outputs
 from tests.jobs import logged, result_of, train
 from tests.released.surface import documented, present, promised
 
@@ -45,7 +45,9 @@ def test_a_stopped_run_continues_on_its_shards_to_the_weights_that_it_reached_th
 @pytest.mark.parametrize("folder", ["finished", "export"])
 def test_a_model_predicts_what_it_predicted_then(stored, folder):
     store = open_store("shards")
-    pixels, _ = Reader(store, (16, 16), "squash").read(list(whole_domain(store.manifest, "red")))
+    pixels, _ = ShardReader(store, (16, 16), "squash").read(
+        list(whole_domain(store.manifest, "red"))
+    )
     (last,) = RunReader(Path("finished")).snapshots(1)
     now = model_outputs(api.load_model(folder), Pixels.for_model(pixels))["probabilities"]
     np.testing.assert_allclose(now, last.target("probabilities"), atol=1e-4)

@@ -18,7 +18,7 @@ from PIL import Image, ImageSequence
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.data.building.pipeline import build_shards
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import stored_splits
 from msda_dist.data.sources.file_refs import DiskFile, MemoryFile
 from msda_dist.data.store import open_store
@@ -88,7 +88,7 @@ def test_memory_does_not_grow_with_the_number_of_images(run, images):
 def test_every_real_format_reaches_the_model_as_it_does_through_shards(run, real_data):
     built = build_shards(real_data / "image_formats", "out", domain="x", unlabelled=["x"])
     model, store = api.load_model(run), open_store("out")
-    reader = Reader(store, model.height_width, model.description.fit)
+    reader = ShardReader(store, model.height_width, model.description.fit)
     through_shards, _ = reader.read(list(stored_splits(store.manifest, "x")["train"]))
     paths = [Path(row["path"]) for row in predict(run, real_data / "image_formats")]
     direct = [model.reader.read(DiskFile(path, "")).pixels.tobytes() for path in paths]

@@ -20,7 +20,7 @@ from msda_dist.reports.formats import as_csv, as_latex, as_markdown
 from msda_dist.reports.study_table import study_table
 from msda_dist.runs import snapshots
 from msda_dist.runs.folder import RunFolder
-from msda_dist.runs.health import fault_of
+from msda_dist.runs.health import find_fault
 from msda_dist.runs.reader import RunReader
 from msda_dist.studies import selection
 from msda_dist.studies.mlflow_mirror import StudyMirror
@@ -99,7 +99,7 @@ ENDS = {
 @pytest.mark.parametrize("name", ENDS)
 def test_a_bad_end_is_told_from_a_sound_one(name):
     arguments, kind = ENDS[name]
-    fault = fault_of(write_run(Path("run"), **arguments))
+    fault = find_fault(write_run(Path("run"), **arguments))
     assert (fault and fault.kind) == kind
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from msda_dist.cli.arguments import BENCHMARKS, add_reading_options, positive, reading_of
+from msda_dist.cli.arguments import BENCHMARKS, add_reading_options, positive, reading_options
 from msda_dist.cli.tables import print_table
 from msda_dist.progress import track
 
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
         images=arguments.images,
         unlabelled=arguments.unlabelled,
         rename=read_renames(arguments.rename),
-        reading=reading_of(arguments),
+        reading=reading_options(arguments),
         shard_samples=arguments.shard_samples,
         workers=arguments.workers or min(32, cores()),
         track=track,

@@ -14,7 +14,7 @@ from msda_dist.data.batch import Needs
 from msda_dist.data.loading.assembly import HostBatch, HostStream, to_device
 from msda_dist.data.loading.device_cache import DeviceCache
 from msda_dist.data.loading.inputs import Inputs
-from msda_dist.data.loading.reader import ids_of
+from msda_dist.data.loading.reader import to_id_array
 from msda_dist.data.loading.sampler import Sampler
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Sample, Subset
@@ -86,7 +86,7 @@ class BatchLoader:
         return self.ranks * sum(len(slots.local) for slots in self._streams.values())
 
     @property
-    def most_rows(self) -> int:
+    def max_rows(self) -> int:
         """The images that this rank reads for a step of its larger stream."""
         return max(len(slots.read) for slots in self._streams.values())
 
@@ -97,7 +97,7 @@ class BatchLoader:
             is_needed = np.ones(len(samples), bool)
             for cache in self.inputs.reader.cache, self.device_cache:
                 if cache is not None:
-                    is_needed &= ~cache.has(ids_of(samples))
+                    is_needed &= ~cache.has(to_id_array(samples))
             yield from (sample.shard for sample in compress(samples, is_needed))
 
     def load(self, step: int) -> HostBatch:
@@ -118,7 +118,7 @@ class BatchLoader:
         if self.device_cache is None:
             return read(samples)
         return self.device_cache.plan(
-            ids_of(samples), lambda rows: read([samples[n] for n in rows])
+            to_id_array(samples), lambda rows: read([samples[n] for n in rows])
         )
 
     def _load(self, step: int, name: str, slots: _StreamSlots) -> HostStream:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.manifest import Shard
 from msda_dist.storage.cache import cache_home
 from msda_dist.storage.files import replacing
@@ -22,7 +22,12 @@ FORMAT_VERSION = 2
 
 class FeatureFiles:
     def __init__(
-        self, reader: Reader, width: int | None, network: Any, normalisation: Any, precision: str
+        self,
+        reader: ShardReader,
+        width: int | None,
+        network: Any,
+        normalisation: Any,
+        precision: str,
     ) -> None:
         """`network` is whatever tells this network and its weights from all others.
 

@@ -12,7 +12,7 @@ from msda_dist.data.augment.params import feature_params, strong_params, weak_pa
 from msda_dist.data.augment.views import strong_view, weak_view
 from msda_dist.data.loading.decoding import Encoded
 from msda_dist.data.loading.feature_files import FeatureFiles
-from msda_dist.data.loading.reader import Reader, by_shard
+from msda_dist.data.loading.reader import ShardReader, by_shard
 from msda_dist.data.loading.subsets import Sample
 from msda_dist.data.settings import AugmentSettings
 from msda_dist.randomness import Draws
@@ -23,7 +23,7 @@ _FILES_KEPT_OPEN = 256
 class Pixels:
     """Values are uint8 [rows, height, width, 3]."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ShardReader) -> None:
         self.reader = reader
 
     def read(self, samples: Sequence[Sample]) -> tuple[Tensor, np.ndarray]:
@@ -53,7 +53,7 @@ class Pixels:
 class CachedFeatures:
     """Values are float32 [rows, width], and the methods are those of `Pixels`."""
 
-    def __init__(self, reader: Reader, files: FeatureFiles) -> None:
+    def __init__(self, reader: ShardReader, files: FeatureFiles) -> None:
         assert files.width
         self.reader, self.files, self.width = reader, files, files.width
         self._features = lru_cache(_FILES_KEPT_OPEN)(files.open)

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
-from msda_dist.data.loading.reader import Reader
+from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.names import (
     clean_name,
-    domains_named,
     is_placeholder,
     label_text,
     loose_key,
     name_key,
+    parse_domain_names,
 )
 from msda_dist.data.sources.file_refs import disk_file
 from msda_dist.data.sources.resolve_paths import id_key, tidy_path
@@ -48,7 +48,7 @@ class StoredImages:
         self._index = store.rows(subset)
         self.contents: np.ndarray = self._index["content"]
         """A hash of each image's pixels."""
-        self.domains = domains_named(subset.domain, store.manifest.domains, "data.target")
+        self.domains = parse_domain_names(subset.domain, store.manifest.domains, "data.target")
 
     @cached_property
     def paths(self) -> list[str]:
@@ -108,8 +108,8 @@ class StoredImages:
         return []
 
     @cached_property
-    def _reader(self) -> Reader:
-        return Reader(self.store, (8, 8), "squash")
+    def _reader(self) -> ShardReader:
+        return ShardReader(self.store, (8, 8), "squash")
 
     @cached_property
     def _by_path(self) -> dict[str, list[int]]:
@@ -235,7 +235,7 @@ def find_image(row: LabelRow, images: StoredImages, starts: Sequence[Path]) -> i
     """The image's row: by its content id, else by the file at one of `starts`, else by its path."""
     if row.content_id:
         if row.content_id not in images.rows_by_id:
-            raise of_another_site(row, images)
+            raise other_site_error(row, images)
         return images.rows_by_id[row.content_id]
     files = (start / tidy_path(row.path) for start in starts)
     shown = next(filter(None, map(images.with_content, files)), [])
@@ -244,7 +244,7 @@ def find_image(row: LabelRow, images: StoredImages, starts: Sequence[Path]) -> i
     if row.original:
         named = images.with_path(row.original)
         if rows and named and not set(images.contents[rows]) & set(images.contents[named]):
-            raise sorted_apart(row, images.paths[rows[0]])
+            raise mismatched_row_error(row, images.paths[rows[0]])
         if rows and not named and not shown:
             raise InputError(f"{row.where}: its `original`, {row.original}, is not in the target.")
         rows = [match for match in named if match in rows or not rows] or rows
@@ -253,7 +253,7 @@ def find_image(row: LabelRow, images: StoredImages, starts: Sequence[Path]) -> i
     return rows[0]
 
 
-def of_another_site(row: LabelRow, images: StoredImages) -> InputError:
+def other_site_error(row: LabelRow, images: StoredImages) -> InputError:
     return InputError(
         f"{row.where}: {row.original or row.path} is not an image of '{images.subset.domain}', so "
         "this looks like another site's table. Give this site's, or delete the rows of images "
@@ -261,7 +261,7 @@ def of_another_site(row: LabelRow, images: StoredImages) -> InputError:
     )
 
 
-def sorted_apart(row: LabelRow, shown: str) -> InputError:
+def mismatched_row_error(row: LabelRow, shown: str) -> InputError:
     return InputError(
         f"{row.where}: {row.path} is {shown}, and its `original` names {row.original}. Is this "
         "another site's table, or was one column sorted without the others? Mend the row."

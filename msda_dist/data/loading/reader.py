@@ -19,7 +19,7 @@ from msda_dist.data.store import DamagedShard, Store
 _INDEXES_KEPT = 1024
 
 
-class Reader:
+class ShardReader:
     def __init__(self, store: Store, height_width: tuple[int, int], fit: Fit) -> None:
         self.store, self.height_width, self.fit = store, height_width, fit
         self.index = lru_cache(_INDEXES_KEPT)(store.index)
@@ -32,7 +32,7 @@ class Reader:
     def images(self, samples: Sequence[Sample], keep: bool = False) -> Tensor:
         """With `keep`, the cache gains what had to be decoded."""
         images = np.empty((len(samples), *self.height_width, 3), np.uint8)
-        ids = ids_of(samples)
+        ids = to_id_array(samples)
         rows = np.arange(len(ids)) if self.cache is None else self.cache.load(ids, images)
         wanted = [samples[row] for row in rows.tolist()]
         for row, sample, stored in zip(rows, wanted, self.files(wanted), strict=True):
@@ -66,7 +66,7 @@ class Reader:
         return labels
 
 
-def ids_of(samples: Sequence[Sample]) -> np.ndarray:
+def to_id_array(samples: Sequence[Sample]) -> np.ndarray:
     return np.array([sample.id for sample in samples], np.int64)
 
 

@@ -12,7 +12,7 @@ from msda_dist.data.loading.strata import Stratum, strata
 from msda_dist.data.loading.subsets import Subset, stored_splits
 from msda_dist.data.loading.target_labels import given_labels, guessed_classes
 from msda_dist.data.manifest import NO_GROUP, NO_LABEL, Manifest, Protocol
-from msda_dist.data.names import domains_named, name_key, natural_order
+from msda_dist.data.names import name_key, natural_order, parse_domain_names
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
@@ -173,7 +173,7 @@ def _targets(manifest: Manifest, settings: DataSettings) -> tuple[str, ...]:
         if len(unlabelled) != 1:
             raise InputError(f"Set data.target to the domain to adapt to: {', '.join(names)}.")
         return (unlabelled[0],)
-    return domains_named(settings.target, names, "data.target")
+    return parse_domain_names(settings.target, names, "data.target")
 
 
 def _sources(

@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LOOKS = "brightness", "contrast", "sharpness"
+APPEARANCE_STATISTICS = "brightness", "contrast", "sharpness"
 
 _LEVEL = 1 / 255
 _GRAINS = 1, 2, 4, 8
 
 
-def look_of(images: Tensor) -> Tensor:
-    """The logarithms of `LOOKS`, from [rows, 3, height, width] between 0 and 1."""
+def appearance_statistics(images: Tensor) -> Tensor:
+    """The logarithms of `APPEARANCE_STATISTICS`, from [rows, 3, height, width] between 0 and 1."""
     grey = images.float().mean(1)
     contrast = grey.std((1, 2)) + _LEVEL
     bends = sum(grey.diff(2, axis).abs().mean((1, 2)) for axis in (1, 2)) + _LEVEL / 10

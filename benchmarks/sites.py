@@ -59,7 +59,8 @@ class Domain:
         runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), run)
         evidence = Evidence.of(Candidates(runs, config, np.ones(len(outputs.ids), bool)))
         self.name, self.classes, self.recalls = name, run.data.splits.classes, evidence.recalls
-        self.truth, self.baseline = outputs.labels, outputs.predictions
+        self.truth = run.model.cache.index(run.data.splits.target)[1]
+        self.baseline = outputs.predictions
         sources = evidence.target.sources
         self.whole = TargetFeatures(sources, outputs.backbone_features * sources.scale)
 

@@ -22,7 +22,7 @@ class NearestMean(Stage):
 
     name = "nearest_mean"
     Options = NearestMeanOptions
-    replaces_classifier = True
+    changes = "classifier"
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         sources = data.source_features(model, ProbeOptions())

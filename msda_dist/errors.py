@@ -46,6 +46,10 @@ class RunStopped(Failure):
     exit_status = 3
 
 
+class Paused(RunStopped):
+    """The run has reached the step at which its caller wanted it to wait."""
+
+
 class Outage(RunStopped):
     """A store, hub or disk that fails for now. Nothing is wrong with the command."""
 

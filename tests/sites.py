@@ -4,7 +4,7 @@ import numpy as np
 
 from msda_dist.features.sources import SourceFeatures
 from msda_dist.features.target import TargetFeatures
-from msda_dist.stages.few_shot import LabelFreeStart, cross_validate, few_shot_head
+from msda_dist.stages.few_shot import LabelFreeFit, cross_validate, few_shot_head
 from msda_dist.stages.linear_probe import PROBES, choose_probe
 
 WIDTH = 16
@@ -35,8 +35,8 @@ def head_of(target, name=None):
 
 
 def taught(target, labels):
-    return few_shot_head(target, labels, LabelFreeStart.fit(target))
+    return few_shot_head(target, labels, LabelFreeFit.fit(target))
 
 
 def cross_validated(target, labels):
-    return cross_validate(target, labels, LabelFreeStart.fit(target))
+    return cross_validate(target, labels, LabelFreeFit.fit(target))

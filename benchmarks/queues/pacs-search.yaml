@@ -11,3 +11,15 @@ runs:
   cmss-adamw-1e-4-lambda-0.3: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.adversarial_weight=0.3
   cmsda-adamw-1e-4: method.name=cmsda optim.name=adamw optim.lr=0.0001
   cmsda-adamw-1e-4-threshold-0.8: method.name=cmsda optim.name=adamw optim.lr=0.0001 method.threshold=0.8
+  source_only-adamw-3e-5: method.name=source_only optim.name=adamw optim.lr=0.00003
+  source_only-adamw-3e-4: method.name=source_only optim.name=adamw optim.lr=0.0003
+  dann-adamw-1e-4-strong: method.name=dann optim.name=adamw optim.lr=0.0001 method.views=strong
+  cmss-adamw-1e-4-strong: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.views=strong
+  dann-adamw-1e-4-shared: method.name=dann optim.name=adamw optim.lr=0.0001 method.passes=shared
+  cmss-adamw-1e-4-shared: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 method.passes=shared
+  dann-adamw-1e-4-discriminator-1: method.name=dann optim.name=adamw optim.lr=0.0001 optim.rates.discriminator=1
+  cmss-adamw-1e-4-manager-0.1: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 optim.rates.manager=0.1
+  dann-adamw-1e-4-narrow: method.name=dann optim.name=adamw optim.lr=0.0001 method.discriminator_width=256
+  cmss-adamw-1e-4-manager-96px: method.name=cmss optim.name=adamw optim.lr=0.0001
+  dann-adamw-1e-4-800: method.name=dann optim.name=adamw optim.lr=0.0001 train.steps=800
+  cmss-adamw-1e-4-800: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 train.steps=800

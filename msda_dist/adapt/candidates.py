@@ -18,7 +18,7 @@ from msda_dist.stages.few_shot import TAUGHT, FewShot
 from msda_dist.stages.linear_probe import PROBES, Auto, Plain
 from msda_dist.stages.zero_shot import ZeroShot
 
-RECIPES: dict[str, tuple[str, tuple[str, ...]]] = {
+STAGES_BY_CANDIDATE: dict[str, tuple[str, tuple[str, ...]]] = {
     SOURCE_ONLY_RUN: (SOURCE_ONLY_RUN, ()),
     ADAPTED_RUN: (ADAPTED_RUN, ()),
     **{name: (SOURCE_ONLY_RUN, (name,)) for name in (*PROBES, ZeroShot.name, Auto.name)},
@@ -75,12 +75,12 @@ class Candidates:
             for name, run in runs.items()
         }
         self.source_only = self.runs[SOURCE_ONLY_RUN]
-        self._ids, self.sample = (
+        self._ids, self.probe_images = (
             target.sample_ids(),
             self.source_only.data.target_sample(self._options),
         )
-        self.rows = np.flatnonzero(np.isin(self._ids, self.sample.sample_ids()))
-        """The target's rows that are in `sample`, which probes are fitted to."""
+        self.probe_rows = np.flatnonzero(np.isin(self._ids, self.probe_images.sample_ids()))
+        """The target's rows of `probe_images`, the images that probes are fitted to."""
         self.named = cache(self._fit)
 
     @property
@@ -112,9 +112,9 @@ class Candidates:
         """Put in the fit cache what a round of labelling needs, while its inputs are at hand."""
         self.named(Auto.name)
         run = self.source_only
-        FewShot(self._options).start(self.target_features(run), run.data)
+        FewShot(self._options).label_free_fit(self.target_features(run), run.data)
 
     def _fit(self, name: str) -> Candidate:
-        run_name, stages = RECIPES[name]
+        run_name, stages = STAGES_BY_CANDIDATE[name]
         run = self.runs[run_name]
         return Candidate(name, run, run.model).then(*map(self.config.stages.build, stages))

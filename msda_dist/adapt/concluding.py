@@ -1,6 +1,6 @@
 """From the finished runs and any labels to the model, its predictions, the verdict and pages."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,13 @@ from msda_dist.adapt import folder
 from msda_dist.adapt.candidates import Candidate, Candidates
 from msda_dist.adapt.choosing import choose
 from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.exporting import export_candidate, finished
+from msda_dist.adapt.exporting import export_candidate, with_last_stages
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.judging import judge, judge_sites
 from msda_dist.adapt.labelling_page import write_labelling_page
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.planning import describe
-from msda_dist.adapt.preparing import Request, Setup
+from msda_dist.adapt.preparing import Request, Say, Setup
 from msda_dist.adapt.report import Background, closing_lines, remove_report, write_report
 from msda_dist.adapt.sample import strata_of
 from msda_dist.adapt.settling import settle
@@ -31,8 +31,6 @@ from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.card import NEEDS_LABELS
 from msda_dist.stages.linear_probe import Auto, Centred, Plain
 from msda_dist.storage.upgrades.adapt import PINNED_BECAUSE, pinned_run_id
-
-Say = Callable[[str], None]
 
 _VERDICTS = TypeAdapter(Verdict)
 _RIVALS = {ADAPTED_RUN: SOURCE_ONLY_RUN, SOURCE_ONLY_RUN: ADAPTED_RUN, Plain.name: Centred.name}
@@ -50,7 +48,7 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     _draw_sample(target, chosen, candidates)
     if labels.by_row:
         chosen, verdict = use_labels(verdict, candidates, labels, target)
-    # A model that only the held-out sources condemn may yet be cleared by more labels.
+    # Noted before `settle` can lower the status, since more labels would outrank the sources.
     is_undecided = bool(verdict.measured) and verdict.status == NEEDS_LABELS
     required = [requirement.for_classes(target.classes) for requirement in request.requirements]
     verdict = settle(verdict, chosen, candidates, required)
@@ -65,7 +63,7 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     target.sample.save()
     write_labelling_page(target.sample, target.classes, target.examples(), request.next_command)
 
-    _write_results(finished(chosen, verdict, config), verdict, target, background, setup)
+    _write_results(with_last_stages(chosen, verdict, config), verdict, target, background, setup)
     say("\n".join(closing_lines(verdict, background, setup.out)))
     return verdict
 
@@ -95,7 +93,7 @@ def _verdict_without_labels(
 ) -> Verdict:
     """The choice and the verdict that the runs alone give. Later rounds find them in the cache."""
     out, prefers_run = RunFolder(setup.out), setup.prefers_the_adapted_run
-    pinned_id = pinned_run_id(RunFolder(out / folder.MODEL).read(MODEL), out.read(folder.VERDICT))
+    pinned_id = pinned_run_id(RunFolder(out / folder.EXPORT).read(MODEL), out.read(folder.VERDICT))
     runs = {run.id: name for name, run in candidates.runs.items()}
     pinned = runs.get(pinned_id) if pinned_id and may_be_pinned else None
 
@@ -108,7 +106,7 @@ def _verdict_without_labels(
             judge(evidence, classes, name, why), resemblance=resemblance, is_pinned=bool(pinned)
         )
         if len(target.sites) > 1:
-            sites = judge_sites(evidence, classes, name, target.sites, candidates.rows)
+            sites = judge_sites(evidence, classes, name, target.sites, candidates.probe_rows)
             verdict = replace(verdict, sites=sites)
         candidates.prepare_for_labels()
         return {"json": np.array(_VERDICTS.dump_json(verdict).decode())}
@@ -139,12 +137,12 @@ def _worth_labelling(
 ) -> list[int]:
     """Rows for `--more`. None has the pixels of another, or of a row that is `taken`."""
     probe = chosen if chosen.model.head else candidates.named(Auto.name)
-    contents = target.images.contents[candidates.rows]
+    contents = target.images.contents[candidates.probe_rows]
     free = np.sort(np.unique(contents, return_index=True)[1])
     free = free[~np.isin(contents[free], target.images.contents[list(taken)])]
     features = candidates.target_features(probe.run).features[free]
-    probabilities = softmax(probe.model.outputs(candidates.sample).logits[free], 1)
-    return candidates.rows[free[select_by_margin(features, probabilities, count)]].tolist()
+    probabilities = softmax(probe.model.outputs(candidates.probe_images).logits[free], 1)
+    return candidates.probe_rows[free[select_by_margin(features, probabilities, count)]].tolist()
 
 
 def _write_results(

@@ -39,7 +39,9 @@ class Evidence:
     def of(cls, candidates: Candidates) -> "Evidence":
         run, splits = candidates.source_only, candidates.source_only.data.splits
         target = candidates.target_features(run)
-        found = {n: candidates.named(n).predictions[candidates.rows] for n in candidates.names}
+        found = {
+            n: candidates.named(n).predictions[candidates.probe_rows] for n in candidates.names
+        }
         if splits.sources:
             store = run.model.cache.inference.inputs.reader.store
             images = some_of_each_class(splits.labelled, _TRAINING_IMAGES_OF_A_CLASS, store)

@@ -29,8 +29,8 @@ _IN_THE_CARD = (
 )
 
 
-def finished(candidate: Candidate, verdict: Verdict, config: Config) -> Candidate:
-    """The candidate after the last two stages of every export."""
+def with_last_stages(candidate: Candidate, verdict: Verdict, config: Config) -> Candidate:
+    """Every export ends with calibration and the feature statistics."""
     accuracy = None if verdict.is_pinned else _expected_accuracy(verdict)
     if accuracy is not None:
         options = updated(config.stages.calibration, {"accuracy": accuracy})
@@ -77,7 +77,7 @@ def export_candidate(candidate: Candidate, verdict: Verdict, out: Path) -> None:
         candidate.model.statistics.write(scratch / STATISTICS)
         if (stored.folder / SOURCE).exists():
             shutil.copyfile(stored.folder / SOURCE, scratch / SOURCE)
-        export(scratch.path, out / folder.MODEL)
+        export(scratch.path, out / folder.EXPORT)
 
 
 def _training_record(of_run: Values, candidate: Candidate, verdict: Verdict) -> Values:

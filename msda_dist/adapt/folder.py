@@ -16,7 +16,7 @@ START = "start"
 """A copy of the model that `--from` gave."""
 GUESSES = "guesses.csv"
 FITS = "fits"
-MODEL = "model"
+EXPORT = "model"
 PREDICTIONS = "predictions.csv"
 SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD = "sample.csv", "sample", "sample.json"
 LABELLING_PAGE = "label.html"
@@ -24,7 +24,7 @@ LABEL_LOG = "labels.jsonl"
 VERDICT = "verdict.json"
 
 _OURS = (
-    *(SHARDS, PLAN, *RUNS, START, GUESSES, FITS, MODEL, PREDICTIONS, VERDICT, "figures"),
+    *(SHARDS, PLAN, *RUNS, START, GUESSES, FITS, EXPORT, PREDICTIONS, VERDICT, "figures"),
     *(SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD, LABELLING_PAGE, LABEL_LOG),
 )
 _IN_A_RUN = (

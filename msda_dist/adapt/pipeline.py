@@ -57,30 +57,30 @@ def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> b
 def _begin(
     request: Request, ranks: int, exits: ExitStack, track: ProgressBar, say: Callable[[str], None]
 ) -> tuple[Setup, list[str]]:
-    """All that can be refused is refused here. Returns the runs still to train, too."""
+    """Check, build, plan and take in labels. Returns the setup, and the runs still to train."""
     out = request.out
     _check_request(request)
     exits.enter_context(locked(out, f"Another `msda adapt` is writing to {out}. Wait for it."))
     ownership.check_replaceable(out / folder.PREDICTIONS, is_predictions)
     ownership.check_replaceable(out / REPORT, ownership.always)
     ownership.check_replaceable(out / folder.LABELLING_PAGE)
-    exporting.check_replaceable(out / folder.MODEL, set(exporting.FILES) - {SOURCE})
+    exporting.check_replaceable(out / folder.EXPORT, set(exporting.FILES) - {SOURCE})
     setup = set_up(request, ranks, track, say)
     target = Target(setup)
     for requirement in request.requirements:
         requirement.for_classes(target.classes)
-    take_labels(target.sample, target.classes, request.labels, request.source, say)
+    take_labels(target.sample, target.classes, request.labels, request.folder, say)
     return setup, [run for run in folder.runs_in(out) if not (out / run / RESULT).exists()]
 
 
 def _check_request(request: Request) -> None:
     for text in request.require:
         Requirement.parse(text)
-    if not request.source.exists():
-        raise InputError(f"{request.source} does not exist. Give the folder of all the domains.")
+    if not request.folder.exists():
+        raise InputError(f"{request.folder} does not exist. Give the folder of all the domains.")
     if request.labels and not request.labels.is_file():
         raise InputError(f"{request.labels} does not exist. Give --labels a table.")
-    folder.check_usable(request.out, request.source)
+    folder.check_usable(request.out, request.folder)
     exporting.check_installed()
 
 

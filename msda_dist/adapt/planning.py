@@ -109,23 +109,7 @@ def make_plan(
     steps = completed(config, splits)[1]
     if config.model.frozen:
         step_seconds = _FROZEN_STEP_SECONDS
-        for size in _FROZEN_SIZES:
-            plan = plan.with_values({"data.image_size": size})
-            seconds, missing = _caching_cost(plan.config(ADAPTED_RUN, fixed))
-            inference = seconds * missing / ranks
-            if inference <= 0.8 * budget or "data.image_size" in overrides | fixed:
-                break
-        with_names = _NAMES_COST * seconds * images / ranks
-        is_free = not (overrides | fixed).keys() & _DECIDE_THE_BACKBONE and size == _FROZEN_SIZES[0]
-        if (
-            is_free
-            and with_names <= 0.8 * budget
-            and (named := _with_names(plan, fixed, splits, say))
-        ):
-            plan, inference = (
-                named,
-                math.prod(_caching_cost(named.config(ADAPTED_RUN, fixed))) / ranks,
-            )
+        plan, inference = _frozen_plan(plan, fixed, splits, images, 0.8 * budget, ranks, say)
     else:
         runs = RUNS if splits.sources else [ADAPTED_RUN]
         costs = [measure(plan.config(run, fixed)) for run in runs]
@@ -138,6 +122,29 @@ def make_plan(
         steps = max(_MIN_STEPS, min(wanted, int((budget - inference) / step_seconds) // 10 * 10))
     seconds = _FIXED_SECONDS + inference + steps * step_seconds
     return plan.with_values({"train.steps": steps}), seconds / 60
+
+
+def _frozen_plan(
+    plan: Plan,
+    fixed: Values,
+    splits: Splits,
+    images: int,
+    seconds: float,
+    ranks: int,
+    say: Callable[[str], None],
+) -> tuple[Plan, float]:
+    """The best size and backbone whose features take under `seconds`, and the time they take."""
+    given = (plan.overrides | fixed).keys()
+    for size in _FROZEN_SIZES:
+        plan = plan.with_values({"data.image_size": size})
+        image_seconds, missing = _caching_cost(plan.config(ADAPTED_RUN, fixed))
+        if image_seconds * missing / ranks <= seconds or "data.image_size" in given:
+            break
+    has_time = size == _FROZEN_SIZES[0] and _NAMES_COST * image_seconds * images / ranks <= seconds
+    may_try_names = has_time and not given & _DECIDE_THE_BACKBONE
+    if may_try_names and (named := _with_names(plan, fixed, splits, say)):
+        return named, math.prod(_caching_cost(named.config(ADAPTED_RUN, fixed))) / ranks
+    return plan, image_seconds * missing / ranks
 
 
 def _with_names(

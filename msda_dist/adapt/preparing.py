@@ -16,6 +16,7 @@ from msda_dist.adapt.folder import (
     SHARDS,
     SOURCE_ONLY_RUN,
     discard_run,
+    is_source_free,
     runs_in,
 )
 from msda_dist.adapt.planning import Plan, describe, make_plan
@@ -38,6 +39,8 @@ from msda_dist.settings import Values
 from msda_dist.storage.files import PathLike
 from msda_dist.storage.upgrades.adapt import remove_outputs
 
+Say = Callable[[str], None]
+
 _SHARDS_OF = "shards of "
 _SET_BY_ADAPT = {
     "data.root": "FOLDER",
@@ -54,7 +57,7 @@ _SET_BY_ADAPT = {
 
 @dataclass(frozen=True)
 class Request:
-    source: Path
+    folder: Path
     target: str
     out: Path
     overrides: Values
@@ -75,7 +78,7 @@ class Request:
     @property
     def next_command(self) -> str:
         """The command for another round, from any folder. `out` has the other settings."""
-        words = ["msda", "adapt", str(self.source.absolute()), f"--target={self.target}"]
+        words = ["msda", "adapt", str(self.folder.absolute()), f"--target={self.target}"]
         words += ["--out", str(self.out.absolute())]
         return shlex.join([*words, *(w for each in self.require for w in ("--require", each))])
 
@@ -106,73 +109,99 @@ class Setup:
         return is_asked_for or not self.config(SOURCE_ONLY_RUN).model.frozen
 
 
-def set_up(request: Request, ranks: int, track: ProgressBar, say: Callable[[str], None]) -> Setup:
+def set_up(request: Request, ranks: int, track: ProgressBar, say: Say) -> Setup:
+    """Bring the shards and the plan up to date. Runs that were made from other data are removed."""
+    out = request.out
     for key in request.overrides.keys() & _SET_BY_ADAPT:
         raise InputError(f"`msda adapt` sets {key} itself. Give {_SET_BY_ADAPT[key]}.")
-    out = request.out
     stored = read_plan(out, request.overrides)
     remove_outputs(out)
     has_begun = bool(stored) and RunFolder(out / runs_in(out)[0]).has_progress()
     take_start(request.start, out, has_begun)
     fixed = start_settings(out)
-    for key in request.overrides.keys() & fixed:
-        raise InputError(f"With --from, the model decides {key}. Leave the key out.")
-    has_sources = not fixed
-    Plan({}, request.overrides).config(ADAPTED_RUN, fixed)  # A misspelt key fails before the build.
-    options: Values = {"gentle": request.gentle, "minutes": request.minutes}
-    reading = request.reading
-    if reading == Reading():
-        reading = Reading(**stored.get("reading", {}))
-    if has_begun and _keys(stored["target"]) != _keys(request.target):
-        _refuse_another_target(request, stored["target"])
+    _check_request(request, fixed, stored["target"] if has_begun else None)
+
+    reading = (
+        Reading(**stored.get("reading", {})) if request.reading == Reading() else request.reading
+    )
     root, target, built = shards_for(
-        request.source, out, request.target, request.gentle, reading, track
+        request.folder, out, request.target, request.gentle, reading, track
     )
     store = open_store(str(root))
     fixed |= {"data.root": str(root), "data.target": target, "data.protocol": "whole"}
     fixed |= outward_settings(request.overrides)
-    notes = notes_on(store, target, built, has_sources)
+    notes = notes_on(store, target, built, has_sources=not is_source_free(out))
     for note in notes:
         say(f"Warning: {note}")
     if built and not has_begun:  # A misread layout shows here, before any training.
-        header, *rows = class_table(store.manifest)
-        counts = [f"  {name}: {' / '.join(cells)}" for name, *cells in rows]
-        say("\n".join([f"Images by class, in {' / '.join(header[1:])}:", *counts]))
+        say(_images_by_class(store))
 
-    overrides, is_new = request.overrides, not has_begun
-    if has_begun:
-        plan, minutes = _continued(stored, request, options, fixed), stored["minutes"]
-        options, overrides, balances = stored["options"], plan.overrides, stored.get("balances")
-        if changed := _changed_domains(out, store, plan.config(SOURCE_ONLY_RUN, fixed)):
-            say(f"Training again, because these domains have changed: {', '.join(changed)}.")
-            is_new = True
-    if is_new:
-        plan, minutes = make_plan(
-            store, fixed, overrides, options["gentle"], options["minutes"], ranks, say
-        )
-        balances = not plan.config(ADAPTED_RUN, fixed).model.frozen
-    setup = Setup(plan, fixed, out, bool(balances), notes, built.read if built else "")
-    config = setup.config(SOURCE_ONLY_RUN)
-    splits = make_splits(store, config.data, config.train.seed)
-    if has_sources and not splits.validation:
-        raise InputError(
-            "No labelled image is held out, so the models cannot be checked. Give a source 10 "
-            "images or more, or raise data.validation."
-        )
+    plan, record, is_new = _plan(request, stored if has_begun else None, store, fixed, ranks, say)
+    setup = Setup(plan, fixed, out, bool(record["balances"]), notes, built.read if built else "")
+    _check_hold_out(setup, store)
     if is_new:
         for run in reversed(RUNS):
             discard_run(out / run)
         shutil.rmtree(out / FITS, ignore_errors=True)
-    record = {"target": target, "options": options, "minutes": minutes, "balances": balances}
-    record |= {"recipe": plan.recipe, "overrides": plan.overrides, "reading": asdict(reading)}
-    RunFolder(out).write(PLAN, record | {"defaults": plan.defaults.model_dump()})
+    record |= {"target": target, "recipe": plan.recipe, "overrides": plan.overrides}
+    record |= {"reading": asdict(reading), "defaults": plan.defaults.model_dump()}
+    RunFolder(out).write(PLAN, record)
     if not (out / ADAPTED_RUN / RESULT).exists():
-        beyond = request.minutes and minutes > 1.1 * request.minutes
-        say(
-            f"{describe(config)} In all it should take about {max(1, round(minutes))} "
-            f"minute(s){', the least that these settings allow' if beyond else ''}."
-        )
+        say(_announcement(setup, record["minutes"], request.minutes))
     return setup
+
+
+def _check_request(request: Request, of_start: Values, begun_for: str | None) -> None:
+    """These checks need no shards, and so come before the build."""
+    for key in request.overrides.keys() & of_start:
+        raise InputError(f"With --from, the model decides {key}. Leave the key out.")
+    Plan({}, request.overrides).config(ADAPTED_RUN, of_start)
+    if begun_for and _keys(begun_for) != _keys(request.target):
+        _refuse_another_target(request, begun_for)
+
+
+def _images_by_class(store: Store) -> str:
+    header, *rows = class_table(store.manifest)
+    counts = [f"  {name}: {' / '.join(cells)}" for name, *cells in rows]
+    return "\n".join([f"Images by class, in {' / '.join(header[1:])}:", *counts])
+
+
+def _plan(
+    request: Request, stored: Values | None, store: Store, fixed: Values, ranks: int, say: Say
+) -> tuple[Plan, Values, bool]:
+    """The plan, the fields of `plan.json` that go with it, and whether it is a new one."""
+    options: Values = {"gentle": request.gentle, "minutes": request.minutes}
+    overrides = request.overrides
+    if stored:
+        plan = _continued(stored, request, options, fixed)
+        changed = _changed_domains(request.out, store, plan.config(SOURCE_ONLY_RUN, fixed))
+        if not changed:
+            return plan, {key: stored.get(key) for key in ("options", "minutes", "balances")}, False
+        say(f"Training again, because these domains have changed: {', '.join(changed)}.")
+        options, overrides = stored["options"], plan.overrides
+    plan, minutes = make_plan(
+        store, fixed, overrides, options["gentle"], options["minutes"], ranks, say
+    )
+    balances = not plan.config(ADAPTED_RUN, fixed).model.frozen
+    return plan, {"options": options, "minutes": minutes, "balances": balances}, True
+
+
+def _check_hold_out(setup: Setup, store: Store) -> None:
+    config = setup.config(SOURCE_ONLY_RUN)
+    splits = make_splits(store, config.data, config.train.seed)
+    if splits.sources and not splits.validation:
+        raise InputError(
+            "No labelled image is held out, so the models cannot be checked. Give a source 10 "
+            "images or more, or raise data.validation."
+        )
+
+
+def _announcement(setup: Setup, minutes: float, budget: float | None) -> str:
+    least = ", the least that these settings allow" if budget and minutes > 1.1 * budget else ""
+    return (
+        f"{describe(setup.config(SOURCE_ONLY_RUN))} In all it should take about "
+        f"{max(1, round(minutes))} minute(s){least}."
+    )
 
 
 def _keys(target: str) -> set[str]:
@@ -181,7 +210,7 @@ def _keys(target: str) -> set[str]:
 
 def _refuse_another_target(request: Request, before: str) -> None:
     """Another target is refused before a build could replace the shards."""
-    root = request.source if (request.source / MANIFEST).exists() else request.out / SHARDS
+    root = request.folder if (request.folder / MANIFEST).exists() else request.out / SHARDS
     domains = open_store(str(root)).manifest.domains if (root / MANIFEST).exists() else {}
     if domains and not _keys(request.target) <= {key for name in domains for key in _keys(name)}:
         problem = unknown("domain", request.target, domains)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from msda_dist.adapt.folder import LABELLING_PAGE, MODEL, RUNS, SAMPLE
+from msda_dist.adapt.folder import EXPORT, LABELLING_PAGE, RUNS, SAMPLE
 from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.target import THUMBNAIL, Target
 from msda_dist.adapt.verdict import ESTIMATE_NOTE, Estimate, Verdict
@@ -59,7 +59,7 @@ def closing_lines(verdict: Verdict, background: Background, out: Path) -> Iterat
     yield from (f"Warning: {text}" for text in verdict.further_warnings)
     if count := len(background.data_notes):
         yield f"There are {count} warning(s) about the data, above and in the report."
-    yield f"The model is in {out / MODEL}, and the report is {out / REPORT}"
+    yield f"The model is in {out / EXPORT}, and the report is {out / REPORT}"
     if not verdict.measured or verdict.status == NEEDS_LABELS:
         yield (
             f"To teach it and measure it, label the images in {out / LABELLING_PAGE} or in "

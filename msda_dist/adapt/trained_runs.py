@@ -70,6 +70,7 @@ def load_run(setup: Setup, name: str, world: World) -> TrainedRun:
     else:
         data = replace(data, zero_shot_weights=zero_shot_weights(config, splits, network, world))
 
+    # All ranks fill the cache's files together. The model that is returned reads them alone.
     shared = OutputCache(network, inference, splits, on_disk=True)
     shared.keep(splits.target + held_out_sample(splits))
     if splits.sources:

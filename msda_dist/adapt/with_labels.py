@@ -164,7 +164,10 @@ def _without_figures(verdict: Verdict) -> Verdict:
 def _never_found(
     labels: Mapping[int, int], chosen: Candidate, old: Candidate, measurement: Measurement
 ) -> Iterator[Finding]:
-    """A few misses prove nothing if they were picked, or the model finds the class elsewhere."""
+    """Findings on labelled classes that the model never gets right.
+
+    A few misses prove nothing if they were picked, or if the model finds the class elsewhere.
+    """
     rows, truth = np.array(list(labels)), np.array(list(labels.values()))
     classes = measurement.target.classes
 

@@ -22,6 +22,7 @@ from msda_dist.conformance.updates import RECIPE, Values, final_state, learner_f
 from msda_dist.data.loading.inputs import Pixels
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.engine.optimiser import parameter_groups
+from msda_dist.errors import Paused
 from msda_dist.job import training
 from msda_dist.job.result import summary
 from msda_dist.reports.run import write_run_report
@@ -162,7 +163,7 @@ class _Checks:
         self, brief: Settings, usual: UsualRun, name: str, tmp_path: Path
     ) -> None:
         for step in (5, 7, 10):
-            with suppress(training.Paused):
+            with suppress(Paused):
                 _train(brief(name), tmp_path / "broken", step)
         resumed = _train(brief(name), tmp_path / "broken")
         assert resumed.result["resumed_from_step"] == 10

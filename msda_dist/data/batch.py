@@ -1,8 +1,7 @@
 """What a method asks of the data, and the batch that it gets. Every tensor has a row per slot."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
@@ -55,10 +54,8 @@ class Batch:
     """A rank's rows of one step, as named streams. Every batch has `source` and `target`.
 
     `progress` is the fraction of training done, as a 0-dim tensor so that compiled code takes any
-    value. Users' methods may treat a batch as the named tuple `(source, target, progress)`.
+    value.
     """
-
-    _fields = "source", "target", "progress"
 
     def __init__(
         self, source: LabelledStream, target: UnlabelledStream, progress: Tensor, **streams: Stream
@@ -66,21 +63,9 @@ class Batch:
         self.source, self.target, self.progress = source, target, progress
         self.streams: dict[str, Stream] = {"source": source, "target": target, **streams}
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.source, self.target, self.progress))
-
-    def __getitem__(self, index: Any) -> Any:
-        return (self.source, self.target, self.progress)[index]
-
-    def _asdict(self) -> dict[str, Any]:
-        return {**self.streams, "progress": self.progress}
-
-    def _replace(self, **changes: Any) -> "Batch":
-        return Batch(**{**self._asdict(), **changes})
-
 
 register_pytree_node(
     Batch,
-    lambda batch: (list(batch._asdict().values()), list(batch._asdict())),
+    lambda batch: ([*batch.streams.values(), batch.progress], [*batch.streams, "progress"]),
     lambda values, names: Batch(**dict(zip(names, values, strict=True))),
 )

@@ -64,7 +64,8 @@ def fill_feature_cache(
     """The ranks share the work, and each machine keeps all of the result."""
     if not isinstance(inference.inputs, CachedFeatures):
         return
-    world, files, kind = inference.world, inference.inputs.files, inference.world.device.type
+    world, files = inference.world, inference.inputs.files
+    kind = devices.GPU if devices.is_gpu(world.device) else devices.CPU
     pixels, at_once = replace(inference.of_pixels(), batch=_BATCH[kind]), _SHARDS_AT_ONCE[kind]
     feature_pass = _FeaturePass(pixels, backbone, files, say)
     world.together(lambda: files.folder.mkdir(parents=True, exist_ok=True))

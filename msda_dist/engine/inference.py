@@ -98,6 +98,12 @@ def concatenated(batches: list[Arrays]) -> Arrays:
     return {n: np.ascontiguousarray(np.concatenate([b[n] for b in batches])) for n in batches[0]}
 
 
+def share_buffers(model: nn.Module, world: World) -> None:
+    """Every rank gets rank 0's."""
+    for buffer in model.buffers() if world.size > 1 else ():
+        dist.broadcast(buffer, 0)
+
+
 @contextmanager
 def predicting(model: nn.Module, world: World | None, full_precision: bool) -> Iterator[None]:
     """`model` is in evaluation mode. With a `world`, every rank gets rank 0's buffers."""
@@ -105,8 +111,8 @@ def predicting(model: nn.Module, world: World | None, full_precision: bool) -> I
     was_training, precision = model.training, exact_fp32() if full_precision else nullcontext()
     try:
         with torch.no_grad(), devices.without_kernel_search(), precision:
-            for buffer in model.buffers() if world and world.size > 1 else ():
-                dist.broadcast(buffer, 0)
+            if world:
+                share_buffers(model, world)
             for backbone in low if full_precision else ():
                 backbone.low_precision = None
             model.eval()

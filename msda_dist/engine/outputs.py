@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import Tensor
 
 from msda_dist.data.loading.feature_files import FeatureFiles
 from msda_dist.data.loading.splits import Splits
-from msda_dist.data.loading.subsets import Segment, Subset
-from msda_dist.data.manifest import NO_LABEL, Shard
+from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.inference import Inference, NamedOutputs, predicting
+from msda_dist.engine.output_store import OutputStore
 from msda_dist.engine.strategy import on_host
 from msda_dist.features.linear import Linear
 from msda_dist.models.backbone import FrozenBackbone, main_backbone
@@ -29,7 +31,7 @@ class Outputs:
 
     ids: np.ndarray
     labels: np.ndarray
-    """The model's class, `UNSEEN_CLASS` or `NO_LABEL`."""
+    """The class of a source image. A target image has `NO_LABEL`, so that no stage can use it."""
     domains: np.ndarray
     """The domain's place among the sources and then the target's sites."""
     groups: np.ndarray
@@ -71,9 +73,6 @@ class OutputCache:
         self.network, self.inference, self.splits = network, inference, splits
         self._full_precision, self._on_disk = full_precision, on_disk
         self._is_frozen = main_backbone(network).is_frozen
-        self._files: FeatureFiles | None = None
-        self._tables: dict[Shard, np.ndarray | None] = {}
-        """By shard, the kept images in order. A line has the image's row, logits and features."""
 
     def for_network(self, network: Any) -> "OutputCache":
         """An empty cache with the same settings, for a network that is new or has changed."""
@@ -84,12 +83,15 @@ class OutputCache:
         if self._is_frozen:
             found = self._pass(subset, self._all_outputs)
             columns = found["logits"], found["features"], found["backbone_features"]
-            return Outputs(*self.index(subset), *columns)
-        self.keep(subset)
-        table = np.concatenate([self._lines(segment) for segment in subset.segments])
-        _, logits, features = np.split(table, [1, 1 + len(self.splits.classes)], axis=1)
-        features = np.ascontiguousarray(features, np.float32)
-        return Outputs(*self.index(subset), np.ascontiguousarray(logits), features, features)
+        else:
+            self.keep(subset)
+            logits, features = np.split(self._store.get(subset), [len(self.splits.classes)], axis=1)
+            features = np.ascontiguousarray(features, np.float32)
+            columns = np.ascontiguousarray(logits), features, features
+        ids, labels, domains, groups = self.index(subset)
+        if not self.splits.is_oracle:
+            labels[domains >= len(self.splits.sources)] = NO_LABEL
+        return Outputs(ids, labels, domains, groups, *columns)
 
     def predictions(self, subset: Subset, head: Linear | None = None) -> np.ndarray:
         """Each image's class by the network, or by `head` on its backbone's features.
@@ -117,7 +119,7 @@ class OutputCache:
         return predictions
 
     def index(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The ids, labels, domains and groups of `Outputs`, which need no pass."""
+        """Ids, labels, domains and groups, with no pass. The target has labels here, to score."""
         reader, splits = self.inference.inputs.reader, self.splits
         numbers = {
             shard.path: number
@@ -135,38 +137,21 @@ class OutputCache:
             return
         for part in subset.where(~self._is_kept(subset)).in_parts(_ROWS_IN_A_PASS):
             found = self._pass(part, self._all_outputs)
-            ends = np.cumsum([len(segment.rows) for segment in part.segments])
-            lines = np.split(np.hstack([found["logits"], found["features"]]), ends[:-1])
-            for segment, of_segment in zip(part.segments, lines, strict=True):
-                self._add(segment.shard, np.insert(of_segment, 0, segment.rows, axis=1))
+            self._store.add(part, np.hstack([found["logits"], found["features"]]))
 
     def _is_kept(self, subset: Subset) -> np.ndarray:
         """A flag for each image. Another machine may have other files, so the ranks must agree."""
-        flags = [np.zeros(0, bool)]
-        for shard, rows, _ in subset.segments:
-            table = None if self._is_frozen else self._table(shard)
-            flags.append(np.isin(rows, () if table is None else table[:, 0]))
-        is_kept = np.concatenate(flags)
+        is_kept = np.zeros(len(subset), bool) if self._is_frozen else self._store.has(subset)
         return np.all(self.inference.world.all_gather(is_kept), 0) if self._on_disk else is_kept
 
-    def _lines(self, segment: Segment) -> np.ndarray:
-        table = self._tables[segment.shard]
-        assert table is not None
-        return table[np.searchsorted(table[:, 0], segment.rows)]
-
-    def _table(self, shard: Shard) -> np.ndarray | None:
-        if self._on_disk and not self._files:
-            self._files = _files_of(self.network, self.inference)
-        if shard not in self._tables:
-            is_stored = self._files and self._files.has(shard)
-            self._tables[shard] = self._files.open(shard) if self._files and is_stored else None
-        return self._tables[shard]
-
-    def _add(self, shard: Shard, lines: np.ndarray) -> None:
-        before = self._tables[shard]
-        lines = lines if before is None else np.vstack([before, lines])
-        lines = lines[np.unique(lines[:, 0], return_index=True)[1]]
-        self._tables[shard] = self._files.keep(shard, lines) if self._files else lines
+    @cached_property
+    def _store(self) -> OutputStore:
+        if not self._on_disk:
+            return OutputStore(None)
+        # Every rank predicts with rank 0's buffers, so rank 0 says which network this is.
+        identity = self.inference.world.on_rank_zero(lambda: _identity(self.network))
+        reader, backbone = self.inference.inputs.reader, main_backbone(self.network)
+        return OutputStore(FeatureFiles(reader, None, identity, backbone.normalisation, "fp32"))
 
     def _all_outputs(self, inputs: Tensor) -> dict[str, Tensor]:
         logits, features = self.network.predict(inputs)
@@ -178,11 +163,10 @@ class OutputCache:
             return self.inference.without_labels().over(subset, outputs)
 
 
-def _files_of(network: Any, inference: Inference) -> FeatureFiles:
-    """The files are named after all that decides the outputs, with the code of a user's method."""
+def _identity(network: Any) -> list[str]:
+    """All that decides a network's outputs, with the code of a user's method."""
     weights = hashlib.sha256(save({n: on_host(t) for n, t in inference_state(network).items()}))
     identity = ["outputs", weights.hexdigest(), network.architecture_.model_dump_json()]
     if source := getattr(network, "source", None):
         identity += [hashlib.sha256(source).hexdigest(), network.options.model_dump_json()]
-    normalisation = main_backbone(network).normalisation
-    return FeatureFiles(inference.inputs.reader, None, identity, normalisation, "fp32")
+    return identity

@@ -67,7 +67,8 @@ class Snapshots:
         """Write the snapshot. Returns what to log of it, and any warnings of a collapse."""
         inference, world = model.cache.inference, model.cache.inference.world
         outputs = model.outputs(self._sample)
-        rows = {"ids": outputs.ids, "labels": outputs.labels, "domains": self._domains}
+        ids, labels, _, _ = model.cache.index(self._sample)
+        rows = {"ids": ids, "labels": labels, "domains": self._domains}
         rows["probabilities"] = softmax(outputs.logits)
         with np.errstate(over="ignore"):  # A diverged model's features may not fit.
             rows["features"] = outputs.features.astype(np.float16)

@@ -28,7 +28,6 @@ from msda_dist.runs.folder import differences
 from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.stages.data import Data
-from msda_dist.stages.training import Paused as Paused
 from msda_dist.stages.training import Training, TrainingRun
 from msda_dist.storage import urls
 

@@ -1,6 +1,7 @@
 """Combinations of a method and settings that cannot work, found before the first step."""
 
 import json
+from itertools import pairwise
 
 from msda_dist.config.schema import Config
 from msda_dist.config.stage_lists import TEXT_STAGES
@@ -14,6 +15,7 @@ from msda_dist.models.backbone import main_backbone
 from msda_dist.models.network import has_custom_prediction, has_linear_classifier
 from msda_dist.runs.stored_model import stored_model
 from msda_dist.stages import registry
+from msda_dist.stages.base import CHANGES
 from msda_dist.stages.few_shot import FewShot
 from msda_dist.stages.training import Training
 
@@ -33,6 +35,7 @@ def check_method_class(config: Config, splits: Splits) -> None:
         raise InputError("train.refit needs sources. Without them, use `msda adapt --from`.")
     if config.train.refit and Training.name not in config.stage_names:
         raise InputError(f"{method_class.name} learns nothing. Use trusted_names for train.refit.")
+    _check_order(config.stage_names)
     if FewShot.name in config.stage_names and not splits.given:
         raise InputError("few_shot needs labelled target images. Set data.target_labels.")
     prompts_of(config, splits.classes)  # A bad file fails before any features are computed.
@@ -79,6 +82,17 @@ def check_built(method: Method, config: Config) -> None:
             raise InputError(f"{method.name}: " + unknown("parameter group", group, groups))
 
 
+def _check_order(names: tuple[str, ...]) -> None:
+    """The text head may come first, because training starts from it."""
+    stages = [registry()[name] for name in names[1:]]
+    for earlier, later in pairwise(stages):
+        if CHANGES.index(later.changes) < CHANGES.index(earlier.changes):
+            raise InputError(
+                f"train.stages: {later.name} changes the {later.changes}, which would outdate "
+                f"{earlier.name}. Put both in train.stages, with {later.name} first."
+            )
+
+
 def _refits(config: Config) -> bool:
     """Whether a stage replaces the classifier that an earlier one has made."""
-    return any(registry()[name].replaces_classifier for name in config.stage_names[1:])
+    return any(registry()[name].changes == "classifier" for name in config.stage_names[1:])

@@ -15,14 +15,17 @@ from msda_dist.engine.world import World
 from msda_dist.settings import Settings
 from msda_dist.stages.data import Data
 
+CHANGES = "network", "classifier", "confidence", "nothing"
+"""Stages run in this order, since a change of each outdates what was fitted for the next."""
+
 
 class Stage:
     name: ClassVar[str]
     section: ClassVar[str]
     """Its options are the config keys `stages.SECTION.*`. By default the section is the name."""
     Options: ClassVar[type[Settings]] = Settings
-    replaces_classifier: ClassVar[bool] = False
-    """If so, the stage needs sources, and a method with a plain linear classifier."""
+    changes: ClassVar[str] = "nothing"
+    """One of `CHANGES`. To change the classifier, a stage needs sources and a linear one."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and not hasattr(cls, "section"):

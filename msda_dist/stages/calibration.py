@@ -31,6 +31,7 @@ class Calibration(Stage):
     name = "calibration"
     Options = CalibrationOptions
     options: CalibrationOptions
+    changes = "confidence"
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         splits, accuracy, count = data.splits, self.options.accuracy, self.options.rows

@@ -23,26 +23,28 @@ TAUGHT = "taught"
 _FOLDS = 5
 
 
-class LabelFreeStart(NamedTuple):
+class LabelFreeFit(NamedTuple):
     """All that the head needs of the fits without labels, which are slow with many classes."""
 
     class_prior: np.ndarray
     is_clustered: np.ndarray
 
     @classmethod
-    def fit(cls, target: TargetFeatures) -> "LabelFreeStart":
+    def fit(cls, target: TargetFeatures) -> "LabelFreeFit":
         return cls(target.likely_prior, np.array(target.sources.is_clustered))
 
 
-def few_shot_head(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> Linear:
-    offset, weight = target.offset(start.class_prior), target.sources.options.label_weight
+def few_shot_head(target: TargetFeatures, labels: Labels, label_free: LabelFreeFit) -> Linear:
+    offset, weight = target.offset(label_free.class_prior), target.sources.options.label_weight
     rows, classes = np.array(list(labels)), np.array(list(labels.values()))
     labelled = [weighted_rows(target, offset, rows, classes, weight)]
     head = fit_with_sources(target, offset, labelled)
-    return self_train(target, head, offset, labels, labelled) if start.is_clustered else head
+    return self_train(target, head, offset, labels, labelled) if label_free.is_clustered else head
 
 
-def cross_validate(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> dict[int, int]:
+def cross_validate(
+    target: TargetFeatures, labels: Labels, label_free: LabelFreeFit
+) -> dict[int, int]:
     """Each labelled row's class, by a head that was fitted without its fold."""
     rows = np.array(sorted(labels))
     folds = stratified_folds(np.array([labels[row] for row in rows]), _FOLDS)
@@ -51,7 +53,9 @@ def cross_validate(target: TargetFeatures, labels: Labels, start: LabelFreeStart
         held_out = rows[folds == fold].tolist()
         left_out = set(held_out)
         rest = {row: label for row, label in labels.items() if row not in left_out}
-        head = few_shot_head(target, rest, start) if rest else choose_probe(target).head(target)
+        head = (
+            few_shot_head(target, rest, label_free) if rest else choose_probe(target).head(target)
+        )
         found |= zip(held_out, head.predict(target.features[held_out]).tolist(), strict=True)
     return found
 
@@ -61,7 +65,7 @@ class FewShot(Stage):
     section = "probe"
     Options = ProbeOptions
     options: ProbeOptions
-    replaces_classifier = True
+    changes = "classifier"
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         if not data.target_labels or not (target := data.target_features(model, self.options)):
@@ -72,21 +76,21 @@ class FewShot(Stage):
     def out_of_fold(self, model: ModelState, data: Data) -> dict[int, int]:
         """Each labelled image's class by its id, from a head that has not learnt its label."""
 
-        def predict(target: TargetFeatures, labels: Labels, start: LabelFreeStart) -> Arrays:
-            rows, classes = zip(*cross_validate(target, labels, start).items(), strict=True)
+        def predict(target: TargetFeatures, labels: Labels, label_free: LabelFreeFit) -> Arrays:
+            rows, classes = zip(*cross_validate(target, labels, label_free).items(), strict=True)
             return {"rows": np.array(rows), "classes": np.array(classes)}
 
         ids, found = self._fitted("out of fold", predict, model, data)
         return dict(zip(ids[found["rows"]].tolist(), found["classes"].tolist(), strict=True))
 
-    def start(self, target: TargetFeatures, data: Data) -> LabelFreeStart:
-        key = self.name, "start", self.options
-        return LabelFreeStart(**data.fit_cache(key, lambda: LabelFreeStart.fit(target)._asdict()))
+    def label_free_fit(self, target: TargetFeatures, data: Data) -> LabelFreeFit:
+        key = self.name, "label_free", self.options
+        return LabelFreeFit(**data.fit_cache(key, lambda: LabelFreeFit.fit(target)._asdict()))
 
     def _fitted(
         self,
         what: str,
-        compute: Callable[[TargetFeatures, Labels, LabelFreeStart], Arrays],
+        compute: Callable[[TargetFeatures, Labels, LabelFreeFit], Arrays],
         model: ModelState,
         data: Data,
     ) -> tuple[np.ndarray, Arrays]:
@@ -103,7 +107,7 @@ class FewShot(Stage):
         def cached() -> Arrays:
             key = self.name, what, self.options, sorted(data.target_labels.items())
             return data.fit_cache(
-                key, lambda: compute(target, labels, self.start(unlabelled, data))
+                key, lambda: compute(target, labels, self.label_free_fit(unlabelled, data))
             )
 
         return outputs.ids, model.cache.inference.world.on_rank_zero(cached, is_slow=True)

@@ -23,7 +23,7 @@ class LinearProbe(Stage):
     section = "probe"
     Options = ProbeOptions
     options: ProbeOptions
-    replaces_classifier = True
+    changes = "classifier"
 
     @staticmethod
     def head(target: TargetFeatures) -> Linear:

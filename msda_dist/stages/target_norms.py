@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from msda_dist.engine.inference import predicting
+from msda_dist.engine.inference import predicting, share_buffers
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.world import World
 from msda_dist.models.norm import learning_norms
@@ -25,11 +25,12 @@ class TargetNormsOptions(Settings):
 
 
 class TargetNorms(Stage):
-    """Rank 0 measures alone. The other ranks get its statistics when they next predict."""
+    """Rank 0 measures alone, on fixed batches, so that the number of ranks changes nothing."""
 
     name = "target_norms"
     Options = TargetNormsOptions
     options: TargetNormsOptions
+    changes = "network"
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         network, sample = model.network, data.splits.sample_of(data.target, self.options.images)
@@ -55,6 +56,7 @@ class TargetNorms(Stage):
                 _set_statistics(norm, torch.stack(batches).mean(0))
 
         world.on_rank_zero(measure, is_slow=True)
+        share_buffers(network, world)
         return model.with_changed_network()
 
 

@@ -22,7 +22,7 @@ from msda_dist.engine.settings import EngineSettings, OptimSettings
 from msda_dist.engine.strategy import Strategy
 from msda_dist.engine.world import World
 from msda_dist.engine.zero import Zero
-from msda_dist.errors import RunStopped
+from msda_dist.errors import Paused
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.lora import merge_lora
@@ -34,10 +34,6 @@ from msda_dist.runs.settings import RunSettings
 from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.stages.base import Stage
 from msda_dist.stages.data import Data
-
-
-class Paused(RunStopped):
-    """The run has reached the step at which its caller wanted it to wait."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +67,7 @@ class TrainingRun:
 class Training(Stage):
     name = "train"
     options: TrainingOptions
+    changes = "network"
 
     def __init__(self, options: TrainingOptions, run: TrainingRun) -> None:
         super().__init__(options)

@@ -10,6 +10,7 @@ from msda_dist.engine.inference import predicting
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.world import World
 from msda_dist.features.linear import Linear
+from msda_dist.methods.base import Method
 from msda_dist.models.network import has_linear_classifier
 from msda_dist.settings import Added, Settings
 from msda_dist.stages.base import Stage
@@ -29,12 +30,13 @@ class ZeroShot(Stage):
     name = "zero_shot"
     Options = ZeroShotOptions
     options: ZeroShotOptions
-    replaces_classifier = True
+    changes = "classifier"
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         assert data.zero_shot_weights is not None
         method = model.network
-        if has_linear_classifier(method):
+        # Only a method that is about to train needs to keep its kind of head.
+        if has_linear_classifier(method) or not isinstance(method, Method):
             return model.with_head(Linear.without_bias(data.zero_shot_weights))
 
         sample = data.splits.sample_of(data.target, self.options.images)

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from msda_dist.errors import Failure, as_failure
+from msda_dist.errors import Failure, Paused, as_failure
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.storage.files import open_to_append
 
@@ -79,7 +79,7 @@ def _train(request: Request) -> None:
     if where := request.import_spec:
         path = Path(request.values["run.dir"], SOURCE)
         method_class = plugins.load(path.read_bytes(), str(path), where["class"], where["package"])
-    with suppress(training.Paused):
+    with suppress(Paused):
         # The values go in as a recipe, so that ghost groups are fitted as they were when the
         # study was checked.
         training.run(resolve(request.values, {}, method_class), request.pause_at)

@@ -266,6 +266,20 @@ def test_two_ranks_share_frozen_features_and_odd_names_stay_text():
 
 
 @pytest.mark.slow
+def test_one_runs_outputs_never_reach_another_with_the_same_weights_but_other_statistics(
+    images, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    words = ["adapt", str(images), "--target", "red", *QUICK, "run.snapshot_images=4"]
+    finish(torchrun(2, [*words, "--out", "first", "train.final_statistics=target"], "msda_dist"))
+    finish(torchrun(2, [*words, "--out", "second"], "msda_dist"))
+    rows = rows_of("second/guesses.csv")
+    fresh = load_model("second/source_only").predict(images / row["path"] for row in rows)
+    expected = pytest.approx([each.confidence for each in fresh], abs=1e-4)
+    assert [float(row["confidence"]) for row in rows] == expected
+
+
+@pytest.mark.slow
 def test_names_with_line_breaks_or_alike_but_for_their_case_go_through_a_round():
     source = draw_domains(Path("in"), classes=("two\nlines", "dog", "eel"))
     for old, new in ("1", "a\nb"), ("4", "same"), ("7", "SAME"), ("10", " c\r"):

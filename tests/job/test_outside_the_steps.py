@@ -1,5 +1,6 @@
 """What a run spends beside its steps: the final pass, snapshots, scores and the stopwatch."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -8,21 +9,27 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from threadpoolctl import threadpool_info
 
 from msda_dist import api
 from msda_dist.config.resolving import config_from_words
+from msda_dist.data.loading.feature_files import FeatureFiles
 from msda_dist.data.loading.inputs import Pixels
+from msda_dist.data.loading.strata import some_of_each_class
+from msda_dist.data.loading.subsets import joined
+from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.outputs import OutputCache
 from msda_dist.engine.snapshots import snapshot_count
+from msda_dist.errors import Paused
 from msda_dist.job import training
 from msda_dist.models.backbone import Backbone
 from msda_dist.runs.scores import label_free_scores
 from msda_dist.runs.settings import RunSettings
 from msda_dist.runs.stopwatch import Stopwatch
-from tests.jobs import ALONE, ROOT, learner_for, same_weights, tiny, train
+from tests.jobs import ALONE, ROOT, learner_for, model_of, same_weights, tiny, train
 
 
 @pytest.mark.parametrize("more", [[], ["method.name=source_only", "train.refit=centred"]])
@@ -61,11 +68,36 @@ def test_kept_outputs_equal_those_of_a_plain_pass_in_any_order(shards, seed, on_
         learner.method.predict = None
         found = OutputCache(*parts, True, on_disk).outputs(asked)
     assert found.ids.tolist() == [sample.id for sample in asked]
-    assert found.labels.tolist() == labels.tolist()
+    assert found.labels.tolist() == np.where(found.domains == 2, NO_LABEL, labels).tolist()
+    assert cache.index(asked)[1].tolist() == labels.tolist()
     assert found.domains.tolist() == [2 if s.id in learner.splits.test.ids else 0 for s in asked]
     torch.testing.assert_close(
         [*map(torch.tensor, (found.logits, found.features))], [logits, features]
     )
+
+
+def test_outputs_on_the_disk_write_each_shard_once_and_leave_no_file_open(shards, monkeypatch):
+    learner, written, keep = learner_for(tiny(shards, "train.seed=5")), [], FeatureFiles.keep
+    monkeypatch.setattr(FeatureFiles, "keep", lambda *a: written.append(a[1]) or keep(*a))
+    by_class = some_of_each_class(learner.splits.labelled, 99, learner.loader.store)
+    cache = OutputCache(learner.method, learner.inference, learner.splits, on_disk=True)
+    assert cache.outputs(by_class).ids.tolist() == by_class.sample_ids().tolist()
+    assert len(written) == len(set(written)) < len(by_class.segments)
+    files = {str(cache._store._files.path(shard)) for shard in written}
+    assert not files & {mapped.path for mapped in psutil.Process().memory_maps()}
+
+
+def test_outputs_have_each_images_group(images):
+    files = sorted(shutil.copytree(images, Path("in")).glob("*/*/*"))
+    rows = (
+        f"{f.relative_to('in')},{f.parts[1]},{f.parts[2]},{f.parts[1]} {f.parts[2]}" for f in files
+    )
+    Path("in/labels.csv").write_text("\n".join(["path,domain,label,group", *rows]))
+    api.build_shards("in/labels.csv", "grouped", workers=1)
+    model = model_of(learner_for(tiny("grouped", "data.validation=0")))
+    found = model.outputs(joined(model.cache.splits.labelled))
+    cells = set(zip(found.domains, found.labels, found.groups, strict=True))
+    assert len(cells) == len(set(found.groups)) == 2 * 3
 
 
 def test_a_run_without_statistics_passes_no_source_and_ends_alike(shards, unbroken, monkeypatch):
@@ -104,7 +136,7 @@ def test_a_stopwatch_charges_each_second_once():
 
 def test_the_result_says_where_the_seconds_of_every_start_went(shards):
     config, started = config_from_words(tiny(shards)), time.monotonic()
-    with pytest.raises(training.Paused):
+    with pytest.raises(Paused):
         training.run(config, 3, Stopwatch(since=started - 100))
     seconds = training.run(config).result["seconds"]
     total = seconds.pop("total")

@@ -242,6 +242,13 @@ def test_labels_score_zero_shot_among_adapts_candidates(images, tower):
 
 
 @pytest.mark.slow
+def test_a_model_with_names_and_another_kind_of_head_adapts_without_sources(named, shards):
+    train(named("method.name=mcd", "model.text_head=true"))
+    verdict = api.adapt(shards, "blue", "out", {"train.steps": 4}, start_from="run")
+    assert verdict["signs"]["support"] > 0 and api.load_model("out/model").classes
+
+
+@pytest.mark.slow
 def test_the_real_siglip_knows_pacss_sketches_by_name(real_data):
     try:
         backbone = build_backbone(SIGLIP, True, (224, 224)).eval()

@@ -20,6 +20,7 @@ from PIL import Image
 from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
+from msda_dist.errors import RunStopped
 from msda_dist.job import training
 from msda_dist.studies.folder import StudyFolder
 from tests.jobs import tiny, train
@@ -52,7 +53,7 @@ FROZEN = tiny("deep", "method.name=source_only", "model.frozen=true")
 
 
 def stop(config):
-    with suppress(training.Paused):
+    with suppress(RunStopped):
         training.run(config, pause_at=4)
 
 

@@ -15,6 +15,7 @@ from selenium import webdriver
 from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
+from msda_dist.errors import Paused
 from msda_dist.job import training
 from tests.jobs import tiny, train
 from tests.pictures import draw_domains
@@ -78,7 +79,7 @@ def test_an_unfinished_cmsda_run_without_target_labels_has_a_report(images):
     for number, path in enumerate(list(Path("images/red").glob("*/*"))):
         path.rename(f"images/red/{number}.png")
     build_shards(Path("images"), Path("shards"))
-    with suppress(training.Paused):
+    with suppress(Paused):
         training.run(config_from_words(tiny("shards", "method.name=cmsda", "run.snapshots=3")), 2)
     assert main(["report", "run"]) == 0
     assert figures("run") == EVERY_RUN | {"pseudo-labels"}

@@ -19,6 +19,7 @@ from msda_dist.data.building.pipeline import build_shards
 from msda_dist.runs import snapshots
 from msda_dist.settings import declared
 from msda_dist.stages import registry
+from msda_dist.stages.base import CHANGES
 from tests.jobs import ROOT, finish, result_of, same_weights, tiny, torchrun, train
 from tests.pictures import draw_domains
 
@@ -83,9 +84,9 @@ def test_an_option_is_in_a_runs_identity_only_if_its_stage_runs(name, words_for)
 
 
 def test_all_stages_in_a_row_give_the_same_model_on_two_ranks(words_for):
-    names = [n for n in registry() if n not in ("train", "statistics", "calibration", *TEXT_STAGES)]
-    names.sort(key=lambda name: registry()[name].replaces_classifier)
-    words = words_for("few_shot", f"train.stages={','.join(names)},calibration")
+    names = [n for n in registry() if n not in ("train", "statistics", *TEXT_STAGES)]
+    names.sort(key=lambda name: CHANGES.index(registry()[name].changes))
+    words = words_for("few_shot", f"train.stages={','.join(names)}")
     words += ["engine.precision=fp64", "data.source_batch=12"]
     train(words)
     finish(torchrun(2, [*words, "run.dir=two"]))
@@ -109,6 +110,7 @@ def test_calibration_lowers_the_loss_on_fresh_source_images_and_changes_no_class
     ("word", "expected"),
     [
         ("train.stages=calibraton", "Did you mean 'calibration'"),
+        ("train.stages=calibration,plain", "plain changes the classifier, which would outdate"),
         ("train.stages=train", "Unknown stage 'train'"),
         ("stages.probe.round=2", "Did you mean 'stages.probe.rounds'"),
         ("stages.probe.folds=1", "stages.probe.folds=1: it should"),

@@ -61,12 +61,10 @@ class FeatureFiles:
             file.seek(features.offset + features.nbytes)
             return file.read() == hashlib.sha256(features.data).digest()
 
-    def keep(self, shard: Shard, features: np.ndarray) -> np.ndarray:
-        """Returns the features as a map of their file, which another job may replace at once."""
+    def keep(self, shard: Shard, features: np.ndarray) -> None:
         features, content = np.ascontiguousarray(features, np.float32), io.BytesIO()
         np.save(content, features)  # Saving to a file would hide the errno of a full disk.
         content.write(hashlib.sha256(features.data).digest())
         self.folder.mkdir(parents=True, exist_ok=True)
         with replacing(self.path(shard), is_shared=True) as scratch:
             scratch.write_bytes(content.getbuffer())
-            return np.load(scratch, mmap_mode="r")

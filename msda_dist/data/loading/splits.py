@@ -48,6 +48,10 @@ class Splits:
     sites: Mapping[str, range] = field(default_factory=dict)
     """Each of the target's domains, with a range that holds its ids and no other's."""
 
+    @property
+    def is_oracle(self) -> bool:
+        return any(subset.domain in self.sites for subset in self.labelled[:1])
+
     def sites_of(self, subset: Subset) -> np.ndarray:
         """The number of the site of each image in a part of the target."""
         ranges = list(self.sites.values())

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from msda_dist.data.batch import Needs
+from msda_dist.data.batch import Batch, Needs
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.loading.assembly import assemble
 from msda_dist.data.loading.inputs import Pixels
@@ -74,11 +74,13 @@ def test_images_cross_to_the_device_as_bytes(shards):
     assert source.values.dtype == target.values.dtype == torch.uint8
 
 
-def test_a_batch_has_named_streams_and_still_acts_as_a_named_tuple(shards):
-    source, target, progress = batch = batch_of(learner_for(tiny(shards)).loader, 0)
-    assert batch.streams == {"source": source, "target": target} and progress is batch.progress
+def test_a_batch_has_named_streams(shards):
+    batch = batch_of(learner_for(tiny(shards)).loader, 0)
+    source, target = batch.source, batch.target
+    assert batch.streams == {"source": source, "target": target}
     assert not hasattr(target, "labels")
-    more = tree_map_only(torch.Tensor, torch.clone, batch._replace(second_target=target))
+    more = Batch(source, target, batch.progress, second_target=target)
+    more = tree_map_only(torch.Tensor, torch.clone, more)
     assert torch.equal(more.streams["second_target"].ids, batch.target.ids)
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 import tomllib
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -30,18 +31,31 @@ def zero(stage):
     return ["engine.strategy=deepspeed", f"engine.zero_stage={stage}"]
 
 
+ON_EVERY_COMMIT = [*(("cmsda", stage) for stage in STAGES), ("cmss", 2), ("adamw", 3)]
+THE_REST = [pair for pair in product(VARIANTS, STAGES) if pair not in ON_EVERY_COMMIT]
+
+
+def scenarios_of(shards, pairs):
+    scenarios = {}
+    for variant, stage in pairs:
+        ddp = tiny(shards, *VARIANTS[variant])
+        ours = [*ddp, *zero(stage)]
+        scenarios[variant] = {"words": ddp}
+        scenarios[f"{variant} {stage}"] = {"words": ours}
+        scenarios[f"{variant} {stage} resumed"] = {"words": ours, "resume": ours}
+        scenarios[f"{variant} {stage} from ddp"] = {"words": ddp, "resume": ours}
+        scenarios[f"{variant} {stage} to ddp"] = {"words": ours, "resume": ddp}
+    return scenarios
+
+
+@pytest.fixture(scope="module")
+def other_outcomes(shards, tmp_path_factory):
+    return on_ranks(2, scenarios_of(shards, THE_REST), tmp_path_factory.mktemp("zero"))
+
+
 @pytest.fixture(scope="module")
 def outcomes(shards, tmp_path_factory):
-    folder, scenarios = tmp_path_factory.mktemp("zero"), {}
-    for variant, words in VARIANTS.items():
-        ddp = tiny(shards, *words)
-        scenarios[variant] = {"words": ddp}
-        for stage in STAGES:
-            ours = [*ddp, *zero(stage)]
-            scenarios[f"{variant} {stage}"] = {"words": ours}
-            scenarios[f"{variant} {stage} resumed"] = {"words": ours, "resume": ours}
-            scenarios[f"{variant} {stage} from ddp"] = {"words": ddp, "resume": ours}
-            scenarios[f"{variant} {stage} to ddp"] = {"words": ours, "resume": ddp}
+    folder, scenarios = tmp_path_factory.mktemp("zero"), scenarios_of(shards, ON_EVERY_COMMIT)
     cmsda = scenarios["cmsda"]["words"]
     scenarios["bf16"] = {"words": [*cmsda, "engine.precision=bf16"]}
     for stage in STAGES:
@@ -66,21 +80,28 @@ def assert_close(one, other, tolerance=2e-5):
         torch.testing.assert_close(one[part], other[part], rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("variant", "stage"),
+    [*ON_EVERY_COMMIT, *(pytest.param(*pair, marks=pytest.mark.slow) for pair in THE_REST)],
+)
 class TestEveryStage:
-    def test_it_makes_ddps_update(self, outcomes, variant, stage):
-        ours = outcomes[f"{variant} {stage}"]
-        assert ours["engine"] == {"strategy": "deepspeed", "zero_stage": stage}
-        assert ours["scores"] == outcomes[variant]["scores"]
-        assert_close(ours, outcomes[variant])
+    @pytest.fixture
+    def found(self, request, variant, stage):
+        is_quick = (variant, stage) in ON_EVERY_COMMIT
+        return request.getfixturevalue("outcomes" if is_quick else "other_outcomes")
 
-    def test_it_resumes_bit_for_bit(self, outcomes, variant, stage):
-        assert_close(outcomes[f"{variant} {stage} resumed"], outcomes[f"{variant} {stage}"], 0)
+    def test_it_makes_ddps_update(self, found, variant, stage):
+        ours = found[f"{variant} {stage}"]
+        assert ours["engine"] == {"strategy": "deepspeed", "zero_stage": stage}
+        assert ours["scores"] == found[variant]["scores"]
+        assert_close(ours, found[variant])
+
+    def test_it_resumes_bit_for_bit(self, found, variant, stage):
+        assert_close(found[f"{variant} {stage} resumed"], found[f"{variant} {stage}"], 0)
 
     @pytest.mark.parametrize("move", ["from ddp", "to ddp"])
-    def test_a_run_moves_between_it_and_ddp(self, outcomes, variant, stage, move):
-        assert_close(outcomes[f"{variant} {stage} {move}"], outcomes[variant])
+    def test_a_run_moves_between_it_and_ddp(self, found, variant, stage, move):
+        assert_close(found[f"{variant} {stage} {move}"], found[variant])
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -124,6 +145,7 @@ def test_the_oldest_deepspeed_allowed_is_the_one_tested():
     assert project["optional-dependencies"]["deepspeed"] == [f"deepspeed>={pin}"]
 
 
+@pytest.mark.slow
 def test_the_deepspeed_launcher_starts_a_run(shards):
     launcher = [str(Path(sys.executable).with_name("deepspeed")), "--num_accelerators=2"]
     address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]

@@ -17,7 +17,8 @@ def words(shards, *more):
     """This backbone has BatchNorm, and dropout that draws from torch's own generator."""
     model = "model.backbone=torchvision/mobilenet_v3_small", "model.pretrained=false"
     lengths = f"train.steps={STEPS}", "run.checkpoint_every=4", "data.workers=1"
-    return tiny(shards, *model, *lengths, "optim.name=adamw", "optim.lr=1e-3", *more)
+    norms = "model.norm=ghost", "model.ghost_groups=2"  # `sync` would wait for 34 layers a pass.
+    return tiny(shards, *model, *norms, *lengths, "optim.name=adamw", "optim.lr=1e-3", *more)
 
 
 def reached(step):

@@ -23,7 +23,7 @@ def test_ranks_only_divide_the_batch_among_themselves(shards, ranks, lanes):
     loader = learner_for(tiny(shards, "data.target_batch=12", f"data.lanes={lanes}")).loader
     whole = batch_of(loader, 9)
     shares = [batch_of(replace(loader, rank=rank, ranks=ranks), 9) for rank in range(ranks)]
-    for expected, *pieces in zip(*(tree_leaves(b[:2]) for b in (whole, *shares)), strict=True):
+    for expected, *pieces in zip(*(tree_leaves(b.streams) for b in (whole, *shares)), strict=True):
         assert torch.equal(torch.cat(pieces), expected)
 
 

@@ -104,16 +104,23 @@ def classifier(sources, rows):
     return lambda new: head.predict(new["features"] * sources.scale)
 
 
+def ungrouped(rows):
+    count = len(rows["features"])
+    return {"groups": np.arange(count), "has_named_group": np.zeros(count, bool)}
+
+
 def remembered(sources, rows, predict):
     """A function from rows to their `Batch`, and the site's `Reference`."""
-    target, everyone = rows | {"predictions": predict(rows)}, {"": slice(None)}
+    target, everyone = rows | {"predictions": predict(rows)} | ungrouped(rows), {"": slice(None)}
     statistics = Statistics.fit((), sources, target, everyone, noise())
 
     def batch(new):
         features, prototypes = new["features"] * sources.scale, statistics.prototypes
         nearest = ((directions := prototypes.directions(features)) @ prototypes.classes.T).argmax(1)
         familiarity = statistics.scale.familiarity(prototypes, features)
-        return Batch(directions, new["looks"], nearest, familiarity, predict(new))
+        return Batch(
+            directions, new["looks"], nearest, familiarity, predict(new), np.arange(len(nearest))
+        )
 
     return batch, statistics.sites[""]
 

@@ -93,7 +93,7 @@ def drift(
     *,
     name_encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Return what `msda drift --json` prints. `images` are files, folders, zips or tars."""
+    """Return what `msda drift --json` prints. `images` are as its IMAGES, or one table."""
     places = [images] if isinstance(images, str | os.PathLike) else images
     loaded = model if isinstance(model, Model) else Model(model)
     return drifting.check_drift(loaded, list(map(typed_path, places)), site, name_encoding)

@@ -21,7 +21,12 @@ def register(commands: Any) -> None:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a run or an export, in a folder or a bucket")
-    add("words", nargs="+", metavar="IMAGES", help="files, folders, zips or tars")
+    add(
+        "words",
+        nargs="+",
+        metavar="IMAGES",
+        help="files, folders, zips or tars; or one table of `path` and `group`",
+    )
     add("--site", metavar="NAME", help="of a model for several (default: the one that fits best)")
     add("--json", action="store_true", help="print JSON")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
@@ -49,7 +54,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _as_text(report: dict[str, Any]) -> str:
     answer = "Drifted" if report["drifted"] else "Not drifted"
-    lines = [report["read"], f"{answer}: {report['images']:,} images, against '{report['site']}'."]
+    images = f"{report['images']:,} images"
+    if report["groups"] < report["images"]:
+        images += f" in {report['groups']:,} group(s)"
+    lines = [report["read"], f"{answer}: {images}, against '{report['site']}'."]
     lines += [f"- {reason['text']}" for reason in report["reasons"]]
     if report["drifted"]:
         lines += ["The most changed images:", *(f"  {name}" for name in report["most_changed"])]

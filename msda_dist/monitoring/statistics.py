@@ -18,8 +18,9 @@ from msda_dist.monitoring.drift import Batch, Reference
 from msda_dist.monitoring.familiarity import FamiliarityScale, outliers_are_unknown
 from msda_dist.storage.files import check_version, write_bytes
 from msda_dist.storage.stored_json import parse_json
+from msda_dist.storage.upgrades.statistics import with_groups
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class Statistics:
         sites: Mapping[str, np.ndarray],
         noise: np.ndarray,
     ) -> "Statistics":
-        """`target` has `features`, `looks` and `predictions`, and `sites` flags for its rows.
+        """`target` has `features`, `looks`, `predictions`, `groups` and `has_named_group`.
 
-        `noise` has the features of blank and noisy images.
+        `sites` has flags for its rows, and `noise` the features of blank and noisy images.
         """
         features, drops_outliers = target["features"] * sources.scale, outliers_are_unknown(sources)
         prototypes = Prototypes.fit(sources, features)
@@ -52,10 +53,11 @@ class Statistics:
         nearest = prototypes.nearest(directions)[0]
         familiarity = scale.familiarity(prototypes, features)
         columns = directions, target["looks"], nearest, familiarity, target["predictions"]
-        references = {
-            name: Reference.fit(Batch(*(column[flags] for column in columns)), sources.classes)
-            for name, flags in sites.items()
-        }
+        references = {}
+        for name, flags in sites.items():
+            groups = target["groups"][flags], bool(target["has_named_group"][flags].any())
+            batch = Batch(*(column[flags] for column in columns), *groups)  # type: ignore[call-arg]
+            references[name] = Reference.fit(batch, sources.classes)
         return cls(tuple(source_names), ClassStatistics.fit(sources), prototypes, scale, references)
 
     def write(self, path: Path) -> None:
@@ -80,6 +82,7 @@ class Statistics:
                 about = parse_json(file.metadata()["about"])
                 check_version(about["format_version"], FORMAT_VERSION, str(path))
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            arrays = with_groups(arrays, about)
             arrays["prototypes.axes"] = arrays["classes.axes"]
 
             def group(kind: Any, name: str) -> Any:

@@ -1,6 +1,7 @@
 """`msda drift`: comparing new images with those that a model was adapted to."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ from torch import Tensor
 from msda_dist.data.appearance import APPEARANCE_STATISTICS, appearance_statistics
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
+from msda_dist.monitoring.clustered_samples import Grouping
 from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change
 from msda_dist.serving.loading import LoadedModel, statistics_of
 from msda_dist.serving.predictor import model_outputs, over_images
-from msda_dist.serving.reading import ImageFiles, image_files
+from msda_dist.serving.reading import ImageFiles, ReadImage, image_files
 
 FORMAT_VERSION = 1
 
 _MIN_IMAGES, _MAX_IMAGES = 20, 100_000
 _EXAMPLES = 10
+_COLUMNS = "directions", "looks", "nearest", "familiarity", "predictions"
 _ADAPT = "`msda adapt FOLDER --target NAME --from MODEL --out DIR`"
 _ADVICE = {
     UNKNOWN: "Look at what `msda predict --unknown` finds. A new class needs labelled images.",
@@ -35,7 +38,7 @@ def check_drift(
     references = statistics_of(model).sites
     if site is not None and site not in references:
         raise InputError("--site: " + unknown("site", site, references))
-    with image_files(places, name_encoding) as inputs:
+    with image_files(places, name_encoding, takes_table=True) as inputs:
         names, batch = _measure(model, inputs)
     candidates = references if site is None else [site]
     changes = {name: references[name].changes(batch) for name in candidates}
@@ -45,11 +48,17 @@ def check_drift(
     warnings = inputs.warnings()
     if (known := int(references[site].counts.sum())) < _MIN_IMAGES:
         warnings.append(f"The model knows only {known} image(s) of '{site}', too few to rely on.")
+    if Grouping(*references[site].grouping).is_given and not batch.has_named_groups:
+        warnings.append(
+            f"The images of '{site}' came in groups, so these are taken to come in groups of the "
+            "same size. To be exact, give a table with the columns `path` and `group`."
+        )
     return {
         "format_version": FORMAT_VERSION,
         "drifted": bool(drifts),
         "site": site,
         "images": len(names),
+        "groups": len(set(batch.groups)),
         "reasons": [
             {"kind": drift.kind, "text": _reason(drift, model.classes)} for drift in drifts
         ],
@@ -73,9 +82,17 @@ def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch]:
     """The names of the readable images, and what the drift tests need of them."""
     if len(inputs.files) > _MAX_IMAGES:
         raise InputError(f"Found {len(inputs.files):,} images. Give {_MAX_IMAGES:,} at most.")
+    groups: list[str] = []
+
+    def readable(images: Iterable[ReadImage]) -> Iterator[ReadImage]:
+        for image in images:
+            if not image.error:
+                content = hashlib.sha256(image.pixels.tobytes()).hexdigest()
+                groups.append(inputs.groups.get(image.name, content))
+                yield image
+
     with inputs.reading(model.reader) as images:
-        readable = (image for image in images if not image.error)
-        batches = list(over_images(model, readable, partial(_outputs, model)))
+        batches = list(over_images(model, readable(images), partial(_outputs, model)))
     names = [name for rows in batches for name in rows["names"]]
     if len(names) < _MIN_IMAGES:
         raise inputs.refusal(
@@ -83,13 +100,16 @@ def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch]:
             "least, and 200 if you can."
         )
     rows = concatenated(batches)
-    return names, Batch(*(rows[field] for field in Batch._fields))
+    columns = {name: rows[name] for name in _COLUMNS}
+    return names, Batch(
+        **columns, groups=np.array(groups, object), has_named_groups=bool(inputs.groups)
+    )
 
 
 def _outputs(model: LoadedModel, images: Tensor) -> dict[str, Tensor]:
     outputs = model_outputs(model, images)
     outputs |= {"looks": appearance_statistics(images), "predictions": outputs["logits"].argmax(1)}
-    return {field: outputs[field] for field in Batch._fields}
+    return {field: outputs[field] for field in _COLUMNS}
 
 
 def _misfit(changes: list[Change]) -> tuple[bool, float]:

@@ -19,7 +19,7 @@ from msda_dist.data.loading.workers import loading
 from msda_dist.data.oddities import Oddity, OddityCounts
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.data.sources.file_refs import FileRef
-from msda_dist.data.sources.registry import find_images
+from msda_dist.data.sources.registry import find_images, find_listed_images
 from msda_dist.engine.hardware import cores
 from msda_dist.errors import Failure, InputError
 from msda_dist.runs.snapshots import Arrays
@@ -89,9 +89,19 @@ def _unless_failed(images: list[ReadImage] | Failure) -> list[ReadImage]:
 class ImageFiles:
     """The images that a command was given, and a report of those that are unreadable or odd."""
 
-    def __init__(self, places: Sequence[Path], scratch: Path, name_encoding: str | None) -> None:
+    def __init__(
+        self, places: Sequence[Path], scratch: Path, name_encoding: str | None, takes_table: bool
+    ) -> None:
         self.places = ", ".join(map(str, places))
-        self.files, self.account = find_images(places, scratch, name_encoding)
+        self.groups: dict[str, str] = {}
+        """By an image's name, the group that a table gives it."""
+        may_be_table = takes_table and len(places) == 1 and places[0].is_file()
+        if may_be_table and (listed := find_listed_images(places[0], scratch, name_encoding)):
+            entries, self.account = listed
+            self.files = [entry.original for entry in entries]
+            self.groups = {str(entry.original): entry.group for entry in entries if entry.group}
+        else:
+            self.files, self.account = find_images(places, scratch, name_encoding)
         self._oddities = OddityCounts()
 
     @contextmanager
@@ -115,10 +125,12 @@ class ImageFiles:
 
 
 @contextmanager
-def image_files(places: Sequence[Path], name_encoding: str | None) -> Iterator[ImageFiles]:
-    """`places` are files, folders and archives. Their images can be read within the block."""
+def image_files(
+    places: Sequence[Path], name_encoding: str | None, takes_table: bool = False
+) -> Iterator[ImageFiles]:
+    """`places` are files, folders and archives, or one table. Read the images within the block."""
     with tempfile.TemporaryDirectory() as scratch:
-        yield ImageFiles(places, Path(scratch), name_encoding)
+        yield ImageFiles(places, Path(scratch), name_encoding, takes_table)
 
 
 def in_batches(images: Iterable[ReadImage]) -> Iterator[tuple[Tensor, Arrays]]:

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from msda_dist.data.appearance import appearance_statistics, noise_images
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.manifest import NO_GROUP
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.outputs import plain_features
@@ -47,6 +48,9 @@ class FeatureStatistics(Stage):
         pixels = replace(model.cache.inference.without_labels().of_pixels(), batch=_IMAGES_AT_ONCE)
         target = pixels.over(sample, lambda images: {"looks": appearance_statistics(images)})
         target |= {"features": outputs.backbone_features, "predictions": outputs.predictions}
+        is_named, store = outputs.groups != NO_GROUP, pixels.inputs.reader.store
+        target["groups"] = np.where(is_named, outputs.groups, store.rows(sample)["content"])
+        target["has_named_group"] = is_named
 
         def measure() -> Statistics:
             sites, noise = _flags_by_site(splits, sample), _noise_features(model.network)

@@ -15,6 +15,7 @@ from msda_dist.features.options import ProbeOptions
 from msda_dist.features.prototypes import Prototypes
 from msda_dist.features.self_training import _pseudo_labels
 from msda_dist.monitoring.class_statistics import ClassStatistics
+from msda_dist.monitoring.clustered_samples import intraclass_correlation
 from msda_dist.monitoring.drift import Batch, Reference
 from msda_dist.monitoring.familiarity import FamiliarityScale
 from msda_dist.monitoring.statistics import Statistics
@@ -55,7 +56,8 @@ def test_a_threshold_keeps_its_share_of_fresh_known_images_and_finds_unknown_one
 def test_where_classes_overlap_the_threshold_still_keeps_its_share():
     site, truth = gaussian_site((3, 1), noise=1.5, count=2000)
     seen = {"features": site.features[:1000], "looks": np.zeros((1000, 3))}
-    seen["predictions"] = truth[:1000]
+    seen |= {"predictions": truth[:1000], "groups": np.arange(1000)}
+    seen["has_named_group"] = np.zeros(1000, bool)
     found = Statistics.fit(("a", "b"), site.sources, seen, {"": slice(None)}, NOISE)
     nearness = found.prototypes.max_cosine(site.features[1000:])
     assert (nearness < found.scale.knots[5]).mean() == pytest.approx(0.05, abs=0.025)
@@ -96,7 +98,7 @@ def batch(count, seed, mix=(1, 1, 1), moved=0.0, brighter=0.0, unfamiliar=0.0):
     )
     looks = classes[:, None] + random.normal(size=(count, 3)) + [brighter, 0, 0]
     familiarity = random.random(count) * (random.random(count) >= unfamiliar)
-    return Batch(directions + moved, looks, classes, familiarity, classes)
+    return Batch(directions + moved, looks, classes, familiarity, classes, np.arange(count))
 
 
 def kinds(reference, new):
@@ -121,6 +123,57 @@ def test_the_same_site_seldom_raises_an_alarm_and_its_chances_are_fair():
 )
 def test_each_change_is_told_from_the_others(change, expected):
     assert kinds(Reference.fit(batch(500, 0), 3), batch(200, 1, **change)) == {expected}
+
+
+def slides(count, seed, named=True, **change):
+    """Slides of 1 to 40 images, each with an offset, a brightness and a class mix of its own."""
+    random = np.random.default_rng([seed, 1])
+    parts = []
+    for number in range(count):
+        mix, moved = random.dirichlet([4] * 3), random.normal(0, 0.12, WIDTH)
+        more = {"moved": moved + change.get("moved", 0)}
+        more["brighter"] = random.normal(change.get("brighter", 0), 0.7)
+        part = batch(random.integers(1, 41), [seed, number], mix, **more)
+        parts.append(part._replace(groups=np.full(len(part.groups), number))[:-1])
+    joined = Batch(*map(np.concatenate, zip(*parts, strict=True)), has_named_groups=True)
+    return joined if named else Batch(*joined[:5], np.arange(len(joined.groups)))
+
+
+@pytest.mark.parametrize(
+    ("of_site", "of_batch", "lowest", "highest"),
+    [(True, True, 0, 0.04), (True, False, 0, 0.04), (False, True, 0, 0.1), (False, False, 0.8, 1)],
+)
+def test_fresh_slides_raise_no_alarm_if_either_side_has_its_groups(
+    of_site, of_batch, lowest, highest
+):
+    references = [Reference.fit(slides(30, 1000 + n, of_site), 3) for n in range(10)]
+    alarms = [bool(kinds(references[n % 10], slides(10, n, of_batch))) for n in range(100)]
+    assert lowest <= np.mean(alarms) <= highest
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"), [({"moved": 0.15}, "features"), ({"brighter": 2}, "brightness")]
+)
+def test_slides_of_another_site_are_still_caught(change, expected):
+    reference = Reference.fit(slides(30, 1000), 3)
+    assert np.mean([expected in kinds(reference, slides(10, n, **change)) for n in range(20)]) > 0.8
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.9])
+def test_the_intraclass_correlation_is_the_share_of_variance_that_a_group_has_in_common(share):
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(400), random.integers(1, 12, 400))
+    values = share**0.5 * random.normal(size=(400, 5))[groups]
+    values += (1 - share) ** 0.5 * random.normal(size=values.shape)
+    assert intraclass_correlation(values + 7, groups) == pytest.approx(share, abs=0.03)
+
+
+def test_copies_of_an_image_count_once():
+    reference, fresh = Reference.fit(batch(500, 0), 3), [batch(20, n) for n in range(1, 41)]
+    repeated = [Batch(*(column.repeat(30, 0) for column in each[:-1])) for each in fresh]
+    assert np.mean([bool(kinds(reference, each)) for each in repeated]) <= 0.05
+    as_if_distinct = (each._replace(groups=np.arange(600)) for each in repeated)
+    assert all(kinds(reference, each) for each in as_if_distinct)
 
 
 def test_a_trifle_is_no_drift_however_many_images_show_it():

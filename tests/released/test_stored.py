@@ -148,6 +148,13 @@ def test_statistics_give_the_same_familiarity_and_their_folder_goes_on(rememberi
     assert json.loads(Path("adapt/verdict.json").read_text())["verdict"] == before["verdict"]
 
 
+def test_statistics_without_groups_take_each_image_for_its_own_group(remembering):
+    (reference, *_) = api.load_model("export").statistics.sites.values()
+    images, groups, _, is_given = reference.grouping
+    assert images == groups == reference.counts.sum() and not is_given
+    assert not reference.correlations.any()
+
+
 def test_a_vision_language_model_opens_without_its_backbones_files(towers):
     predicts_as_then("run")
 

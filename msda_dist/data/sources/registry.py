@@ -11,7 +11,8 @@ from msda_dist.data.sources import readers
 from msda_dist.data.sources.account import Account, account_for
 from msda_dist.data.sources.file_refs import FileRef, disk_file
 from msda_dist.data.sources.listing import Listing
-from msda_dist.data.sources.reader import Found, ReadOptions, SourceReader
+from msda_dist.data.sources.reader import Entry, Found, ReadOptions, SourceReader
+from msda_dist.data.sources.tables import UnknownColumns
 from msda_dist.errors import InputError
 
 _MATLAB = "MATLAB files need --benchmark digit-five."
@@ -76,6 +77,26 @@ def find_images(
             account.read(image)
         images += listing.files
     return images, account
+
+
+def find_listed_images(
+    path: Path, scratch: Path, name_encoding: str | None = None
+) -> tuple[list[Entry], Account] | None:
+    """Return each image that a table or a list names, once, or None if `path` is neither."""
+    options, file = ReadOptions(scratch, name_encoding=name_encoding), disk_file(path)
+    reader = next((reader for reader in all_readers() if reader.accepts(file, options)), None)
+    if reader is None or reader.holds_images:
+        return None
+    try:
+        found = reader.read_together([file], options)
+    except UnknownColumns:
+        raise InputError(
+            f"{path} needs a first line that names the columns `path` and `group`. For images "
+            "without groups, give their folder."
+        ) from None
+    return list({entry.original.place: entry for entry in found.entries}.values()), account_for(
+        found
+    )
 
 
 def _reader_for(file: FileRef, options: ReadOptions) -> SourceReader:

@@ -39,4 +39,5 @@ def taught(target, labels):
 
 
 def cross_validated(target, labels):
-    return cross_validate(target, labels, LabelFreeFit.fit(target))
+    found = cross_validate(target, labels, LabelFreeFit.fit(target))
+    return {row: logits.argmax() for row, logits in found.items()}

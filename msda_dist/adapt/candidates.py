@@ -37,8 +37,8 @@ class Candidate:
     name: str
     run: TrainedRun
     model: ModelState
-    out_of_fold: Mapping[int, int] = field(default_factory=dict)
-    """For each target row whose label it has learnt, the cross-validated prediction."""
+    out_of_fold: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """For each target row whose label it has learnt, the cross-validated logits."""
 
     def then(self, *stages: Stage) -> "Candidate":
         """The same candidate after these stages."""
@@ -57,8 +57,28 @@ class Candidate:
     def fair_predictions(self) -> np.ndarray:
         """The predictions to score: none is by a model that has learnt that image's label."""
         predictions = self.predictions.copy()
-        predictions[list(self.out_of_fold)] = list(self.out_of_fold.values())
+        for row, logits in self.out_of_fold.items():
+            predictions[row] = self.model.adjusted(logits).argmax()
         return predictions
+
+    def fair_logits(self, rows: np.ndarray) -> np.ndarray:
+        """The logits behind `fair_predictions`, for some target rows in increasing order."""
+        target = self.run.data.splits.target
+        logits = self.model.outputs(target.where(np.isin(np.arange(len(target)), rows))).logits
+        for place in np.flatnonzero(np.isin(rows, list(self.out_of_fold))):
+            logits[place] = self.model.adjusted(self.out_of_fold[rows[place]])
+        return logits
+
+    def fair_margins(self, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each target image, a class's logit less the best other one, and that other class."""
+        rows, margins, others = np.arange(len(self.predictions)), [], []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            logits = self.fair_logits(rows[start : start + _ROWS_AT_ONCE])
+            of_class = logits[:, label].copy()
+            logits[:, label] = -np.inf
+            margins.append(of_class - logits.max(1))
+            others.append(logits.argmax(1))
+        return np.concatenate(margins), np.concatenate(others)
 
     def confidences(self) -> np.ndarray:
         parts = self.run.data.splits.target.in_parts(_ROWS_AT_ONCE)
@@ -102,11 +122,8 @@ class Candidates:
         )
         rows = dict(zip(self._ids[list(labels)].tolist(), labels, strict=True))
         data = replace(run.data, target_labels={image: labels[row] for image, row in rows.items()})
-        model, predictions = (
-            stage.fit(run.model, data, old.world),
-            stage.out_of_fold(run.model, data),
-        )
-        return Candidate(TAUGHT, run, model, {rows[n]: label for n, label in predictions.items()})
+        out_of_fold = {rows[n]: logits for n, logits in stage.out_of_fold(run.model, data).items()}
+        return Candidate(TAUGHT, run, stage.fit(run.model, data, old.world), out_of_fold)
 
     def prepare_for_labels(self) -> None:
         """Put in the fit cache what a round of labelling needs, while its inputs are at hand."""

@@ -42,15 +42,15 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     labels = Labels.stored(target.sample, target.classes)
     background = _background(setup, target, labels, say)
     candidates = Candidates(runs, config, target.unseen)
+    required = [requirement.for_classes(target.classes) for requirement in request.requirements]
 
     verdict = _verdict_without_labels(setup, target, candidates, may_be_pinned=not labels.by_row)
     chosen = candidates.named(verdict.candidate)
     _draw_sample(target, chosen, candidates)
     if labels.by_row:
-        chosen, verdict = use_labels(verdict, candidates, labels, target)
+        chosen, verdict = use_labels(verdict, candidates, labels, target, required)
     # Noted before `settle` can lower the status, since more labels would outrank the sources.
     is_undecided = bool(verdict.measured) and verdict.status == NEEDS_LABELS
-    required = [requirement.for_classes(target.classes) for requirement in request.requirements]
     verdict = settle(verdict, chosen, candidates, required)
 
     if is_undecided or verdict.status == NEEDS_LABELS:

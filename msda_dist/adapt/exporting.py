@@ -25,7 +25,7 @@ _LABELS_THAT_AN_ESTIMATE_IS_WORTH = 10
 _SCRATCH = ".candidate-"
 _IN_THE_CARD = (
     *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
-    *("held_out", "requirements"),
+    *("held_out", "requirements", "thresholds"),
 )
 
 

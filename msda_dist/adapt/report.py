@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from msda_dist.adapt.folder import EXPORT, LABELLING_PAGE, RUNS, SAMPLE
+from msda_dist.adapt.ranking import RECALLS, Ranking
 from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.target import THUMBNAIL, Target
 from msda_dist.adapt.verdict import ESTIMATE_NOTE, Estimate, Verdict
@@ -26,7 +27,8 @@ from msda_dist.storage import ownership
 _SHOWN, _ACROSS, _OF_A_CLASS = 24, 8, 10
 _MAX_SOURCES = 20
 _TONES = {READY: "good", NEEDS_LABELS: "doubtful", NOT_USABLE: "bad"}
-CONFUSION = "confusion"
+_CURVES_ACROSS = 4
+CONFUSION, CURVES = "confusion", "curves"
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ def _accuracy(measured: Scores | None, estimate: Estimate | None) -> str:
 
 
 def remove_report(out: Path) -> None:
-    for stale in out / REPORT, *(out / FIGURES).glob(f"{CONFUSION}.*"):
+    of_labels = [file for name in (CONFUSION, CURVES) for file in (out / FIGURES).glob(f"{name}.*")]
+    for stale in out / REPORT, *of_labels:
         ownership.remove(stale, ownership.always)
 
 
@@ -158,14 +161,44 @@ def _with_labels(verdict: Verdict) -> Iterator[Content]:
     if measured.confusion:
         yield _confusion(np.array(measured.confusion), list(scores.recall))
     caption = f"From {scores.labelled:,} labels, reweighted to the target, with 95% intervals."
-    rows = [[name, _span(r), _span(scores.precision[name])] for name, r in scores.recall.items()]
-    yield TextTable(caption, [["class", "recall", "precision"], *rows])
+    aurocs = {name: ranking.auroc for name, ranking in measured.rankings.items()}
+    rows = [
+        [name, _span(recall), _span(scores.precision[name]), _auroc(aurocs.get(name))]
+        for name, recall in scores.recall.items()
+    ]
+    yield TextTable(caption, [["class", "recall", "precision", "AUROC"], *rows])
+    if measured.rankings:
+        yield _curves(measured.rankings, scores)
     marks = {verdict.candidate: " (exported)"}
     rows = [
         [name + marks.get(name, ""), _span(found.accuracy), f"{found.macro_f1:.0%}"]
         for name, found in measured.candidates.items()
     ]
     yield TextTable("Every candidate, on those labels.", [["", "accuracy", "mean F1"], *rows])
+
+
+def _auroc(found: Interval | None) -> str:
+    return f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})" if found else "–"
+
+
+def _curves(rankings: Mapping[str, Ranking], scores: Scores) -> Picture:
+    names = sorted(rankings, key=lambda name: rankings[name].auroc.value)[:MAX_NAMED_CLASSES]
+    across = min(len(names), _CURVES_ACROSS)
+    lines = -(-len(names) // across)
+    figure = Figure((2.6 * across + 0.4, 2.4 * lines + 0.2), layout="constrained")
+    for number, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, across, number)
+        axes.plot(RECALLS, rankings[name].precisions)
+        if (recall := scores.recall[name]) and (precision := scores.precision[name]):
+            axes.plot(recall.value, precision.value, "ko")
+        axes.set_title(f"{short(name, 16)}: AUROC {rankings[name].auroc.value:.2f}", size=10)
+        axes.set(xlim=(0, 1.04), ylim=(0, 1.04), xlabel="recall", ylabel="precision")
+    which = "each class" if len(names) == len(rankings) else f"the {len(names)} weakest classes"
+    caption = (
+        f"The best precision at each recall, for {which}. The dot is the exported model. "
+        "--require recall:CLASS=VALUE moves it along the curve."
+    )
+    return Picture(CURVES, caption, figure)
 
 
 def _confusion(counts: np.ndarray, names: list[str]) -> Picture:

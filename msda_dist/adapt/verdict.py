@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple
 
 from msda_dist.adapt.candidates import has_seen_the_target
+from msda_dist.adapt.ranking import Ranking
 from msda_dist.adapt.requirements import Requirement
-from msda_dist.adapt.scores import Scores
+from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.status import Finding, worst_first
-from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
+from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, span
 from msda_dist.settings import Values
 
 _ASK = "Label the sample to find out whether the model can be used."
@@ -89,6 +90,8 @@ class Measured:
     is_close: bool
     """Whether the labels cannot tell those two apart."""
     confusion: list[list[int]] | None
+    rankings: Mapping[str, Ranking]
+    """The exported model's, for each class that has labels."""
 
     def to_json(self) -> Values:
         without, with_target = (
@@ -102,7 +105,37 @@ class Measured:
             _kind(has_seen_target=True): with_target.to_json(),
             "candidates": {name: scores.summary() for name, scores in self.candidates.items()},
             "confusion": self.confusion,
+            "ranking": {name: ranking.to_json() for name, ranking in self.rankings.items()},
         }
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A class whose logit was raised to reach a required recall, and its scores before that."""
+
+    class_name: str
+    offset: float
+    recall_before: Interval | None
+    precision_before: Interval | None
+
+    def to_json(self, scores: Scores) -> Values:
+        name = self.class_name
+        intervals = {
+            "recall_before": self.recall_before,
+            "precision_before": self.precision_before,
+            "recall": scores.recall[name],
+            "precision": scores.precision[name],
+        }
+        found = {key: interval and interval._asdict() for key, interval in intervals.items()}
+        return {"class": name, "offset": self.offset, **found}
+
+    def cost(self, scores: Scores) -> str:
+        found = self.to_json(scores)
+        return (
+            f"The threshold of '{self.class_name}' was lowered. Its recall rose from "
+            f"{span(found['recall_before'])} to {span(found['recall'])}, and its precision went "
+            f"from {span(found['precision_before'])} to {span(found['precision'])}."
+        )
 
 
 class SourceAccuracy(NamedTuple):
@@ -130,6 +163,7 @@ class Verdict:
     """Whether the folder's model stays as it is, without a new choice or calibration."""
 
     measured: Measured | None = None
+    thresholds: Sequence[Threshold] = ()
     notes_on_labels: Sequence[str] = ()
     labels_given: int = 0
     labels_trained_on: int = 0
@@ -146,6 +180,8 @@ class Verdict:
     @property
     def reasons(self) -> list[str]:
         reasons = [finding.reason for finding in worst_first(self.findings)]
+        if scores := self.scores:
+            reasons += [threshold.cost(scores) for threshold in self.thresholds]
         return [*reasons, *self.notes_on_labels, *([_ASK] if self.status == NEEDS_LABELS else [])]
 
     @property
@@ -178,6 +214,7 @@ class Verdict:
             "measured": self.measured and self.measured.to_json(),
             "labels": {"given": self.labels_given, "trained_on": self.labels_trained_on},
             "requirements": [required.to_json(self.scores) for required in self.requirements],
+            "thresholds": [t.to_json(self.scores) for t in self.thresholds] if self.scores else [],
             "held_out": self.held_out and self.held_out.summary(),
             "old_sites": {name: found._asdict() for name, found in self.old_sites.items()},
         }

@@ -1,69 +1,42 @@
 """What the user's labels do: they train a few-shot head, choose the model, and measure it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from msda_dist.adapt.candidates import Candidate, Candidates, has_seen_the_target
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.labels import Labels
+from msda_dist.adapt.measurement import Measurement
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
-from msda_dist.adapt.scores import LabelledSample, Scores, is_better, score
+from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.status import Finding, against_baseline
 from msda_dist.adapt.target import Target
+from msda_dist.adapt.thresholds import with_thresholds
 from msda_dist.adapt.verdict import Concern, Measured, SiteVerdict, Verdict
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 
-_ENOUGH_LABELS, _ENOUGH_LABELS_OF_A_SITE = 50, 20
+_ENOUGH_LABELS_OF_A_SITE = 20
 _MIN_MISSES, _MAX_CLASSES_NAMED = 3, 5
 _MAX_CLASSES_IN_A_CONFUSION = 200
 _ABOUT_THE_DATA = "undertrained", "unfamiliar"
 """The kinds of warning that still hold once labels have measured or replaced the model."""
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """The labels that measure a model: those of the randomly drawn images that are in no source."""
-
-    target: Target
-    labels: dict[int, int]
-    """By the target's row."""
-    is_enough: bool
-    cannot_tell: int
-
-    @classmethod
-    def of(cls, target: Target, labels: Labels) -> "Measurement":
-        drawn = [row for row in target.images.rows_by_id.values() if target.unseen[row]]
-        if not labels.answered.issuperset(drawn):
-            drawn = [row for row in target.sample.measuring if target.unseen[row]]
-        known = {row: labels.by_row[row] for row in drawn if row in labels.by_row}
-        is_enough = bool(known) and len(known) >= min(_ENOUGH_LABELS, len(drawn) / 2)
-        return cls(target, known, is_enough, len(labels.cannot_tell.intersection(drawn)))
-
-    def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> Scores:
-        """On all the unseen images, or those that `among` flags. Some must have a label."""
-        among = self.target.unseen if among is None else among
-        return score(self._sample(among), predictions[among], self.target.classes)
-
-    def is_better(self, one: np.ndarray, other: np.ndarray) -> bool:
-        unseen = self.target.unseen
-        return is_better(self._sample(unseen), one[unseen], other[unseen])
-
-    def _sample(self, among: np.ndarray) -> LabelledSample:
-        places = np.cumsum(among) - 1
-        labels = {int(places[row]): label for row, label in self.labels.items() if among[row]}
-        return LabelledSample(self.target.sample.strata[among], labels)
-
-
 def use_labels(
-    before: Verdict, candidates: Candidates, labels: Labels, target: Target
+    before: Verdict,
+    candidates: Candidates,
+    labels: Labels,
+    target: Target,
+    required: Sequence[Requirement],
 ) -> tuple[Candidate, Verdict]:
     """The model to export, and the verdict on it. `before` is the verdict without labels."""
     measurement, old = Measurement.of(target, labels), candidates.named(before.candidate)
     chosen, why = _learn_if_no_worse(old, before, candidates, labels.by_row, measurement)
     if measurement.is_enough and (rival := _clearly_better(chosen, candidates, measurement)):
         chosen, why = rival, ["The labels show it to be clearly the best."]
+    chosen, thresholds = with_thresholds(chosen, required, measurement)
     measured = _measure(measurement, candidates, chosen, old) if measurement.labels else None
 
     never_found = list(_never_found(labels.by_row, chosen, old, measurement))
@@ -94,6 +67,7 @@ def use_labels(
         warnings=[*(Concern("never_found", found.reason) for found in never_found), *concerns],
         sites={n: _measure_site(n, site, chosen, measurement) for n, site in verdict.sites.items()},
         measured=measured,
+        thresholds=thresholds,
         notes_on_labels=list(_notes(measurement, is_taught=bool(chosen.out_of_fold))),
         labels_given=len(labels.by_row),
         labels_trained_on=len(chosen.out_of_fold),
@@ -211,6 +185,7 @@ def _measure(
         with_target,
         is_close=not (measurement.is_better(*pair) or measurement.is_better(*pair[::-1])),
         confusion=_confusion(measurement, chosen.fair_predictions),
+        rankings=measurement.rankings(chosen),
     )
 
 

@@ -1,6 +1,7 @@
 """A network's outputs over images, and the cache that lets no image pass through it twice."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,12 +18,14 @@ from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.inference import Inference, NamedOutputs, predicting
 from msda_dist.engine.output_store import OutputStore
 from msda_dist.engine.strategy import on_host
-from msda_dist.features.linear import Linear
 from msda_dist.models.backbone import FrozenBackbone, main_backbone
 from msda_dist.models.network import inference_state
 from msda_dist.runs.snapshots import Arrays
 
 _ROWS_IN_A_PASS = 16_384
+
+LogitsFrom = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""A model's logits, from its network's logits and its backbone's features."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,8 @@ class OutputCache:
             labels[domains >= len(self.splits.sources)] = NO_LABEL
         return Outputs(ids, labels, domains, groups, *columns)
 
-    def predictions(self, subset: Subset, head: Linear | None = None) -> np.ndarray:
-        """Each image's class by the network, or by `head` on its backbone's features.
+    def predictions(self, subset: Subset, logits_from: LogitsFrom | None = None) -> np.ndarray:
+        """Each image's class by the network's logits, or by those that `logits_from` makes.
 
         Unlike `outputs`, this needs little memory however large `subset` is.
         """
@@ -102,18 +105,21 @@ class OutputCache:
         def classify(inputs: Tensor) -> dict[str, Tensor]:
             found = self._all_outputs(inputs)
             logits = found["logits"]
-            if head:
-                logits = torch.from_numpy(head.logits(found["backbone_features"].cpu().numpy()))
+            if logits_from:
+                arrays = logits.cpu().numpy(), found["backbone_features"].cpu().numpy()
+                logits = torch.from_numpy(logits_from(*arrays))
             return {"predictions": logits.argmax(1)}
 
         if self._on_disk:
             self.keep(subset)
         is_kept, predictions = self._is_kept(subset), np.empty(len(subset), np.int64)
-        if is_kept.any():
-            parts = map(self.outputs, subset.where(is_kept).in_parts(_ROWS_IN_A_PASS))
-            predictions[is_kept] = np.concatenate(
-                [head.predict(p.backbone_features) if head else p.predictions for p in parts]
+        places = np.flatnonzero(is_kept)
+        for number, part in enumerate(subset.where(is_kept).in_parts(_ROWS_IN_A_PASS)):
+            kept = self.outputs(part)
+            logits = (
+                logits_from(kept.logits, kept.backbone_features) if logits_from else kept.logits
             )
+            predictions[places[number * _ROWS_IN_A_PASS :][: len(part)]] = logits.argmax(1)
         if not is_kept.all():
             predictions[~is_kept] = self._pass(subset.where(~is_kept), classify)["predictions"]
         return predictions

@@ -121,6 +121,8 @@ def prepare(config: Config, world: World, has_begun: bool = False) -> Prepared:
     elif not starts_from_names:
         notes += start_from_file(method, config.model.pretrained, splits.classes)
     check_method_class(config, splits)
+    for name in config.train.stages:
+        config.stages.build(name).check(method, splits.classes)
     set_norms(method, config, world.size)
     set_domain_passes(method, config, len(domains), world.size)
     backbone, reader = main_backbone(method), ShardReader(store, data.height_width, data.fit)

@@ -7,7 +7,7 @@ Every rank calls `fit`, and gets the same model. All ranks share in a model's `o
 on those goes through `world.on_rank_zero`, so that the number of ranks cannot change it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from msda_dist.engine.model_state import ModelState
@@ -33,6 +33,9 @@ class Stage:
 
     def __init__(self, options: Any) -> None:
         self.options = options
+
+    def check(self, network: Any, classes: Sequence[str]) -> None:
+        """Raise an `InputError` for options that cannot work. A run asks before it trains."""
 
     def fit(self, model: ModelState, data: Data, world: World) -> ModelState:
         raise NotImplementedError

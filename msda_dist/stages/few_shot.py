@@ -44,11 +44,11 @@ def few_shot_head(target: TargetFeatures, labels: Labels, label_free: LabelFreeF
 
 def cross_validate(
     target: TargetFeatures, labels: Labels, label_free: LabelFreeFit
-) -> dict[int, int]:
-    """Each labelled row's class, by a head that was fitted without its fold."""
+) -> dict[int, np.ndarray]:
+    """Each labelled row's logits, by a head that was fitted without its fold."""
     rows = np.array(sorted(labels))
     folds = stratified_folds(np.array([labels[row] for row in rows]), _FOLDS)
-    found: dict[int, int] = {}
+    found: dict[int, np.ndarray] = {}
     for fold in np.unique(folds):
         held_out = rows[folds == fold].tolist()
         left_out = set(held_out)
@@ -56,7 +56,7 @@ def cross_validate(
         head = (
             few_shot_head(target, rest, label_free) if rest else choose_probe(target).head(target)
         )
-        found |= zip(held_out, head.predict(target.features[held_out]).tolist(), strict=True)
+        found |= zip(held_out, head.logits(target.features[held_out]), strict=True)
     return found
 
 
@@ -73,15 +73,15 @@ class FewShot(Stage):
         _, head = self._fitted("head", lambda *given: few_shot_head(*given)._asdict(), model, data)
         return with_probe(model, Linear(**head), target, TAUGHT)
 
-    def out_of_fold(self, model: ModelState, data: Data) -> dict[int, int]:
-        """Each labelled image's class by its id, from a head that has not learnt its label."""
+    def out_of_fold(self, model: ModelState, data: Data) -> dict[int, np.ndarray]:
+        """Each labelled image's logits by its id, from a head that has not learnt its label."""
 
         def predict(target: TargetFeatures, labels: Labels, label_free: LabelFreeFit) -> Arrays:
-            rows, classes = zip(*cross_validate(target, labels, label_free).items(), strict=True)
-            return {"rows": np.array(rows), "classes": np.array(classes)}
+            rows, logits = zip(*cross_validate(target, labels, label_free).items(), strict=True)
+            return {"rows": np.array(rows), "logits": np.array(logits)}
 
-        ids, found = self._fitted("out of fold", predict, model, data)
-        return dict(zip(ids[found["rows"]].tolist(), found["classes"].tolist(), strict=True))
+        ids, found = self._fitted("out-of-fold logits", predict, model, data)
+        return dict(zip(ids[found["rows"]].tolist(), found["logits"], strict=True))
 
     def label_free_fit(self, target: TargetFeatures, data: Data) -> LabelFreeFit:
         key = self.name, "label_free", self.options

@@ -23,6 +23,7 @@ from msda_dist.cli import main
 from msda_dist.data.store import open_store
 from msda_dist.job import training
 from msda_dist.progress import no_progress
+from msda_dist.serving import image_model
 from msda_dist.stages.linear_probe import PROBES
 from tests.adapt.labelling import rows_of, write_table
 from tests.jobs import finish, result_of, same_weights, torchrun
@@ -143,6 +144,29 @@ def test_labels_teach_the_export_and_reach_its_card_and_the_registry(out, images
     client = mlflow.MlflowClient(*[f"sqlite:///{Path.cwd()}/runs/mlflow.db"] * 2)
     tags = client.get_model_version("site", "1").tags
     assert (tags["verdict"], tags["target_labels"]) == (verdict["verdict"], "21")
+
+
+def test_a_required_recall_sets_a_threshold_that_every_way_of_predicting_has(
+    out, images, no_training
+):
+    """Two dogs are labelled as cats, and only a lower threshold finds them."""
+    disguised = {"red/dog/1.png", "red/dog/4.png"}
+    fill_in(out, label=lambda path: "cat" if path in disguised else true_class(path))
+    assert adapt(images, out, "--require", "recall:cat=1") == 5
+    verdict, rows = verdict_of(out), rows_of(out / "predictions.csv")
+    (threshold,) = verdict["thresholds"]
+    assert threshold["recall_before"]["value"] < threshold["recall"]["value"] == 1
+    assert threshold["precision"]["value"] <= threshold["precision_before"]["value"]
+    assert "threshold of 'cat' was lowered" in (out / "model/README.md").read_text()
+    assert (out / "figures/curves.png").exists() and verdict["measured"]["ranking"]["eel"]["auroc"]
+    classes, files = [row["class"] for row in rows], [images / row["path"] for row in rows]
+    assert all(row["class"] == "cat" for row in rows if row["path"] in disguised)
+    assert [each.class_name for each in load_model(out / "model").predict(files)] == classes
+    pixels = np.float32(list(map(Image.open, files))).transpose(0, 3, 1, 2) / 255
+    found = onnxruntime.InferenceSession(out / "model/model.onnx").run(None, {"images": pixels})[1]
+    assert [("cat", "dog", "eel")[n] for n in found.argmax(1)] == classes
+    served = image_model._load_pyfunc(out / "model").predict({"image": map(Path.read_bytes, files)})
+    assert served["class"].tolist() == classes
 
 
 def test_labels_that_cannot_be_learnt_are_not_measured_as_learnt(out, images, no_training):

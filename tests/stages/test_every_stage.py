@@ -32,6 +32,8 @@ def words_for(shards, request):
             needed.append(f"train.stages={name}")
         if name in TEXT_STAGES:
             needed += [f"model.backbone={request.getfixturevalue('tower')}", "model.frozen=true"]
+        if name == "thresholds":
+            needed += ["stages.thresholds.classes=dog", "stages.thresholds.offsets=0.7"]
         if name == "few_shot":
             rows = "".join(f"red/{c}/{n}.png,{c}\n" for n, c in enumerate(["cat", "dog", "eel"]))
             Path("labels.csv").write_text(f"path,label\n{rows}")
@@ -111,6 +113,8 @@ def test_calibration_lowers_the_loss_on_fresh_source_images_and_changes_no_class
     [
         ("train.stages=calibraton", "Did you mean 'calibration'"),
         ("train.stages=calibration,plain", "plain changes the classifier, which would outdate"),
+        ("train.stages=thresholds stages.thresholds.offsets=1", "one of `offsets` for each"),
+        ("train.stages=thresholds method.name=mcd", "ends in one linear layer"),
         ("train.stages=train", "Unknown stage 'train'"),
         ("stages.probe.round=2", "Did you mean 'stages.probe.rounds'"),
         ("stages.probe.folds=1", "stages.probe.folds=1: it should"),
@@ -119,7 +123,7 @@ def test_calibration_lowers_the_loss_on_fresh_source_images_and_changes_no_class
     ],
 )
 def test_a_mistake_is_named(shards, capsys, word, expected):
-    assert main(["train", *tiny(shards, word)]) == 2
+    assert main(["train", *tiny(shards, *word.split())]) == 2
     assert expected in capsys.readouterr().err
 
 

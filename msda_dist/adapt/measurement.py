@@ -1,0 +1,52 @@
+"""The labels that measure a model, and its scores on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from msda_dist.adapt.candidates import Candidate
+from msda_dist.adapt.labels import Labels
+from msda_dist.adapt.ranking import Ranking, rankings
+from msda_dist.adapt.scores import LabelledSample, Scores, is_better, score
+from msda_dist.adapt.target import Target
+
+_ENOUGH_LABELS = 50
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The labels that measure a model: those of the randomly drawn images that are in no source."""
+
+    target: Target
+    labels: dict[int, int]
+    """By the target's row."""
+    is_enough: bool
+    cannot_tell: int
+
+    @classmethod
+    def of(cls, target: Target, labels: Labels) -> "Measurement":
+        drawn = [row for row in target.images.rows_by_id.values() if target.unseen[row]]
+        if not labels.answered.issuperset(drawn):
+            drawn = [row for row in target.sample.measuring if target.unseen[row]]
+        known = {row: labels.by_row[row] for row in drawn if row in labels.by_row}
+        is_enough = bool(known) and len(known) >= min(_ENOUGH_LABELS, len(drawn) / 2)
+        return cls(target, known, is_enough, len(labels.cannot_tell.intersection(drawn)))
+
+    def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> Scores:
+        """On all the unseen images, or those that `among` flags. Some must have a label."""
+        among = self.target.unseen if among is None else among
+        return score(self._sample(among), predictions[among], self.target.classes)
+
+    def is_better(self, one: np.ndarray, other: np.ndarray) -> bool:
+        unseen = self.target.unseen
+        return is_better(self._sample(unseen), one[unseen], other[unseen])
+
+    def rankings(self, candidate: Candidate) -> dict[str, Ranking]:
+        sample, order = self._sample(self.target.unseen), np.argsort(list(self.labels))
+        logits = candidate.fair_logits(np.sort(list(self.labels)))
+        return rankings(logits, sample.labels[order], sample.weights[order], self.target.classes)
+
+    def _sample(self, among: np.ndarray) -> LabelledSample:
+        places = np.cumsum(among) - 1
+        labels = {int(places[row]): label for row, label in self.labels.items() if among[row]}
+        return LabelledSample(self.target.sample.strata[among], labels)

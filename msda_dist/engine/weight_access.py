@@ -7,6 +7,7 @@ stage 3 a weight is also empty until its module runs or an attribute fetches it.
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -39,7 +40,7 @@ class WeightAccess(TorchDispatchMode):
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False))
         given |= kwargs or {}
         for argument in func._schema.arguments:
-            tensors = (t for t in tree_leaves(given.get(argument.name)) if isinstance(t, Tensor))
+            tensors = filter(_has_storage, tree_leaves(given.get(argument.name)))
             for address in self._names.keys() & set(map(_address, tensors)):
                 if argument.alias_info and argument.alias_info.is_write:
                     self.written.add(self._names[address])
@@ -66,6 +67,11 @@ class _Attributes(dict[str, Any]):
         if (weight := super().__getitem__(name)) is not None:
             self._note(weight)
         return weight
+
+
+def _has_storage(value: Any) -> bool:
+    """A sparse tensor has none, and nor has the wrapper around a collective's result."""
+    return type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
 
 
 def _address(tensor: Tensor) -> int:

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.weight_access import WeightAccess
 from msda_dist.engine.world import init_distributed
 from msda_dist.errors import InputError
 from tests.jobs import ROOT, advance, learner_for, tiny
@@ -36,3 +38,11 @@ def test_it_agrees_with_ddp_or_is_refused(shards, monkeypatch, method, stage):
         else:
             with pytest.raises(InputError, match=r"ZeRO.*Set engine\."):
                 state(world, *zero)
+
+
+@pytest.mark.parametrize("wrapped", [AsyncCollectiveTensor, torch.Tensor.to_sparse])
+def test_a_tensor_without_storage_is_no_weight(wrapped):
+    layer, other = torch.nn.Linear(2, 2), wrapped(torch.eye(2))
+    access = WeightAccess(layer)
+    access.watch(lambda: (other.t(), next(layer.parameters()).data.mul_(2)))
+    assert access.written == {"weight"}

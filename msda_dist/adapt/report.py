@@ -169,7 +169,8 @@ def _with_labels(verdict: Verdict) -> Iterator[Content]:
     yield TextTable(caption, [["class", "recall", "precision", "AUROC"], *rows])
     if measured.rankings:
         yield _curves(measured.rankings, scores)
-    marks = {verdict.candidate: " (exported)"}
+    exported = " (exported, after lowering thresholds)" if verdict.thresholds else " (exported)"
+    marks = {verdict.candidate: exported}
     rows = [
         [name + marks.get(name, ""), _span(found.accuracy), f"{found.macro_f1:.0%}"]
         for name, found in measured.candidates.items()

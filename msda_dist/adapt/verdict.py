@@ -138,6 +138,37 @@ class Threshold:
         )
 
 
+@dataclass(frozen=True)
+class TrialScore:
+    name: str
+    description: str
+    balanced_accuracy: Interval
+    """On the held-out images."""
+    is_chosen: bool = False
+    is_baseline: bool = False
+    """Whether it is one of the two plain things that a user might do instead."""
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """How the candidates did on labelled images that stood in for the target."""
+
+    held_out_source: str | None
+    """None if no source could be spared, so that groups of the sources were held out."""
+    images: int
+    trials: Sequence[TrialScore]
+    augmentation: Mapping[str, bool]
+    """Whether each kind of augmentation that was tested is used."""
+    notes: Sequence[str]
+
+    def to_json(self) -> Values:
+        trials = [
+            asdict(trial) | {"balanced_accuracy": trial.balanced_accuracy._asdict()}
+            for trial in self.trials
+        ]
+        return asdict(self) | {"trials": trials}
+
+
 class SourceAccuracy(NamedTuple):
     """On a source's held-out images."""
 
@@ -159,6 +190,8 @@ class Verdict:
     resemblance: Mapping[str, float] = field(default_factory=dict)
     sites: Mapping[str, SiteVerdict] = field(default_factory=dict)
     """Empty unless the target has several."""
+    rehearsal: Rehearsal | None = None
+    """There is none with `--from`, or in a folder that was planned without one."""
     is_pinned: bool = False
     """Whether the folder's model stays as it is, without a new choice or calibration."""
 
@@ -211,6 +244,7 @@ class Verdict:
             "estimate": self.estimate and self.estimate.to_json(),
             "signs": asdict(self.signs),
             "resemblance": self.resemblance,
+            "rehearsal": self.rehearsal and self.rehearsal.to_json(),
             "measured": self.measured and self.measured.to_json(),
             "labels": {"given": self.labels_given, "trained_on": self.labels_trained_on},
             "requirements": [required.to_json(self.scores) for required in self.requirements],

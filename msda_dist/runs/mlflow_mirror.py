@@ -54,7 +54,8 @@ class Mirror:
         if (record := folder.read(RECORD)) is None:
             raise InputError(f"{folder.path} is not a run folder: it has no {RECORD}.")
         self._folder, self._record, self._uri = folder, record, uri
-        self._experiment = experiment or record["config"]["tracking.experiment"]
+        self.identity: str = record["id"]
+        self.experiment: str = experiment or record["config"]["tracking.experiment"]
         self._tags, self._parameters, self._headline = tags or {}, parameters or {}, headline
         self._client: Any = None
         self._run_id = ""
@@ -81,7 +82,7 @@ class Mirror:
             set_tags(self._client, self._run_id, tags)
 
     def _connect(self) -> None:
-        client, experiment = connect(self._uri, self._experiment)
+        client, experiment = connect(self._uri, self.experiment)
         config = {**self._record["config"], **self._parameters}
         name = title(self._record)
         run = find_or_create(client, experiment, self._record["id"], {NAME_TAG: name, **self._tags})
@@ -142,6 +143,13 @@ def find_or_create(client: Any, experiment: str, identity: str, tags: Mapping[st
     if found := client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'"):
         return found[0]
     return client.create_run(experiment, None, {_IDENTITY_TAG: identity, **tags})
+
+
+def find_anywhere(client: Any, identity: str) -> Any | None:
+    """As `find_or_create`, but in any experiment. Nothing is created."""
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    found = client.search_runs(experiments, f"tags.`{_IDENTITY_TAG}` = '{identity}'", max_results=1)
+    return found[0] if found else None
 
 
 def set_tags(client: Any, run_id: str, tags: Mapping[str, str]) -> None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib.metadata import requires, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ import msda_dist
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.runs.folder import MODEL, RunFolder
 from msda_dist.runs.mlflow_client import connect, library
+from msda_dist.runs.mlflow_mirror import Mirror, explained, find_anywhere
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.runs.tracking import NOT_INSTALLED, tracking_uri
 from msda_dist.serving import image_model
@@ -35,6 +36,14 @@ def registry_uri(uri: str | None) -> str:
     if find_spec("mlflow") is None:
         raise InputError(NOT_INSTALLED)
     return tracking_uri(TrackingSettings(uri=uri))
+
+
+def upload_run(run: Path, uri: str, experiment: str | None) -> None:
+    """Give the store the run that made a model, unless it has it. `register` reports any fault."""
+    with suppress(Failure), explained(uri):
+        mirror = Mirror(RunFolder(run), uri, experiment)
+        if not find_anywhere(connect(uri, mirror.experiment)[0], mirror.identity):
+            mirror.sync(ended=True)
 
 
 def register(export: Path, name: str, uri: str, experiment_name: str, takes: str) -> str:

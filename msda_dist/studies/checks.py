@@ -16,10 +16,11 @@ from msda_dist.studies.planning import Planner, snapshots_under_asha
 from msda_dist.studies.search import extremes
 
 
-def check_study(planner: Planner, study: Study) -> None:
+def check_study(planner: Planner, study: Study, build_models: bool = True) -> None:
     """Refuse what would stop a trial, or the choice among trials.
 
-    Each distinct model is built once here, which also downloads its weights once.
+    Each distinct model is built once here, which also downloads its weights once. A dry run
+    builds them itself, without weights.
     """
     spec, searches = planner.spec, [row for row in study.rows if row.kind == "space"]
     for row in searches:
@@ -43,6 +44,8 @@ def check_study(planner: Planner, study: Study) -> None:
             raise InputError("select=source_validation needs a hold-out. Set data.validation=0.05.")
         if uses_asha:
             _check_rungs(planner, config)
+    if not build_models:
+        return
     world = World(0, spec.resources.ranks, torch.device("cpu"))
     for config in {cost_key(config): config for config in planner.configs.values()}.values():
         planner.notes += [n for n in prepare(config, world).notes if n not in planner.notes]

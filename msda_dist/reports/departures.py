@@ -9,6 +9,7 @@ from msda_dist.data.sources.descriptions import Benchmark, benchmarks
 from msda_dist.methods import registry
 from msda_dist.runs.reader import RunReader
 from msda_dist.settings import Values, added
+from msda_dist.storage.upgrades.results import shards_of
 from msda_dist.studies.folder import as_typed
 
 _COUNT_TOLERANCE = 0.01
@@ -22,16 +23,17 @@ _MAIN_SETTINGS = (
     *("optim.weight_decay", "optim.warmup", "optim.schedule", "train.steps"),
     "train.final_statistics",
 )
-# A run records the faults of its shards only as warnings. These patterns find them there.
-_UNOFFICIAL_COPY = re.compile(r"not the official copy of .*?: (.*)\. `msda")
-_WRONG_COUNT = re.compile(r"has ([\d,]+) [a-z ]*images, and should have ([\d,]+)")
-_ENLARGED = re.compile(r"at most (\d+) px, which are enlarged")
 
 
 class Departure(NamedTuple):
     setting: str
     in_paper: str
     measured_with: str
+
+
+class _CopyFault(NamedTuple):
+    text: str
+    is_slight: bool
 
 
 def benchmark_of(run: RunReader) -> Benchmark | None:
@@ -58,13 +60,13 @@ def why_not_comparable(
             yield f"{key}={_text(settings[key])} in place of a backbone that is trained whole"
     if settings["data.image_size"] not in (image_size, [image_size, image_size]):
         yield f"images of {_text(settings['data.image_size'])} px in place of {image_size}"
-    elif stored := _in_warnings(run, _ENLARGED):
-        yield f"images that were stored at {stored[0]} px and enlarged to {image_size}"
+    elif (stored := shards_of(run.result)["stored_size"] or image_size) < image_size:
+        yield f"images that were stored at {stored} px and enlarged to {image_size}"
     if set(settings["data.sources"] or ()) != set(_usual_sources(run, benchmark)):
         yield "another set of sources"
     if settings["data.validation"] > _MAX_HELD_OUT:
         yield f"{settings['data.validation']:.0%} of the sources held out"
-    if not all(map(_is_slight, _faults_of_the_copy(run, benchmark))):
+    if not all(fault.is_slight for fault in _faults_of_the_copy(run, benchmark)):
         yield "other images than the official ones"
 
 
@@ -85,7 +87,7 @@ def protocol_departures(run: RunReader, benchmark: Benchmark) -> Iterator[Depart
     if settings["data.protocol"] not in (None, benchmark.protocol):
         yield Departure("data.protocol", benchmark.protocol, settings["data.protocol"])
     for fault in _faults_of_the_copy(run, benchmark):
-        yield Departure("images", "the official copy", fault)
+        yield Departure("images", "the official copy", fault.text)
     if count := result.get("target_labels"):
         yield Departure("target labels", "none", f"{count:,} in training")
     if result["oracle"] and result["method"] != "oracle":
@@ -124,29 +126,29 @@ def _usual_sources(run: RunReader, benchmark: Benchmark) -> list[str]:
     return sorted(benchmark.domains.keys() - {run.settings["data.target"]})
 
 
-def _faults_of_the_copy(run: RunReader, benchmark: Benchmark) -> list[str]:
-    """Shards that were built without `--benchmark` carry no warning, so the target is counted."""
-    if warned := _in_warnings(run, _UNOFFICIAL_COPY):
-        return warned[0].split("; ")
-    target, result = run.settings["data.target"], run.result
-    official = benchmark.domains[target].counts
-    expected, count = official.get("test"), result["target"]["count"]
+def _faults_of_the_copy(run: RunReader, benchmark: Benchmark) -> Iterator[_CopyFault]:
+    shards = shards_of(run.result)
+    for domain, description in benchmark.domains.items():
+        counts = shards["counts"].get(domain, {})
+        if domain == run.settings["data.target"]:
+            counts = _scored_count(run, benchmark) | counts
+        for split, official in description.counts.items():
+            if (found := counts.get(split, official)) != official:
+                images = "images" if split == "all" else f"{split} images"
+                text = f"{domain} has {found:,} {images}, and should have {official:,}"
+                yield _CopyFault(text, abs(found - official) <= _COUNT_TOLERANCE * official)
+    if shards["wrong_classes"]:
+        yield _CopyFault(f"the classes are not the official {benchmark.class_count}", False)
+
+
+def _scored_count(run: RunReader, benchmark: Benchmark) -> dict[str, int]:
+    """The target's size by its scored images, for shards whose record lacks that split."""
+    if run.result["oracle"]:
+        return {}
+    count = run.result["target"]["count"]
     if benchmark.protocol == "whole":  # Images whose labels were trained on are not scored.
-        expected, count = official["all"], count + result.get("target_labels", 0)
-    if expected in (None, count) or result["oracle"]:
-        return []
-    return [f"{target} has {count:,} images, and should have {expected:,}"]
-
-
-def _is_slight(fault: str) -> bool:
-    if not (counts := _WRONG_COUNT.search(fault)):
-        return False
-    found, official = (int(count.replace(",", "")) for count in counts.groups())
-    return abs(found - official) <= _COUNT_TOLERANCE * official
-
-
-def _in_warnings(run: RunReader, pattern: re.Pattern[str]) -> list[str]:
-    return pattern.findall("\n".join(run.result.get("warnings", ())))
+        return {"all": count + run.result.get("target_labels", 0)}
+    return {"test": count}
 
 
 def _is_same(key: str, value: Any, stated: Any) -> bool:

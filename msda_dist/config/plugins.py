@@ -1,18 +1,23 @@
-"""Users' methods: one file outside this package, found by path, import path or entry point."""
+"""Users' methods: files outside this package, found by path, import path or entry point."""
 
-import hashlib
+import builtins
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 from msda_dist.errors import InputError, first_line, unknown
 from msda_dist.methods import registry
 from msda_dist.methods.base import Method, MethodOptions
 from msda_dist.runs import method_source
+from msda_dist.runs.method_bundle import bundle, split
+from msda_dist.runs.method_source import digest
 from msda_dist.storage.files import is_file, typed_path
 
 ENTRY_POINTS = "msda_dist.methods"
@@ -37,6 +42,15 @@ def find_method(name: str) -> type[Method]:
     if (found := find(name)).name in registry():
         raise InputError(f"{name} calls itself '{found.name}', as one of ours does. Rename it.")
     return found
+
+
+def as_stored(method_class: type[Method], paths: Iterable[Path]) -> type[Method]:
+    """The method as one of `paths` has it, if only its comments have changed since."""
+    source = method_class.source
+    if not source or (stored := method_source.stored_copy(source, paths)) == source:
+        return method_class
+    where, path = import_spec(method_class), sys.modules[method_class.__module__].__file__
+    return load(stored, path, where["class"], where["package"])
 
 
 def built_in_parent(method_class: type[Method]) -> str | None:
@@ -65,7 +79,7 @@ def check_trusted(name: str, named_in: str) -> None:
     place, _ = _split(name := canonical(name))
     if not (place.endswith(".py") and is_file(place)):
         return
-    if not any(map(method_source.is_trusted, (Path(place).read_bytes(), os.fsencode(name)))):
+    if not any(map(method_source.is_trusted, (bundle(Path(place)), os.fsencode(name)))):
         raise InputError(
             f"{named_in} names the Python code in {place}, which has not trained on this machine. "
             f"Read it, and if you trust it set {method_source.TRUST}=1."
@@ -78,7 +92,7 @@ def find(name: str) -> type[Method]:
     if place.endswith(".py"):
         if not is_file(place):
             raise InputError(f"method.name: there is no file {place}.")
-        return load(Path(place).read_bytes(), place, class_name)
+        return load(bundle(Path(place)), place, class_name)
     try:
         spec = importlib.util.find_spec(place)
     except Exception as error:  # `find_spec` runs the parent packages, which are the user's code.
@@ -95,19 +109,14 @@ def find(name: str) -> type[Method]:
 def load(source: bytes, path: str, class_name: str = "", package: str = "") -> type[Method]:
     """Run `source` as a module. Without `class_name`, the source must define a single method."""
     name = ".".join(filter(None, (package, f"msda_method_{digest(source)}")))
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
-    module.__file__, sys.modules[name] = path, module
-    try:
-        exec(compile(source, path, "exec"), vars(module))
-    except Exception as error:  # The user's code may raise anything.
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
+    module = _run(source, name, path)
     found = {n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, Method)}
     defined = {label: kind for label, kind in found.items() if kind.__module__ == name}
     named = [kind for kind in defined.values() if "name" in vars(kind)] or list(defined.values())
     if class_name in found.keys() - defined.keys():  # The file only imports that class.
-        return find(f"{found[class_name].__module__}:{found[class_name].__name__}")
+        if not (imported := found[class_name]).__module__.startswith(name):
+            return find(f"{imported.__module__}:{imported.__name__}")
+        defined[class_name] = imported
     if not defined:
         raise InputError(
             f"{path} defines 0 methods. Define a subclass of msda_dist.extending.Method."
@@ -127,8 +136,53 @@ def import_spec(method_class: type[Method]) -> dict[str, str]:
     return {"class": method_class.__name__, "package": method_class.__module__.rpartition(".")[0]}
 
 
-def digest(source: bytes) -> str:
-    return hashlib.sha256(source).hexdigest()[:32]
+def _run(source: bytes, name: str, path: str) -> ModuleType:
+    """Run a bundle as the module `name`.
+
+    Its other files are named after it, so that two methods may each have a `losses.py`, and an
+    edited file is never taken for the one that was imported before.
+    """
+    main, files = split(source, path)
+    paths = {file: str(Path(path).with_name(f"{file}.py")) for file in files}
+    modules: dict[str, ModuleType] = {}
+
+    def execute(text: str | bytes, module: ModuleType, place: str) -> ModuleType:
+        module.__file__, sys.modules[module.__name__] = place, module
+        if files:
+            vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_from_bundle}
+        exec(compile(text, place, "exec"), vars(module))
+        return module
+
+    def load_file(file: str) -> ModuleType:
+        if file not in modules:
+            modules[file] = _new_module(f"{name}_{file}")
+            execute(files[file], modules[file], paths[file])
+        return modules[file]
+
+    def import_from_bundle(
+        file: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if file in files and level <= 1:
+            return load_file(file)
+        if not file and level == 1 and files.keys() >= set(fromlist):
+            return SimpleNamespace(**{each: load_file(each) for each in fromlist})
+        return builtins.__import__(file, globals, locals, fromlist, level)
+
+    try:
+        return execute(main, _new_module(name), path)
+    except Exception as error:  # The user's code may raise anything.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [
+            f"{f.filename}, line {f.lineno}"
+            for f in frames
+            if f.filename in (path, *paths.values())
+        ]
+        where = lines[-1] if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
+
+
+def _new_module(name: str) -> ModuleType:
+    return importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -1,0 +1,144 @@
+"""A user's method may import the files beside it, and its comments count for nothing."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from msda_dist import api
+from msda_dist.cli import main
+from msda_dist.config import plugins
+from msda_dist.config.resolving import config_from_words
+from msda_dist.runs.method_bundle import bundle, split
+from msda_dist.runs.method_source import has_same_code
+from tests.jobs import result_of, tiny, train
+
+METHOD = '''"""Sharper logits."""
+import torch.nn.functional as F
+from msda_dist.extending import Method, Needs, Outcome
+from sharpening import sharpened
+
+class Sharp(Method):
+    name = "sharp"
+    needs = Needs(source=("weak",))
+
+    def loss(self, batch):
+        logits = self.classify(self.backbone(*batch.source.views["weak"]))
+        return Outcome({"classification": F.cross_entropy(logits, batch.source.labels)}, {})
+
+    def classify(self, features):
+        return sharpened(self.classifier(features))
+'''
+SHARPENING = '''import constants
+
+def sharpened(logits):
+    """λ times them; with 'quotes' and a \\\\."""
+    return constants.FACTOR * logits
+'''
+
+
+def write_method(folder="lab", factor=3):
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "sharpening.py").write_text(SHARPENING, "utf-8")
+    Path(folder, "constants.py").write_text(f"FACTOR = {factor}\n")
+    Path(folder, "unrelated.py").write_text("raise SystemExit")
+    Path(folder, "mine.py").write_text(METHOD)
+    return f"{folder}/mine.py"
+
+
+def sharpened_by(method_class):
+    return method_class.classify.__globals__["sharpened"](1)
+
+
+def test_two_methods_each_get_the_files_beside_them_and_an_edit_is_seen():
+    assert [sharpened_by(plugins.find(write_method(str(n), n))) for n in (2, 5)] == [2, 5]
+    assert sharpened_by(plugins.find(write_method("2", 7))) == 7
+    assert not {"sharpening", "constants"} & sys.modules.keys()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import sharpening as s; sharpened = s.sharpened",
+        "from sharpening import *",
+        "from .sharpening import sharpened",
+        "from . import sharpening; sharpened = sharpening.sharpened",
+        "def sharpened(x):\n    import sharpening\n    return sharpening.sharpened(x)",
+    ],
+)
+def test_every_way_to_import_works(line):
+    path = Path(write_method())
+    path.write_text(METHOD.replace("from sharpening import sharpened", line))
+    assert sharpened_by(plugins.find(str(path))) == 3
+
+
+def test_its_class_may_be_in_the_file_beside_it():
+    write_method()
+    Path("lab/all.py").write_text("from mine import Sharp\n")
+    found = plugins.find("lab/all.py:Sharp")
+    assert split(found.source)[1].keys() == {"mine", "sharpening", "constants"}
+
+
+def test_a_bundle_holds_what_is_imported_and_is_its_own_bundle():
+    path = Path(write_method())
+    path.write_text(METHOD + "import random\n")
+    Path("lab/random.py").write_text("raise SystemExit")
+    source = bundle(path)
+    assert split(source) == (
+        path.read_bytes(),
+        {"constants": "FACTOR = 3\n", "sharpening": SHARPENING},
+    )
+    Path("method.py").write_bytes(source)
+    assert bundle(Path("method.py")) == source
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"\nFACTOR = 1 / 0", r"constants\.py, line 2: ZeroDivisionError"),
+        (b"FACTOR = = 3", r"SyntaxError.*constants\.py, line 1"),
+        (b"\n\nFACTOR = 3  # \xe9", r"constants\.py is not UTF-8"),
+    ],
+)
+def test_a_slip_beside_it_gets_a_message(content, expected):
+    name = write_method()
+    Path("lab/constants.py").write_bytes(content)
+    with pytest.raises(api.InputError, match=expected):
+        plugins.find(name)
+
+
+def test_the_files_travel_with_the_run_and_its_model_and_need_trust(shards, monkeypatch):
+    train(tiny(shards, f"method.name={write_method()}"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    plugins.method_source.trust(Path("run/method.py").read_bytes())
+    assert config_from_words(["run/config.yaml"]).method_class.name == "sharp"
+    write_method(factor=4)
+    with pytest.raises(api.InputError, match="MSDA_TRUST_METHOD=1"):
+        config_from_words(["run/config.yaml"])
+    shutil.rmtree("lab")
+    assert api.evaluate("run")["accuracy"] == result_of()["target"]["accuracy"]
+    assert main(["train", *tiny(shards, "method.name=run/method.py")]) == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "is_same"),
+    [
+        ("mine", "class Sharp", "# Why.\n\n\nclass Sharp", True),
+        ("mine", "Sharper logits.", "Other words.", True),
+        ("mine", '("weak",)', "(\n'weak',  # The only one.\n)", True),
+        ("mine", "\n", "\r\n", True),
+        ("sharpening", "λ times", "A multiple of", True),
+        ("constants", "3", "3  # Ours.", True),
+        ("constants", "3", "3.0", False),
+        ("mine", '"classification"', '"classification # a"', False),
+        ("mine", "    def classify", "def classify", False),
+        ("mine", "class Sharp", "klass Sharp", False),
+    ],
+)
+def test_only_code_counts(file, old, new, is_same):
+    method, edited = Path(write_method()), Path(f"lab/{file}.py")
+    before = bundle(method)
+    edited.write_bytes(edited.read_bytes().replace(old.encode(), new.encode()))
+    assert bundle(method) != before
+    assert has_same_code(before, bundle(method)) == is_same

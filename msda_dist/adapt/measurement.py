@@ -49,4 +49,4 @@ class Measurement:
     def _sample(self, among: np.ndarray) -> LabelledSample:
         places = np.cumsum(among) - 1
         labels = {int(places[row]): label for row, label in self.labels.items() if among[row]}
-        return LabelledSample(self.target.sample.strata[among], labels)
+        return LabelledSample(self.target.sample.strata[among], labels, self.target.groups[among])

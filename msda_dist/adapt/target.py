@@ -14,6 +14,7 @@ from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.data.loading.strata import strata
 from msda_dist.data.loading.subsets import Sample as StoredSample
+from msda_dist.data.manifest import NO_GROUP
 from msda_dist.errors import InputError
 from msda_dist.job.preparation import open_data
 from msda_dist.runs.folder import RunFolder
@@ -41,6 +42,10 @@ class Target:
                 f"Every image of '{self.name}' is also in a source, so there is nothing new to "
                 "adapt to. Take the copies out of the sources."
             )
+        index = store.rows(splits.target)
+        keys = np.where(index["group"] == NO_GROUP, index["content"], index["group"])
+        self.groups: np.ndarray = np.unique(keys, return_inverse=True)[1]
+        """Images of one slide or video share a number, as do copies. Any other's is unique."""
         numbers = splits.sites_of(splits.target)
         self.sites = {name: numbers == n for n, name in enumerate(splits.sites)}
         self.site_numbers = numbers

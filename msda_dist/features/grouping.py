@@ -20,9 +20,26 @@ def balanced_weights(labels: np.ndarray, min_count: float = 1) -> np.ndarray:
     return weights / weights.sum()
 
 
-def stratified_folds(labels: np.ndarray, count: int) -> np.ndarray:
-    """Each row's fold. Unlike scikit-learn's, it takes classes with fewer rows than folds."""
-    return np.argsort(np.argsort(labels, kind="stable")) % count
+def stratified_folds(
+    labels: np.ndarray, count: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's fold. Unlike scikit-learn's, it takes classes with fewer rows than folds.
+
+    Rows with the same value in `groups` share a fold, so with few groups some folds stay empty.
+    If all rows are of one group, it is divided, since nothing else would be left to fit on.
+    """
+    if groups is None or len(np.unique(groups)) in (1, len(labels)):
+        return np.argsort(np.argsort(labels, kind="stable")) % count
+    totals, folds = np.bincount(labels), np.empty(len(labels), int)
+    filled, sizes = np.zeros((count, len(totals))), np.zeros(count, int)
+    # The largest group first, each to the fold that has the smallest share of its classes so far.
+    for rows in sorted(rows_by(groups), key=len, reverse=True):
+        classes, counts = np.unique(labels[rows], return_counts=True)
+        shares = counts / totals[classes]
+        folds[rows] = fold = np.lexsort((sizes, filled[:, classes] @ shares))[0]
+        filled[fold, classes] += shares
+        sizes[fold] += len(rows)
+    return folds
 
 
 def one_hot(labels: np.ndarray, count: int) -> csr_array:

@@ -38,6 +38,8 @@ class SourceFeatures:
     scale: float = 1
     """The factor by which the network's features were scaled."""
     options: ProbeOptions = field(default_factory=ProbeOptions)
+    groups: np.ndarray | None = None
+    """Rows of one slide, patient or video share a number, and any other row has a unique one."""
 
     @classmethod
     def scaled(
@@ -48,11 +50,12 @@ class SourceFeatures:
         class_prior: np.ndarray,
         zero_shot_weights: np.ndarray | None,
         options: ProbeOptions,
+        groups: np.ndarray | None = None,
     ) -> "SourceFeatures":
         """From features, and any text head, as the network gives them."""
         scale = float(1 / max(np.sqrt(np.square(features).sum(1).mean()), 1e-12))
         head = None if zero_shot_weights is None else Linear.without_bias(zero_shot_weights / scale)
-        return cls(features * scale, labels, domains, class_prior, head, scale, options)
+        return cls(features * scale, labels, domains, class_prior, head, scale, options, groups)
 
     @property
     def classes(self) -> int:
@@ -159,7 +162,7 @@ class SourceFeatures:
         second_largest_fold = np.sort([0, *np.bincount(folds)])[-2]
         has_one_source = second_largest_fold < self.options.min_domain_rows
         if has_one_source:
-            folds = stratified_folds(self.labels, self.options.folds)
+            folds = self._folds
         of_names, of_probe = (
             fit_logit_scale(logits, self.labels, self.weights)
             for logits in (
@@ -170,9 +173,22 @@ class SourceFeatures:
         return of_names / max(of_probe, _MIN_LOGIT_SCALE) / (2 if has_one_source else 1)
 
     @cached_property
+    def _groups_to_keep_apart(self) -> np.ndarray | None:
+        """`groups`, but a class that lies in one group is divided: no other can vouch for it."""
+        if self.groups is None:
+            return None
+        numbers = np.unique(self.groups, return_inverse=True)[1]
+        labels_of_pairs = np.unique([self.labels, numbers], axis=1)[0]
+        is_in_one_group = np.bincount(labels_of_pairs)[self.labels] == 1
+        return np.where(is_in_one_group, len(numbers) + np.arange(len(numbers)), numbers)
+
+    @cached_property
+    def _folds(self) -> np.ndarray:
+        return stratified_folds(self.labels, self.options.folds, self._groups_to_keep_apart)
+
+    @cached_property
     def _validation_logits(self) -> np.ndarray:
-        folds = stratified_folds(self.labels, self.options.folds)
-        logits = self._out_of_fold_logits(self.features, folds)
+        logits = self._out_of_fold_logits(self.features, self._folds)
         if self.zero_shot:
             return logits + self.zero_shot_trust * self.zero_shot.logits(self.features)
         return logits

@@ -19,7 +19,7 @@ from msda_dist.devices import exact_fp32
 from msda_dist.engine.world import World
 from msda_dist.errors import Failure
 from msda_dist.models.backbone import backbones
-from msda_dist.progress import ProgressBar, no_progress
+from msda_dist.progress import ProgressBar, track
 from msda_dist.runs.snapshots import Arrays
 
 NamedOutputs = Callable[[Tensor], dict[str, Tensor]]
@@ -58,9 +58,7 @@ class Inference:
         """Use this for outputs that a method will learn from."""
         return replace(self, label_map=None)
 
-    def over(
-        self, subset: Subset, outputs: NamedOutputs, track: ProgressBar = no_progress
-    ) -> Arrays:
+    def over(self, subset: Subset, outputs: NamedOutputs, track: ProgressBar = track) -> Arrays:
         """Every rank gets all rows, in order: their `ids`, their `labels`, and the outputs.
 
         A label is the model's, `UNSEEN_CLASS` or `NO_LABEL`. The subset must not be empty.
@@ -81,17 +79,16 @@ class Inference:
         def run() -> list[Arrays]:
             workers = min(self.workers, len(starts) // 4)
             with loading(load, starts, workers, devices.is_gpu(device)) as loaded:
-                batches = map(_unless_failed, track(loaded, len(starts), "Scoring"))
-                return list(infer(outputs, batches, device, self.dtype, type(self.inputs)))
+                found: list[Arrays] = []
+                title = f"Running the network on {len(subset):,} images"
+                for batch in track(loaded, len(starts), title):
+                    if isinstance(batch, Failure):
+                        raise batch
+                    found += infer(outputs, [batch], device, self.dtype, type(self.inputs))
+                return found
 
         ranks = self.world.all_gather(self.world.together(run))
         return concatenated([batch for batches in ranks for batch in batches])
-
-
-def _unless_failed(batch: tuple[Tensor, Arrays] | Failure) -> tuple[Tensor, Arrays]:
-    if isinstance(batch, Failure):
-        raise batch
-    return batch
 
 
 def concatenated(batches: list[Arrays]) -> Arrays:

@@ -1,13 +1,14 @@
 """The verdict, as lines for the terminal and as a page."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from msda_dist.adapt.folder import EXPORT, LABELLING_PAGE, RUNS, SAMPLE
+from msda_dist.adapt.outcome import Background, Outcome
 from msda_dist.adapt.ranking import RECALLS, Ranking
 from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.target import THUMBNAIL, Target
@@ -21,7 +22,6 @@ from msda_dist.reports.drawing import MAX_NAMED_CLASSES, Picture, panels, short
 from msda_dist.reports.page import FIGURES, REPORT, Content, Glance, write_page
 from msda_dist.reports.run_figures import bars_height, class_bars
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS, span
-from msda_dist.settings import Values
 from msda_dist.storage import ownership
 
 _SHOWN, _ACROSS, _OF_A_CLASS = 24, 8, 10
@@ -31,22 +31,12 @@ _CURVES_ACROSS = 4
 CONFUSION, CURVES = "confusion", "curves"
 
 
-@dataclass(frozen=True)
-class Background:
-    """What is said of the data and the runs, beside the verdict."""
-
-    target: str
-    training: str
-    data_notes: Sequence[str]
-    read: str
-    """A line about the files that were read, if a build read any."""
-    held_out_accuracy: Mapping[str, float | None]
-    """By run."""
-
-    def added_to(self, verdict: Values) -> Values:
-        fields = asdict(self)
-        signs = verdict["signs"] | {"held_out_accuracy": fields.pop("held_out_accuracy")}
-        return verdict | fields | {"signs": signs}
+def report(outcome: Outcome, say: Callable[[str], None]) -> None:
+    """Write the page, and say the closing lines."""
+    out, verdict, background = outcome.request.out, outcome.verdict, outcome.background
+    arrays = outcome.predictions, outcome.confidences, outcome.class_prior
+    write_report(out, verdict, background, outcome.target, *arrays)
+    say("\n".join(closing_lines(verdict, background, out)))
 
 
 def closing_lines(verdict: Verdict, background: Background, out: Path) -> Iterator[str]:

@@ -96,6 +96,8 @@ class DataSettings(Settings):
 class AugmentSettings(Settings):
     flip: bool = True
     """Mirror half of the images, in both views."""
+    turns: Annotated[bool, Added(before=False)] = False
+    """Turn images by random quarter turns, in both views; by half turns if they are not square."""
     shift: float = Field(default=0.0625, ge=0, le=0.5)
     """The largest shift in both views, as a share of the side. Edges are reflected."""
     crop_area: Annotated[float, Field(gt=0, le=1), Added(before=1.0)] = 1

@@ -42,6 +42,7 @@ FIRST_STUDY_KEYS = """settings grid sensitivity space variants recipe targets me
 per_method baseline resources.ranks resources.cpus resources.gpus address"""
 BEFORE_ADDED = {
     "augment.crop_area": 1.0,
+    "augment.turns": False,
     "data.classes": None,
     "data.target_guesses": None,
     "data.target_labels": None,

@@ -16,7 +16,8 @@ from msda_dist.randomness import Draws
 
 _IDENTITY = [[1.0, 0, 0], [0, 1, 0]]
 _MAX_CROP_ASPECT = 4 / 3
-_CROP_COLUMNS, _ROUND_COLUMNS = 6, 8
+_QUARTER_TURNS = np.array([np.linalg.matrix_power([[0, -1], [1, 0]], n) for n in range(4)])
+_MATRIX_COLUMNS, _ROUND_COLUMNS = 6, 8
 
 
 class Round(NamedTuple):
@@ -30,7 +31,7 @@ class Round(NamedTuple):
 
 
 def weak_params(draws: Draws, settings: AugmentSettings, height: int, width: int) -> Tensor:
-    """The columns are the shift down, the shift across, whether to flip, and any crop's six."""
+    """The columns are the shift down, the shift across, whether to flip, and any warp's six."""
     return packed(_geometry(draws, "weak", settings, height, width))
 
 
@@ -56,7 +57,7 @@ def feature_params(draws: Draws, view: str, settings: AugmentSettings, width: in
 
 def unpack_strong(params: Tensor) -> tuple[Tensor, Tensor, list[Round]]:
     """Return the weak view's columns, the cutout's and the rounds."""
-    weak = 3 + (params.shape[1] - 7) % _ROUND_COLUMNS  # A crop has fewer columns than a round.
+    weak = 3 + (params.shape[1] - 7) % _ROUND_COLUMNS  # A warp has fewer columns than a round.
     starts = range(weak + 4, params.shape[1], _ROUND_COLUMNS)
     rounds = [unpack_round(params[:, start : start + _ROUND_COLUMNS]) for start in starts]
     return params[:, :weak], params[:, weak : weak + 4], rounds
@@ -109,17 +110,24 @@ def _geometry(
     reach = np.array([round(settings.shift * height), round(settings.shift * width)])
     shifts = (uniform[:, :2] * (2 * reach + 1)).astype(int) - reach
     columns = [shifts, settings.flip & (uniform[:, 2] < 0.5)]
+    matrices = np.tile(_IDENTITY, (len(uniform), 1, 1))
     if settings.crop_area < 1:
-        columns.append(_crops(draws.uniform(f"{view} crop", 4), settings.crop_area, height, width))
+        matrices = _crops(draws.uniform(f"{view} crop", 4), settings.crop_area, height, width)
+    if settings.turns:
+        choices = _QUARTER_TURNS if height == width else _QUARTER_TURNS[::2]
+        chosen = (draws.uniform(f"{view} turn", 1)[:, 0] * len(choices)).astype(int)
+        matrices[:, :, :2] = matrices[:, :, :2] @ choices[chosen]
+    if settings.crop_area < 1 or settings.turns:
+        columns.append(matrices.reshape(-1, _MATRIX_COLUMNS))
     return np.column_stack(columns)
 
 
 def _crops(uniform: np.ndarray, min_area: float, height: int, width: int) -> np.ndarray:
-    """The matrices of `warp`, flat. A crop's area is uniform, and its shape is one that fits."""
+    """The matrices of `warp`. A crop's area is uniform, and its shape is one that fits."""
     areas = min_area + uniform[:, :1] * (1 - min_area)
     stretch = np.minimum(_MAX_CROP_ASPECT, 1 / areas) ** (2 * uniform[:, 1:2] - 1)
     sides = np.sqrt(areas * np.hstack([stretch, 1 / stretch]))
     matrices = np.zeros((len(uniform), 2, 3))
     matrices[:, [0, 1], [0, 1]] = sides
     matrices[:, :, 2] = (uniform[:, 2:] - 0.5) * (1 - sides) * [width, height]
-    return matrices.reshape(-1, _CROP_COLUMNS)
+    return matrices

@@ -164,3 +164,12 @@ def test_a_random_resized_crop_is_pillows_of_a_box_inside_the_image(view):
         whole = Image.fromarray(image.numpy())
         expected = whole.resize(whole.size, Image.BILINEAR, tuple(box))  # It refuses a box outside.
         assert np.abs(ours.numpy().astype(int) - np.asarray(expected)).max() <= 2
+
+
+@pytest.mark.parametrize(("width", "turns"), [(8, (0, 1, 2, 3)), (12, (0, 2))])
+@pytest.mark.parametrize("view", [weak_view, strong_view])
+def test_turns_are_exact_and_keep_the_shape(view, width, turns):
+    still = {"flip": False, "shift": 0, "operations": "identity", "cutout": 0}
+    image = pictures(2, 8, width)[1]
+    found = view(image.repeat(60, 1, 1, 1), draws(60), AugmentSettings(turns=True, **still))
+    assert {v.numpy().tobytes() for v in found} == {np.rot90(image, n).tobytes() for n in turns}

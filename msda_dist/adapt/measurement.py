@@ -44,7 +44,8 @@ class Measurement:
     def rankings(self, candidate: Candidate) -> dict[str, Ranking]:
         sample, order = self._sample(self.target.unseen), np.argsort(list(self.labels))
         logits = candidate.fair_logits(np.sort(list(self.labels)))
-        return rankings(logits, sample.labels[order], sample.weights[order], self.target.classes)
+        labels, weights, groups = sample.labels[order], sample.weights[order], sample.groups[order]
+        return rankings(logits, labels, weights, self.target.classes, groups)
 
     def _sample(self, among: np.ndarray) -> LabelledSample:
         places = np.cumsum(among) - 1

@@ -17,7 +17,8 @@ from msda_dist.data.sources.file_refs import DiskFile
 from msda_dist.data.sources.resolve_paths import tidy_path
 from msda_dist.data.sources.tables import open_tables
 from msda_dist.errors import InputError
-from msda_dist.randomness import permutation
+from msda_dist.features.grouping import rows_by
+from msda_dist.randomness import key, permutation
 from msda_dist.runs.folder import RunFolder
 from msda_dist.storage.files import write_bytes
 from msda_dist.storage.spreadsheets import as_text
@@ -50,14 +51,38 @@ def strata_of(predictions: np.ndarray, rival: np.ndarray) -> np.ndarray:
     return 2 * predictions + (predictions != rival)
 
 
-def draw(strata: np.ndarray, count: int) -> list[int]:
-    """Draw rows, equally many from each stratum while it has any, and shuffle."""
+def draw(strata: np.ndarray, count: int, groups: np.ndarray | None = None) -> list[int]:
+    """Draw rows, equally many from each stratum while it has any, and shuffle.
+
+    A stratum's rows are spread over its groups, in proportion to their sizes.
+    """
     order = permutation(len(strata), "sample")
     by_stratum = np.argsort(strata[order], kind="stable")
-    grouped, turns = strata[order][by_stratum], np.empty(len(order), int)
-    turns[by_stratum] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
-    taken = np.argsort(turns, kind="stable")[:count]
-    return order[taken][permutation(len(taken), "sample's order")].tolist()
+    ordered, turns = strata[order][by_stratum], np.empty(len(order), int)
+    turns[by_stratum] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    taken = order[np.argsort(turns, kind="stable")[:count]]
+    if groups is not None and len(np.unique(groups)) < len(groups):
+        counts = np.bincount(strata[taken], minlength=strata.max() + 1)
+        taken = _spread(order, strata, counts, groups)
+    return taken[permutation(len(taken), "sample's order")].tolist()
+
+
+def _spread(
+    order: np.ndarray, strata: np.ndarray, counts: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Systematic sampling: line a stratum's rows up by group, and take them at equal steps.
+
+    Every row of a stratum keeps the same chance, so the sample's weights need not know of groups.
+    """
+    names, numbers = np.unique(groups, return_inverse=True)
+    places = permutation(len(names), "sample's groups")[numbers]
+    lined_up, taken = order[np.argsort(places[order], kind="stable")], []
+    for rows in (lined_up[each] for each in rows_by(strata[lined_up])):
+        stratum = int(strata[rows[0]])
+        if count := counts[stratum]:
+            start = key("sample's start", stratum, len(rows)) % len(rows)
+            taken.append(rows[(start + np.arange(count) * len(rows)) // count])
+    return np.concatenate(taken)
 
 
 def size_for(classes: int) -> int:
@@ -75,6 +100,9 @@ class Sample:
     listed: list[Listed] = field(default_factory=list)
     next_round: int = 0
     """The `round` of any images that are added now."""
+    groups: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    """As the target has them. By default there are no groups, and only exact copies."""
 
     @classmethod
     def stored(cls, out: RunFolder, images: StoredImages) -> "Sample":
@@ -111,16 +139,26 @@ class Sample:
         if not is_new.any():
             return
         self.strata[is_new] = strata[is_new] + self.strata.max() + 1
-        first = np.unique(self.images.contents, return_index=True)[1]
-        rows = np.intersect1d(first, np.flatnonzero(is_new & unseen))
-        count = math.ceil(size_for(classes) * len(rows) / (unseen[first].sum() or 1))
-        self.add(rows[draw(self.strata[rows], count)].tolist(), at_random=True)
+        rows = self._one_of_each_copy(is_new & unseen)
+        count = size_for(classes) * len(rows) / (len(self._one_of_each_copy(unseen)) or 1)
+        self._draw(rows, math.ceil(count))
 
     def draw_more(self, unseen: np.ndarray, classes: int) -> int:
         """Draw as many again as at first, and return how many there were left to draw."""
-        first = np.unique(self.images.contents, return_index=True)[1]
-        rows = np.setdiff1d(first[unseen[first]], self.measuring)
-        drawn = rows[draw(self.strata[rows], size_for(classes))].tolist()
+        is_drawn = np.isin(self._copies, self._copies[self.measuring])
+        return self._draw(self._one_of_each_copy(unseen & ~is_drawn), size_for(classes))
+
+    @property
+    def _copies(self) -> np.ndarray:
+        return self.images.contents if self.copies is None else self.copies
+
+    def _one_of_each_copy(self, flags: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(flags)
+        return np.sort(rows[np.unique(self._copies[rows], return_index=True)[1]])
+
+    def _draw(self, rows: np.ndarray, count: int) -> int:
+        groups = None if self.groups is None else self.groups[rows]
+        drawn = rows[draw(self.strata[rows], count, groups)].tolist()
         self.add(drawn, at_random=True)
         return len(drawn)
 

@@ -38,10 +38,18 @@ def against_baseline(scores: Scores, is_enough: bool, images: str) -> Finding:
         scores.accuracy.value >= with_skill(baseline.accuracy) or balanced.value >= balanced_bar
     )
     if is_promising or not is_enough:
-        return Finding(
-            NEEDS_LABELS, f"There are too few of {images} to tell whether it beats {always}."
-        )
+        reason = f"There are too few of {images} to tell whether it beats {always}."
+        return Finding(NEEDS_LABELS, reason + _on_few_groups(scores))
     return Finding(NOT_USABLE, f"On {images} it is not clearly better than {always}.")
+
+
+def _on_few_groups(scores: Scores) -> str:
+    if scores.groups is None or 2 * scores.groups > scores.labelled:
+        return ""
+    return (
+        f" They come from {scores.groups:,} group(s), and images of one group are alike, so new "
+        "groups will help more than further images of these."
+    )
 
 
 def with_skill(baseline: float) -> float:

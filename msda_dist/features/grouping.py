@@ -1,5 +1,6 @@
 """Shares, weights, sums and folds by label, in time and memory that grow only with the rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,13 @@ from scipy.sparse import csr_array
 
 def class_shares(labels: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(labels, minlength=classes) / len(labels)
+
+
+def shares_by_name(labels: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
+    """The share of each class that occurs, the largest first."""
+    present, counts = np.unique(labels, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return {classes[present[n]]: float(counts[n] / len(labels)) for n in order}
 
 
 def total_variation(one: np.ndarray, other: np.ndarray) -> float:

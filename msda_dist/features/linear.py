@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
 from msda_dist.features.options import ProbeOptions
+from msda_dist.progress import waiting
 
 _FEATURE_LENGTH = 10
 """Features are stretched to this length for the fit, where L-BFGS needs fewer iterations."""
@@ -66,7 +67,8 @@ def fit_logistic(
         is_binary = len(present) == 2  # Then scikit-learn fits one row, the difference of two.
         inverse_decay = (2 if is_binary else 1) / (options.weight_decay * _FEATURE_LENGTH**2)
         model = LogisticRegression(C=inverse_decay, max_iter=options.iterations)
-        with warnings.catch_warnings(action="ignore"):
+        seconds = options.iterations * features.size * max(len(present), 10) / 5e9
+        with warnings.catch_warnings(action="ignore"), waiting("Fitting a classifier", seconds):
             model.fit(_FEATURE_LENGTH * (features - centre), labels, weights)
         halves = np.array([-0.5, 0.5]) if is_binary else np.ones(len(present))
         weight[present] = _FEATURE_LENGTH * halves[:, None] * model.coef_

@@ -44,3 +44,16 @@ class NeighbourGraph:
         for _ in range(_PROPAGATION_STEPS):
             mixed = (1 - share) * probabilities + share * (self._links @ mixed)
         return mixed
+
+
+def vote_of_other_groups(
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Like `vote_of_nearest`, but the next frame of the same video has no vote.
+
+    It compares all pairs of rows, of which there must be two groups or more.
+    """
+    directions, is_same = normalize(features - features.mean(0)), groups[:, None] == groups
+    count = min(_VOTERS, int((~is_same).sum(1).min()))
+    distances = np.where(is_same, np.inf, -directions @ directions.T)
+    return mode(labels[np.argpartition(distances, count - 1, 1)[:, :count]], axis=1).mode

@@ -16,7 +16,7 @@ from msda_dist.features.grouping import (
     sums_by,
 )
 from msda_dist.features.linear import Linear, fit_logistic, fit_logit_scale
-from msda_dist.features.neighbours import NeighbourGraph
+from msda_dist.features.neighbours import NeighbourGraph, vote_of_other_groups
 from msda_dist.features.options import ProbeOptions
 
 _CENTRING_ROUNDS = 3
@@ -125,8 +125,13 @@ class SourceFeatures:
         """The balanced accuracy of a vote among each image's nearest neighbours in its domain."""
         domains, votes = [rows[:_MAX_ROWS_IN_A_GRAPH] for rows in rows_by(self.domains)], []
         for rows in domains:
-            graph = NeighbourGraph(self.features[rows], self.options.neighbours)
-            votes.append(graph.vote_of_nearest(self.labels[rows]))
+            features, labels = self.features[rows], self.labels[rows]
+            groups = self._groups_to_keep_apart[rows]
+            if 1 < len(np.unique(groups)) < len(rows):
+                votes.append(vote_of_other_groups(features, labels, groups))
+            else:
+                graph = NeighbourGraph(features, self.options.neighbours)
+                votes.append(graph.vote_of_nearest(labels))
         labels = self.labels[np.concatenate(domains)]
         return float(balanced_weights(labels) @ (np.concatenate(votes) == labels))
 
@@ -173,10 +178,10 @@ class SourceFeatures:
         return of_names / max(of_probe, _MIN_LOGIT_SCALE) / (2 if has_one_source else 1)
 
     @cached_property
-    def _groups_to_keep_apart(self) -> np.ndarray | None:
+    def _groups_to_keep_apart(self) -> np.ndarray:
         """`groups`, but a class that lies in one group is divided: no other can vouch for it."""
         if self.groups is None:
-            return None
+            return np.arange(len(self.labels))
         numbers = np.unique(self.groups, return_inverse=True)[1]
         labels_of_pairs = np.unique([self.labels, numbers], axis=1)[0]
         is_in_one_group = np.bincount(labels_of_pairs)[self.labels] == 1

@@ -12,6 +12,7 @@ from msda_dist.features.linear import Linear
 from msda_dist.features.options import ProbeOptions
 from msda_dist.features.self_training import Labels, fit_with_sources, self_train, weighted_rows
 from msda_dist.features.target import TargetFeatures
+from msda_dist.progress import track
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.stages.base import Stage
 from msda_dist.stages.data import Data
@@ -43,13 +44,21 @@ def few_shot_head(target: TargetFeatures, labels: Labels, label_free: LabelFreeF
 
 
 def cross_validate(
-    target: TargetFeatures, labels: Labels, label_free: LabelFreeFit
+    target: TargetFeatures,
+    labels: Labels,
+    label_free: LabelFreeFit,
+    groups: np.ndarray | None = None,
 ) -> dict[int, np.ndarray]:
-    """Each labelled row's logits, by a head that was fitted without its fold."""
+    """Each labelled row's logits, by a head that was fitted without its fold.
+
+    `groups` has a value for each of the target's rows, and a group's labels share a fold.
+    """
     rows = np.array(sorted(labels))
-    folds = stratified_folds(np.array([labels[row] for row in rows]), _FOLDS)
+    classes = np.array([labels[row] for row in rows])
+    folds = stratified_folds(classes, _FOLDS, None if groups is None else groups[rows])
     found: dict[int, np.ndarray] = {}
-    for fold in np.unique(folds):
+    numbers = np.unique(folds)
+    for fold in track(numbers, len(numbers), "Cross-validating on your labels"):
         held_out = rows[folds == fold].tolist()
         left_out = set(held_out)
         rest = {row: label for row, label in labels.items() if row not in left_out}

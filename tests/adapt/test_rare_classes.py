@@ -22,6 +22,7 @@ def site(seed, labels):
     strata = (margins > 0).astype(int)
     target = SimpleNamespace(
         unseen=np.ones(SIZE, bool),
+        groups=np.arange(SIZE),
         classes=("common", "rare"),
         sample=SimpleNamespace(strata=strata),
     )

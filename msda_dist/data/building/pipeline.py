@@ -24,7 +24,7 @@ from msda_dist.data.sources.reader import Entry, ReadOptions
 from msda_dist.data.sources.registry import read_sources
 from msda_dist.data.sources.tables import COLUMNS
 from msda_dist.errors import InputError, unknown
-from msda_dist.progress import ProgressBar, no_progress
+from msda_dist.progress import ProgressBar, no_progress, waiting
 from msda_dist.storage.files import PathLike, typed_path
 
 DEFAULT_SIZE = 256
@@ -126,8 +126,9 @@ def build_shards(
             kept_labels=frozenset(map(name_key, reading.keep_labels)),
             name_encoding=reading.name_encoding,
         )
-        copy = BenchmarkCopy(description, sources, options) if description else None
-        found = copy.found if copy else read_sources(sources, options)
+        with waiting("Finding the images"):
+            copy = BenchmarkCopy(description, sources, options) if description else None
+            found = copy.found if copy else read_sources(sources, options)
         problems = [file.problem for file in found.label_files.values() if file.problem]
         # One class is a folder such as `images`, and no sign that the labels were found.
         if problems and len({e.class_name for e in found.entries} - {None}) < 2 and not old:

@@ -18,6 +18,7 @@ from msda_dist.data.names import name_key
 from msda_dist.data.oddities import Oddity
 from msda_dist.data.pixel_rule import PixelRule
 from msda_dist.data.sources.reader import Entry
+from msda_dist.progress import part_done
 from msda_dist.storage.files import replacing, sha256, write_bytes
 
 HEAVY_SHRINKING = 4
@@ -80,6 +81,7 @@ def _write(spec: ShardSpec) -> Receipt:
         TarWriter(file, encoder=False, mtime=0) as writer,
     ):
         for position, entry in enumerate(spec.entries):
+            part_done(1 / len(spec.entries))
             try:
                 stored = to_stored(entry.original.read(), spec.size, spec.rule)
             except UnreadableImage as error:

@@ -10,9 +10,12 @@ from msda_dist.models.blocks import train_only_last
 from msda_dist.models.catalogue import BUILT_IN_NETS, CatalogueEntry, look_up
 from msda_dist.models.vision_language import Tower
 from msda_dist.models.weight_files import fingerprint, load_weights, read_weights
+from msda_dist.progress import waiting
 from msda_dist.storage.deadlines import socket_timeout
 
 _DOWNLOAD_TIMEOUT_SECONDS = 30
+_BYTES_PER_SECOND = 10e6
+"""A guess at the speed of a download."""
 
 
 def build_backbone(
@@ -63,8 +66,12 @@ def _load_published(entry: CatalogueEntry, name: str, keys: tuple[str, str]) -> 
     )
     if entry.published is None:
         raise InputError(f"{name} has no published weights. You can {alternatives}")
+    seconds = sum(weight.nbytes for weight in entry.net.parameters()) / _BYTES_PER_SECOND
     try:
-        with socket_timeout(_DOWNLOAD_TIMEOUT_SECONDS):  # torchvision's downloader has none.
+        with (
+            socket_timeout(_DOWNLOAD_TIMEOUT_SECONDS),  # torchvision's downloader has none.
+            waiting(f"Loading {name.partition('@')[0]}", seconds),
+        ):
             weights = entry.published()
     except Exception as error:  # Each library's downloader has its own types.
         if is_full_disk(error) or isinstance(error, InputError):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from msda_dist.errors import InputError, Outage, first_line, is_transient, unknown
 from msda_dist.models.digits import DigitsCnn, SmallCnn
+from msda_dist.models.downloads import hub_file
 from msda_dist.models.vision_language import Tower, image_weights, tower_of
 from msda_dist.models.weight_files import read_weights
 
@@ -94,10 +95,7 @@ def _explaining_hub_errors(name: str) -> Iterator[None]:
 
 
 def _from_hub(repository: str, revision: str) -> State:
-    from huggingface_hub import hf_hub_download
-
-    file = hf_hub_download(repository, "model.safetensors", revision=revision or None)
-    return read_weights(Path(file))
+    return read_weights(hub_file(repository, "model.safetensors", revision or None))
 
 
 def _from_timm(name: str, height_width: tuple[int, int], revision: str = "") -> CatalogueEntry:

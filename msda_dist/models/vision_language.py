@@ -5,6 +5,7 @@ transformers reads their files and runs the text tower. A stored model needs nei
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
 from math import isclose
@@ -17,6 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.errors import InputError
+from msda_dist.models.downloads import hub_file
 from msda_dist.settings import Settings
 from msda_dist.storage.stored_json import parse_json
 
@@ -131,9 +133,7 @@ def _file(name: str, file: str) -> Path:
     repository, revision = _repository_and_revision(name)
     if Path(repository).is_dir():
         return Path(repository, file)
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repository, file, revision=revision))
+    return hub_file(repository, file, revision)
 
 
 def _preprocessing(name: str) -> dict[str, Any]:
@@ -217,6 +217,10 @@ def _repository_and_revision(name: str) -> tuple[str, str | None]:
 
 def _load_model(name: str) -> Any:
     """A model's config may name Python files, and kernels to download. Neither is used here."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with suppress(EntryNotFoundError):  # transformers would fetch it with no progress in a log.
+        _file(name, "model.safetensors")
     repository, revision = _repository_and_revision(name)
     with torch.random.fork_rng([]):
         model = _transformers().AutoModel.from_pretrained(

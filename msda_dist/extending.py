@@ -18,7 +18,8 @@ from msda_dist.methods.cmsda import Cmsda, CmsdaOptions
 from msda_dist.methods.cmsda_plus import CmsdaPlus, CmsdaPlusOptions
 from msda_dist.methods.cmss import Cmss, CmssOptions
 from msda_dist.methods.dann import Dann, DannOptions
-from msda_dist.models.memory import value_of
+from msda_dist.models.memory import Queue, value_of
+from msda_dist.models.teacher import Teacher
 from msda_dist.randomness import keyed_uniform
 
 __all__ = [
@@ -39,7 +40,9 @@ __all__ = [
     "OneViewOptions",
     "Outcome",
     "Phase",
+    "Queue",
     "Task",
+    "Teacher",
     "gather",
     "global_mean",
     "global_sum",

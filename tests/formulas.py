@@ -19,15 +19,17 @@ def mixed_cross_entropy(logits, a, b, m):
     )
 
 
-def interpolated_contrastive(z, a, b, m, temperature):
-    rows = range(len(z))
-    dominant = [a[i] if m[i] >= 0.5 else b[i] for i in rows]
+def interpolated_contrastive(z, a, b, m, temperature, queue=()):
+    """`queue` has pairs of an embedding and a label."""
+    rows, columns = range(len(z)), range(len(z) + len(queue))
+    dominant = [a[i] if m[i] >= 0.5 else b[i] for i in rows] + [label for _, label in queue]
+    z = torch.stack([*z, *(row for row, _ in queue)])
 
     def scl(i, label):
-        positives = [q for q in rows if q != i and dominant[q] == label]
+        positives = [q for q in columns if q != i and dominant[q] == label]
         if not positives:
             return 0 * z.sum()
-        below = sum(torch.exp(z[i] @ z[k] / temperature) for k in rows if k != i)
+        below = sum(torch.exp(z[i] @ z[k] / temperature) for k in columns if k != i)
         return -mean(torch.log(torch.exp(z[i] @ z[q] / temperature) / below) for q in positives)
 
     return mean(m[i] * scl(i, a[i]) + (1 - m[i]) * scl(i, b[i]) for i in rows)

@@ -47,6 +47,7 @@ class Ideas(CmsdaPlus):
             self.discriminator = Discriminator(width, 256)
             self.manager = build_manager(CmssOptions(name="cmss"), task, width)
         if options.teacher:
+            # New methods should use `Teacher`. A change here would rerun stored studies' trials.
             student = nn.Sequential(self.backbone, self.classifier)
             self.teacher = copy.deepcopy(student).requires_grad_(False)
 

@@ -61,14 +61,14 @@ class PeerLoop:
         for parameter in objective.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=self._layout)
-        self._phases = objective.phases_at(0)
+        self._phases, self._state = objective.phases_at(0), objective.state
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
         self._optimiser = build_optimiser(method, config.optim, fused=careful)
         for group in self._optimiser.param_groups:
             group["lr"] *= 1e-6  # As in our warm-up: the same work, and no divergence.
         self._model: nn.Module = objective
         if world.size > 1:
-            self._model = wrap_in_ddp(objective)
+            self._model = wrap_in_ddp(objective, find_unused=len(objective.phases) > 1)
         data, needs = config.data, method.needs
         reader = ShardReader(prepared.store, data.height_width, data.fit)
         source = _unpacked(splits.labelled, reader, scratch / "source", self._views(needs.source))
@@ -108,6 +108,7 @@ class PeerLoop:
             self._scaler.scale(loss).backward()
             self._scaler.step(self._optimiser)
             self._scaler.update()
+        self._state.advance(batch, 0)
         if not self._careful:
             loss.item()
 

@@ -62,7 +62,7 @@ class Learner:
         """The update that follows `step` finished ones. Only a survey waits for the device."""
         # A survey comes before the first update whose progress has reached its point.
         if any((step - 1) / self.steps < at <= step / self.steps for at in self.method.surveys):
-            self._survey()
+            self.survey()
         return self.learn(step, self.batch(step, loaded), measure)
 
     def batch(self, step: int, loaded: HostBatch) -> Batch:
@@ -83,6 +83,7 @@ class Learner:
             ):
                 merged.update(part)
         self.objective.average_running_statistics()
+        self.strategy.finish_step(batch, step / self.steps)
         self._watch(step + 1, whole.losses)
         if self.loader.device_cache is not None:
             self.loader.device_cache.grow()
@@ -114,7 +115,7 @@ class Learner:
                 + ADVICE_ON_DIVERGENCE
             )
 
-    def _survey(self) -> None:
+    def survey(self) -> None:
         """Show the method what it makes of the whole target."""
         whole = self.whole_method()
         with predicting(whole, self._world, full_precision=False):

@@ -17,6 +17,7 @@ from msda_dist.engine.compiling import (
     with_separate_code,
 )
 from msda_dist.engine.hardware import Numerics
+from msda_dist.engine.method_state import MethodState
 from msda_dist.engine.optimiser import parameter_groups
 from msda_dist.methods.base import Method, Outcome
 from msda_dist.models.backbone import Backbone, backbones, main_backbone
@@ -39,6 +40,7 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.method = method.to(device, numerics.dtype)
+        self.state = MethodState(method)
         in_pieces = main_backbone(method).micro_batches > 1
         by_blocks = _compiles_blocks(numerics, main_backbone(method))
         for backbone in backbones(method).values():

@@ -25,6 +25,9 @@ class Strategy(Protocol):
 
     def update(self, batch: Batch, phase: int, measure: bool) -> StepMetrics: ...
 
+    def finish_step(self, batch: Batch, progress: float) -> None:
+        """After a step's last update, run the method's `after_step` and move its teachers."""
+
     def state(self) -> dict[str, Tensor]:
         """Rank 0 gets whole tensors, named `model/NAME`, `optimiser/NAME/KEY` and `scaler/KEY`."""
 

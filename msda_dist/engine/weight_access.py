@@ -1,4 +1,4 @@
-"""Finding a method that handles weights outside their modules, as an averaged teacher does.
+"""Finding a loss that handles weights outside their modules, as a hand-made teacher does.
 
 ZeRO updates its own copy of each trained weight, and so drops a change that a method makes. At
 stage 3 a weight is also empty until its module runs or an attribute fetches it. Neither fails.

@@ -5,8 +5,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -109,6 +109,15 @@ class Zero:
         self._engine.step()
         return StepMetrics(losses, statistics, norms)
 
+    @torch.no_grad()
+    def finish_step(self, batch: Batch, progress: float) -> None:
+        state = self.objective.state
+        with self._held_whole(state.weights if self._is_sharded else []):
+            state.advance(batch, progress)
+            if state.has_hook:  # ZeRO's next update starts from its own copy of each weight.
+                for parameter in self._parameters.values():
+                    self._set_own_share(parameter, None, parameter.data)
+
     def state(self) -> dict[str, Tensor]:
         state = {}
 
@@ -171,12 +180,13 @@ class Zero:
         if lost := access.written & self._parameters.keys():
             raise InputError(
                 f"{method.name} changes the trained weight {min(lost)} itself, and ZeRO would undo "
-                "that. Set engine.strategy=ddp."
+                "that. Set engine.strategy=ddp, or change it in after_step."
             )
         if self._is_sharded and (absent := access.written | access.read_outside):
             raise InputError(
-                f"{method.name} uses the weight {min(absent)} outside its module, as an averaged "
-                "teacher does, and at ZeRO stage 3 it is not there. Set engine.zero_stage=2."
+                f"{method.name} uses the weight {min(absent)} outside its module, and at ZeRO "
+                "stage 3 it is not there. Set engine.zero_stage=2, or use it in after_step. For an "
+                "averaged teacher, use msda_dist.extending.Teacher."
             )
 
     def _gradient_norms(self) -> dict[str, Tensor]:
@@ -200,6 +210,18 @@ class Zero:
     def _gathered(self, tensor: Tensor, modifier_rank: int | None = None) -> Any:
         enabled = self._is_sharded and isinstance(tensor, nn.Parameter)
         return self._deepspeed.zero.GatheredParameters([tensor], modifier_rank, enabled=enabled)
+
+    @contextmanager
+    def _held_whole(self, weights: list[Any]) -> Iterator[None]:
+        """Gather `weights` to be changed. Marked as in use, they outlast their module's pass."""
+        with self._deepspeed.zero.GatheredParameters(weights, modifier_rank=0):
+            for weight in weights:
+                weight.ds_active_sub_modules.add(self)
+            try:
+                yield
+            finally:
+                for weight in weights:
+                    weight.ds_active_sub_modules.discard(self)
 
     def _moment(self, parameter: nn.Parameter, key: str) -> Tensor:
         whole = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, key)

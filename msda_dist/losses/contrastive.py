@@ -1,5 +1,7 @@
 """Supervised contrastive learning on mixed samples, against the whole global batch."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ def interpolated_contrastive(
     temperature: float,
     groups: int = 1,
     images: Tensor | None = None,
+    queued: Sequence[Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """CMSDA's L_iscl for this process's `embeddings` [rows, width], which have unit length.
 
@@ -22,6 +25,9 @@ def interpolated_contrastive(
     With several `groups`, the global batch is cut into that many, and rows meet only within one.
     Returns the loss, and the share of rows with a true positive: a row of their dominant label that
     another image dominates. `images` numbers those images; by default all are distinct.
+
+    `queued` has further rows to contrast with, as positives and as negatives: their embeddings,
+    their dominant labels, and a mask of those that count. Each is taken for another image.
     """
     z = precise(embeddings)
     dominant = torch.where(shares >= 0.5, labels, partner_labels)
@@ -29,6 +35,13 @@ def interpolated_contrastive(
     all_z, all_dominant, all_images = gather_together(z, dominant, images)
     rows, columns = local_slots(z)[:, None], torch.arange(len(all_z), device=z.device)
     others = (rows != columns) & (rows * groups // len(all_z) == columns * groups // len(all_z))
+    is_another_image = others & (images[:, None] != all_images)
+    if queued is not None:
+        queued_z, queued_labels, filled = queued
+        all_z = torch.cat([all_z, queued_z.to(z.dtype)])
+        all_dominant = torch.cat([all_dominant, queued_labels])
+        others = torch.cat([others, filled.expand(len(z), -1)], 1)
+        is_another_image = torch.cat([is_another_image, filled.expand(len(z), -1)], 1)
 
     similarity = precise(z @ all_z.T) / temperature
     log_probability = similarity.masked_fill(~others, -1e30).log_softmax(1)
@@ -38,5 +51,5 @@ def interpolated_contrastive(
         return -log_probability.masked_fill(~positives, 0).sum(1) / positives.sum(1).clamp(min=1)
 
     loss = (shares * contrastive(labels) + (1 - shares) * contrastive(partner_labels)).mean()
-    is_true = others & (dominant[:, None] == all_dominant) & (images[:, None] != all_images)
+    is_true = is_another_image & (dominant[:, None] == all_dominant)
     return loss, is_true.any(1).to(z.dtype).mean()

@@ -129,6 +129,12 @@ class Method(nn.Module):
     def phases(self) -> list[Phase]:
         return [Phase(self.loss)]
 
+    def after_step(self, batch: Batch) -> None:
+        """Every rank calls this after a step's last update, without gradient, and uncompiled.
+
+        It may read and change any weight or buffer, in the same way on every rank.
+        """
+
     def classify(self, features: Tensor) -> Tensor:
         """Logits [rows, classes]."""
         return self.architecture_.head.classify(self, features)

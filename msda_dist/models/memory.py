@@ -8,12 +8,48 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from msda_dist.collectives import gather_together
+from msda_dist.errors import InputError
 from msda_dist.losses.groups import global_mean
 
 _MIN_ENTRIES, _ENTRIES_PER_CLASS = 2048, 32
 _MOMENTUM = 0.05
 _DISCOUNT = 0.3
 """The cut in the rarest class's threshold. FreeMatch's 1 lets a truly rare class spread."""
+
+
+class Queue(nn.Module):
+    """The latest `size` rows that all ranks have pushed, oldest first, and without gradient.
+
+    Each of `columns` is an example of one row, which gives that column's shape and type.
+    """
+
+    filled: Tensor
+
+    def __init__(self, size: int, /, **columns: Tensor) -> None:
+        super().__init__()
+        if size < 1 or not columns or not all(map(torch.is_tensor, columns.values())):
+            raise InputError(
+                "A Queue needs a size of 1 or more, and an example row for each column, as in "
+                "Queue(1024, z=torch.zeros(128), labels=torch.tensor(0))."
+            )
+        self.shapes = {name: tuple(row.shape) for name, row in columns.items()}
+        for name, row in (columns | {"filled": torch.tensor(False)}).items():
+            self.register_buffer(name, row.new_zeros(size, *row.shape))
+
+    def read(self) -> tuple[Tensor, ...]:
+        """Each column [size, ...], and then a mask [size] of the rows that have been filled."""
+        return tuple(value_of(getattr(self, name)) for name in (*self.shapes, "filled"))
+
+    @torch.no_grad()
+    def push(self, **columns: Tensor) -> None:
+        """Add every rank's rows in slot order, in one collective. All must have equally many."""
+        if (shapes := {name: tuple(x.shape[1:]) for name, x in columns.items()}) != self.shapes:
+            raise InputError(f"This Queue's rows have the shapes {self.shapes}, not {shapes}.")
+        # Every column is exact in fp64, whatever the types of the others.
+        gathered = gather_together(*(columns[name].detach().double() for name in self.shapes))
+        gathered.append(self.filled.new_ones(len(gathered[0])))
+        for name, old, new in zip((*self.shapes, "filled"), self.read(), gathered, strict=True):
+            getattr(self, name).copy_(torch.cat([old, new.to(old.dtype)])[-len(old) :])
 
 
 class Neighbours(nn.Module):

@@ -1,11 +1,11 @@
-"""Methods of a user's that handle their weights themselves."""
+"""Methods of a user's that handle their weights themselves, in the loss or after the step."""
 
 import copy
 
 import torch
 import torch.nn.functional as F
 
-from msda_dist.extending import Method, Needs, Outcome
+from msda_dist.extending import Method, Needs, Outcome, global_mean
 
 
 class Plain(Method):
@@ -74,3 +74,21 @@ class Clipping(Plain):
     def loss(self, batch):
         self.classifier.weight.data.clamp_(-0.01, 0.01)
         return super().loss(batch)
+
+
+class Hooked(Plain):
+    name = "hooked"
+
+    def after_step(self, batch):
+        self.classifier.weight.clamp_(-0.05, 0.05)
+        logits = self.classify(self.backbone(*batch.source.views["weak"]))
+        size = sum(weight.square().sum() for weight in self.parameters()).sqrt()
+        self.classifier.bias.data = self.classifier.bias - global_mean(logits) / size
+
+
+class Spare(Plain):
+    name = "spare"
+
+    def __init__(self, options, task):
+        super().__init__(options, task)
+        self.spare = torch.nn.Linear(2, 2)

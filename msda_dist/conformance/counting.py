@@ -28,13 +28,14 @@ class CollectiveCounter(TorchDispatchMode):
 
 
 def collectives_by_phase(learner: Learner, world: World) -> list[int]:
-    """Count each phase as a whole step, with the running statistics and the loop's vote."""
+    """Count each phase as a whole step, with `after_step`, running statistics and the vote."""
     objective, batch = learner.objective, learner.batch(0, learner.loader.load(0))
     counts = []
     for phase in range(len(objective.phases)):
         with CollectiveCounter() as counter:
             objective(batch, phase)[0].backward()
             objective.average_running_statistics()
+            objective.state.advance(batch, 0)
             Vote(world, lambda: [False]).result()
         counts.append(counter.collectives)
     return counts

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from msda_dist.config.resolving import config_from
+from msda_dist.conformance.comparing import Record
 from msda_dist.conformance.counting import collectives_by_phase
 from msda_dist.engine.learner import Learner
 from msda_dist.engine.settings import EngineSettings
+from msda_dist.engine.strategy import section
 from msda_dist.engine.world import World, init_distributed
 from msda_dist.errors import InputError
 from msda_dist.job.building import build_learner
@@ -28,20 +30,28 @@ def learner_for(settings: Values, world: World = ALONE) -> Learner:
     return build_learner(prepare(config_from(RECIPE, settings), world), world)
 
 
-def trained(settings: Values, world: World = ALONE) -> Learner:
-    """A learner after all the steps of its run, so that every phase has had its turn."""
-    learner = learner_for(settings, world)
-    for step in range(learner.steps):
-        learner.update(step, learner.loader.load(step))
-    return learner
+def trained(settings: Values, world: World = ALONE) -> tuple[Learner, Values]:
+    """A learner after all the steps of its run, so that every phase has had its turn.
+
+    With it come its final `state`, and a `history` of each step's losses and tensors.
+    """
+    learner, history = learner_for(settings, world), {}
+    for step in range(1, learner.steps + 1):
+        losses = learner.update(step - 1, learner.loader.load(step - 1)).losses
+        means = torch.stack(world.all_gather(torch.stack(list(losses.values())))).mean(0)
+        history |= {f"loss/{n} at step {step}": t for n, t in zip(losses, means, strict=True)}
+        state = learner.strategy.state()
+        for name, tensor in section(state, "model/").items():
+            history[f"the norm of {name} after step {step}"] = tensor.double().norm()
+    return learner, {"state": state, "history": history}
 
 
-def final_state(settings: Values) -> dict[str, torch.Tensor]:
-    return trained(settings).strategy.state()
+def in_one_process(settings: Values, how: str = "in one process") -> Record:
+    return Record(how, **trained(settings)[1])
 
 
 def on_two_ranks(runs: dict[str, Values], folder: Path) -> dict[str, Any]:
-    """Each run's final `state` and, under ghost groups, `collectives`; or else its `refusal`."""
+    """Each run's `state`, `history` and, under ghost groups, `collectives`; or its `refusal`."""
     (folder / "runs.json").write_text(json.dumps(runs))
     launcher = "torch.distributed.run", "--standalone", "--local_addr=127.0.0.1"
     _run_job([sys.executable, "-m", *launcher, "--nproc_per_node=2", "-m", __name__, str(folder)])
@@ -59,11 +69,10 @@ def _main(folder: Path) -> None:
     with init_distributed(EngineSettings(device="cpu", timeout=120)) as world:
         for name, settings in json.loads((folder / "runs.json").read_text()).items():
             try:
-                learner = trained(settings, world)
+                learner, states[name] = trained(settings, world)
             except InputError as refusal:
                 states[name] = {"refusal": str(refusal)}
                 continue
-            states[name] = {"state": learner.strategy.state()}
             if settings.get("model.norm") == "ghost":
                 states[name]["collectives"] = collectives_by_phase(learner, world)
         if world.rank == 0:

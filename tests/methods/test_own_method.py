@@ -14,7 +14,7 @@ from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
-from msda_dist.conformance import suite, updates
+from msda_dist.conformance import checks, suite, updates
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.store import open_store
@@ -213,3 +213,11 @@ def test_a_method_may_name_a_parameter_group_of_its_own(shards):
         learner_for([*words, "optim.rates.tpo=3"])
     with pytest.raises(api.InputError, match="greater than or equal to 0"):
         learner_for([*words, "optim.rates.top=-1"])
+
+
+@pytest.mark.slow
+class TestTheExampleWithState(suite(str(ROOT / "examples/mean_teacher.py"))):
+    def test_zero_does_not_refuse_it(self, on_ranks, name):
+        for stage in 2, 3:
+            zero = {"engine.strategy": "deepspeed", "engine.zero_stage": stage}
+            assert "state" in on_ranks(name, checks._FP32 | zero)

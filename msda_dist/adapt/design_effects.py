@@ -10,13 +10,18 @@ import numpy as np
 
 
 def design_effects(
-    values: np.ndarray, weights: np.ndarray, groups: np.ndarray, cells: np.ndarray, count: int
+    values: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    cells: np.ndarray,
+    count: int,
+    extremes: tuple[float, float] = (0, 1),
 ) -> np.ndarray:
     """The factors by which groups raise the variance of the weighted mean in each of `count` cells.
 
-    `values` lie between 0 and 1, and `groups` are whole numbers from 0. The result is [2, count],
-    for the low ends and the high ends. It is 1 where no two images of a cell share a group, and at
-    most what it would be if all the images of a group were the same.
+    `groups` are whole numbers from 0, and `extremes` the values of the two supposed groups. The
+    result is [2, count], for the low ends and the high ends. It is 1 where no two images of a cell
+    share a group, and at most what it would be if all the images of a group were the same.
     """
     pairs, pair_of_row = np.unique(groups * count + cells, return_inverse=True)
     if len(pairs) == len(values):
@@ -35,7 +40,7 @@ def design_effects(
         each.clip(1e-12) for each in (over_images(shares**2), over_groups(group_shares**2))
     )
     effects, total = [], 1 + of_groups  # The supposed group has the weight `of_groups`.
-    for supposed in 0, 1:
+    for supposed in extremes:
         mean = (over_images(shares * values) + of_groups * supposed) / total
         supposed_square = (supposed - mean) ** 2
         squares = over_images(shares * (values - mean[cells]) ** 2) + of_groups * supposed_square

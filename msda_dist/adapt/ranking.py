@@ -67,7 +67,9 @@ def _design_effects(
         below = (others.cumsum() - others / 2)[ranks]
         values[side] = np.where(is_positive, below, 1 - below)[side]
         shares[side] = weights[side] / weights[side].sum()
-    return design_effects(values, shares, groups, np.zeros_like(groups), 1)[:, 0]
+    auroc = float(shares @ values) / 2
+    extremes = max(auroc - 0.5, 0), min(auroc + 0.5, 1)  # As far off as chance is from perfect.
+    return design_effects(values, shares, groups, np.zeros_like(groups), 1, extremes)[:, 0]
 
 
 def _effective_size(weights: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The target's images, by row: their names, their pictures and their sample."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -32,20 +33,20 @@ class Target:
         self.splits = splits = make_splits(store, config.data, config.train.seed)
         self.name, self.classes = splits.target.domain, splits.classes
         self.images = StoredImages(store, splits.target)
-        known = [store.rows(each)["content"] for each in (*splits.labelled, *splits.validation)]
-        self.unseen: np.ndarray = ~np.isin(
-            self.images.contents, np.concatenate([self.images.contents[:0], *known])
-        )
-        """A flag for each image that is in no source. Only those are judged and measured."""
+        groups, known = splits.groups.with_copies, (*splits.labelled, *splits.validation)
+        if not splits.groups.counts_copies and groups.have_copy_in(splits.target, *known).all():
+            groups = splits.groups  # The folder was begun without this check, and must still open.
+        self.unseen: np.ndarray = ~groups.have_copy_in(splits.target, *known)
+        """A flag for each image with no copy in a source. Only those are judged and measured."""
         if not self.unseen.any():
             raise InputError(
-                f"Every image of '{self.name}' is also in a source, so there is nothing new to "
-                "adapt to. Take the copies out of the sources."
+                f"Every image of '{self.name}' is also in a source, perhaps resized or saved "
+                "again, so there is nothing new to adapt to. Take the copies out of the sources."
             )
-        index = store.rows(splits.target)
-        keys = np.where(index["group"] == NO_GROUP, index["content"], index["group"])
-        self.groups: np.ndarray = np.unique(keys, return_inverse=True)[1]
+        self.groups: np.ndarray = np.unique(groups.of(splits.target), return_inverse=True)[1]
         """Images of one slide or video share a number, as do copies. Any other's is unique."""
+        self.copies = groups.copies(splits.target)
+        """The same for copies alone."""
         numbers = splits.sites_of(splits.target)
         self.sites = {name: numbers == n for n, name in enumerate(splits.sites)}
         self.site_numbers = numbers
@@ -54,7 +55,17 @@ class Target:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.stored(self._out, self.images)
+        return replace(
+            Sample.stored(self._out, self.images), groups=self.groups, copies=self.copies
+        )
+
+    @cached_property
+    def group_names(self) -> np.ndarray:
+        """The group that a table gives each image, or an empty text."""
+        if (self._store.rows(self.splits.target)["group"] == NO_GROUP).all():
+            return np.full(len(self.groups), "", object)
+        metadata = self._store.metadata(self.splits.target)
+        return np.array([each.get("group", "") for each in metadata], object)
 
     def thumbnails(self, rows: Sequence[int]) -> np.ndarray:
         samples = [each for row in rows for each in self.splits.target.between(row, row + 1)]

@@ -1,7 +1,9 @@
 """Opening a set of shards, local or remote. No byte is used before its file's checksum matches."""
 
 import hashlib
+import json
 import os
+import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -67,6 +69,18 @@ class Store(ABC):
         return np.concatenate(
             [self.index(segment.shard)[segment.rows] for segment in subset.segments]
         )
+
+    def metadata(self, subset: Subset) -> list[dict[str, str]]:
+        """Return each sample's `domain`, its original `path` and any `group`."""
+        found = []
+        for segment in subset.segments:
+            with self.open(segment.shard) as file:
+                file.seek(0)
+                with tarfile.open(fileobj=file) as archive:
+                    members = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]
+                    of_shard = [json.load(member) for member in members if member]
+            found += [of_shard[row] for row in segment.rows]
+        return found
 
     def _verify(self, opened: BinaryIO, file: StoredFile, *, by_time: bool) -> str | None:
         """Return the file's problem, if any. A verified file is hashed again only if it changed."""

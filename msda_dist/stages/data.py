@@ -76,11 +76,15 @@ class Data:
             statistics = self.source_statistics
             return statistics.classes.sample(options) if statistics else None
         store = model.cache.inference.inputs.reader.store
-        rows = model.outputs(self.source_sample(options.max_rows(len(self.splits.classes)), store))
+        sample = self.source_sample(options.max_rows(len(self.splits.classes)), store)
+        rows = model.outputs(sample)
         if not np.isfinite(rows.backbone_features).all():
             return None
         order = permutation(len(rows.ids), "refit")
         domains = np.unique(rows.domains, return_inverse=True)[1]
         columns = rows.backbone_features[order], rows.labels[order], domains[order]
-        class_prior = np.array(self.splits.class_shares)
-        return SourceFeatures.scaled(*columns, class_prior, self.zero_shot_weights, options)
+        class_prior, groups = (
+            np.array(self.splits.class_shares),
+            self.splits.groups.of(sample)[order],
+        )
+        return SourceFeatures.scaled(*columns, class_prior, self.zero_shot_weights, options, groups)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msda_dist.data.loading.subsets import Subset
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.world import World
 from msda_dist.features.grouping import stratified_folds
@@ -86,15 +87,22 @@ class FewShot(Stage):
         """Each labelled image's logits by its id, from a head that has not learnt its label."""
 
         def predict(target: TargetFeatures, labels: Labels, label_free: LabelFreeFit) -> Arrays:
-            rows, logits = zip(*cross_validate(target, labels, label_free).items(), strict=True)
+            groups = data.splits.groups.of(self._images(data))
+            by_row = cross_validate(target, labels, label_free, groups)
+            rows, logits = zip(*by_row.items(), strict=True)
             return {"rows": np.array(rows), "logits": np.array(logits)}
 
-        ids, found = self._fitted("out-of-fold logits", predict, model, data)
+        ids, found = self._fitted("out-of-fold logits, by group", predict, model, data)
         return dict(zip(ids[found["rows"]].tolist(), found["logits"], strict=True))
 
     def label_free_fit(self, target: TargetFeatures, data: Data) -> LabelFreeFit:
         key = self.name, "label_free", self.options
         return LabelFreeFit(**data.fit_cache(key, lambda: LabelFreeFit.fit(target)._asdict()))
+
+    def _images(self, data: Data) -> Subset:
+        """The target's sample and its labelled images."""
+        wanted = [*data.target_sample(self.options).sample_ids(), *data.target_labels]
+        return data.splits.target.where(np.isin(data.splits.target.sample_ids(), wanted))
 
     def _fitted(
         self,
@@ -103,11 +111,10 @@ class FewShot(Stage):
         model: ModelState,
         data: Data,
     ) -> tuple[np.ndarray, Arrays]:
-        """Call `compute` on the target's sample and labelled images. Their ids are returned too."""
-        unlabelled, whole = data.target_features(model, self.options), data.splits.target
+        """Call `compute` on `_images`. Their ids are returned too."""
+        unlabelled = data.target_features(model, self.options)
         assert unlabelled
-        wanted = [*data.target_sample(self.options).sample_ids(), *data.target_labels]
-        outputs = model.outputs(whole.where(np.isin(whole.sample_ids(), wanted)))
+        outputs = model.outputs(self._images(data))
         sources = unlabelled.sources
         target = TargetFeatures(sources, outputs.backbone_features * sources.scale)
         rows = {image: row for row, image in enumerate(outputs.ids.tolist())}

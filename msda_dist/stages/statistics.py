@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from msda_dist.data.appearance import appearance_statistics, noise_images
+from msda_dist.data.loading.groups import Groups
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import Subset
 from msda_dist.data.manifest import NO_GROUP
@@ -48,11 +49,10 @@ class FeatureStatistics(Stage):
         pixels = replace(model.cache.inference.without_labels().of_pixels(), batch=_IMAGES_AT_ONCE)
         target = pixels.over(sample, lambda images: {"looks": appearance_statistics(images)})
         target |= {"features": outputs.backbone_features, "predictions": outputs.predictions}
-        is_named, store = outputs.groups != NO_GROUP, pixels.inputs.reader.store
-        target["groups"] = np.where(is_named, outputs.groups, store.rows(sample)["content"])
-        target["has_named_group"] = is_named
+        target["has_named_group"] = outputs.groups != NO_GROUP
 
         def measure() -> Statistics:
+            target["groups"] = Groups(splits.groups.store, sample, counts_copies=True).of(sample)
             sites, noise = _flags_by_site(splits, sample), _noise_features(model.network)
             return Statistics.fit(data.source_names, sources, target, sites, noise)
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from msda_dist.data.loading.groups import Groups
 from msda_dist.data.loading.strata import Stratum, strata
-from msda_dist.data.loading.subsets import Subset, stored_splits
+from msda_dist.data.loading.subsets import Subset, joined, stored_splits
 from msda_dist.data.loading.target_labels import given_labels, guessed_classes
-from msda_dist.data.manifest import NO_GROUP, NO_LABEL, Manifest, Protocol
+from msda_dist.data.manifest import NO_LABEL, Manifest, Protocol
 from msda_dist.data.names import name_key, natural_order, parse_domain_names
 from msda_dist.data.settings import DataSettings
 from msda_dist.data.store import Store
@@ -41,6 +42,8 @@ class Splits:
     """Maps the manifest's labels to the model's, or to `UNSEEN_CLASS`."""
     fingerprints: dict[str, str]
     """For each domain in use, a hash of its shards and class names."""
+    groups: Groups = field(compare=False, repr=False)
+    """Which images of the domains in use belong together."""
     given: Mapping[int, int] = field(default_factory=dict)
     """The model's label, by id, for each target image that the user hands over for training."""
     target_shares: tuple[tuple[Subset, int], ...] = ()
@@ -81,16 +84,18 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
         sum(parts, Subset(",".join(targets), ())) for parts in zip(*sites, strict=True)
     )
     sources = _sources(manifest, settings, targets)
+    in_use = (each for n in (*sources, *targets) for each in stored_splits(manifest, n).values())
+    groups = Groups(store, joined(in_use), counts_copies=False)
     if oracle:
         if len(targets) > 1:
             raise InputError("The oracle takes one target. Set data.target to one domain.")
         adapt_on, test = sites[0]
-        adapt_on, test = _for_the_oracle(adapt_on, test, seed, store)
+        adapt_on, test = _for_the_oracle(adapt_on, test, seed, groups)
     train_and_val = (
         [(adapt_on, None)] if oracle else [_source_subsets(name, store) for name in sources]
     )
     counts = [0 if val else int(settings.validation * len(subset)) for subset, val in train_and_val]
-    divided = _hold_out([subset for subset, _ in train_and_val], counts, seed, store)
+    divided = _hold_out([subset for subset, _ in train_and_val], counts, seed, groups)
     labelled = tuple(rest for rest, _ in divided)
     validation = (val or held for (_, val), (_, held) in zip(train_and_val, divided, strict=True))
 
@@ -107,12 +112,13 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
         class_shares=_class_shares(manifest, domains, classes),
         label_map=label_map(manifest, classes),
         fingerprints={name: fingerprint(manifest, name) for name in (*sources, *targets)},
+        groups=groups,
         target_shares=tuple((site, len(site)) for site, _ in sites if len(sites) > 1),
         sites={name: (site + rest).ids for name, (site, rest) in zip(targets, sites, strict=True)},
     )
     if settings.target_guesses:
-        groups = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
-        splits = replace(splits, target_shares=tuple(groups))
+        by_guess = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
+        splits = replace(splits, target_shares=tuple(by_guess))
     labels = given_labels(store, adapt_on, settings, classes, splits.label_map, seed)
     if labels and not sources:
         raise InputError("A run without sources takes no labels. Give them to `msda adapt --from`.")
@@ -218,12 +224,12 @@ def _source_subsets(name: str, store: Store) -> tuple[Subset, Subset | None]:
 
 
 def _for_the_oracle(
-    adapt_on: Subset, test: Subset, seed: int, store: Store
+    adapt_on: Subset, test: Subset, seed: int, groups: Groups
 ) -> tuple[Subset, Subset]:
-    is_unsplit, adapt_on = adapt_on is test, _labelled(adapt_on, store)
+    is_unsplit, adapt_on = adapt_on is test, _labelled(adapt_on, groups.store)
     if is_unsplit and len(adapt_on):
         count = max(1, int(ORACLE_TEST_SHARE * len(adapt_on)))
-        ((adapt_on, test),) = _hold_out([adapt_on], [count], seed, store)
+        ((adapt_on, test),) = _hold_out([adapt_on], [count], seed, groups)
     if not len(adapt_on) or not len(test):
         raise InputError(
             f"The oracle trains on the target's labels, and '{test.domain}' has too few labelled "
@@ -265,16 +271,16 @@ def _first(splits: dict[str, Subset], *names: str) -> Subset:
 
 
 def _hold_out(
-    subsets: Sequence[Subset], counts: Sequence[int], seed: int, store: Store
+    subsets: Sequence[Subset], counts: Sequence[int], seed: int, groups: Groups
 ) -> list[tuple[Subset, Subset]]:
     """Divide each subset into the rest and a seeded hold-out of about its count.
 
     The images of one group are never separated.
     """
-    domains = [store.manifest.domains[subset.domain] for subset in subsets]
+    domains = [groups.store.manifest.domains[subset.domain] for subset in subsets]
     splits = [split for domain in domains for split in domain.splits.values()]
-    if any(split.grouped for split in splits) and any(counts):
-        return _hold_out_groups(subsets, counts, seed, store)
+    if any(counts) and (groups.counts_copies or any(split.grouped for split in splits)):
+        return _hold_out_groups(subsets, counts, seed, list(map(groups.of, subsets)))
     return [
         _hold_out_a_range(subset, count, seed)
         for subset, count in zip(subsets, counts, strict=True)
@@ -289,13 +295,9 @@ def _hold_out_a_range(subset: Subset, count: int, seed: int) -> tuple[Subset, Su
 
 
 def _hold_out_groups(
-    subsets: Sequence[Subset], counts: Sequence[int], seed: int, store: Store
+    subsets: Sequence[Subset], counts: Sequence[int], seed: int, groups: Sequence[np.ndarray]
 ) -> list[tuple[Subset, Subset]]:
     """Groups are taken in a seeded order, in all domains at once, up to half of any domain."""
-    groups = []
-    for subset in subsets:
-        index = store.rows(subset)
-        groups.append(np.where(index["group"] == NO_GROUP, index["content"], index["group"]))
     names = np.unique(np.concatenate(groups))
     group_ids = [np.searchsorted(names, of_subset) for of_subset in groups]
     sizes = np.stack([np.bincount(ids, minlength=len(names)) for ids in group_ids], 1)

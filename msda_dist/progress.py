@@ -53,13 +53,15 @@ class Wait:
         title = "".join(letter if letter.isprintable() else " " for letter in self.title)
         share = f"{int(100 * min(self._last_seen / self.total, 1))}%, " if self.total else ""
         if self._seconds is None:
-            return f"{title}: {share}{_duration(self.elapsed)} so far"
+            return f"{title}: {share}{duration(self.elapsed)} so far"
         if (left := self._seconds - self.elapsed) < -_SHORT_SECONDS:
-            return f"{title}: {share}{_duration(self.elapsed)} so far, longer than expected"
-        return f"{title}: {share}about {_duration(left)} left"
+            return f"{title}: {share}{duration(self.elapsed)} so far, longer than expected"
+        return f"{title}: {share}about {duration(left)} left"
 
     def _note_pace(self, done: float) -> None:
-        if self.total and done > self._last_seen:
+        """An item that is overdue slows the pace too."""
+        is_overdue = self._seconds is not None and self.elapsed > self._seconds
+        if self.total and done and (done > self._last_seen or is_overdue):
             self._last_seen, self._seconds = done, self.elapsed * self.total / done
 
 
@@ -196,7 +198,7 @@ def now_and_then() -> Callable[[str], None]:
     return say
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     seconds = max(1, round(seconds))
     if seconds < 100:
         return f"{seconds} s"

@@ -50,14 +50,15 @@ def test_the_time_left_follows_the_pace_and_runs_down_between_items(clock):
         assert str(wait) == "Reading: 25%, about 90 s left"
         clock.now = 40
         assert str(wait) == "Reading: 25%, about 80 s left"
-        clock.now = 7300
-        assert str(wait) == "Reading: 25%, 2 h 2 min so far, longer than expected"
+        clock.now = 2440
+        assert str(wait) == "Reading: 25%, about 2 h 2 min left"
 
 
 def test_a_guess_is_corrected_by_the_last_wait_of_its_title(clock):
     with waiting("Fitting", seconds=10) as wait:
         assert str(wait) == "Fitting: about 10 s left"
         clock.now = 30
+        assert str(wait) == "Fitting: 30 s so far, longer than expected"
     with waiting("Fitting", seconds=100) as wait, waiting("Other", seconds=7) as other:
         assert (str(wait), str(other)) == ("Fitting: about 5 min left", "Other: about 7 s left")
 

@@ -16,9 +16,10 @@ from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.judging import judge, judge_sites
 from msda_dist.adapt.labelling_page import write_labelling_page
 from msda_dist.adapt.labels import Labels
+from msda_dist.adapt.outcome import Background, Outcome
 from msda_dist.adapt.planning import describe
 from msda_dist.adapt.preparing import Request, Say, Setup
-from msda_dist.adapt.report import Background, closing_lines, remove_report, write_report
+from msda_dist.adapt.report import remove_report, report
 from msda_dist.adapt.sample import strata_of
 from msda_dist.adapt.settling import settle
 from msda_dist.adapt.target import Target
@@ -63,8 +64,22 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     target.sample.save()
     write_labelling_page(target.sample, target.classes, target.examples(), request.next_command)
 
-    _write_results(with_last_stages(chosen, verdict, config), verdict, target, background, setup)
-    say("\n".join(closing_lines(verdict, background, setup.out)))
+    chosen = with_last_stages(chosen, verdict, config)
+    assert chosen.model.statistics
+    outcome = Outcome(
+        request,
+        request.minutes or 15,
+        verdict,
+        background,
+        target,
+        labels,
+        chosen.predictions,
+        chosen.fair_predictions,
+        chosen.confidences(),
+        chosen.model.statistics.classes.shares,
+    )
+    _write_results(chosen, outcome)
+    report(outcome, say)
     return verdict
 
 
@@ -145,15 +160,10 @@ def _worth_labelling(
     return candidates.probe_rows[free[select_by_margin(features, probabilities, count)]].tolist()
 
 
-def _write_results(
-    chosen: Candidate, verdict: Verdict, target: Target, background: Background, setup: Setup
-) -> None:
-    out, confidences = setup.out, chosen.confidences()
+def _write_results(chosen: Candidate, outcome: Outcome) -> None:
+    out, verdict, target = outcome.request.out, outcome.verdict, outcome.target
     export_candidate(chosen, verdict, out)
     remove_report(out)  # If a kill falls while the new one is drawn, none is better than the old.
-    RunFolder(out).write(folder.VERDICT, background.added_to(verdict.to_json()))
+    RunFolder(out).write(folder.VERDICT, outcome.background.added_to(verdict.to_json()))
     if not (verdict.is_pinned and (out / folder.PREDICTIONS).exists()):
-        target.write_predictions(out / folder.PREDICTIONS, chosen.predictions, confidences)
-    assert chosen.model.statistics
-    class_prior = chosen.model.statistics.classes.shares
-    write_report(out, verdict, background, target, chosen.predictions, confidences, class_prior)
+        target.write_predictions(out / folder.PREDICTIONS, chosen.predictions, outcome.confidences)

@@ -46,3 +46,13 @@ class Outcome:
     confidences: np.ndarray
     class_prior: np.ndarray
     """Each class's share of the sources' labelled images."""
+
+    @property
+    def predicted_counts(self) -> np.ndarray:
+        """By class, among the target images that are in no source."""
+        return np.bincount(self.predictions[self.target.unseen], minlength=len(self.target.classes))
+
+    @property
+    def judged_labels(self) -> dict[int, int]:
+        """The user's labels by row, of the target images that are in no source."""
+        return {row: label for row, label in self.labels.by_row.items() if self.target.unseen[row]}

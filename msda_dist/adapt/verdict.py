@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple
 
+from msda_dist.adapt.by_group import GroupResult
 from msda_dist.adapt.candidates import has_seen_the_target
 from msda_dist.adapt.ranking import Ranking
 from msda_dist.adapt.requirements import Requirement
@@ -30,6 +31,8 @@ class Concern(NamedTuple):
         "negative_transfer",
         "absent_classes",
         "never_found",
+        "short_of_time",
+        "labels_do_not_help",
     ]
     text: str
 
@@ -160,6 +163,8 @@ class Rehearsal:
     augmentation: Mapping[str, bool]
     """Whether each kind of augmentation that was tested is used."""
     notes: Sequence[str]
+    recall: Mapping[str, Interval | None] = field(default_factory=dict)
+    """The chosen trial's, by class."""
 
     def to_json(self) -> Values:
         trials = [
@@ -190,6 +195,8 @@ class Verdict:
     resemblance: Mapping[str, float] = field(default_factory=dict)
     sites: Mapping[str, SiteVerdict] = field(default_factory=dict)
     """Empty unless the target has several."""
+    groups: Sequence[GroupResult] = ()
+    """Empty unless a table names the target's groups."""
     rehearsal: Rehearsal | None = None
     """There is none with `--from`, or in a folder that was planned without one."""
     is_pinned: bool = False

@@ -12,7 +12,7 @@ from msda_dist.cli.arguments import (
     reading_options,
 )
 from msda_dist.errors import InputError
-from msda_dist.progress import track
+from msda_dist.progress import track, waiting
 
 _NOT_MET = 5
 
@@ -54,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
     for word in arguments.words:
         if "=" not in word:
             raise InputError(f"Expected one FOLDER, and got {word} too. Write keys as key=value.")
-    from msda_dist.adapt.pipeline import adapt
+    with waiting("Starting", seconds=8):
+        from msda_dist.adapt.pipeline import adapt
     from msda_dist.adapt.preparing import Request
     from msda_dist.config.recipe_files import read_word
     from msda_dist.storage.files import typed_path

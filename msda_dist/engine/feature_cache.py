@@ -20,6 +20,7 @@ from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
 from msda_dist.models.onednn import OneDnnLinear, is_faster_for
+from msda_dist.progress import Wait, no_progress, waiting
 from msda_dist.storage.upgrades import feature_cache as upgrades
 from msda_dist.storage.work_lock import show_progress, work_lock
 
@@ -67,13 +68,14 @@ def fill_feature_cache(
     world, files = inference.world, inference.inputs.files
     kind = devices.GPU if devices.is_gpu(world.device) else devices.CPU
     pixels, at_once = replace(inference.of_pixels(), batch=_BATCH[kind]), _SHARDS_AT_ONCE[kind]
-    feature_pass = _FeaturePass(pixels, backbone, files, say)
     world.together(lambda: files.folder.mkdir(parents=True, exist_ok=True))
     shards = list(dict.fromkeys(segment.shard for subset in subsets for segment in subset.segments))
-    missing = feature_pass.missing(shards)
-    for start in range(0, len(missing), at_once):
-        say(f"Computing features: shard {start + 1} of {len(missing)}.")
-        feature_pass.fill(missing[start : start + at_once])
+    with waiting("Computing features") as wait:
+        feature_pass = _FeaturePass(pixels, backbone, files, say, wait)
+        missing = feature_pass.missing(shards)
+        wait.total = sum(shard.count for shard in missing)
+        for start in range(0, len(missing), at_once):
+            feature_pass.fill(missing[start : start + at_once])
 
 
 @dataclass
@@ -82,6 +84,7 @@ class _FeaturePass:
     backbone: Backbone
     files: FeatureFiles
     say: Callable[[str], None]
+    wait: Wait
     locked: list[Path] = field(default_factory=list)
 
     def missing(self, shards: list[Shard]) -> list[Shard]:
@@ -124,9 +127,11 @@ class _FeaturePass:
         def outputs(images: Tensor) -> dict[str, Tensor]:
             for path in self.locked:
                 show_progress(path)
-            return {"features": features_of(self.backbone, images)}
+            features = features_of(self.backbone, images)
+            self.wait.advance(len(images) * self.pixels.world.size)
+            return {"features": features}
 
         with predicting(self.backbone, self.pixels.world, full_precision=True):
             if self.files.precision == "fp16":
                 self.backbone.low_precision = torch.float16
-            return self.pixels.over(Subset("", tuple(segments)), outputs)["features"]
+            return self.pixels.over(Subset("", tuple(segments)), outputs, no_progress)["features"]

@@ -2,13 +2,14 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
+from msda_dist.progress import track
 from msda_dist.reports.cells import TextTable
 from msda_dist.reports.drawing import Picture, styled
 from msda_dist.storage import ownership
@@ -19,22 +20,11 @@ FIGURES = "figures"
 
 Content = Picture | TextTable | str | None
 
-
-class Glance(NamedTuple):
-    """The banner at the top of a page."""
-
-    tone: str
-    """`good`, `doubtful` or `bad`."""
-    words: str
-    figures: Mapping[str, str]
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def write_page(
-    folder: Path,
-    title: str,
-    notices: Sequence[str],
-    sections: Mapping[str, Iterable[Content]],
-    glance: Glance | None = None,
+    folder: Path, title: str, notices: Sequence[str], sections: Mapping[str, Iterable[Content]]
 ) -> Path:
     """Figures are drawn one at a time, as the sections yield them. An empty section is left out.
 
@@ -44,25 +34,39 @@ def write_page(
     with styled():
         shown = {
             heading: [_shown(item, folder) for item in items if item]
-            for heading, items in sections.items()
+            for heading, items in track(sections.items(), len(sections), "Drawing the report")
         }
-    source = (files("msda_dist.reports") / "page.html").read_text("utf-8")
-    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
-    sections_shown = {heading: items for heading, items in shown.items() if items}
-    page = template.render(title=title, notices=notices, sections=sections_shown, glance=glance)
+    return fill_page(folder, "reports/page.html", shown, title=title, notices=notices)
+
+
+def fill_page(
+    folder: Path, template: str, sections: Mapping[str, Sequence[Any]], **values: Any
+) -> Path:
+    """`template` is `reports/page.html`, or a file of this package that extends it."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("msda_dist", ""),
+        autoescape=True,
+        trim_blocks=True,
+        finalize=lambda value: without_controls(value) if type(value) is str else value,
+    )
+    filled = {heading: items for heading, items in sections.items() if items}
+    page = environment.get_template(template).render(sections=filled, **values)
     ownership.write(folder / REPORT, page.encode(errors="backslashreplace"), _is_a_report)
     return folder / REPORT
+
+
+def without_controls(text: str) -> str:
+    """A user's name cannot then break a line, steer a terminal, or reverse the text after it."""
+    return _CONTROLS.sub(" ", text)
 
 
 def _is_a_report(path: Path) -> bool:
     return b'<nav><a href="#section-1">' in path.read_bytes()
 
 
-def _shown(item: Picture | TextTable | str, folder: Path) -> dict[str, Any]:
-    if isinstance(item, str):
-        return {"text": item}
-    if isinstance(item, TextTable):
-        return item._asdict()
+def _shown(item: Picture | TextTable | str, folder: Path) -> Any:
+    if not isinstance(item, Picture):
+        return item
     figures = make_subfolder(folder, FIGURES)
     for suffix in "png", "pdf":
         with ownership.writing(figures / f"{item.name}.{suffix}", ownership.always) as scratch:

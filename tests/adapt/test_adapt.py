@@ -136,7 +136,7 @@ def test_labels_teach_the_export_and_reach_its_card_and_the_registry(out, images
     found = onnxruntime.InferenceSession(out / "model/model.onnx").run(None, {"images": pixels})[1]
     assert [sorted(turned)[n] for n in found.argmax(1)] == [turned[true_class(p)] for p in rest]
     assert "measured on 21 labels" in (out / "model/README.md").read_text()
-    assert (out / "figures/confusion.png").exists()
+    assert "of your 21 labelled images wrong" in (out / "report.html").read_text()
     assert verdict["estimate"] is None and "estimate" not in (out / "model/README.md").read_text()
     says_everywhere(out, "ready")
 
@@ -158,7 +158,8 @@ def test_a_required_recall_sets_a_threshold_that_every_way_of_predicting_has(
     assert threshold["recall_before"]["value"] < threshold["recall"]["value"] == 1
     assert threshold["precision"]["value"] <= threshold["precision_before"]["value"]
     assert "threshold of 'cat' was lowered" in (out / "model/README.md").read_text()
-    assert (out / "figures/curves.png").exists() and verdict["measured"]["ranking"]["eel"]["auroc"]
+    assert (out / "report.html").read_text().count("<polyline") == 3
+    assert verdict["measured"]["ranking"]["eel"]["auroc"]
     classes, files = [row["class"] for row in rows], [images / row["path"] for row in rows]
     assert all(row["class"] == "cat" for row in rows if row["path"] in disguised)
     assert [each.class_name for each in load_model(out / "model").predict(files)] == classes

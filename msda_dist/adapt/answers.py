@@ -81,22 +81,23 @@ def _accuracy(verdict: Verdict) -> str:
 
 
 def _about_classes(outcome: Outcome, signs: list[ClassSign]) -> str:
+    """Signs without labels miss many weak classes, so their absence is never called good news."""
     scores, count = outcome.verdict.scores, len(outcome.target.classes)
     weak = sum(sign.is_weak for sign in signs)
-    if weak:
-        are = "is" if weak == 1 else "are"
-        found = f"{weak:,} of {count:,} {are if scores else 'may be'} weak"
-        found += f". The {_CLASSES_NAMED} weakest are shown." if weak > _CLASSES_NAMED else "."
-    elif not signs:
-        found = "There is no sign of a weak class."
-    elif any(sign.score < WEAK_BELOW for sign in signs):
-        found = "None is under its bar. The lowest is shown."
-    else:
-        found = f"None is under {WEAK_BELOW:.0%}. The lowest is shown."
+    shown = f" The {_CLASSES_NAMED} weakest are shown." if weak > _CLASSES_NAMED else ""
+    if signs and not weak:
+        shown = " The lowest is shown."
     if not scores:
-        return f"{found} Only labels can tell."
+        if weak:
+            others = ", and so may others" if weak < count else ""
+            return f"{weak:,} of {count:,} may be weak{others}: only labels can tell."
+        return f"Unknown without labels, though there is no bad sign.{shown}"
+    found = f"{weak:,} of {count:,} {'is' if weak == 1 else 'are'} weak."
+    if not weak:
+        is_excused = any(sign.score < WEAK_BELOW for sign in signs)
+        found = "None is under its bar." if is_excused else f"None is under {WEAK_BELOW:.0%}."
     unlabelled = count - scores.labelled_classes
-    return f"{found} No label yet for {unlabelled:,}." if unlabelled else found
+    return found + shown + (f" No label yet for {unlabelled:,}." if unlabelled else "")
 
 
 def _steps(outcome: Outcome) -> Iterator[Step]:

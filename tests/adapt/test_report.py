@@ -113,6 +113,7 @@ def test_without_labels_weak_classes_come_from_the_rehearsal_and_the_shares():
     ]
     assert "2 of 4 may be weak" in Answers.of(outcome).about_classes
     assert not weak(outcome_of(list("abcd"), {2: 3}, each=2)), "Two images prove nothing."
+    assert Answers.of(outcome_of(list("abcd"))).about_classes.startswith("Unknown")
 
 
 def test_a_few_labels_do_not_hide_the_classes_that_have_none():

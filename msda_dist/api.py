@@ -17,6 +17,7 @@ from msda_dist.job import training
 from msda_dist.job.training import Run
 from msda_dist.progress import no_progress
 from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.stored_run import Step
 from msda_dist.serving import drifting, publishing, scoring
 from msda_dist.serving.model import Model, Prediction
 from msda_dist.storage.files import PathLike, typed_path
@@ -156,12 +157,14 @@ def load_model(
     *,
     levels: tuple[float, float] | None = None,
     drop_alpha: bool = False,
+    step: Step = None,
 ) -> Model:
     """Load the model of a run folder or an export, on the device `cpu`, `cuda` or `auto`.
 
-    `levels` and `drop_alpha` replace the model's own, as they do in `msda predict`.
+    `levels` and `drop_alpha` replace the model's own, as they do in `msda predict`. `step` is
+    `--step`: a checkpoint's, or "best". A warning says which checkpoint is taken.
     """
-    return Model(folder, device, levels=levels, drop_alpha=drop_alpha)
+    return Model(folder, device, levels=levels, drop_alpha=drop_alpha, step=step)
 
 
 def evaluate(
@@ -169,9 +172,11 @@ def evaluate(
     root: PathLike | None = None,
     domain: str | None = None,
     split: str | None = None,
+    *,
+    step: Step = None,
 ) -> dict[str, Any]:
     """Return the scores that `msda eval --json` prints."""
-    return scoring.score(Model(folder), os.fspath(root) if root else None, domain, split)
+    return scoring.score(Model(folder, step=step), os.fspath(root) if root else None, domain, split)
 
 
 def export(
@@ -183,8 +188,9 @@ def export(
     experiment: str | None = None,
     overwrite: bool = False,
     takes: str = "tensors",
+    step: Step = None,
 ) -> str | None:
     """Do `msda export`. With `register`, return the model's address in MLflow."""
     with overwriting(overwrite):
         registry = (uri, experiment) if register else (None, None)
-        return publishing.publish(run, out, register, *registry, takes)
+        return publishing.publish(run, out, register, *registry, takes, step=step)

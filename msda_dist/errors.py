@@ -21,6 +21,20 @@ class Failure(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 1
+    ranks: tuple[int, ...] = ()
+    """Where all ranks raise it, those that met it. It is empty where one rank fails alone."""
+
+
+class BadTraining(Failure):
+    """Training has diverged or collapsed. All ranks raise it at the same step."""
+
+    def __init__(
+        self, reason: str, step: int = 0, since: int | None = None, stop_on: str | None = None
+    ) -> None:
+        """The trouble began at step `since`. `stop_on` is the guard that ends the run, if any."""
+        super().__init__(reason)
+        self.step, self.since, self.stop_on = step, since or step, stop_on
+        self.kind = "collapsed" if stop_on == "collapse" else "diverged"
 
 
 class InputError(Failure):
@@ -38,6 +52,10 @@ class UnknownName(InputError):
 
     def __str__(self) -> str:
         return ": ".join(self.args)
+
+
+class UnfitRanks(InputError):
+    """A run cannot continue on this number of ranks with the settings that it began with."""
 
 
 class RunStopped(Failure):
@@ -76,6 +94,11 @@ def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def named_error(error: BaseException) -> str:
+    """An unexpected error in one line, as the end of its traceback has it."""
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def as_failure(error: Failure | OSError) -> Failure:

@@ -5,6 +5,7 @@ import json
 from heapq import nlargest
 from typing import Any
 
+from msda_dist.cli.steps import add_step, tell
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import InputError, unknown
 from msda_dist.progress import track
@@ -29,7 +30,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "eval",
         help="score a model on a labelled domain",
-        usage="msda eval RUN [key=value ...] [--json]",
+        usage="msda eval RUN [key=value ...] [--step N] [--json]",
         description="By default, on the images that the run itself was scored on.",
     )
     parser.add_argument("folder", metavar="RUN", help="a run folder or an export")
@@ -37,6 +38,7 @@ def register(commands: Any) -> None:
         "words", nargs="*", metavar="key=value",
         help="data.root, data.target, data.split (train, val, test or all) and engine.device",
     )  # fmt: skip
+    add_step(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 
@@ -49,7 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.serving.loading import LoadedModel
     from msda_dist.serving.scoring import score
 
-    scores = score(LoadedModel(arguments.folder, device or "auto"), root, domain, split, track)
+    model = LoadedModel(arguments.folder, device or "auto", step=arguments.step, say=tell)
+    scores = score(model, root, domain, split, track)
     if arguments.json:
         print(json.dumps(scores, indent=2))
     else:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from msda_dist.cli.arguments import add_image_options, add_overwrite, fraction, positive
+from msda_dist.cli.steps import add_step, tell
 from msda_dist.errors import InputError
 from msda_dist.storage.files import typed_path
 
@@ -29,6 +30,7 @@ def register(commands: Any) -> None:
     add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    add_step(parser)
     add_image_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
@@ -44,9 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.serving.reading import image_files
     from msda_dist.storage.copies import output_file, shown
 
-    model = LoadedModel(
-        arguments.model, arguments.device, levels=arguments.levels, drop_alpha=arguments.drop_alpha
-    )
+    reading = {"levels": arguments.levels, "drop_alpha": arguments.drop_alpha}
+    model = LoadedModel(arguments.model, arguments.device, step=arguments.step, say=tell, **reading)
     predictor = Predictor(model, arguments.unknown, arguments.abstain_below, arguments.top_k)
     with (
         output_file(arguments.out) as out,

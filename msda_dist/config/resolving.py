@@ -1,4 +1,4 @@
-"""A checked config from, in turn: defaults, a recipe, its method's settings, and overrides."""
+"""A checked config from, in turn: defaults, any parent run, a recipe, and overrides."""
 
 import os
 import re
@@ -14,10 +14,17 @@ from msda_dist.config.default_norm import default_norm
 from msda_dist.config.defaults import CONFIG, DEFAULT_METHOD, Defaults, is_resolved
 from msda_dist.config.keys import check_key
 from msda_dist.config.papers import papers, stated_in
-from msda_dist.config.plugins import built_in_parent, canonical, check_name, find_method
+from msda_dist.config.plugins import (
+    built_in_parent,
+    canonical,
+    check_name,
+    check_trusted,
+    find_method,
+)
 from msda_dist.config.recipe_files import is_built_in, read_recipe, read_word
 from msda_dist.config.schema import (
     FORMAT_VERSION,
+    FROM,
     PATH_KEYS,
     Command,
     Config,
@@ -29,6 +36,7 @@ from msda_dist.config.schema import (
 from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.errors import InputError, unknown
 from msda_dist.methods.base import Method
+from msda_dist.runs import stored_run
 from msda_dist.runs.stored_model import stored_model, weights_file
 from msda_dist.settings import Values, added, updated
 from msda_dist.storage import urls
@@ -55,9 +63,9 @@ def as_overrides(settings: Mapping[str, Any]) -> Values:
 
 
 def config_from(recipe: str | None, settings: Mapping[str, Any]) -> Config:
-    """With neither a recipe nor `data.root`, the recipe is the demo."""
+    """Without a recipe, `data.root` or `train.from`, the recipe is the demo."""
     overrides = as_overrides(settings)
-    if not recipe and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
+    if not (recipe or overrides.get(FROM)) and overrides.get("data.root", DEMO_ROOT) == DEMO_ROOT:
         recipe = "demo"
     if not recipe or is_built_in(recipe):
         return resolve(recipe or {}, overrides)
@@ -94,7 +102,10 @@ def _resolved(
     defaults: Defaults | None,
 ) -> Config:
     values, per_method = _split_recipe(recipe)
+    is_stored = is_resolved(values)
+    inherited = {} if is_stored else _from_parent(values | overrides)
     default_method = defaults.values[CONFIG]["method.name"] if defaults else DEFAULT_METHOD
+    default_method = inherited.get("method.name", default_method)
     recipe_method = canonical(str(values.get("method.name") or default_method))
     method = canonical(str(overrides.get("method.name") or recipe_method))
     method_class = method_class or find_method(method)
@@ -105,7 +116,10 @@ def _resolved(
     # A recipe's settings for any of these names apply to the method, the last most of all.
     names = dict.fromkeys((parent, method_class.name, method))
 
-    is_stored = is_resolved(values)
+    if inherited and inherited["method.name"] in names:
+        inherited = added(method_class.Options, "method.") | inherited
+    else:
+        inherited = {k: v for k, v in inherited.items() if not k.startswith("method.")}
     if recipe_method not in names and "method.name" in values:
         values = {key: value for key, value in values.items() if not key.startswith("method.")}
     layers = [per_method[name] for name in names if name in per_method]
@@ -118,6 +132,8 @@ def _resolved(
     values["method.name"] = method
     for key in values:
         check_key(key, method_class)
+    if inherited and values.get("data.root") is None:
+        values["data.root"] = inherited["data.root"]
     if "data.root" in values and values["data.root"] is None:
         raise InputError(
             "Set data.root to a folder or URL of shards; `msda shards build` makes them."
@@ -131,6 +147,7 @@ def _resolved(
             default_values |= added(method_class.Options, "method.")
     else:
         default_values |= _from_stored_model(values.get("model.pretrained"), method_class)
+    values = inherited | values
     config = _validated(default_values | values, method_class)
     if config.model.frozen and (frozen := defaults.when_frozen(method_class)):
         return _validated(default_values | frozen | values, method_class)
@@ -148,6 +165,18 @@ def _split_recipe(recipe: Mapping[str, Any]) -> tuple[Values, dict[str, Values]]
     sections = {k: v for k, v in recipe.items() if k != "per_method" and (v or "." in k)}
     by_method = {name: dict(flatten(layer)) for name, layer in per_method.items()}
     return dict(flatten(sections)), by_method
+
+
+def _from_parent(given: Values) -> Values:
+    """The settings that a branch takes from the run that `train.from` names."""
+    if not (given.get(FROM) and isinstance(given[FROM], str)):
+        return {}
+    parent = stored_run.StoredRun.open(stored_run.split_step(given[FROM])[0])
+    values = added_to_config() | parent.record["config"]
+    if "method.name" not in given:
+        check_trusted(values["method.name"], str(parent))
+    left_out = "run.dir", "run.shares_folder", "train.steps" if "train.epochs" in given else ""
+    return {key: value for key, value in values.items() if key not in left_out}
 
 
 def _from_stored_model(pretrained: Any, method_class: type[Method]) -> Values:
@@ -242,6 +271,8 @@ def _with_absolute_paths(config: Config) -> Config:
         if isinstance(value, str) and value != DEMO_ROOT and not is_remote:
             path = weights_file(value) if key == "model.pretrained" else typed_path(value)
             paths[key] = str(path.resolve())
+    if config.train.parent:
+        paths[FROM] = stored_run.absolute(config.train.parent)
     return replaced(config, paths)
 
 

@@ -11,6 +11,7 @@ from msda_dist.data.settings import AugmentSettings, DataSettings
 from msda_dist.engine.settings import EngineSettings, OptimSettings, TrainSettings
 from msda_dist.methods.base import Method, MethodOptions
 from msda_dist.models.settings import ModelSettings
+from msda_dist.runs import stored_run
 from msda_dist.runs.settings import RunSettings, TrackingSettings
 from msda_dist.settings import Settings, added, without_added
 from msda_dist.storage import urls
@@ -18,7 +19,8 @@ from msda_dist.storage.settings import StorageSettings
 
 FORMAT_VERSION = 1
 
-URL_KEYS = ("data.root", "run.dir", "tracking.uri")
+FROM = "train.from"
+URL_KEYS = ("data.root", "run.dir", "tracking.uri", FROM)
 PATH_KEYS = (
     "data.root",
     "run.dir",
@@ -106,7 +108,11 @@ class Config(Settings):
     def public(self) -> dict[str, Any]:
         """Every value by dotted key, without credentials: all that may be stored or shown."""
         values = dict(flatten(self.model_dump(mode="json")))
-        return values | {key: urls.public(values[key]) for key in URL_KEYS if values[key]}
+        return values | {
+            key: (stored_run.public if key == FROM else urls.public)(values[key])
+            for key in URL_KEYS
+            if values[key]
+        }
 
     def identity(self) -> dict[str, Any]:
         """The values that can change the result."""

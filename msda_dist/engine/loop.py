@@ -45,7 +45,7 @@ def train(
         for step in steps:
             loaded, vote = upcoming or look_ahead(step)
             stopping, due = vote.result()
-            if stopping or due:
+            if stopping or due or checkpointer.is_needed(step):
                 checkpointer.save(step)
             if stopping or isinstance(loaded, Failure):
                 world.raise_first(loaded if isinstance(loaded, Failure) else None)

@@ -1,10 +1,18 @@
 """The `optim`, `train` and `engine` sections of the config."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+)
 
-from msda_dist.settings import Added, CommaSeparated, Fraction, Settings
+from msda_dist.settings import Added, CommaSeparated, Fraction, PathOrUrl, Settings
 
 Refit = Literal["auto", "plain", "centred", "mix_corrected", "self_trained"]
 
@@ -48,7 +56,20 @@ class OptimSettings(Settings):
     """The largest norm of all gradients together."""
 
 
-class TrainSettings(Settings):
+# `from` is a keyword of Python, so a class's body cannot declare it.
+_FROM: dict[str, Any] = {
+    "from": (
+        Annotated[PathOrUrl | None, Added(before=None)],
+        Field(
+            default=None,
+            description="`RUN` or `RUN@STEP`: [branch](runs.md#branching-from-a-checkpoint) from "
+            "that checkpoint, with all its state. Keys that you leave out are that run's.",
+        ),
+    )
+}
+
+
+class TrainSettings(create_model("From", __base__=Settings, **_FROM)):  # type: ignore[misc]
     steps: PositiveInt | None = None
     """The length of the run. It overrides `train.epochs`."""
     epochs: PositiveFloat = 10
@@ -63,6 +84,11 @@ class TrainSettings(Settings):
     `mix_corrected`, `self_trained`, or `auto` to choose. It also learns any target labels."""
     stages: Annotated[tuple[str, ...], CommaSeparated, Added(before=())] = ()
     """Further [stages](stages.md) to run after that, such as `calibration`."""
+
+    @property
+    def parent(self) -> str | None:
+        """The value of `train.from`."""
+        return getattr(self, "from")
 
 
 class EngineSettings(Settings):

@@ -54,7 +54,8 @@ class Snapshots:
     def __init__(self, folder: Path, splits: Splits, settings: RunSettings) -> None:
         domains, self._held_out = snapshot_samples(splits, settings.snapshot_images)
         self._folder, self._all_scores = folder, settings.all_scores
-        self._sample = joined(domains)
+        self._all_scores |= settings.keep_best in ("bnm", "class_ami")
+        self._sample, self._sources, self._target = joined(domains), domains[:-1], domains[-1]
         self._domains = np.repeat(np.arange(len(domains)), list(map(len, domains)))
         self._names = [subset.domain for subset in domains], list(splits.classes)
 
@@ -70,8 +71,7 @@ class Snapshots:
         ids, labels, _, _ = model.cache.index(self._sample)
         rows = {"ids": ids, "labels": labels, "domains": self._domains}
         rows["probabilities"] = softmax(outputs.logits)
-        with np.errstate(over="ignore"):  # A diverged model's features may not fit.
-            rows["features"] = outputs.features.astype(np.float16)
+        rows["features"] = _as_stored(outputs.features)
         # One image shows whether the method has any scores, and spares a pass if it has none.
         if len(_methods_scores(model, self._sample.between(0, 1))) > 1:
             rows |= _methods_scores(model, self._sample)
@@ -81,16 +81,42 @@ class Snapshots:
         world.on_rank_zero(lambda: snapshots.write(self._folder, snapshot))
 
         probabilities, features = snapshot.target("probabilities"), snapshot.target("features")
-        validation = accuracy(predicted(model, self._held_out)) if len(self._held_out) else None
-        scores = world.on_rank_zero(
-            lambda: label_free_scores(probabilities, features, validation, self._all_scores)
-        )
         logged, predictions = {}, probabilities.argmax(1)
         on_sample = accuracy({"labels": snapshot.target("labels"), "predictions": predictions})
         if on_sample is not None:
             logged["target/sample_accuracy"] = on_sample
-        logged |= {f"score/{name}": value for name, value in scores.items()}
+        logged |= self._scores(model, probabilities, features)
         return logged, collapse_warnings(features, predictions, model.cache.splits.class_shares)
+
+    def scores(self, model: ModelState) -> dict[str, float]:
+        """The label-free scores that a snapshot would log, without the pass over the sources."""
+        outputs = model.outputs(self._target)
+        return self._scores(model, softmax(outputs.logits), _as_stored(outputs.features))
+
+    def collapse(self, model: ModelState) -> tuple[str | None, bool]:
+        """Any warning of a collapse on the target, and whether the sources show one too."""
+
+        def warnings(subset: Subset) -> list[str]:
+            found, prior = model.outputs(subset), model.cache.splits.class_shares
+            return list(collapse_warnings(found.features, found.predictions, prior).values())
+
+        if not (on_target := warnings(self._target)):
+            return None, False
+        return on_target[0], bool(self._sources and warnings(joined(self._sources)))
+
+    def _scores(
+        self, model: ModelState, probabilities: np.ndarray, features: np.ndarray
+    ) -> dict[str, float]:
+        validation = accuracy(predicted(model, self._held_out)) if len(self._held_out) else None
+        scores = model.cache.inference.world.on_rank_zero(
+            lambda: label_free_scores(probabilities, features, validation, self._all_scores)
+        )
+        return {f"score/{name}": value for name, value in scores.items()}
+
+
+def _as_stored(features: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # A diverged model's features may not fit.
+        return features.astype(np.float16)
 
 
 def _methods_scores(model: ModelState, subset: Subset) -> Arrays:

@@ -78,6 +78,7 @@ class World:
             if not isinstance(box[0], _StillWorking):
                 break
         if isinstance(box[0], Failure):
+            box[0].ranks = tuple(range(self.size))
             raise box[0]
         return box[0]
 
@@ -98,9 +99,10 @@ class World:
             thread.join()
 
     def raise_first(self, failure: Failure | None) -> None:
-        for each in self.all_gather(failure):
-            if each is not None:
-                raise each
+        failed = {rank: each for rank, each in enumerate(self.all_gather(failure)) if each}
+        for first in failed.values():
+            first.ranks = tuple(failed)
+            raise first
 
 
 def rank_count() -> int:
@@ -136,13 +138,21 @@ def init_distributed(settings: EngineSettings) -> Iterator[World]:
             raise
         _leave(device)
     except RuntimeError as error:
-        if not (isinstance(error, dist.DistError) or _LOST_PEER.search(str(error))):
-            raise
-        raise RunStopped(
-            f"Another rank has died, or has not answered for engine.timeout={settings.timeout:g} "
-            "seconds; its own log may say why. Run the same command again to continue from the "
-            "last checkpoint. With NCCL, NCCL_DEBUG=WARN shows network faults."
-        ) from None
+        if lost := as_lost_peer(error, settings.timeout):
+            raise lost from None
+        raise
+
+
+def as_lost_peer(error: Exception, timeout: float) -> RunStopped | None:
+    """The failure to report, if `error` only says that another rank is gone."""
+    is_lost = isinstance(error, RuntimeError) and _LOST_PEER.search(str(error))
+    if not (is_lost or isinstance(error, dist.DistError)):
+        return None
+    return RunStopped(
+        f"Another rank has died, or has not answered for engine.timeout={timeout:g} "
+        "seconds; its own log may say why. Run the same command again to continue from the "
+        "last checkpoint. With NCCL, NCCL_DEBUG=WARN shows network faults."
+    )
 
 
 def _leave(device: torch.device) -> None:

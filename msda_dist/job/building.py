@@ -118,4 +118,6 @@ def build_watchers(
     shared = learner, storage.folder, prepared.config.run
     cache = OutputCache(learner.method, learner.inference, prepared.splits)
     monitor = Monitor(*shared, display, run_state, world, Stopwatch(), cache)
-    return monitor, Checkpointer(*shared, run_state, world, start, storage.try_push)
+    return monitor, Checkpointer(
+        *shared, run_state, world, start, storage.try_push, check=monitor.check
+    )

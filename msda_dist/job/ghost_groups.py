@@ -3,7 +3,7 @@
 from msda_dist.config.default_norm import AMPLE_GROUP
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.errors import InputError
+from msda_dist.errors import UnfitRanks
 from msda_dist.job.norms import fitting_groups
 from msda_dist.methods.base import Method
 from msda_dist.models.norm import has_batch_norm
@@ -49,7 +49,7 @@ def check_resumed_groups(method: Method, config: Config, ranks: int) -> None:
         for count in range(1, groups + 1)
         if data.target_batch % count == 0 and _fits(method, whole, count)
     ]
-    raise InputError(
+    raise UnfitRanks(
         f"This run began with model.ghost_groups={groups} and keeps them. Continue it on one of "
         f"these numbers of ranks: {', '.join(map(str, counts))}"
         + (f", with engine.micro_batches times the ranks dividing {groups}" if pieces > 1 else "")

@@ -7,7 +7,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,6 @@ from msda_dist.job.failure_reports import Report
 
 _STOPPED = "Stopped on request. Run the same command again to continue."
 _SHUTDOWN_SECONDS = 90
-_SECONDS_OF_ONE_FAULT = 5
-"""A rank that dies later than this after another's report was killed by the launcher."""
 _LOG_LEVEL = "TORCH_CPP_LOG_LEVEL"
 _TERMINATION_LOG = Path("/dev/termination-log")
 _TORCHRUNS_OWN = "module", "no_python", "run_path", "training_script", "training_script_args"
@@ -101,23 +99,22 @@ def _run(options: argparse.Namespace, words: list[str]) -> Report | None:
     from torch.distributed.run import run
 
     from msda_dist.config.resolving import config_from_words
+    from msda_dist.job.supervising import Supervisor
 
     _choose_devices(options)
-    config_from_words(words)  # A misspelt key fails now, not once all nodes have started.
+    config = config_from_words(words)  # A misspelt key fails before the nodes are waited for.
     options.module, options.training_script = True, "msda_dist.train"
     options.training_script_args = words
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SHUTDOWN_SECONDS))
     logging.disable()
     folder = Path(tempfile.mkdtemp(prefix="msda-"))
     os.environ[failure_reports.FOLDER_VARIABLE] = str(folder)
+    supervisor = Supervisor(folder, config)
     try:
-        run(options)
-    except ChildFailedError as error:
-        reports = failure_reports.collected(folder)
-        last = [each for each in reports if each.restarts >= options.max_restarts]
-        return _cause(last, _crashes(error.failures, last))
-    except SignalException:
-        return _cause(failure_reports.collected(folder), [], is_signalled=True)
+        with supervisor.watching():
+            run(options)
+    except (ChildFailedError, SignalException):
+        return supervisor.cause() or Report.of(RunStopped(_STOPPED))
     except (DistError, RendezvousError) as error:
         raise _failed_meeting(first_line(error)) from None
     except (AssertionError, ValueError, RuntimeError) as error:
@@ -142,28 +139,6 @@ def _choose_devices(options: argparse.Namespace) -> None:
                 "the driver. To train on the CPU, give --gpus=0."
             )
         options.nproc_per_node = str(options.gpus)
-
-
-def _crashes(failures: dict[int, Any], reports: list[Report]) -> Iterable[Report]:
-    """The ranks that died of themselves, without a message of ours."""
-    first = min([*(each.time for each in reports), *(f.timestamp for f in failures.values())])
-    for rank, failure in failures.items():
-        status, is_early = failure.exitcode, failure.timestamp <= first + _SECONDS_OF_ONE_FAULT
-        if status == -signal.SIGKILL and is_early:
-            yield Report(f"Rank {rank} was killed, most likely for lack of memory.", 128 - status)
-        elif status < 0 and is_early and status not in (-signal.SIGTERM, -signal.SIGINT):
-            yield Report(f"Rank {rank} died of {failure.signal_name()}.", 128 - status)
-        elif status > 0 and status != RunStopped.exit_status:
-            yield Report(f"Rank {rank} exited with status {status}. Its output says why.", status)
-
-
-def _cause(reports: list[Report], crashes: Iterable[Report], is_signalled: bool = False) -> Report:
-    """A rank's own fault comes before that of the ranks which only lost it."""
-    reports = sorted(reports, key=lambda each: (-each.restarts, each.time))
-    if is_signalled:  # What is left of an earlier start did not end this one.
-        reports = [each for each in reports if each.status != 1 and not each.is_outage]
-    faults = [each for each in reports if each.status != RunStopped.exit_status or each.is_outage]
-    return [*faults, *crashes, *reports, Report.of(RunStopped(_STOPPED))][0]
 
 
 def _failed_meeting(cause: str) -> Failure:

@@ -26,21 +26,36 @@ def stored_weights(network: Any) -> dict[str, Tensor]:
 
 
 def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
-    weights = stored_weights(method)
-    write_bytes(folder / WEIGHTS, save(weights))
+    write_bytes(folder / WEIGHTS, save(stored_weights(method)))
+    folder.write(MODEL, _describe_model(method, prepared).to_json())
 
+
+def describe_checkpoints(prepared: Prepared) -> dict[str, Any]:
+    """The fields of `run.json` that make a model of each checkpoint, even without the shards."""
+    # Training is still to come, and must find the method and the random numbers as they were.
+    modes = {module: module.training for module in prepared.method.modules()}
+    with torch.random.fork_rng([]):
+        description = _describe_model(prepared.method, prepared)
+    for module, is_training in modes.items():
+        module.training = is_training
+    return {
+        "description": description.to_json(),
+        "oracle": prepared.method.trains_on_target_labels,
+        "target_labels": len(prepared.splits.given),
+    }
+
+
+def _describe_model(method: Method, prepared: Prepared) -> Description:
     backbone, architecture = main_backbone(method), method.architecture_
-    images = torch.rand(4, 3, *architecture.height_width).to(backbone.mean)
+    images = torch.rand(2, 3, *architecture.height_width).to(backbone.mean)
     with predicting(method, None, full_precision=True):
         outputs = predict_images(method, images)
-        needs_method = bool(method.source) and not _is_as_described(
-            method, weights, images, outputs
-        )
+        needs_method = bool(method.source) and not _is_as_described(method, images, outputs)
     is_linear = isinstance(architecture.head, LinearHead | ProjectionHead) and not needs_method
     domains = [subset.domain for subset in prepared.splits.labelled]
     rules = {name: domain.pixels for name, domain in prepared.store.manifest.domains.items()}
     targets = [rules[name] for name in prepared.splits.sites]
-    description = Description(
+    return Description(
         classes=prepared.splits.classes,
         architecture=architecture,
         parts=method.inference_parts,
@@ -53,18 +68,15 @@ def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
         needs_method=needs_method,
         pixels=model_pixel_rule(targets, map(rules.get, domains)),
     )
-    folder.write(MODEL, description.to_json())
 
 
-def _is_as_described(
-    method: Method, weights: dict[str, Tensor], images: Tensor, outputs: tuple[Tensor, Tensor]
-) -> bool:
-    """Whether a plain `Network` with these weights gives the outputs of a user's method."""
+def _is_as_described(method: Method, images: Tensor, outputs: tuple[Tensor, Tensor]) -> bool:
+    """Whether a plain `Network` with the weights of a user's method gives its outputs."""
     if has_custom_prediction(method):
         return False
     network = Network(method.architecture_).to(images).eval()
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(inference_state(method))
         torch.testing.assert_close(predict_images(network, images), outputs, rtol=1e-3, atol=1e-4)
     except (RuntimeError, AssertionError):
         return False

@@ -2,7 +2,7 @@
 
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.errors import InputError
+from msda_dist.errors import InputError, UnfitRanks
 from msda_dist.methods.base import Method
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.domain_passes import DomainPasses
@@ -19,7 +19,7 @@ def fit_passes(
     if not is_wanted or not (need := _unmet_need(method, config, sources, ranks)):
         return config, []
     if has_begun:
-        raise InputError(f"This run began with {PASSES}=per_domain, which needs {need}.")
+        raise UnfitRanks(f"This run began with {PASSES}=per_domain, which needs {need}.")
     if PASSES in config.command.overrides:
         raise InputError(f"{PASSES}=per_domain needs {need}. Or set {PASSES}=separate.")
     note = f"A pass for each source needs {need}, so {method.name} has {PASSES}=separate."

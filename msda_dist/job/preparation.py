@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from msda_dist.config.plugins import digest
 from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import PATH_KEYS, Config
 from msda_dist.data.building.demo import demo_shards
@@ -30,13 +29,12 @@ from msda_dist.job.validation import check_built, check_method_class
 from msda_dist.methods.base import Method, Task
 from msda_dist.models.backbone import main_backbone
 from msda_dist.randomness import key
+from msda_dist.runs import method_source
 from msda_dist.runs.stored_model import stored_model
 from msda_dist.stages.training import Training
 from msda_dist.stages.zero_shot import ZeroShot
 from msda_dist.storage.files import sha256
 from msda_dist.storage.settings import StorageSettings
-
-METHOD_SOURCE = "the method's source"
 
 
 @dataclass(frozen=True)
@@ -163,7 +161,7 @@ def identity_of(config: Config, splits: Splits) -> dict[str, Any]:
     identity = config.identity()
     if config.method_class.source:  # A method's file may move, but not change.
         identity["method.name"] = config.method_class.name
-        identity[METHOD_SOURCE] = f"a file with SHA-256 {digest(config.method_class.source)[:16]}"
+        identity |= method_source.identity(config.method_class.source)
     for name in PATH_KEYS:  # A weights file may move, but not change.
         if isinstance(identity.get(name), str):
             identity[name] = f"a file with SHA-256 {sha256(Path(identity[name]))[:16]}"

@@ -12,6 +12,7 @@ from msda_dist.engine.hardware import cores_per_rank, peak_memory_gb
 from msda_dist.engine.monitor import RunState
 from msda_dist.engine.world import World
 from msda_dist.job.preparation import Prepared
+from msda_dist.job.shard_record import describe_shards
 from msda_dist.progress import first_few
 from msda_dist.runs.stopwatch import Stopwatch
 from msda_dist.stages.zero_shot import ZeroShot
@@ -38,6 +39,9 @@ def describe_run(
         "ghost_groups": model.ghost_groups if model.norm == "ghost" else None,
         "images_per_second": images / run_state.timed_seconds if images else None,
         "peak_memory_gb": peaks,
+        "parent": run_state.parent,
+        "best_checkpoint": run_state.best,
+        "shards": describe_shards(prepared.store.manifest, prepared.splits.fingerprints),
         "warnings": list(run_state.warnings.values()),
         "engine": {
             **engine,
@@ -92,6 +96,8 @@ def summary(result: dict[str, Any]) -> str:
         text += f" (it trained on the labels of {count:,} others)"
     text += " (an oracle: it trained on target labels)" if result["oracle"] else ""
     text += "." if held_out is None else f"; {held_out:.1%} on held-out training domains."
+    if best := result.get("best_checkpoint"):
+        text += f" Its best checkpoint by {best['score']} is at step {best['step']}."
     if sites := target.get("sites"):
         found = {
             n: site["accuracy"] for n, site in (sites | result["validation"]["domains"]).items()

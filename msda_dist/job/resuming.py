@@ -1,7 +1,8 @@
 """Finding the run that a command began earlier, perhaps on another number of ranks.
 
 A new run's norm, ghost groups and passes are fitted to its ranks, so they may differ from what its
-command asks for. `run.json` has both identities, and a command that has either continues the run.
+command asks for; and `train.from` gets the step that was the parent's newest. `run.json` has both
+identities, and a command that has either continues the run.
 """
 
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from msda_dist.config.resolving import replaced
-from msda_dist.config.schema import Config
+from msda_dist.config.schema import FROM, Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
+from msda_dist.job.branching import how_to_branch
 from msda_dist.job.ghost_groups import GROUPS, NORM, groups_were_typed
 from msda_dist.job.passes import PASSES
 from msda_dist.job.preparation import completed, identity_of, open_data
@@ -27,19 +29,23 @@ from msda_dist.job.run_storage import (
 from msda_dist.runs import sync
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder, changed_keys, differences
+from msda_dist.runs.stored_run import StoredRun, split_step, with_step
 from msda_dist.settings import Values
 from msda_dist.storage import urls
+from msda_dist.storage.copies import shown
 from msda_dist.storage.remote import Remote
 
-_ANOTHER_EXPERIMENT = "method.name", "data.target", "data.sources", "train.seed"
+_ANOTHER_EXPERIMENT = "method.name", "data.target", "data.sources", "train.seed", FROM
 """A run that differs in one of these was begun by another command, whatever the defaults."""
 
 
 @dataclass(frozen=True)
 class StartedRun:
     kept: Values
-    """The run's norm, groups and passes, and its folder if the command would not lead there."""
+    """The run's norm, groups, passes and parent's step, and its folder if that must be named."""
     notes: list[str]
+    place: str
+    record: Values
 
     def config(self, given: Config) -> Config:
         return replaced(given, self.kept)
@@ -59,17 +65,24 @@ def find_started_run(config: Config) -> StartedRun | None:
     try:
         oracle = config.method_class.trains_on_target_labels
         splits = make_splits(open_data(config), config.data, config.train.seed, oracle)
-        settings = settings_in(identity_of(completed(config, splits)[0], splits))
+        whole = completed(config, splits)[0]
+        settings = settings_in(identity_of(whole, splits))
     except InputError:  # `prepare` meets the same error, and reports it on every rank.
         return None
     # A fitted run comes first: the command would not have begun it beside an exact match.
-    for identity in ("identity",) if groups_were_typed(config) else ("asked", "identity"):
+    for identity in "asked", "identity":
         for candidate in candidates:
-            if settings_in(candidate.record.get(identity, {})) == settings:
+            record = candidate.record
+            has_other_groups = record["identity"].get(GROUPS) != settings.get(GROUPS)
+            if has_other_groups and groups_were_typed(config):
+                continue
+            if settings_in(record.get(identity, {})) == settings:
                 return _started_run(config, candidate)
     if not config.run.dir:  # With one, `RunStorage` refuses the command.
         for candidate in candidates:
-            _warn_if_left_behind(config, settings, candidate)
+            _warn_if_left_behind(
+                whole, config.command.given_keys, settings, splits.classes, candidate
+            )
     return None
 
 
@@ -89,14 +102,24 @@ def _candidates(config: Config) -> Iterator[_Candidate]:
             record = folder.started_run()
             if record and folder.path == default_folder(record["identity"]):
                 yield _Candidate(folder, record)
-    if (file := config.command.file) and file.name == CONFIG:
+    if (file := config.command.file) and _is_stored_config(config):
         folder = RunFolder(file.parent)
         record = None if (folder / RESULT).exists() else folder.started_run()
         if record and folder.path != default_folder(record["identity"]):
             yield _Candidate(folder, record, needs_run_dir=True)
 
 
-def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate) -> None:
+def _is_stored_config(config: Config) -> bool:
+    return bool(config.command.file and config.command.file.name == CONFIG)
+
+
+def _warn_if_left_behind(
+    config: Config,
+    given_keys: set[str],
+    settings: Values,
+    classes: tuple[str, ...],
+    candidate: _Candidate,
+) -> None:
     """A default folder is named after the settings, so a changed default leads to a new one.
 
     The command may then have begun any unfinished run that differs only in keys that it leaves out.
@@ -105,7 +128,7 @@ def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate
     omitted = config.before_added()
     stored = omitted | settings_in(record.get("asked") or record["identity"])
     given = omitted | settings
-    chosen = {*_ANOTHER_EXPERIMENT, *config.command.given_keys}
+    chosen = {*_ANOTHER_EXPERIMENT, *given_keys}
     if "train.epochs" in chosen:
         chosen.add("train.steps")
     keys = changed_keys(stored, given)
@@ -116,6 +139,7 @@ def _warn_if_left_behind(config: Config, settings: Values, candidate: _Candidate
             f"This starts a new run. The unfinished run in {folder.path} differs only in settings "
             f"that you did not give:\n{changes}"
             + how_to_continue(folder, record, config, is_same_data=True)
+            + f"\n{how_to_branch(str(folder.path), config, settings, classes)}"
         )
 
 
@@ -136,4 +160,15 @@ def _started_run(config: Config, candidate: _Candidate) -> StartedRun:
             f"This is the config of the unfinished run in {folder.path}, which "
             "continues. For a new run, set run.dir to a new folder."
         )
-    return StartedRun(kept, notes)
+    if parent := record.get("parent"):
+        place, step = split_step(config.train.parent or "")
+        kept[FROM] = with_step(place, parent["step"])
+        if step != parent["step"]:
+            notes.append(f"This run began at step {parent['step']} of {parent['run']}.")
+        if not _is_stored_config(config) and StoredRun.open(place).record["id"] != parent["id"]:
+            raise InputError(
+                f"{folder.path} branched from an earlier run in {parent['run']}, not from the one "
+                "that is there now. For a branch of that one, set run.dir to a new folder. "
+                + how_to_continue(folder, record, config, is_same_data=True)
+            )
+    return StartedRun(kept, notes, shown(config.run.dir or folder.path), record)

@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,17 @@ from typing import Any
 from msda_dist.config.resolving import as_recipe
 from msda_dist.config.schema import Config
 from msda_dist.errors import InputError
-from msda_dist.job.preparation import METHOD_SOURCE, Prepared
-from msda_dist.runs import checkpoints, method_source, metrics
+from msda_dist.job import failure_reports
+from msda_dist.job.branching import Parent, how_to_branch
+from msda_dist.job.model_files import describe_checkpoints
+from msda_dist.job.preparation import Prepared
+from msda_dist.runs import checkpoints, method_source, metrics, provenance
 from msda_dist.runs.display import Display
 from msda_dist.runs.folder import (
     CHECKPOINTS,
     CONFIG,
+    FAILURE,
+    LOG,
     METRICS,
     RESULT,
     DifferentRun,
@@ -28,10 +33,12 @@ from msda_dist.runs.folder import (
     changed_keys,
     differences,
 )
+from msda_dist.runs.method_source import METHOD_SOURCE
 from msda_dist.runs.stored_model import Trained
 from msda_dist.runs.sync import Bucket
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import urls
+from msda_dist.storage.copies import shown
 from msda_dist.storage.files import detach, write_bytes
 from msda_dist.storage.remote import Remote, TransferFailed
 
@@ -41,15 +48,25 @@ SHARDS_OF = "shards of "
 
 
 class RunStorage:
-    def __init__(self, prepared: Prepared, display: Display, exits: ExitStack) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        display: Display,
+        exits: ExitStack,
+        parent: Parent | None = None,
+        on_end: Callable[[Path], None] | None = None,
+    ) -> None:
+        """A branch that has not begun has a `parent`."""
+        self._parent, self._on_end = parent, on_end
         self._config, self._identity = prepared.config, prepared.identity
         self._prepared, self._display, self._exits = prepared, display, exits
         place = prepared.config.run.dir
         self.folder = RunFolder(named_folder(place) if place else default_folder(prepared.identity))
         self._bucket: Bucket | None = None
+        self._is_mirrored = False
 
     def __str__(self) -> str:
-        return str(self._bucket.remote if self._bucket else self.folder.path)
+        return shown(self._config.run.dir or self.folder.path)
 
     def open(self) -> dict[str, Any] | None:
         """Lock the folder and claim it for this run. Return the result, if the run has finished."""
@@ -60,11 +77,17 @@ class RunStorage:
         self._exits.enter_context(self.folder.locked())
         if self._bucket:
             self._bucket.pull()
+        if source := config.method_class.source:  # A run keeps its copy while only comments change.
+            source = method_source.as_begun(source, self.folder)
+            self._identity = self._identity | method_source.identity(source)
         self._claim()
         if (result := self.folder.read(RESULT)) is None:
             write_bytes(self.folder / CONFIG, as_recipe(config).encode())
-            if config.method_class.source:
-                method_source.keep(self.folder, config.method_class.source, config.method.name)
+            (self.folder / FAILURE).unlink(missing_ok=True)
+            self._display.keep_log(self.folder / LOG)
+            failure_reports.note_run(self.folder.path)
+            if source:
+                method_source.keep(self.folder, source, config.method.name)
         if self._bucket:
             self._bucket.take_over()
             self._bucket.push()
@@ -75,11 +98,15 @@ class RunStorage:
         model = Trained(
             prepared.splits.classes, prepared.method.architecture_, prepared.method.name
         )
-        initial = {"model": model.to_json()}
+        initial: dict[str, Any] = {"model": model.to_json()}
+        if not self.folder.has_progress():  # Only then is any of this stored.
+            initial |= describe_checkpoints(prepared) | provenance.at_start(prepared.splits)
+        if self._parent:
+            initial["parent"] = self._parent.to_json()
         if prepared.asked != prepared.identity:
             initial["asked"] = prepared.asked
         try:
-            self.folder.claim(config.public(), prepared.identity, prepared.steps, initial)
+            self.folder.claim(config.public(), self._identity, prepared.steps, initial)
         except DifferentRun as other:
             raise InputError(self._refusal(other.record)) from None
 
@@ -96,20 +123,35 @@ class RunStorage:
         if any(not key.startswith((METHOD_SOURCE, SHARDS_OF)) for key in keys):
             is_same_data = not any(key.startswith(SHARDS_OF) for key in keys)
             text += " " + how_to_continue(self.folder, record, self._config, is_same_data)
-        return text
+        place, classes = (
+            self._config.run.dir or str(self.folder.path),
+            self._prepared.splits.classes,
+        )
+        return f"{text}\n{how_to_branch(place, self._config, self._identity, classes)}"
 
     def resume(self) -> checkpoints.Checkpoint | None:
         """Load the latest intact checkpoint, cut the log back to it, and start the mirror."""
         checkpoint = checkpoints.load_latest(self.folder / CHECKPOINTS, self._display.warn)
         detach(self.folder / METRICS)
         metrics.rewind(self.folder / METRICS, checkpoint.step if checkpoint else 0)
-        tracking = self._config.tracking
-        self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))
+        self._start_mirror()
         return checkpoint
+
+    def _start_mirror(self) -> None:
+        if not self._is_mirrored:
+            self._is_mirrored, tracking = True, self._config.tracking
+            self._exits.enter_context(mirroring(self.folder.path, tracking, self._display.say))
 
     def push(self) -> None:
         if self._bucket:
             self._bucket.push()
+
+    def end(self) -> None:
+        """Call this once the folder has its result or its failure."""
+        self._start_mirror()  # A run may have failed before its first step.
+        if self._on_end:
+            self._on_end(self.folder.path)
+        self.push()
 
     def try_push(self) -> None:
         """A bucket that is down is no reason to stop training. The next push catches up."""

@@ -38,6 +38,11 @@ def check_method_class(config: Config, splits: Splits) -> None:
     _check_order(config.stage_names)
     if FewShot.name in config.stage_names and not splits.given:
         raise InputError("few_shot needs labelled target images. Set data.target_labels.")
+    if config.run.keep_best == "source_validation" and not any(map(len, splits.validation)):
+        raise InputError(
+            "run.keep_best=source_validation needs held-out source images. Set "
+            "data.validation=0.1, or choose a score of the target, such as infomax."
+        )
     prompts_of(config, splits.classes)  # A bad file fails before any features are computed.
     if method_class.needs_domain_ids and len(splits.sources) < 2:
         raise InputError(

@@ -21,7 +21,10 @@ _MAX_SNAPSHOTS = 6
 def write_run_report(run: RunReader) -> Path:
     snapshots = run.snapshots(_MAX_SNAPSHOTS)
     notices = list(run.result.get("warnings", ()))
-    if (fault := find_fault(run)) and fault.reason not in notices:
+    if failure := run.failure:
+        notices.append(f"The run has {failure['kind']}. {failure['reason']}")
+        notices += filter(None, [failure["advice"]])
+    elif (fault := find_fault(run)) and fault.reason not in notices:
         notices.append(f"The run has {fault.kind}. {fault.reason}")
     if not run.result:
         step = run.lines[-1]["step"] if run.lines else 0
@@ -44,6 +47,8 @@ def write_run_report(run: RunReader) -> Path:
 def _result(run: RunReader) -> Iterator[Content]:
     if run.result:
         yield summary(run.result)
+    if parent := run.record.get("parent"):
+        yield f"It branched from step {parent['step']:,} of {parent['run']}."
     if scores := run.result.get("scores"):
         rows = [[name, f"{value:.3f}", MEANINGS[name]] for name, value in scores.items()]
         caption = "Scores that need no target labels. Higher is better, and none is accuracy."

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 TENSORS = "state.safetensors"
 MARKER = "checkpoint.json"
+DAMAGE = FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError
+"""What loading a damaged checkpoint raises."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Checkpoint:
     tensors: dict[str, "Tensor"]
     run_state: dict[str, Any]
     """What the result needs from earlier starts of the run."""
+    has_new_parts: bool = False
+    """Whether a branch has put fresh tensors among its parent's. This is never stored."""
 
 
 def steps_among(names: Iterable[str]) -> dict[int, str]:
@@ -46,8 +50,11 @@ def stored(folder: Path) -> dict[int, Path]:
     return {step: folder / name for step, name in names.items()}
 
 
-def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
-    """Commit a checkpoint by one rename, and only then delete older ones, so none is lost."""
+def save(folder: Path, checkpoint: Checkpoint, keep: int, spare: Iterable[int] = ()) -> Path:
+    """Commit a checkpoint by one rename, and only then delete older ones, so none is lost.
+
+    The latest `keep` stay, and so do those at the steps in `spare`.
+    """
     import safetensors.torch
 
     final, scratch = folder / f"step-{checkpoint.step:08d}", folder / ".partial"
@@ -70,7 +77,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     # A checkpoint of a later step is there only if a resume found it damaged.
-    usable = [step for step in stored(folder) if step <= checkpoint.step][:keep]
+    usable = {*[step for step in stored(folder) if step <= checkpoint.step][:keep], *spare}
     for step, path in stored(folder).items():
         if step not in usable:
             _remove(path)
@@ -80,15 +87,23 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
 def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
     for step, path in stored(folder).items():
         try:
-            return _load(path, step)
-        except (FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError) as error:
+            return load(path, step)
+        except DAMAGE as error:
             is_oldest = step == min(stored(folder))
             action = "Starting the run again" if is_oldest else "Falling back to the one before"
             warn(f"The checkpoint {path} is damaged ({error}). {action}.")
     return None
 
 
-def _load(path: Path, step: int) -> Checkpoint:
+def notes(path: Path) -> dict[str, Any]:
+    """A checkpoint's `run_state`, without reading its tensors. A damaged one has none."""
+    try:
+        return dict(parse_json((path / MARKER).read_bytes())["notes"])
+    except DAMAGE:
+        return {}
+
+
+def load(path: Path, step: int) -> Checkpoint:
     import safetensors.torch
 
     marker = parse_json((path / MARKER).read_bytes())

@@ -25,6 +25,8 @@ MODEL = "model.json"
 WEIGHTS = "model.safetensors"
 STATISTICS = "statistics.safetensors"
 RESULT = "result.json"
+FAILURE = "failure.json"
+LOG = "log.txt"
 TRACE = "trace.json"
 
 
@@ -69,7 +71,7 @@ class RunFolder:
             return
         ours = CONFIG, METRICS, CHECKPOINTS, SNAPSHOTS, MODEL, WEIGHTS, STATISTICS, RESULT, TRACE
         if clashes := [
-            name for name in (*ours, "report.html", "figures") if (self / name).exists()
+            name for name in (*ours, FAILURE, "report.html", "figures") if (self / name).exists()
         ]:
             raise InputError(
                 f"{self.path} is not a run folder, and a run would overwrite its {clashes[0]}. "

@@ -10,7 +10,9 @@ import numpy as np
 from msda_dist.runs import snapshots
 from msda_dist.runs.collapse import collapse_warnings, effective_classes
 from msda_dist.runs.folder import METRICS, MODEL, SNAPSHOTS
+from msda_dist.runs.guards import EXPLODED_LOSS
 from msda_dist.runs.reader import RunReader
+from msda_dist.runs.recovery import failed_recovery
 from msda_dist.runs.snapshots import Snapshot
 from msda_dist.storage.stored_json import parse_json
 
@@ -31,16 +33,19 @@ _NOT_FINITE = Fault("diverged", f"Its outputs are not finite. {_ADVICE}")
 
 
 def find_fault(run: RunReader) -> Fault | None:
-    """What is wrong with a finished run's model.
+    """Why a run has failed, or what is wrong with a finished run's model.
 
     Many runs predict few classes in their first steps, and recover. So only the end counts.
     """
     if not run.result:
-        return None
+        return Fault(run.failure["kind"], run.failure["reason"]) if run.failure else None
     if "scores" in run.result and run.result["scores"].keys() <= {"source_validation"}:
         return _NOT_FINITE
     classes = len((run.folder.read(MODEL) or {}).get("classes", ()))
-    if classes > 1 and (loss := _last_loss(run)) > _MAX_LOSS * math.log(classes):
+    last = _last_losses(run)
+    if (loss := sum(map(abs, last.values()))) >= EXPLODED_LOSS:
+        return Fault("diverged", f"Its loss ended at {loss:.3g}. {_ADVICE}")
+    if classes > 1 and (loss := last.get("loss/classification", 0)) > _MAX_LOSS * math.log(classes):
         guess = f"a uniform guess has {math.log(classes):.2g}"
         return Fault("diverged", f"Its loss ended at {loss:.3g}, where {guess}. {_ADVICE}")
     # After a refit, the snapshots and their warnings may be about the replaced classifier.
@@ -54,6 +59,8 @@ def find_fault(run: RunReader) -> Fault | None:
         return fault
     if run.result.get("scores", {}).get("class_ami") == 0:
         return Fault("collapsed", f"It gives every target image the same class. {_ADVICE}")
+    if not is_refitted and (reason := failed_recovery(*run.series("loss/classification"), classes)):
+        return Fault("diverged", reason)
     return None
 
 
@@ -94,10 +101,10 @@ def _partial_collapse(snapshot: Snapshot, expected: float) -> Fault | None:
     )
 
 
-def _last_loss(run: RunReader) -> float:
+def _last_losses(run: RunReader) -> dict[str, float]:
     try:
         with (run.folder / METRICS).open("rb") as file:
             (line,) = deque(file, maxlen=1)
-        return parse_json(line).get("loss/classification", 0)
+        return {key: value for key, value in parse_json(line).items() if key.startswith("loss/")}
     except (FileNotFoundError, ValueError):
-        return 0
+        return {}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from msda_dist.runs import metrics, snapshots
-from msda_dist.runs.folder import METRICS, RECORD, RESULT, SNAPSHOTS, RunFolder
+from msda_dist.runs.folder import FAILURE, METRICS, RECORD, RESULT, SNAPSHOTS, RunFolder
 
 
 class RunReader:
@@ -23,6 +23,11 @@ class RunReader:
     @cached_property
     def result(self) -> dict[str, Any]:
         return self.folder.read(RESULT) or {}
+
+    @cached_property
+    def failure(self) -> dict[str, Any]:
+        """Why the latest start failed, unless the run has finished."""
+        return {} if self.result else self.folder.read(FAILURE) or {}
 
     @cached_property
     def lines(self) -> list[dict[str, float]]:

@@ -1,10 +1,10 @@
 """The `run` and `tracking` sections of the config. No key of theirs is in a run's identity."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from msda_dist.settings import PathOrUrl, Settings
+from msda_dist.settings import CommaSeparated, PathOrUrl, Settings
 
 
 class RunSettings(Settings):
@@ -26,6 +26,12 @@ class RunSettings(Settings):
     """The longest time between checkpoints."""
     keep_checkpoints: PositiveInt = 2
     """How many of the latest to keep. With 1 there is none to fall back on."""
+    keep_best: Literal["source_validation", "infomax", "bnm", "class_ami"] | None = None
+    """Also keep the checkpoint that is best by this score: `source_validation`, `infomax`, `bnm` or
+    `class_ami`. None of them reads a target label."""
+    stop_on: Annotated[tuple[Literal["divergence", "collapse"], ...], CommaSeparated] = ()
+    """End the run on `divergence`, `collapse` or both, as the [guards](runs.md#guards) find them.
+    In a study the default is both, and `[]` turns them off."""
     evaluate_every: PositiveInt | None = None
     """Steps between full evaluations, for the log only. Default: at the end alone."""
     snapshots: Literal["auto"] | NonNegativeInt = "auto"

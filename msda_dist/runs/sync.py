@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from msda_dist.errors import InputError, RunStopped
 from msda_dist.runs import checkpoints
-from msda_dist.runs.folder import CHECKPOINTS, RECORD, RESULT, RunFolder, parse_run_file
+from msda_dist.runs.folder import CHECKPOINTS, FAILURE, RECORD, RESULT, RunFolder, parse_run_file
 from msda_dist.storage.copies import file_states, is_copied
 from msda_dist.storage.files import replacing
 from msda_dist.storage.links import path_inside
@@ -114,6 +114,8 @@ class Bucket(FolderSync):
 
     def take_over(self) -> None:
         self.remote.write(OWNER, self._token)
+        if not (self._folder / FAILURE).exists():  # It was an earlier start's.
+            self.prune((), under=FAILURE)
 
     def push(self) -> None:
         self._check_owner()

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from msda_dist.errors import InputError
 from msda_dist.methods import registry
 from msda_dist.monitoring.statistics import Statistics
+from msda_dist.progress import waiting
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.card import model_card
@@ -64,9 +65,11 @@ def export(run: PathLike, out: PathLike) -> float:
     scratch.path.mkdir(parents=True)
     try:
         description["onnx"] = {"opset": OPSET, "ir_version": IR_VERSION}
-        if not _reuse_graph(model, description, folder, scratch / ONNX):
-            write_onnx(model, scratch / ONNX)
-        difference = check_onnx(model, scratch / ONNX)
+        seconds = 8 + sum(each.numel() for each in model.network.parameters()) / 2e6
+        with waiting("Exporting the model", seconds):
+            if not _reuse_graph(model, description, folder, scratch / ONNX):
+                write_onnx(model, scratch / ONNX)
+            difference = check_onnx(model, scratch / ONNX)
         if (scratch / ONNX_DATA).exists():
             description["onnx"]["data"] = ONNX_DATA
         for name in copied:
@@ -152,6 +155,8 @@ def describe(model: LoadedModel) -> dict[str, Any]:
     if "training" in stored:  # The model is an export already.
         return upgrade_export(stored)
     record, result = model.folder.read(RECORD), model.folder.read(RESULT)
+    if record and (checkpoint := stored.get("checkpoint")):
+        return stored | {"training": _training_until(checkpoint, record)}
     if not record or not result:
         raise InputError(f"{model.folder.path} is not a finished run. Give a run folder.")
     training = {
@@ -171,3 +176,17 @@ def describe(model: LoadedModel) -> dict[str, Any]:
         held_out = result["validation"]["domains"].items()
         training["old_sites"] = {name: scores["accuracy"] for name, scores in held_out}
     return stored | {"training": training}
+
+
+def _training_until(checkpoint: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint has no accuracies: those in its run's result are another model's."""
+    return {
+        "run_id": record["id"],
+        "version": record.get("code", {}).get("version", "(not recorded)"),
+        "sources": record["config"]["data.sources"] or [],
+        "target": record["config"]["data.target"],
+        "method": record["identity"]["method.name"],
+        "steps": checkpoint["step"],
+        **{key: checkpoint[key] for key in ("oracle", "target_labels", "warnings")},
+        **dict.fromkeys(("target_accuracy", "validation_accuracy", "refit")),
+    }

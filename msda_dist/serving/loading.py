@@ -1,5 +1,6 @@
 """Loading a trained model from a run folder or an export."""
 
+import warnings
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,17 +24,20 @@ from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs import method_source
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.stored_model import reporting_damage
+from msda_dist.runs.stored_run import Step
+from msda_dist.serving.checkpoint_models import Say, model_folder
 from msda_dist.serving.familiarity import Familiarity
 from msda_dist.serving.reading import ImageReader
 from msda_dist.settings import added
-from msda_dist.storage.copies import local_copy, shown
+from msda_dist.storage.copies import shown
 from msda_dist.storage.files import PathLike
 
 LACKS_STATISTICS = (
-    f"This model has no {STATISTICS}, as a study's trials and older models do not. It has no "
-    "familiarity, and cannot find unknown images, check for drift or adapt without the sources. "
-    "For those, train it again in a new folder with run.statistics=true (for a study's winner: "
-    "`msda train STUDY/best.yaml`), or run `msda adapt` again."
+    f"This model has no {STATISTICS}, as checkpoints, a study's trials and older models do not. "
+    "It has no familiarity, and cannot find unknown images, check for drift or adapt without the "
+    "sources. For those, make a finished run of it, with no more training: `msda train "
+    "train.from=RUN@STEP train.steps=STEP run.statistics=true`. For a study's winner, run `msda "
+    "train STUDY/best.yaml`; or run `msda adapt` again."
 )
 
 _FILES = MODEL, WEIGHTS, STATISTICS, RECORD, RESULT, method_source.SOURCE
@@ -51,12 +55,17 @@ class LoadedModel:
         *,
         levels: Sequence[float | str] | None = None,
         drop_alpha: bool = False,
+        step: Step = None,
+        say: Say = warnings.warn,
     ) -> None:
+        """`say` is told if the model is a checkpoint, as that of an unfinished run is."""
         with ExitStack() as cleanup:
-            path = cleanup.enter_context(local_copy(folder, lambda name: name in _FILES))
+            path = cleanup.enter_context(
+                model_folder(folder, step, lambda name: name in _FILES, say)
+            )
             self.folder = RunFolder(path)
             self._load(shown(folder), device)
-            # The copy of a bucket's files is kept for as long as the model.
+            # The files of a bucket or a checkpoint are kept for as long as the model.
             weakref.finalize(self, cleanup.pop_all().close)
         size, fit = self.description.stored_size, self.description.fit
         rule = with_options(self.description.pixels, levels, drop_alpha)
@@ -65,9 +74,7 @@ class LoadedModel:
     def _load(self, name: str, device: str) -> None:
         if (stored := self.folder.read(MODEL)) is None:
             raise InputError(
-                f"The run in {name} has not finished. Run its command again to finish it."
-                if (self.folder / RECORD).exists()
-                else f"{name} has no {MODEL}. Give a run folder, or the folder of an export."
+                f"{name} has no {MODEL}. Give a run folder, or the folder of an export."
             )
         self.stored, self.device = stored, devices.choose(device)
         with reporting_damage(self.folder / MODEL):

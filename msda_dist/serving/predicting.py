@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from msda_dist.errors import InputError
-from msda_dist.progress import now_and_then
+from msda_dist.progress import waiting
 from msda_dist.serving.predictor import Decisions, Predictor, Status
 from msda_dist.serving.reading import ImageFiles
 from msda_dist.storage.ownership import WasOurs, writing
@@ -23,13 +23,14 @@ def predict_files(
     """Return the number of rows of each `Status`. The files appear once they are whole."""
     if not inputs.files:
         raise inputs.refusal(f"Found no image in {inputs.places}. Check the path.")
-    model, counts, say = predictor.model, Counter[str](), now_and_then()
+    model, counts = predictor.model, Counter[str]()
     top_k = min(predictor.top_k, len(model.classes))
     last_columns = ["status", "familiarity"] if model.scorer else ["status"]
     with (
         _array_writer(features, model.description.features, features_beside(out)) as append,
         prediction_writer(out, top_k, last_columns, raw) as write,
         inputs.reading(model.reader) as images,
+        waiting("Predicting", total=len(inputs.files)) as wait,
     ):
         for decisions, rows in predictor.predict(images):
             is_unreadable = decisions.status == Status.ERROR
@@ -37,7 +38,7 @@ def predict_files(
             for name, cells in zip(rows["names"], _cells(decisions, model.classes), strict=True):
                 write(name, *cells)
             counts.update(decisions.status.tolist())
-            say(f"{counts.total():,} images")
+            wait.advance(len(decisions.status))
     return counts
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from msda_dist.errors import InputError
 from msda_dist.runs.folder import MODEL, RECORD, STATISTICS, RunFolder
 from msda_dist.runs.settings import TrackingSettings
+from msda_dist.runs.stored_run import Step, split_step
 from msda_dist.serving import exporting, registering
+from msda_dist.serving.checkpoint_models import model_folder
 from msda_dist.serving.loading import LACKS_STATISTICS
 from msda_dist.storage.copies import local_copy, output_folder, shown
 from msda_dist.storage.files import PathLike
@@ -21,6 +23,7 @@ def publish(
     experiment: str | None = None,
     takes: str = registering.TENSORS,
     say: Callable[[str], None] = lambda text: None,
+    step: Step = None,
 ) -> str | None:
     """Return the model's address in MLflow, if it is registered. An export needs no `out`."""
     if not register and (uri or experiment is not None):
@@ -37,7 +40,7 @@ def publish(
         say(f"Registered as {address} in {public(registry)}")
         return address
 
-    with local_copy(source, lambda name: "/" not in name) as path:
+    with model_folder(source, step, _is_at_the_top, say) as path:
         record = RunFolder(path).read(RECORD)
         experiment = experiment or (record["config"]["tracking.experiment"] if record else None)
         if out is None:
@@ -51,5 +54,12 @@ def publish(
     say(f"The model is in {shown(out)}. onnxruntime agrees with torch to {difference:.0e}.")
     if not register:
         return None
+    if record:  # The registered model links to the run that trained it.
+        with local_copy(split_step(str(source))[0], _is_at_the_top) as run:
+            registering.upload_run(run, registry, experiment)
     with local_copy(out, lambda name: True) as folder:
         return register_export(folder)
+
+
+def _is_at_the_top(name: str) -> bool:
+    return "/" not in name

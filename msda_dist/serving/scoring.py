@@ -90,6 +90,7 @@ def score(
     return scores | {
         "domain": domain,
         "split": split,
+        "step": model.stored.get("checkpoint", {}).get("step"),
         "count": len(subset),
         "trained_on": len(trained & set(rows["ids"].tolist())) if splits else None,
         "unknown_classes": unknown_classes,
@@ -168,7 +169,9 @@ def _run_splits(model: LoadedModel, settings: _DataOfRun, store: Store) -> Split
             f"The run trained on the labels in {data.target_labels}, whose images must not be "
             "scored. Put that file back."
         )
-    is_oracle = (model.folder.read(RESULT) or {}).get("oracle", False)
+    is_oracle = (model.stored.get("checkpoint") or model.folder.read(RESULT) or {}).get(
+        "oracle", False
+    )
     return make_splits(store, data, settings.train.seed, is_oracle)
 
 

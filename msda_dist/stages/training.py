@@ -63,6 +63,11 @@ class TrainingRun:
     stop: Event
     pause_at: int | None = None
 
+    @property
+    def first_step(self) -> int:
+        """The step at which the run began: 0, unless it is a branch."""
+        return self.state.parent["step"] if self.state.parent else 0
+
 
 class Training(Stage):
     name = "train"
@@ -84,9 +89,8 @@ class Training(Stage):
         monitor = Monitor(
             learner, *shared, run.display, run.state, world, run.stopwatch, model.cache
         )
-        checkpointer = Checkpointer(
-            learner, *shared, run.state, world, start, run.after_save, stopwatch=run.stopwatch
-        )
+        saving = learner, *shared, run.state, world, start, run.after_save
+        checkpointer = Checkpointer(*saving, stopwatch=run.stopwatch, check=monitor.check)
 
         steps = loop.train(learner, monitor, checkpointer, run.stop, world)
         traced = options.run.profile_steps if world.rank == 0 else 0
@@ -98,7 +102,7 @@ class Training(Stage):
 
         run.stopwatch.switch("evaluation")
         figures = {
-            "resumed_from_step": start or None,
+            "resumed_from_step": start if start > run.first_step else None,
             "cached_images": cached_images(loader),
             "engine": learner.strategy.describe()
             | {"compile_scope": learner.objective.compile_scope},
@@ -115,10 +119,16 @@ class Training(Stage):
         if checkpoint is None:
             return 0
         run.checkpoint = None  # Its tensors would stay in memory for the whole run.
-        run.display.say(f"Continuing from step {checkpoint.step}.")
+        if checkpoint.step > run.first_step:
+            run.display.say(f"Continuing from step {checkpoint.step}.")
         with run.stopwatch.timing("compiling" if learner.is_compiled else "start_up"):
             batch = world.together(lambda: run.loader.load(checkpoint.step))
             learner.restore(checkpoint.tensors, checkpoint.step, batch)
+            # A part that a branch has added may be the memory that earlier surveys would fill.
+            if checkpoint.has_new_parts and any(
+                at <= (checkpoint.step - 1) / learner.steps for at in learner.method.surveys
+            ):
+                learner.survey()
         return checkpoint.step
 
 

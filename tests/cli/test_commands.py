@@ -63,7 +63,8 @@ def test_results_averages_seeds_and_keeps_different_settings_apart(shards, capsy
     capsys.readouterr()
     assert main(["results"]) == 0
     rows = [
-        [c.strip() for c in row.split("|")[1:-1]] for row in capsys.readouterr().out.splitlines()
+        [c.strip(" *").removesuffix(" (1 seed)") for c in row.split("|")[1:-1]]
+        for row in capsys.readouterr().out.splitlines()
     ]
     a, b, c, d = (100 * result_of(f"runs/{name}")["target"]["accuracy"] for name in runs)
     assert rows[2:5] == [
@@ -101,4 +102,4 @@ def test_training_needs_none_of_the_extras(shards):
     script = f"import sys; sys.modules |= dict.fromkeys({extras}); import msda_dist.cli as c; "
     command = [sys.executable, "-c", script + "sys.exit(c.main())", "train"]
     output = finish([*command, *tiny(shards, "tracking.enabled=true")])
-    assert "`tracking` extra" in output.splitlines()[-1]
+    assert "`tracking` extra" in output.partition("The run is in")[2]

@@ -66,10 +66,12 @@ def test_an_epoch_is_a_pass_over_the_sources(shards):
     assert train(words)["steps"] == round(2 * (31 + 44) / 12)
 
 
-def test_collapsed_weights_are_reported_once(shards, capsys):
+def test_collapsed_weights_are_reported_once_and_repeated_at_the_end(shards, capsys):
     lively = "method.name=cmss", "method.score_bound=null", "optim.rates.manager=3000"
     result = train(tiny(shards, *lively, "train.steps=10", "optim.clip=1"))
-    assert capsys.readouterr().err.count("CMSS's weights have collapsed") == 1
+    *earlier, last = capsys.readouterr().err.splitlines()
+    for text in "".join(earlier), last:
+        assert text.count("CMSS's weights have collapsed") == 1
     assert any("CMSS's weights" in warning for warning in result["warnings"])
 
 

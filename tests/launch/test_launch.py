@@ -1,5 +1,6 @@
 """`msda launch`, with real ranks."""
 
+import json
 import signal
 import socket
 import sys
@@ -8,7 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs import finish, free_port, logged, result_of, same_weights, started, tiny, torchrun
+from tests.jobs import (
+    ROOT,
+    finish,
+    free_port,
+    logged,
+    result_of,
+    same_weights,
+    started,
+    tiny,
+    torchrun,
+)
 from tests.servers import file_server
 
 
@@ -22,7 +33,8 @@ def ending(job):
     """The exit status, and the one message, which the termination log has too."""
     status = job.wait()
     (message,) = (line for line in job.output.splitlines() if line.startswith("msda: "))
-    assert message == f"msda: {Path('last-words').read_text()}"
+    last_words = Path("last-words").read_text()
+    assert job.output.endswith(f"msda: {last_words}\n")
     assert "Traceback" not in job.output and "frame #" not in job.output
     return status, message
 
@@ -39,7 +51,7 @@ def test_it_trains_as_torchrun_does_with_options_among_the_keys(shards):
     [
         (["optim.lrr=1", "--nnodes=2"], 2, "Did you mean 'optim.lr'?"),
         (["data.target=rde", "--max-restarts=1000"], 2, "Did you mean 'red'?"),
-        (["optim.lr=1e30"], 1, "not finite"),
+        (["optim.lr=1e30"], 1, "All ranks failed: The loss was not finite"),
         (["--nnodes=0"], 2, "Check the options"),
         (["--gpus=999"], 1, "--gpus is 999"),
         (["--nnodes=2", "--rdzv-conf=timeout=1"], 3, "did not all meet"),
@@ -72,6 +84,41 @@ def test_a_signal_saves_and_a_killed_rank_is_named(shards):
         job.rank(1).kill()
         status, message = ending(job)
     assert status == 137 and "Rank 1 was killed" in message
+    assert recorded()["ranks"] == [1] and recorded()["reason"] in message
+
+
+def recorded():
+    return json.loads(Path("run/failure.json").read_text())
+
+
+def test_it_says_which_rank_failed_and_why_it_restarts(shards):
+    words = tiny(shards, f"method.name={ROOT}/tests/job/faulty.py", "method.crash_at=3")
+    with started(launch(*words, "--max-restarts=1")) as job:
+        assert job.wait() == 1
+    why = "Rank 1 failed: ValueError: on purpose"
+    said = [line for line in job.output.splitlines() if line.startswith("msda")]
+    assert said == [f"msda launch: restart 1 of 1. {why}", f"msda: {why}"]
+    assert (recorded()["reason"], recorded()["ranks"]) == ("ValueError: on purpose", [1])
+
+
+def test_one_ranks_loss_stops_all_at_one_step_and_nothing_restarts(shards):
+    words = tiny(shards, f"method.name={ROOT}/tests/job/faulty.py", "run.stop_on=divergence")
+    with started(launch(*words, "method.spike=1e12", "method.at=3", "--max-restarts=5")) as job:
+        status, message = ending(job)
+    assert status == 1 and "run.stop_on=divergence ended the run at step 3" in message
+    assert "restart" not in job.output.replace(str(Path.cwd()), "") and len(logged()) == 3
+    assert recorded()["kind"] == "diverged"
+
+
+@pytest.mark.slow
+def test_a_restart_after_a_kill_is_explained_and_leaves_no_failure(shards):
+    words = tiny(shards, "train.steps=60", "run.checkpoint_every=5")
+    with started(launch(*words, "--max-restarts=2")) as job:
+        job.until(lambda: len(logged()) > 5)
+        job.rank(0).kill()
+        assert job.wait() == 0
+    assert "msda launch: restart 1 of 2. Rank 0 was killed" in job.output
+    assert not Path("run/failure.json").exists()
 
 
 def test_a_signal_ends_the_wait_for_other_nodes(shards):

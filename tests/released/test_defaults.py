@@ -39,7 +39,7 @@ LATER_METHODS = {
 """Each method that is younger than the first release, with the options that it came with. Options
 that it gains later are marked `Added`."""
 FIRST_STUDY_KEYS = """settings grid sensitivity space variants recipe targets methods seeds
-per_method baseline resources.ranks resources.cpus resources.gpus address"""
+per_method baseline resources.ranks resources.cpus resources.gpus address row_names column_names"""
 BEFORE_ADDED = {
     "augment.crop_area": 1.0,
     "augment.turns": False,
@@ -52,6 +52,7 @@ BEFORE_ADDED = {
     "model.prompts": ["a photo of a {}.", "a picture of a {}.", "a drawing of a {}.", "{}"],
     "model.text_head": False,
     "train.final_statistics": "running",
+    "train.from": None,
     "train.refit": None,
     "train.stages": [],
     "stages.probe.rows": 8000,

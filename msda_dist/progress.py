@@ -185,19 +185,6 @@ def watch(stream: Any, size: int, title: str) -> Iterator[Any]:
         yield SimpleNamespace(read=read)
 
 
-def now_and_then() -> Callable[[str], None]:
-    """Return a function that prints a line at most every few seconds, and drops the others."""
-    last = time.monotonic()
-
-    def say(line: str) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            print(line, file=sys.stderr, flush=True)
-
-    return say
-
-
 def duration(seconds: float) -> str:
     seconds = max(1, round(seconds))
     if seconds < 100:

@@ -60,6 +60,8 @@ class DataSettings(Settings):
     """Target images per step, over all ranks."""
     validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of each source held out for validation, unless it has a `val` split."""
+    group_copies: Annotated[bool, Added(before=False)] = False
+    """Count exact and near copies of an image as one group, in hold-outs and folds."""
     workers: Literal["auto"] | NonNegativeInt = "auto"
     """Loader processes per rank. `auto`: none on a CPU, up to 12 beside a GPU."""
     decode: Literal["host", "device"] = "host"

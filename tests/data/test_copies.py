@@ -1,6 +1,7 @@
 """Finding near copies, and keeping them with their groups."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,13 @@ from PIL import Image
 
 from benchmarks.copies import planted_copy, signatures_of
 from msda_dist.data import copies
+from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.copies import copy_numbers, signature
+from msda_dist.data.loading import groups
+from msda_dist.data.loading.splits import make_splits
+from msda_dist.data.loading.subsets import joined
+from msda_dist.data.settings import DataSettings
+from msda_dist.data.store import open_store
 
 
 def scene(seed, side=96):
@@ -74,3 +81,61 @@ def test_real_images_that_look_alike_stay_apart_and_their_copies_are_found(real_
     numbers = copy_numbers(signatures_of(files), np.arange(len(files)))
     assert len(set(numbers[:count])) >= count - 1
     assert np.mean(numbers[:40] == numbers[count:]) >= 0.95
+
+
+def store_of(rows):
+    """Each row is a scene's number, its side, its domain, its split and its group."""
+    lines = ["path,domain,label,split,group"]
+    Path("in").mkdir()
+    for n, (seed, side, domain, split, group) in enumerate(rows):
+        scene(seed).resize((side, side)).save(f"in/{seed}-{n}.jpg", quality=90)
+        lines.append(f"{seed}-{n}.jpg,{domain},{'ab'[seed % 2]},{split},{group}")
+    Path("in/labels.csv").write_text("\n".join(lines))
+    build_shards(Path("in/labels.csv"), Path("shards"), workers=1)
+    return open_store("shards")
+
+
+def scenes_in(store, *subsets):
+    return [int(each["path"].split("-")[0]) for each in store.metadata(joined(subsets))]
+
+
+def splits_of(store, group_copies, seed=0):
+    settings = DataSettings(target="new", validation=0.3, group_copies=group_copies)
+    return make_splits(store, settings, seed)
+
+
+def test_copies_stay_on_one_side_of_a_hold_out_only_if_asked(monkeypatch):
+    sizes = (96, "one"), (64, "one"), (80, "two")
+    rows = [(n, side, domain, "", "") for n in range(30) for side, domain in sizes]
+    store = store_of([*rows, (3, 70, "new", "", ""), (99, 70, "new", "", "")])
+    for seed in range(3):
+        splits = splits_of(store, True, seed)
+        held, rest = (scenes_in(store, *part) for part in (splits.validation, splits.labelled))
+        assert len(held) == 27 and len(rest) == 63 and not {*held} & {*rest}
+        monkeypatch.setattr(groups, "signature", lambda image: pytest.fail("It searched again."))
+    has_copy = splits.groups.have_copy_in(splits.target, *splits.labelled, *splits.validation)
+    assert scenes_in(store, splits.target.where(has_copy)) == [3]
+
+    plain = splits_of(store, False)
+    assert {*scenes_in(store, *plain.validation)} & {*scenes_in(store, *plain.labelled)}
+    assert len(set(plain.groups.of(joined(plain.labelled)))) == 63
+    assert plain.fingerprints == splits.fingerprints
+
+
+def test_a_copy_joins_a_named_group_and_chains_no_two_and_leaves_a_val_split():
+    rows = [(n, 96, "one", "train", f"video {n // 10}") for n in range(40)]
+    rows += [(0, 64, "one", "train", "video 1"), (25, 64, "one", "train", "")]
+    rows += [(31, 64, "one", "val", ""), (50, 96, "one", "val", ""), (99, 96, "new", "", "")]
+    store = store_of(rows)
+    splits = splits_of(store, True)
+    assert scenes_in(store, *splits.validation) == [50]
+    sizes = np.unique(splits.groups.of(splits.labelled[0]), return_counts=True)[1]
+    assert sorted(sizes) == [10, 10, 11, 11]
+
+
+def test_a_damaged_cache_of_copies_is_made_again():
+    store = store_of([(n // 2, 64 + n, "new" if n > 57 else "one", "", "") for n in range(60)])
+    before = scenes_in(store, *splits_of(store, True).validation)
+    for file in (files := list((groups.cache_home() / "copies").iterdir())):
+        file.write_bytes(file.read_bytes()[:-40])
+    assert files and scenes_in(store, *splits_of(store, True).validation) == before

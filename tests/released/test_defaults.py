@@ -44,6 +44,7 @@ BEFORE_ADDED = {
     "augment.crop_area": 1.0,
     "augment.turns": False,
     "data.classes": None,
+    "data.group_copies": False,
     "data.target_guesses": None,
     "data.target_labels": None,
     "data.target_shots": 0,

@@ -85,7 +85,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     )
     sources = _sources(manifest, settings, targets)
     in_use = (each for n in (*sources, *targets) for each in stored_splits(manifest, n).values())
-    groups = Groups(store, joined(in_use), counts_copies=False)
+    groups = Groups(store, joined(in_use), settings.group_copies)
     if oracle:
         if len(targets) > 1:
             raise InputError("The oracle takes one target. Set data.target to one domain.")
@@ -98,6 +98,10 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     divided = _hold_out([subset for subset, _ in train_and_val], counts, seed, groups)
     labelled = tuple(rest for rest, _ in divided)
     validation = (val or held for (_, val), (_, held) in zip(train_and_val, divided, strict=True))
+    if settings.group_copies:  # A `val` split, or another named group, may still have a copy.
+        validation = (
+            each.where(~groups.have_copy_in(each, *labelled)) for each in validation if len(each)
+        )
 
     domains = [subset.domain for subset in labelled]
     classes = settings.classes or _classes(manifest, domains)

@@ -35,7 +35,8 @@ def trained(settings: Values, world: World = ALONE) -> tuple[Learner, Values]:
 
     With it come its final `state`, and a `history` of each step's losses and tensors.
     """
-    learner, history = learner_for(settings, world), {}
+    learner = learner_for(settings, world)
+    history: Values = {}
     for step in range(1, learner.steps + 1):
         losses = learner.update(step - 1, learner.loader.load(step - 1)).losses
         means = torch.stack(world.all_gather(torch.stack(list(losses.values())))).mean(0)

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Annotated, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from msda_dist.data.augment.mix import Mixing
@@ -21,6 +21,7 @@ from msda_dist.losses.statistics import accuracy
 from msda_dist.methods.base import Method, MethodOptions, Outcome, Passes, Task
 from msda_dist.models.heads import Head, LinearHead, ProjectionHead
 from msda_dist.models.layers import Projection
+from msda_dist.models.memory import Queue
 from msda_dist.settings import Added, Fraction
 
 
@@ -39,6 +40,8 @@ class CmsdaOptions(MethodOptions):
     """The width of the contrastive embedding z."""
     contrastive_groups: PositiveInt | None = None
     """An ablation: contrast within this many shares of the batch, as unconnected ranks would."""
+    contrastive_queue: Annotated[NonNegativeInt, Added(before=0)] = 0
+    """Also contrast with this many embeddings from the latest steps, such as 1024."""
     mix: Literal["mixup", "cutmix", "none"] = "mixup"
     """How source images are mixed: `mixup`, `cutmix` or `none`."""
     dominant: Annotated[Literal["own", "either"], Added(before="either")] = "own"
@@ -76,6 +79,10 @@ class Cmsda(Method):
         )
         if options.contrastive_weight and options.classify_on == "features":
             self.projection = Projection(self.backbone.width, options.projection_size)
+        self.queue_: Queue | None = None  # The underscore leaves the plain name to subclasses.
+        if options.contrastive_weight and options.contrastive_queue:
+            row = {"z": torch.zeros(options.projection_size), "labels": torch.tensor(0)}
+            self.queue_ = Queue(options.contrastive_queue, **row)
 
     def _describe_head(self, task: Task) -> Head:
         if self.options.classify_on == "projection":
@@ -96,13 +103,17 @@ class Cmsda(Method):
         statistics = {"source_accuracy": accuracy(logits, dominant)}
 
         if options.contrastive_weight:
+            z = self.projection(h_s)
             contrastive, statistics["share_with_positive"] = interpolated_contrastive(
-                self.projection(h_s),
+                z,
                 *mixed_labels,
                 options.temperature,
                 options.contrastive_groups or 1,
                 images=source.slots + (source.shares < 0.5),  # A row's partner is the next slot.
+                queued=self.queue_.read() if self.queue_ is not None else None,
             )
+            if self.queue_ is not None:
+                self.queue_.push(z=z, labels=dominant)
             losses["contrastive"] = options.contrastive_weight * contrastive
 
         if h_t is not None:

@@ -75,6 +75,7 @@ BEFORE_ADDED = {
     "stages.zero_shot.images": 2048,
     "stages.zero_shot.steps": 200,
     "stages.zero_shot.lr": 0.01,
+    "cmsda: contrastive_queue": 0,
     "cmsda: dominant": "either",
     "cmss: manager_reversal": "lambda",
     "cmss: updates": "together",

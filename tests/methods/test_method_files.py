@@ -1,5 +1,7 @@
 """A user's method may import the files beside it, and its comments count for nothing."""
 
+import hashlib
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -10,6 +12,8 @@ from msda_dist import api
 from msda_dist.cli import main
 from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
+from msda_dist.errors import Paused
+from msda_dist.job import training
 from msda_dist.runs.method_bundle import bundle, split
 from msda_dist.runs.method_source import has_same_code
 from tests.jobs import result_of, tiny, train
@@ -142,3 +146,34 @@ def test_only_code_counts(file, old, new, is_same):
     edited.write_bytes(edited.read_bytes().replace(old.encode(), new.encode()))
     assert bundle(method) != before
     assert has_same_code(before, bundle(method)) == is_same
+
+
+def add_comments(folder="lab"):
+    for file in "mine.py", "constants.py":
+        Path(folder, file).write_text(f"# More words.\n{Path(folder, file).read_text()}")
+
+
+def test_a_run_goes_on_after_a_comment_and_is_refused_after_an_edit_beside_it(shards, capsys):
+    words = tiny(shards, f"method.name={write_method()}")
+    stored = bundle(Path("lab/mine.py"))
+    for step in 2, 4:
+        with pytest.raises(Paused):
+            training.run(config_from_words(words), step)
+        add_comments()
+    assert train(words)["resumed_from_step"] == 4
+    assert Path("run/method.py").read_bytes() == stored
+    write_method(factor=4)
+    assert main(["train", *words]) == 2
+    assert "the method's source: was" in capsys.readouterr().err
+
+
+def test_a_released_run_that_stored_its_file_alone_still_matches(shards, monkeypatch):
+    words = tiny(shards, f"method.name={write_method()}")
+    with monkeypatch.context() as as_released, pytest.raises(Paused):
+        as_released.syspath_prepend(Path("lab").absolute())
+        as_released.setattr(plugins, "bundle", Path.read_bytes)
+        training.run(config_from_words(words), 2)
+    del sys.modules["sharpening"], sys.modules["constants"]
+    stored = json.loads(Path("run/run.json").read_text())["identity"]["the method's source"]
+    assert stored == f"a file with SHA-256 {hashlib.sha256(METHOD.encode()).hexdigest()[:16]}"
+    assert train(words)["resumed_from_step"] == 2

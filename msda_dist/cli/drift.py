@@ -10,6 +10,7 @@ from msda_dist.errors import InputError
 from msda_dist.storage.files import typed_path
 
 DRIFTED = 4
+_GROUPS_SHOWN = 5
 
 
 def register(commands: Any) -> None:
@@ -59,6 +60,16 @@ def _as_text(report: dict[str, Any]) -> str:
         images += f" in {report['groups']:,} group(s)"
     lines = [report["read"], f"{answer}: {images}, against '{report['site']}'."]
     lines += [f"- {reason['text']}" for reason in report["reasons"]]
+    if report["copies"]:
+        lines.append(f"{report['copies']:,} image(s) are copies of others, and were left out.")
+    if report["drifted"] and report["by_group"]:
+        lines.append("The most changed groups:")
+        for group in report["by_group"][:_GROUPS_SHOWN]:
+            name, share = next(iter(group["predicted"].items()))
+            lines.append(
+                f"  {group['name']}: {group['images']:,} image(s), {share:.0%} predicted as "
+                f"'{name}', {group['unknown_share']:.0%} unfamiliar"
+            )
     if report["drifted"]:
         lines += ["The most changed images:", *(f"  {name}" for name in report["most_changed"])]
     return "\n".join([*lines, *report["next"]])

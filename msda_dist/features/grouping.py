@@ -70,4 +70,4 @@ def means_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 def rows_by(labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each label that occurs, in the labels' order."""
     order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    return np.split(order, np.flatnonzero(labels[order[1:]] != labels[order[:-1]]) + 1)

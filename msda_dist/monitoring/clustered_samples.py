@@ -19,7 +19,7 @@ class Grouping(NamedTuple):
     concentration: float
     """Σ (n_g / N)²: the chance that two images drawn at random are of one group."""
     is_given: bool
-    """Whether the user named the groups. Otherwise only identical images form one."""
+    """Whether the user named the groups. Otherwise only copies of an image form one."""
 
     @classmethod
     def of(cls, groups: np.ndarray, is_given: bool) -> "Grouping":

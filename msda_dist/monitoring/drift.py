@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     familiarity: np.ndarray
     predictions: np.ndarray
     groups: np.ndarray
-    """Images of one slide or video share a value, and so do identical images."""
+    """Images of one slide or video share a value, and so do copies of an image."""
     has_named_groups: bool = False
 
     @property
@@ -121,6 +121,15 @@ class Reference(NamedTuple):
             self._in_mix(batch, noises[MIX]),
         ]
 
+    def knows_likeness_in_groups(self, batch: Batch) -> bool:
+        """False if a side is one named group, and neither shows how alike a group's images are.
+
+        The group then counts as one image.
+        """
+        sides = Grouping(*self.grouping), Grouping.of(batch.groups, batch.has_named_groups)
+        named = [side for side in sides if side.is_given]
+        return any(side.pairs_seen for side in named) or all(side.groups > 1 for side in named)
+
     def _noises(
         self, batch: Batch, moved: np.ndarray, residuals: np.ndarray
     ) -> tuple[dict[str, _Noise], float]:
@@ -134,14 +143,16 @@ class Reference(NamedTuple):
             measured, correlations = new, _correlations(batch, moved, residuals)
             centred = residuals - residuals.mean(0)
             dimensions = min(dimensions, _dimensions(centred, batch, len(centred)))
+        if is_unmeasured := not self.knows_likeness_in_groups(batch):
+            correlations = np.ones(len(_KINDS))
         shares = np.bincount(batch.nearest, minlength=len(self.counts)) / new.images
         within_classes = 1 / new.images + (shares**2 / self.counts.clip(1)).sum()
         noises = {}
         for kind, correlation in zip(_KINDS, correlations, strict=True):
             alone = 1 / new.images + 1 / site.images if kind in (UNKNOWN, MIX) else within_classes
             shared = correlation * (new.excess(site) + site.excess(new))
-            freedom = _EXACT  # Identical images are known to have a correlation of 1.
-            if measured.is_given and shared > 0:  # Satterthwaite's approximation.
+            freedom = _EXACT  # Copies are known to have a correlation of 1.
+            if measured.is_given and shared > 0 and not is_unmeasured:  # After Satterthwaite.
                 groups = max(1, 1 / measured.concentration - 1)
                 freedom = min(groups * ((alone + shared) / shared) ** 2, _EXACT)
             # The site's images vary around their own mean less than around the true one.

@@ -1,7 +1,7 @@
 """`msda drift`: comparing new images with those that a model was adapted to."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,13 @@ import numpy as np
 from torch import Tensor
 
 from msda_dist.data.appearance import APPEARANCE_STATISTICS, appearance_statistics
+from msda_dist.data.copies import copy_numbers
+from msda_dist.data.images import content_hash
 from msda_dist.engine.inference import concatenated
 from msda_dist.errors import InputError, unknown
+from msda_dist.features.grouping import rows_by, shares_by_name
 from msda_dist.monitoring.clustered_samples import Grouping
-from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change
+from msda_dist.monitoring.drift import FEATURES, MIX, UNKNOWN, Batch, Change, Reference
 from msda_dist.serving.loading import LoadedModel, statistics_of
 from msda_dist.serving.predictor import model_outputs, over_images
 from msda_dist.serving.reading import ImageFiles, ReadImage, image_files
@@ -29,6 +32,10 @@ _ADVICE = {
     MIX: "If the classes' shares should not have changed, label some images and run `msda eval`.",
     FEATURES: f"If the change is here to stay, adapt to the new images: {_ADAPT}.",
 } | dict.fromkeys(APPEARANCE_STATISTICS, "Check the camera, its focus and the light.")
+_NAME_THE_GROUPS = (
+    "If the images come from a few slides, patients or videos, this may be chance. Give a table "
+    "with the columns `path` and `group`."
+)
 
 
 def check_drift(
@@ -39,31 +46,29 @@ def check_drift(
     if site is not None and site not in references:
         raise InputError("--site: " + unknown("site", site, references))
     with image_files(places, name_encoding, takes_table=True) as inputs:
-        names, batch = _measure(model, inputs)
+        names, batch, copies = _measure(model, inputs)
     candidates = references if site is None else [site]
     changes = {name: references[name].changes(batch) for name in candidates}
     site = min(changes, key=lambda name: _misfit(changes[name]))
     drifts = [change for change in changes[site] if change.is_drift]
     examples = np.argsort(-drifts[0].by_image, kind="stable")[:_EXAMPLES] if drifts else range(0)
-    warnings = inputs.warnings()
-    if (known := int(references[site].counts.sum())) < _MIN_IMAGES:
-        warnings.append(f"The model knows only {known} image(s) of '{site}', too few to rely on.")
-    if Grouping(*references[site].grouping).is_given and not batch.has_named_groups:
-        warnings.append(
-            f"The images of '{site}' came in groups, so these are taken to come in groups of the "
-            "same size. To be exact, give a table with the columns `path` and `group`."
-        )
+    advice = list(dict.fromkeys(_ADVICE[drift.kind] for drift in drifts))
+    if drifts and not (batch.has_named_groups or Grouping(*references[site].grouping).is_given):
+        advice.append(_NAME_THE_GROUPS)
+    group_names = np.array([inputs.groups.get(name, "") for name in names], object)
     return {
         "format_version": FORMAT_VERSION,
         "drifted": bool(drifts),
         "site": site,
-        "images": len(names),
+        "images": len(names) + copies,
+        "copies": copies,
         "groups": len(set(batch.groups)),
         "reasons": [
             {"kind": drift.kind, "text": _reason(drift, model.classes)} for drift in drifts
         ],
         "most_changed": [names[row] for row in examples],
-        "next": list(dict.fromkeys(_ADVICE[drift.kind] for drift in drifts)),
+        "by_group": _by_group(group_names, batch, drifts, model.classes),
+        "next": advice,
         "measures": {
             change.kind: {
                 "before": float(change.before),
@@ -74,36 +79,75 @@ def check_drift(
             for change in changes[site]
         },
         "read": inputs.account.summary(),
-        "warnings": warnings,
+        "warnings": [*inputs.warnings(), *_warnings(site, references[site], batch)],
     }
 
 
-def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch]:
-    """The names of the readable images, and what the drift tests need of them."""
+def _warnings(site: str, reference: Reference, batch: Batch) -> Iterator[str]:
+    if (known := int(reference.counts.sum())) < _MIN_IMAGES:
+        yield f"The model knows only {known} image(s) of '{site}', too few to rely on."
+    if (distinct := len(batch.groups)) < _MIN_IMAGES:
+        yield f"These are copies of only {distinct} image(s), too few to show a small change."
+    if not reference.knows_likeness_in_groups(batch):
+        yield (
+            "One group cannot show how much groups differ, so it counts as one image, and only a "
+            "gross change is found. Give a table with several groups."
+        )
+    elif Grouping(*reference.grouping).is_given and not batch.has_named_groups:
+        yield (
+            f"The images of '{site}' came in groups, so these are taken to come in groups of the "
+            "same size. To be exact, give a table with the columns `path` and `group`."
+        )
+
+
+def _by_group(
+    names: np.ndarray, batch: Batch, drifts: Sequence[Change], classes: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Each named group, by name, or with those first that show the first drift most."""
+    groups = [rows for rows in rows_by(names) if names[rows[0]]]
+    if drifts:
+        groups.sort(key=lambda rows: -drifts[0].by_image[rows].mean())
+    are_unknown = batch.are_unknown
+    return [
+        {
+            "name": names[rows[0]],
+            "images": len(rows),
+            "predicted": shares_by_name(batch.predictions[rows], classes),
+            "unknown_share": float(are_unknown[rows].mean()),
+        }
+        for rows in groups
+    ]
+
+
+def _measure(model: LoadedModel, inputs: ImageFiles) -> tuple[list[str], Batch, int]:
+    """The images' names, what the drift tests need of them, and how many copies were left out."""
     if len(inputs.files) > _MAX_IMAGES:
         raise InputError(f"Found {len(inputs.files):,} images. Give {_MAX_IMAGES:,} at most.")
-    groups: list[str] = []
+    contents: list[int] = []
+    signatures: list[Any] = []
 
     def readable(images: Iterable[ReadImage]) -> Iterator[ReadImage]:
         for image in images:
             if not image.error:
-                content = hashlib.sha256(image.pixels.tobytes()).hexdigest()
-                groups.append(inputs.groups.get(image.name, content))
+                contents.append(content_hash(image.pixels))
+                signatures.append(image.signature)
                 yield image
 
-    with inputs.reading(model.reader) as images:
+    with inputs.reading(replace(model.reader, with_signatures=True)) as images:
         batches = list(over_images(model, readable(images), partial(_outputs, model)))
-    names = [name for rows in batches for name in rows["names"]]
-    if len(names) < _MIN_IMAGES:
+    if len(contents) < _MIN_IMAGES:
         raise inputs.refusal(
-            f"Found {len(names)} readable image(s) in {inputs.places}. Give {_MIN_IMAGES} at "
+            f"Found {len(contents)} readable image(s) in {inputs.places}. Give {_MIN_IMAGES} at "
             "least, and 200 if you can."
         )
-    rows = concatenated(batches)
-    columns = {name: rows[name] for name in _COLUMNS}
-    return names, Batch(
-        **columns, groups=np.array(groups, object), has_named_groups=bool(inputs.groups)
-    )
+    copies = copy_numbers(np.stack(signatures), np.array(contents, np.uint64))
+    kept, rows = np.sort(np.unique(copies, return_index=True)[1]), concatenated(batches)
+    names = rows["names"][kept].tolist()
+    numbers = {group: -1 - n for n, group in enumerate(dict.fromkeys(inputs.groups.values()))}
+    groups = [numbers.get(inputs.groups.get(name, ""), row) for row, name in enumerate(names)]
+    columns = {name: rows[name][kept] for name in _COLUMNS}
+    batch = Batch(**columns, groups=np.array(groups), has_named_groups=bool(inputs.groups))
+    return names, batch, len(contents) - len(kept)
 
 
 def _outputs(model: LoadedModel, images: Tensor) -> dict[str, Tensor]:

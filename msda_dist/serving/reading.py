@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from msda_dist.data.copies import signature
 from msda_dist.data.images import Fit, UnreadableImage, to_stored
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.loading.decoding import to_input
@@ -34,6 +36,7 @@ class ReadImage(NamedTuple):
     """uint8 [height, width, 3]; black if there is an `error`."""
     error: str = ""
     oddities: frozenset[Oddity] = frozenset()
+    signature: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class ImageReader:
     height_width: tuple[int, int]
     fit: Fit
     rule: PixelRule
+    with_signatures: bool = False
+    """Whether each image gets the signature by which copies are found."""
 
     def read(self, file: FileRef) -> ReadImage:
         try:
@@ -52,7 +57,8 @@ class ImageReader:
             black = np.zeros((*self.height_width, 3), np.uint8)
             return ReadImage(str(file), black, str(error).removesuffix("."))
         pixels = to_input(stored.content, self.height_width, self.fit)
-        return ReadImage(str(file), pixels, oddities=stored.oddities())
+        signed = signature(Image.fromarray(stored.pixels)) if self.with_signatures else None
+        return ReadImage(str(file), pixels, oddities=stored.oddities(), signature=signed)
 
     @contextmanager
     def reading_ahead(
@@ -137,7 +143,7 @@ def in_batches(images: Iterable[ReadImage]) -> Iterator[tuple[Tensor, Arrays]]:
     """Each batch's pixels, with its `names`, `errors` and `oddities`."""
     remaining = iter(images)
     while batch := list(islice(remaining, BATCH)):
-        names, pixels, errors, oddities = zip(*batch, strict=True)
+        names, pixels, errors, oddities, _ = zip(*batch, strict=True)
         columns = {"names": names, "errors": errors, "oddities": oddities}
         arrays = {key: np.array(values, object) for key, values in columns.items()}
         yield torch.from_numpy(np.stack(pixels)), arrays

@@ -1,5 +1,7 @@
 """A slide, a patient or a video is one piece of evidence: in folds, the sample and the figures."""
 
+from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,14 +11,18 @@ from scipy.stats import binomtest
 from benchmarks.grouped_intervals import POPULATIONS, coverage, simulated
 from msda_dist.adapt.by_group import results_by_group
 from msda_dist.adapt.measurement import Measurement
+from msda_dist.adapt.preparing import Request, set_up
 from msda_dist.adapt.sample import draw
 from msda_dist.adapt.scores import LabelledSample, is_better, score_all
 from msda_dist.adapt.status import against_baseline
+from msda_dist.adapt.target import Target
 from msda_dist.features.grouping import stratified_folds
 from msda_dist.features.options import ProbeOptions
 from msda_dist.features.sources import SourceFeatures
 from msda_dist.features.target import TargetFeatures
+from msda_dist.progress import no_progress
 from msda_dist.stages.few_shot import LabelFreeFit, cross_validate
+from tests.data.test_copies import scene
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -141,3 +147,27 @@ def test_each_named_group_has_its_answers_and_scores_and_the_worst_comes_first()
     assert {name: each.value for name, each in b.recall.items()} == {"good": 0, "cracked": 1}
     assert (a.accuracy.value, a.predicted) == (1, {"good": 0.75, "cracked": 0.25})
     assert (c.images, c.to_json()["accuracy"], c.recall) == (4, None, {})
+
+
+def test_near_copies_are_no_evidence_in_a_folder_of_msda_adapt():
+    """Each target scene is there twice, and five of them are in a source too."""
+    lines = ["path,domain,label,group"]
+    rows = [(n, 96, "old") for n in range(40)]
+    rows += [(n, side, "new") for n in range(35, 65) for side in (64, 80)]
+    Path("in").mkdir()
+    for number, side, domain in rows:
+        scene(number).resize((side, side)).save(f"in/{number}-{side}.jpg", quality=90)
+        group = f"slide {number // 5}" if 40 <= number < 50 else ""
+        lines.append(f"{number}-{side}.jpg,{domain},{'ab'[number % 2]},{group}")
+    Path("in/labels.csv").write_text("\n".join(lines))
+    settings = {"train.steps": 2, "model.backbone": "small_cnn", "data.image_size": 16}
+    request = Request(Path("in/labels.csv"), "new", Path("out"), settings)
+    Path("out").mkdir()
+    target = Target(set_up(request, 1, no_progress, lambda line: None))
+    scenes = np.array([int(path.split("-")[0]) for path in target.images.paths])
+    assert (target.unseen == (scenes >= 40)).all()
+    assert len(set(target.groups[target.unseen])) == 2 + 15
+    assert Counter(target.group_names) == {"slide 8": 10, "slide 9": 10, "": 40}
+    target.sample.draw_from_new_images(scenes % 2, target.unseen, 2)
+    assert sorted(scenes[target.sample.measuring]) == list(range(40, 65))
+    assert target.sample.draw_more(target.unseen, 2) == 0

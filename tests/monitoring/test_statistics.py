@@ -168,6 +168,12 @@ def test_the_intraclass_correlation_is_the_share_of_variance_that_a_group_has_in
     assert intraclass_correlation(values + 7, groups) == pytest.approx(share, abs=0.03)
 
 
+def test_one_slide_against_a_site_without_groups_is_one_image():
+    reference = Reference.fit(slides(30, 1000, named=False), 3)
+    assert np.mean([bool(kinds(reference, slides(1, n))) for n in range(40)]) <= 0.05
+    assert "brightness" in kinds(reference, slides(1, 0, brighter=8))
+
+
 def test_copies_of_an_image_count_once():
     reference, fresh = Reference.fit(batch(500, 0), 3), [batch(20, n) for n in range(1, 41)]
     repeated = [Batch(*(column.repeat(30, 0) for column in each[:-1])) for each in fresh]

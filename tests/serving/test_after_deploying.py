@@ -156,23 +156,28 @@ def test_fresh_images_have_not_drifted_and_one_class_of_them_has(site, capsys):
 
 
 def test_a_table_of_groups_makes_each_one_piece_of_evidence(site, capsys):
-    """Twelve fresh images, each filmed 15 times with a little noise."""
+    """Twelve fresh images, each filmed 30 times with a little noise: too often for copies."""
     random, rows = np.random.default_rng(0), []
     Path("frames").mkdir()
     for file in sorted((site / "fresh").iterdir())[::10]:
-        for frame in range(15):
+        for frame in range(30):
             pixels = np.asarray(Image.open(file)) + random.integers(-1, 2, (16, 16, 3))
             rows.append(f"frames/{file.stem}-{frame}.png;{file.stem}")
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(rows[-1].split(";")[0])
     Path("new.csv").write_text("\r\n".join(["Path;Group", *rows, "gone.png;a"]), "utf-8-sig")
     assert main(["drift", str(site / "model"), "frames"]) == 4
-    capsys.readouterr()
+    assert "Give a table with the columns" in capsys.readouterr().out
+    of_copies = api.drift(site / "model", list(Path("frames").glob("*-1?.png")))
+    assert (of_copies["drifted"], of_copies["images"], of_copies["copies"]) == (False, 120, 108)
     assert main(["drift", str(site / "model"), "new.csv"]) == 0
     said = capsys.readouterr()
-    assert "180 images in 12 group(s)" in said.out and "gone.png" in said.err
+    assert "360 images in 12 group(s)" in said.out and "gone.png" in said.err
     for file in Path("frames").iterdir():
         ImageEnhance.Brightness(Image.open(file)).enhance(0.5).save(file)
-    assert api.drift(site / "model", "new.csv")["drifted"]
+    found = api.drift(site / "model", "new.csv")
+    assert found["drifted"] and [group["images"] for group in found["by_group"]] == [30] * 12
+    assert main(["drift", str(site / "model"), "new.csv"]) == 4
+    assert f"groups:\n  {found['by_group'][0]['name']}: 30 image(s)" in capsys.readouterr().out
     Path("new.csv").write_text("\n".join(["file;slide number", *rows]))
     with pytest.raises(api.InputError, match="names the columns `path` and `group`"):
         api.drift(site / "model", "new.csv")

@@ -1,7 +1,5 @@
 """Reading a table of labels for images that are already in shards, matched by path or content."""
 
-import json
-import tarfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -53,15 +51,7 @@ class StoredImages:
     @cached_property
     def paths(self) -> list[str]:
         """Each image's original path, as the build recorded it."""
-        found = []
-        for segment in self.subset.segments:
-            with self.store.open(segment.shard) as file:
-                file.seek(0)
-                with tarfile.open(fileobj=file) as archive:
-                    about = [archive.extractfile(m) for m in archive if m.name.endswith(".json")]
-                    paths = [json.load(member)["path"] for member in about if member]
-            found += [paths[row] for row in segment.rows]
-        return found
+        return [each["path"] for each in self.store.metadata(self.subset)]
 
     @cached_property
     def rows_by_id(self) -> dict[str, int]:

@@ -44,7 +44,7 @@ def signature(image: Image.Image) -> np.ndarray:
     ]
     pattern[0, 0] = 0
     length = np.linalg.norm(pattern)
-    colours = np.ravel(small.reduce(_SIDE // _COLOUR_SIDE))
+    colours = np.asarray(small.reduce(_SIDE // _COLOUR_SIDE)).ravel()
     return np.array((pattern / max(length, 1), length / _SIDE, colours, min(image.size)), SIGNATURE)
 
 

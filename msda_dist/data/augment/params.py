@@ -14,7 +14,7 @@ from msda_dist.data.augment.ops import OPERATIONS, Warp
 from msda_dist.data.settings import AugmentSettings
 from msda_dist.randomness import Draws
 
-_IDENTITY = [[1.0, 0, 0], [0, 1, 0]]
+_IDENTITY = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
 _MAX_CROP_ASPECT = 4 / 3
 _QUARTER_TURNS = np.array([np.linalg.matrix_power([[0, -1], [1, 0]], n) for n in range(4)])
 _MATRIX_COLUMNS, _ROUND_COLUMNS = 6, 8

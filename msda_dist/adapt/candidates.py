@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.special import softmax
 
-from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, SOURCE_ONLY_RUN
 from msda_dist.adapt.trained_runs import TrainedRun
 from msda_dist.config.schema import Config
 from msda_dist.engine.model_state import ModelState
@@ -21,6 +21,7 @@ from msda_dist.stages.zero_shot import ZeroShot
 STAGES_BY_CANDIDATE: dict[str, tuple[str, tuple[str, ...]]] = {
     SOURCE_ONLY_RUN: (SOURCE_ONLY_RUN, ()),
     ADAPTED_RUN: (ADAPTED_RUN, ()),
+    FINE_TUNED: (FINE_TUNED, ()),
     **{name: (SOURCE_ONLY_RUN, (name,)) for name in (*PROBES, ZeroShot.name, Auto.name)},
 }
 """By a candidate's name: the run that it starts from, and the stages that follow."""
@@ -134,4 +135,5 @@ class Candidates:
     def _fit(self, name: str) -> Candidate:
         run_name, stages = STAGES_BY_CANDIDATE[name]
         run = self.runs[run_name]
-        return Candidate(name, run, run.model).then(*map(self.config.stages.build, stages))
+        trained = Candidate(name, run, run.model, run.out_of_fold)
+        return trained.then(*map(self.config.stages.build, stages))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from msda_dist.adapt.decision import Decision
 from msda_dist.adapt.evidence import Evidence
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.verdict import Concern
@@ -30,16 +31,25 @@ _WHY = {
 }
 
 
-def choose(evidence: Evidence, classes: Sequence[str], prefers_run: bool) -> tuple[str, list[str]]:
-    """The candidate's name, and the reasons. It is the adapted run or a probe, if that is safe."""
+def choose(
+    evidence: Evidence, classes: Sequence[str], prefers_run: bool, decision: Decision | None = None
+) -> tuple[str, list[str]]:
+    """The candidate's name, and the reasons. It is the adapted run or a probe, if that is safe.
+
+    The trials say what can work on such images. Only the target can show harm that is its own.
+    """
     wanted = ADAPTED_RUN if prefers_run else choose_probe(evidence.target).name
     if evidence.is_source_free and (sign := _fills_scarce_classes(evidence, classes, wanted)):
         return SOURCE_ONLY_RUN, [sign]
+    if decision and wanted in decision.harmful_probes:
+        return Plain.name, [f"In the trials, `{wanted}` did clearly worse than `{Plain.name}`."]
     if not prefers_run:
         return wanted, [_WHY[wanted]]
+    if decision and decision.adapts is False:
+        return SOURCE_ONLY_RUN, ["In the trials, adapting did harm."]
     if signs := [concern.text for concern in negative_transfer_checks(evidence, classes)]:
         return SOURCE_ONLY_RUN, signs
-    return ADAPTED_RUN, ["The adapted run shows no sign of having collapsed or lost a class."]
+    return ADAPTED_RUN, ["The adapted run shows no sign of being worse than source-only."]
 
 
 def _fills_scarce_classes(evidence: Evidence, classes: Sequence[str], new: str) -> str | None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from msda_dist.adapt.answers import Answers, estimated, evidence_for, percent
+from msda_dist.adapt.decision import Rehearsal, TrialScore
 from msda_dist.adapt.folder import EXPORT, LABELLING_PAGE, SAMPLE
 from msda_dist.adapt.outcome import Outcome
-from msda_dist.adapt.verdict import ESTIMATE_NOTE, Rehearsal, TrialScore, Verdict
+from msda_dist.adapt.verdict import ESTIMATE_NOTE, Verdict
 from msda_dist.progress import first_few
 from msda_dist.reports.page import REPORT, without_controls
 from msda_dist.serving.card import STATUS_WORDS

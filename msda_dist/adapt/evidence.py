@@ -1,6 +1,6 @@
 """What can be known of the target without its labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from msda_dist.data.loading.strata import some_of_each_class
 from msda_dist.engine.evaluation import predicted
 from msda_dist.features.grouping import class_shares, rows_by, total_variation
 from msda_dist.features.target import TargetFeatures
+from msda_dist.progress import track
 from msda_dist.runs.accuracy import Confusion
 from msda_dist.stages.linear_probe import PROBES, MixCorrected, Plain, SelfTrained
 
@@ -28,7 +29,7 @@ class Evidence:
     """A sample of the target, in the features of the source-only run."""
     predictions: Mapping[str, np.ndarray]
     """Each candidate's predictions for that sample."""
-    references: Sequence[np.ndarray]
+    references: Mapping[str, np.ndarray]
     """The reference models' predictions, against which a candidate's are checked."""
     recalls: np.ndarray
     """Source-only's recall on a few training images of each class."""
@@ -39,16 +40,15 @@ class Evidence:
     def of(cls, candidates: Candidates) -> "Evidence":
         run, splits = candidates.source_only, candidates.source_only.data.splits
         target = candidates.target_features(run)
-        found = {
-            n: candidates.named(n).predictions[candidates.probe_rows] for n in candidates.names
-        }
+        names = track(candidates.names, len(candidates.names), "Fitting classifiers")
+        found = {n: candidates.named(n).predictions[candidates.probe_rows] for n in names}
         if splits.sources:
             store = run.model.cache.inference.inputs.reader.store
             images = some_of_each_class(splits.labelled, _TRAINING_IMAGES_OF_A_CLASS, store)
             recalls = Confusion(predicted(run.model, images), len(splits.classes)).recalls
         else:
             recalls = target.sources.confusion.diagonal()
-        references = [found[name] for name in _REFERENCE_MODELS]
+        references = {name: found[name] for name in _REFERENCE_MODELS}
         return cls(target, found, references, recalls, is_source_free=not splits.sources)
 
     @classmethod
@@ -57,9 +57,8 @@ class Evidence:
     ) -> "Evidence":
         """The probes are fitted to `target`. Any of them in `predictions` is taken from there."""
         found = {name: p.head(target).predict(target.features) for name, p in PROBES.items()}
-        return cls(
-            target, found | dict(predictions), [found[n] for n in _REFERENCE_MODELS], recalls
-        )
+        references = {name: found[name] for name in _REFERENCE_MODELS}
+        return cls(target, found | dict(predictions), references, recalls)
 
     def of_site(self, rows: np.ndarray) -> "Evidence":
         """One of several sites, with reference models of its own."""
@@ -82,9 +81,10 @@ class Evidence:
         return total_variation(self.shares(candidate), self.class_prior)
 
     def support(self, candidate: str) -> float:
-        """The share of predictions that the reference models and the image's neighbours confirm."""
+        """The share of predictions that other probes and the image's neighbours confirm."""
         classes = self.predictions[candidate]
-        agreement = np.mean([reference == classes for reference in self.references], 0)
+        others = [found for name, found in self.references.items() if name != candidate]
+        agreement = np.mean([found == classes for found in others], 0)
         return float((agreement * (self.target.graph.vote_of_linked(classes) == classes)).mean())
 
     def agreement_with_names(self, candidate: str) -> float | None:

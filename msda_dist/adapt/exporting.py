@@ -5,12 +5,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from safetensors.torch import save
 
 from msda_dist.adapt import folder
 from msda_dist.adapt.candidates import Candidate
+from msda_dist.adapt.estimating import calibrated
 from msda_dist.adapt.verdict import Verdict
+from msda_dist.adapt.witnesses import Witnesses
 from msda_dist.config.schema import Config
 from msda_dist.job.model_files import stored_weights
 from msda_dist.runs.folder import MODEL, STATISTICS, WEIGHTS, RunFolder
@@ -21,7 +22,6 @@ from msda_dist.settings import Values, updated
 from msda_dist.stages.calibration import Calibration
 from msda_dist.stages.statistics import FeatureStatistics
 
-_LABELS_THAT_AN_ESTIMATE_IS_WORTH = 10
 _SCRATCH = ".candidate-"
 _IN_THE_CARD = (
     *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
@@ -29,26 +29,16 @@ _IN_THE_CARD = (
 )
 
 
-def with_last_stages(candidate: Candidate, verdict: Verdict, config: Config) -> Candidate:
-    """Every export ends with calibration and the feature statistics."""
-    accuracy = None if verdict.is_pinned else _expected_accuracy(verdict)
-    if accuracy is not None:
-        options = updated(config.stages.calibration, {"accuracy": accuracy})
+def with_last_stages(
+    candidate: Candidate, verdict: Verdict, config: Config, witnesses: Witnesses
+) -> Candidate:
+    """Every export ends with calibration, on the target's labels if enough, and its statistics."""
+    if verdict.scores and verdict.measured and verdict.measured.is_enough:
+        options = updated(config.stages.calibration, {"accuracy": verdict.scores.accuracy.value})
         candidate = candidate.then(Calibration(options))
+    elif not verdict.is_pinned:
+        candidate = calibrated(candidate, config, witnesses)
     return candidate.then(config.stages.build(FeatureStatistics.name))
-
-
-def _expected_accuracy(verdict: Verdict) -> float | None:
-    """The estimate and the measurement, each weighted by the labels that it is worth."""
-    estimate, scores, figures = verdict.estimate, verdict.scores, []
-    if estimate:
-        figures.append((estimate.accuracy, _LABELS_THAT_AN_ESTIMATE_IS_WORTH))
-    if scores and verdict.measured and (verdict.measured.is_enough or not estimate):
-        figures.append((scores.accuracy.value, scores.labelled))
-    if not figures:
-        return None
-    accuracies, weights = zip(*figures, strict=True)
-    return float(np.average(accuracies, weights=weights).clip(0, 1))
 
 
 def export_candidate(candidate: Candidate, verdict: Verdict, out: Path) -> None:
@@ -62,10 +52,12 @@ def export_candidate(candidate: Candidate, verdict: Verdict, out: Path) -> None:
         of_new_site = RunFolder(out / folder.ADAPTED_RUN).read(MODEL) or {}
         record["preprocessing"] = of_new_site["preprocessing"]
     record["training"] = _training_record(record["training"], candidate, verdict)
-    fields = verdict.to_json()
+    fields, is_scaled = verdict.to_json(), candidate.model.logit_scale != 1
+    has_labels = bool(verdict.measured and verdict.measured.is_enough)
     record["verdict"] = {key: fields[key] for key in _IN_THE_CARD if key in fields} | {
         "measured": verdict.scores and verdict.scores.to_json(),
-        "is_calibrated": candidate.model.logit_scale != 1,
+        "is_calibrated": is_scaled and has_labels,
+        "is_calibrated_on_sources": is_scaled and not has_labels,
     }
     for left_by_a_kill in out.glob(f"{_SCRATCH}*"):
         shutil.rmtree(left_by_a_kill, ignore_errors=True)

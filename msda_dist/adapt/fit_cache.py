@@ -1,21 +1,16 @@
 """Fitted results on the disk, so that a later round of labelling reuses them."""
 
 import hashlib
-import io
-import zipfile
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from msda_dist import __version__
+from msda_dist.adapt.array_files import read_arrays, write_arrays
 from msda_dist.runs.snapshots import Arrays
-from msda_dist.storage.files import write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -29,11 +24,6 @@ class DiskFitCache:
     def __call__(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
         made_from = repr((FORMAT_VERSION, __version__, self.run_id, key))
         path = self.folder / f"{hashlib.sha256(made_from.encode()).hexdigest()[:32]}.npz"
-        unreadable = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
-        with suppress(*unreadable), path.open("rb") as file:
-            return dict(np.load(file))
-        arrays, content = compute(), io.BytesIO()
-        np.savez(content, **arrays)  # type: ignore[arg-type]
-        self.folder.mkdir(exist_ok=True)
-        write_bytes(path, content.getvalue())
+        if (arrays := read_arrays(path, FORMAT_VERSION)) is None:
+            write_arrays(path, arrays := compute(), FORMAT_VERSION)
         return arrays

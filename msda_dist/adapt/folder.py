@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from msda_dist.errors import InputError
-from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.storage import ownership
 from msda_dist.storage.links import refuse_links_out
 
@@ -14,6 +14,11 @@ RUNS = SOURCE_ONLY_RUN, ADAPTED_RUN = "source_only", "adapted"
 """The two runs' folders. A candidate that is just one of the runs has its name."""
 START = "start"
 """A copy of the model that `--from` gave."""
+TRIALS = "trials"
+EARLIER_RUN = "earlier"
+"""The source-only run of a smaller budget, from which the present one goes on."""
+FINE_TUNED = "fine_tuned"
+"""The runs that have learnt from the target's labels."""
 GUESSES = "guesses.csv"
 FITS = "fits"
 EXPORT = "model"
@@ -26,6 +31,7 @@ VERDICT = "verdict.json"
 _OURS = (
     *(SHARDS, PLAN, *RUNS, START, GUESSES, FITS, EXPORT, PREDICTIONS, VERDICT, "figures"),
     *(SAMPLE, SAMPLE_IMAGES, SAMPLE_RECORD, LABELLING_PAGE, LABEL_LOG),
+    *(TRIALS, EARLIER_RUN, FINE_TUNED),
 )
 _IN_A_RUN = (
     *("run.json", "config.yaml", "metrics.jsonl", "result.json", "trace.json", "report.html"),
@@ -60,6 +66,16 @@ def is_source_free(out: Path) -> bool:
 def runs_in(out: Path) -> tuple[str, ...]:
     """With `--from`, that model takes the place of source-only, and is not trained."""
     return (ADAPTED_RUN,) if is_source_free(out) else RUNS
+
+
+def unfinished_runs(out: Path) -> list[str]:
+    return [run for run in runs_in(out) if not (out / run / RESULT).exists()]
+
+
+def has_begun(out: Path) -> bool:
+    """Whether any training has been done, which other settings would throw away."""
+    runs = [out / runs_in(out)[0], out / EARLIER_RUN, *(out / TRIALS).glob("*/")]
+    return any(RunFolder(run).has_progress() for run in runs) or any((out / TRIALS).glob("*.npz"))
 
 
 def model_of(out: Path, run: str) -> Path:

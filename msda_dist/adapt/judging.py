@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from msda_dist.adapt.choosing import negative_transfer_checks
 from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.folder import ADAPTED_RUN, RUNS, SOURCE_ONLY_RUN
+from msda_dist.adapt.folder import RUNS, SOURCE_ONLY_RUN
 from msda_dist.adapt.status import Finding, with_skill
 from msda_dist.adapt.verdict import Concern, Estimate, Signs, SiteVerdict, Verdict
 from msda_dist.features.options import LARGE_SHIFT
@@ -17,10 +17,9 @@ from msda_dist.runs.collapse import has_collapsed
 from msda_dist.serving.card import NEEDS_LABELS, READY
 from msda_dist.stages.linear_probe import Plain
 
-_MIN_FAMILIARITY, _MIN_SUPPORT = 0.5, 0.7
-_RIGHT_IN_DISPUTE = 0.6
-"""How often a fine-tuned network is taken to be right where the probes, which lack its features,
-disagree with it."""
+_MIN_FAMILIARITY, _MIN_AGREEMENT_WITH_NAMES = 0.5, 0.7
+_MIN_ESTIMATE = 0.8
+"""A lower estimate is too often far off to be relied on."""
 _MIN_MARGIN = 0.05
 _VANISHING_SHARE, _MIN_EXPECTED_IMAGES = 0.25, 5
 """A class is vanishing if it gets under this part of its prior, which promises so many images."""
@@ -30,25 +29,27 @@ _AMBIGUITY = (
 )
 
 
-def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str]) -> Verdict:
-    """`why` says how the candidate was chosen."""
-    support = evidence.support(candidate)
+def judge(
+    evidence: Evidence, classes: Sequence[str], candidate: str, why: list[str], chances: np.ndarray
+) -> Verdict:
+    """`why` says how the candidate was chosen, and `chances` how likely each answer is right."""
+    accuracy = float(chances.mean().clip(0, 1))
     doubts = [
         *_doubts_about_the_data(evidence),
         *_doubts_about_class_shares(evidence, classes, candidate),
-        *_doubts_about_agreement(evidence, candidate, support),
+        *_doubts_about_agreement(evidence, candidate, accuracy),
     ]
     findings = [Finding(NEEDS_LABELS, doubt.text) for doubt in doubts]
     trust = (
-        f"Other classifiers and similar images bear out {support:.0%} of its predictions, and its "
-        "class shares are near the sources'."
+        f"By its confidence and any other networks' opinions, about {accuracy:.0%} of its "
+        "predictions are right, and its class shares are near the sources'."
     )
     concerns = [*doubts, *_absent_classes(evidence, classes, candidate)]
     if candidate == SOURCE_ONLY_RUN:
         concerns += negative_transfer_checks(evidence, classes)
     one_run, other_run = (evidence.predictions[name] for name in RUNS)
     signs = Signs(
-        support=support,
+        support=evidence.support(candidate),
         distance_of_class_shares=evidence.shift(candidate),
         unexplained_by_any_mix=evidence.target.bias,
         clustering=evidence.target.sources.clustering,
@@ -57,7 +58,7 @@ def judge(evidence: Evidence, classes: Sequence[str], candidate: str, why: list[
         agreement=float((one_run == other_run).mean()),
         agreement_beyond_chance=_kappa(one_run, other_run),
     )
-    estimate = _estimate(evidence, candidate, support, doubts)
+    estimate = _estimate(evidence, candidate, accuracy, doubts)
     return Verdict(candidate, why, findings or [Finding(READY, trust)], concerns, estimate, signs)
 
 
@@ -67,12 +68,15 @@ def judge_sites(
     candidate: str,
     sites: Mapping[str, np.ndarray],
     rows: np.ndarray,
+    chances: np.ndarray,
 ) -> dict[str, SiteVerdict]:
     """`sites` has flags for all the target's images, of which `evidence` has these `rows`."""
     found = {}
     for name, flags in sites.items():
         if flags[rows].any():
-            alone = judge(evidence.of_site(flags[rows]), classes, candidate, [])
+            alone = judge(
+                evidence.of_site(flags[rows]), classes, candidate, [], chances[flags[rows]]
+            )
             found[name] = SiteVerdict(
                 int(flags.sum()), alone.findings, alone.estimate, None, alone.status != READY
             )
@@ -130,21 +134,21 @@ def _doubts_about_class_shares(
 
 
 def _doubts_about_agreement(
-    evidence: Evidence, candidate: str, support: float
+    evidence: Evidence, candidate: str, accuracy: float
 ) -> Iterator[Concern]:
     agreement = evidence.agreement_with_names(candidate)
     on_sources = evidence.target.sources.zero_shot_accuracy
-    if agreement is not None and agreement < _MIN_SUPPORT * on_sources:
+    if agreement is not None and agreement < _MIN_AGREEMENT_WITH_NAMES * on_sources:
         yield Concern(
             "negative_transfer",
             f"The classes' names alone get {on_sources:.0%} of the sources right, and agree with "
             f"the model on only {agreement:.0%} of the target.",
         )
-    if support < _MIN_SUPPORT:
+    if accuracy < _MIN_ESTIMATE:
         yield Concern(
-            "negative_transfer",
-            f"Other classifiers and similar images bear out only {support:.0%} of the model's "
-            "predictions.",
+            "low_estimate",
+            f"By its confidence and any other networks' opinions, only about {accuracy:.0%} of its "
+            "predictions are right.",
         )
 
 
@@ -157,16 +161,15 @@ def _absent_classes(
 
 
 def _estimate(
-    evidence: Evidence, candidate: str, support: float, doubts: Sequence[Concern]
+    evidence: Evidence, candidate: str, accuracy: float, doubts: Sequence[Concern]
 ) -> Estimate:
-    accuracy = support + (_RIGHT_IN_DISPUTE * (1 - support) if candidate == ADAPTED_RUN else 0)
-    margin = _MIN_MARGIN + (1 - support) / 2
+    margin = _MIN_MARGIN + (1 - accuracy)
     low = accuracy - margin
     if doubts:  # If the model is biased, the images that moved its shares are errors too.
         low -= evidence.shift(candidate) / 2
     if any(doubt.kind in ("undertrained", "unfamiliar") for doubt in doubts):
-        accuracy, low = accuracy / 2, 0
-    return Estimate(accuracy, max(0.0, low), min(1.0, max(accuracy, support) + margin))
+        low = 0
+    return Estimate(accuracy, max(0.0, low), min(1.0, accuracy + margin))
 
 
 def _kappa(first: np.ndarray, second: np.ndarray) -> float:

@@ -2,23 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
 
 from msda_dist.adapt import folder
 from msda_dist.adapt.candidates import Candidate
 from msda_dist.adapt.concluding import conclude
-from msda_dist.adapt.folder import ADAPTED_RUN, RUNS, SOURCE_ONLY_RUN
+from msda_dist.adapt.fine_tuning import fine_tune
+from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, RUNS, SOURCE_ONLY_RUN
 from msda_dist.adapt.labels import take_labels
-from msda_dist.adapt.preparing import Request, Setup, set_up
+from msda_dist.adapt.preparing import Request, set_up
+from msda_dist.adapt.rehearsal import rehearse
+from msda_dist.adapt.replanning import with_decision, with_more_time
 from msda_dist.adapt.requirements import Requirement
+from msda_dist.adapt.setup import Say, Setup
 from msda_dist.adapt.target import Target
 from msda_dist.adapt.trained_runs import load_run
+from msda_dist.adapt.trials import Trials
 from msda_dist.engine.settings import EngineSettings
-from msda_dist.engine.world import init_distributed
+from msda_dist.engine.world import init_distributed, rank_count
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.progress import ProgressBar
 from msda_dist.reports.page import REPORT
-from msda_dist.runs.folder import RESULT, RunFolder
+from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving import exporting
 from msda_dist.serving.card import READY
@@ -26,38 +33,46 @@ from msda_dist.storage import ownership
 from msda_dist.storage.files import locked
 from msda_dist.storage.upgrades.models import is_predictions
 
+T = TypeVar("T")
+_ON_THE_HOST = EngineSettings(device="cpu")
 
-def adapt(request: Request, track: ProgressBar, say: Callable[[str], None]) -> bool:
+
+def adapt(request: Request, track: ProgressBar, say: Say) -> bool:
     """Returns whether what the request requires is met. Without a requirement, it always is.
 
     Under torchrun every rank calls this. They share the training and the passes over the images.
     """
     with ExitStack() as exits:
         # 1. Build the shards, make or read the plan, and take in any new labels.
-        with init_distributed(EngineSettings(device="cpu")) as world:
-            setup, unfinished = world.on_rank_zero(
-                lambda: _begin(request, world.size, exits, track, say),
-                is_slow=True,
-                borrows_threads=False,  # The plan times one rank's work.
-            )
-        # 2. Train the two runs, as `msda train` would.
-        for run in unfinished:
-            if run == ADAPTED_RUN and setup.balances_target:
-                _write_guesses(setup)
-            training.run(setup.config(run), outputs_on_disk=True)
+        with init_distributed(_ON_THE_HOST) as world:
+            say = say if world.rank == 0 else lambda text: None
+        setup = _on_rank_zero(lambda: _begin(request, exits, track, say))
+        # 2. Rehearse, and train the winner's two runs as `msda train` would.
+        setup = _train(setup, say)
+        if minutes := request.minutes:
+            longer = _on_rank_zero(partial(with_more_time, setup, minutes, rank_count(), say))
+            setup = _train(longer, say) if longer else setup
+        fine_tuned = fine_tune(setup, say)
         # 3. Fit the other candidates on their outputs, choose one, judge it and export it.
         with init_distributed(setup.config(SOURCE_ONLY_RUN).engine) as world:
-            runs = {run: load_run(setup, run, world) for run in RUNS}
+            runs = {
+                run: load_run(setup, run, world) for run in track(RUNS, len(RUNS), "Predicting")
+            }
+            if fine_tuned:
+                runs[FINE_TUNED] = fine_tuned.load(setup, world)
             status = world.on_rank_zero(
                 lambda: conclude(request, setup, runs, say).status, is_slow=True
             )
     return status == READY or not request.require
 
 
-def _begin(
-    request: Request, ranks: int, exits: ExitStack, track: ProgressBar, say: Callable[[str], None]
-) -> tuple[Setup, list[str]]:
-    """Check, build, plan and take in labels. Returns the setup, and the runs still to train."""
+def _on_rank_zero(work: Callable[[], T]) -> T:
+    """The work has one rank's threads, because that is what a plan must time."""
+    with init_distributed(_ON_THE_HOST) as world:
+        return world.on_rank_zero(work, is_slow=True, borrows_threads=False)
+
+
+def _begin(request: Request, exits: ExitStack, track: ProgressBar, say: Say) -> Setup:
     out = request.out
     _check_request(request)
     exits.enter_context(locked(out, f"Another `msda adapt` is writing to {out}. Wait for it."))
@@ -65,12 +80,30 @@ def _begin(
     ownership.check_replaceable(out / REPORT, ownership.always)
     ownership.check_replaceable(out / folder.LABELLING_PAGE)
     exporting.check_replaceable(out / folder.EXPORT, set(exporting.FILES) - {SOURCE})
-    setup = set_up(request, ranks, track, say)
+    setup = set_up(request, rank_count(), track, say)
     target = Target(setup)
     for requirement in request.requirements:
         requirement.for_classes(target.classes)
     take_labels(target.sample, target.classes, request.labels, request.folder, say)
-    return setup, [run for run in folder.runs_in(out) if not (out / run / RESULT).exists()]
+    return setup
+
+
+def _train(setup: Setup, say: Say) -> Setup:
+    """Returns the setup with the rehearsal's decision in it."""
+    out = setup.out
+    if setup.needs_trials:
+        decision, witnesses = rehearse(Trials(setup), say)
+
+        def record(undecided: Setup) -> Setup:
+            witnesses.write(out)
+            return with_decision(undecided, decision, say)
+
+        setup = _on_rank_zero(partial(record, setup))
+    for run in _on_rank_zero(lambda: folder.unfinished_runs(out)):
+        if run == ADAPTED_RUN and setup.stored.balances:
+            _write_guesses(setup)
+        training.run(setup.config(run), outputs_on_disk=True)
+    return setup
 
 
 def _check_request(request: Request) -> None:

@@ -7,14 +7,18 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from msda_dist.adapt.folder import PLAN
+from msda_dist.adapt.budget import Budget
+from msda_dist.adapt.decision import Decision
+from msda_dist.adapt.folder import PLAN, runs_in
 from msda_dist.config import plugins
+from msda_dist.config.defaults import Defaults
 from msda_dist.data.building.pipeline import Reading
 from msda_dist.errors import InputError
 from msda_dist.runs import method_source
-from msda_dist.runs.folder import RunFolder
+from msda_dist.runs.folder import RECORD, RunFolder
 from msda_dist.settings import Values
 from msda_dist.storage.files import is_file
+from msda_dist.storage.upgrades.adapt import fingerprints_of_run
 
 _OUTWARD: Values = {
     "tracking.enabled": False,
@@ -27,34 +31,50 @@ _OUTWARD: Values = {
 """The keys that lead out of the folder, with their values unless this command gives others."""
 
 
-class _Options(BaseModel):
+class Options(BaseModel):
     gentle: bool
     minutes: float | None
 
 
-class _Fields(BaseModel):
+class StoredPlan(BaseModel):
+    """The fields of `plan.json`, but for its defaults."""
+
     target: str
-    options: _Options
+    options: Options
     minutes: float
+    """The time that it was expected to take."""
     recipe: dict[str, Any]
     overrides: dict[str, Any]
+    reading: dict[str, Any] = {}
+    balances: bool | None = None
+    """Whether the adapted run draws the target by source-only's guesses."""
+    fingerprints: dict[str, str] | None = None
+    """Of the domains that the plan was made for."""
+    budget: Budget | None = None
+    decision: Decision | None = None
+    """None until the trials are done. There are none with `--from`."""
+    superseded: str | None = None
+    """The id of the first run of a smaller budget, which the present plan replaces."""
 
 
-def read_plan(out: Path, overrides: Values) -> dict[str, Any]:
-    """The stored plan, or nothing. `overrides` are those of this command, which are trusted."""
+def read_plan(out: Path, overrides: Values) -> tuple[StoredPlan, Defaults] | None:
+    """`overrides` are those of this command, which are trusted."""
     given = overrides.get("method.name")
     if isinstance(given, str) and _is_import_path(given):
         method_source.trust(os.fsencode(given))
-    if not (stored := RunFolder(out).read(PLAN)):
-        return {}
+    if not (fields := RunFolder(out).read(PLAN)):
+        return None
     try:
-        method = _Fields.model_validate(stored).overrides.get("method.name")
-        Reading(**stored.get("reading", {}))
+        stored = StoredPlan.model_validate(fields)
+        Reading(**stored.reading)
     except (ValidationError, TypeError):
         raise InputError(f"{out / PLAN} is damaged. Restore it, or choose another --out.") from None
+    method = stored.overrides.get("method.name")
     if method and plugins.canonical(str(method)) != plugins.canonical(str(given)):
         _check_trusted(str(method), out / PLAN)
-    return stored
+    if stored.fingerprints is None:
+        stored.fingerprints = fingerprints_of_run(RunFolder(out / runs_in(out)[0]).read(RECORD))
+    return stored, Defaults.stored_in(fields)
 
 
 def outward_settings(overrides: Mapping[str, Any]) -> Values:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from msda_dist.adapt.folder import SOURCE_ONLY_RUN
-from msda_dist.adapt.preparing import Setup
 from msda_dist.adapt.sample import Sample
+from msda_dist.adapt.setup import Setup
 from msda_dist.data.loading.label_files import StoredImages
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import make_splits

@@ -1,13 +1,16 @@
 """A finished run of `msda adapt`, loaded as a model that further stages can start from."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from msda_dist.adapt import folder
 from msda_dist.adapt.fit_cache import DiskFitCache
-from msda_dist.adapt.preparing import Setup
+from msda_dist.adapt.setup import Setup
+from msda_dist.config.schema import Config
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.splits import Splits, make_splits
 from msda_dist.data.loading.subsets import Subset, joined
@@ -40,26 +43,23 @@ class TrainedRun:
     data: Data
     takes_another_head: bool
     """False if a user's method predicts with its own code."""
+    out_of_fold: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """For each target row whose label it has learnt, the cross-validated logits."""
 
 
 def load_run(setup: Setup, name: str, world: World) -> TrainedRun:
     """Every rank calls this, and shares in computing the outputs. Each can then use it alone."""
     config, path = setup.config(folder.SOURCE_ONLY_RUN), folder.model_of(setup.out, name)
-    store = open_data(config)
-    splits = make_splits(store, config.data, config.train.seed)
-    store.prepare(store.manifest.shards_of(splits.fingerprints))
-    stored = Model(path, world.device.type)
-    network, backbone = stored.network, main_backbone(stored.network)
-    backbone.origin["fingerprint"] = fingerprint(backbone.net)  # The caches know it by this.
+    return load_run_at(path, setup, config, world, has_statistics=name in folder.runs_in(setup.out))
 
-    reader = ShardReader(store, config.data.height_width, config.data.fit)
-    inputs = inputs_for(
-        backbone, reader, precision_of_features(backbone, world.device, torch.float32)
-    )
-    batch = max(MIN_INFERENCE_BATCH, config.data.source_batch // world.size)
-    workers = choose_workers(config.data.workers, world.device, config.data.image_bytes * batch)
-    inference = Inference(inputs, splits.label_map, world, torch.float32, batch, workers)
-    cache_features(network, inference, config, splits, Display(shown=world.rank == 0))
+
+def load_run_at(
+    path: Path, setup: Setup, config: Config, world: World, has_statistics: bool = True
+) -> TrainedRun:
+    """The statistics of a model that `--from` gave describe the site that it came from."""
+    splits = make_splits(open_data(config), config.data, config.train.seed)
+    stored = Model(path, world.device.type)
+    shared, network = _output_cache(stored, config, splits, world), stored.network
 
     run_id = (RunFolder(path).read(RECORD) or {"id": folder.START})["id"]
     data = Data(splits, splits.target, fit_cache=DiskFitCache(setup.out / folder.FITS, run_id))
@@ -71,15 +71,35 @@ def load_run(setup: Setup, name: str, world: World) -> TrainedRun:
         data = replace(data, zero_shot_weights=zero_shot_weights(config, splits, network, world))
 
     # All ranks fill the cache's files together. The model that is returned reads them alone.
-    shared = OutputCache(network, inference, splits, on_disk=True)
     shared.keep(splits.target + held_out_sample(splits))
     if splits.sources:
-        shared.keep(data.source_sample(config.stages.probe.max_rows(len(splits.classes)), store))
-    alone = replace(inference, world=World.alone(world.device))
-    # The statistics of a model that `--from` gave describe the site that it came from.
-    statistics = stored.statistics if name in folder.runs_in(setup.out) else None
-    model = ModelState(OutputCache(network, alone, splits, on_disk=True), statistics=statistics)
+        rows = config.stages.probe.max_rows(len(splits.classes))
+        shared.keep(data.source_sample(rows, shared.inference.inputs.reader.store))
+    alone = replace(shared.inference, world=World.alone(world.device))
+    cache = OutputCache(network, alone, splits, on_disk=True)
+    model = ModelState(cache, statistics=stored.statistics if has_statistics else None)
     return TrainedRun(path, run_id, model, data, not stored.description.needs_method)
+
+
+def load_model_state(path: Path, config: Config, splits: Splits, world: World) -> ModelState:
+    """A run's model, whose passes over images all ranks share."""
+    return ModelState(_output_cache(Model(path, world.device.type), config, splits, world))
+
+
+def _output_cache(stored: Model, config: Config, splits: Splits, world: World) -> OutputCache:
+    store = open_data(config)
+    store.prepare(store.manifest.shards_of(splits.fingerprints))
+    network, backbone = stored.network, main_backbone(stored.network)
+    backbone.origin["fingerprint"] = fingerprint(backbone.net)  # The caches know it by this.
+    reader = ShardReader(store, config.data.height_width, config.data.fit)
+    inputs = inputs_for(
+        backbone, reader, precision_of_features(backbone, world.device, torch.float32)
+    )
+    batch = max(MIN_INFERENCE_BATCH, config.data.source_batch // world.size)
+    workers = choose_workers(config.data.workers, world.device, config.data.image_bytes * batch)
+    inference = Inference(inputs, splits.label_map, world, torch.float32, batch, workers)
+    cache_features(network, inference, config, splits, Display(shown=world.rank == 0))
+    return OutputCache(network, inference, splits, on_disk=True)
 
 
 def held_out_sample(splits: Splits) -> Subset:

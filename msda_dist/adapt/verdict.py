@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msda_dist.adapt.by_group import GroupResult
 from msda_dist.adapt.candidates import has_seen_the_target
+from msda_dist.adapt.decision import Rehearsal
 from msda_dist.adapt.ranking import Ranking
 from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.scores import Interval, Scores
@@ -15,7 +16,7 @@ from msda_dist.settings import Values
 
 _ASK = "Label the sample to find out whether the model can be used."
 ESTIMATE_NOTE = (
-    "An estimate, made without target labels. It cannot see mistakes that all our classifiers "
+    "An estimate, made without target labels. It cannot see mistakes that all our networks "
     "make, such as on a class that no source has."
 )
 
@@ -25,13 +26,15 @@ class Concern(NamedTuple):
 
     kind: Literal[
         "undertrained",
+        "short_of_time",
         "unfamiliar",
         "class_shares",
         "collapse",
         "negative_transfer",
+        "low_estimate",
+        "one_site",
         "absent_classes",
         "never_found",
-        "short_of_time",
         "labels_do_not_help",
     ]
     text: str
@@ -141,39 +144,6 @@ class Threshold:
         )
 
 
-@dataclass(frozen=True)
-class TrialScore:
-    name: str
-    description: str
-    balanced_accuracy: Interval
-    """On the held-out images."""
-    is_chosen: bool = False
-    is_baseline: bool = False
-    """Whether it is one of the two plain things that a user might do instead."""
-
-
-@dataclass(frozen=True)
-class Rehearsal:
-    """How the candidates did on labelled images that stood in for the target."""
-
-    held_out_source: str | None
-    """None if no source could be spared, so that groups of the sources were held out."""
-    images: int
-    trials: Sequence[TrialScore]
-    augmentation: Mapping[str, bool]
-    """Whether each kind of augmentation that was tested is used."""
-    notes: Sequence[str]
-    recall: Mapping[str, Interval | None] = field(default_factory=dict)
-    """The chosen trial's, by class."""
-
-    def to_json(self) -> Values:
-        trials = [
-            asdict(trial) | {"balanced_accuracy": trial.balanced_accuracy._asdict()}
-            for trial in self.trials
-        ]
-        return asdict(self) | {"trials": trials}
-
-
 class SourceAccuracy(NamedTuple):
     """On a source's held-out images."""
 
@@ -251,6 +221,7 @@ class Verdict:
             "estimate": self.estimate and self.estimate.to_json(),
             "signs": asdict(self.signs),
             "resemblance": self.resemblance,
+            "groups": [group.to_json() for group in self.groups],
             "rehearsal": self.rehearsal and self.rehearsal.to_json(),
             "measured": self.measured and self.measured.to_json(),
             "labels": {"given": self.labels_given, "trained_on": self.labels_trained_on},

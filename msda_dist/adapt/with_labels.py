@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from msda_dist.adapt.candidates import Candidate, Candidates, has_seen_the_target
-from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, SOURCE_ONLY_RUN
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.measurement import Measurement
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
@@ -20,7 +21,8 @@ from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 _ENOUGH_LABELS_OF_A_SITE = 20
 _MIN_MISSES, _MAX_CLASSES_NAMED = 3, 5
 _MAX_CLASSES_IN_A_CONFUSION = 200
-_ABOUT_THE_DATA = "undertrained", "unfamiliar"
+_LABELS_TO_SEE_A_GAIN, _GOOD, _MIN_GAIN, _AUROC_TIE = 80, 0.9, 0.02, 0.005
+_ABOUT_THE_DATA = "undertrained", "short_of_time", "unfamiliar"
 """The kinds of warning that still hold once labels have measured or replaced the model."""
 
 
@@ -33,11 +35,24 @@ def use_labels(
 ) -> tuple[Candidate, Verdict]:
     """The model to export, and the verdict on it. `before` is the verdict without labels."""
     measurement, old = Measurement.of(target, labels), candidates.named(before.candidate)
-    chosen, why = _learn_if_no_worse(old, before, candidates, labels.by_row, measurement)
+    wanted = [r.class_name for r in required if r.metric == "recall" and r.class_name]
+    chosen, why, learners = _learn_if_no_worse(
+        old, before, candidates, labels.by_row, measurement, wanted
+    )
+    if FINE_TUNED in candidates.runs:
+        learners.append(fine_tuned := candidates.named(FINE_TUNED))
+        if not is_no_worse(chosen, fine_tuned, measurement, wanted):
+            chosen = fine_tuned
+            why = [
+                f"The network was fine-tuned on the labels of {len(chosen.out_of_fold):,} target "
+                "images, which did better in cross-validation than a new classifier alone."
+            ]
     if measurement.is_enough and (rival := _clearly_better(chosen, candidates, measurement)):
         chosen, why = rival, ["The labels show it to be clearly the best."]
     chosen, thresholds = with_thresholds(chosen, required, measurement)
-    measured = _measure(measurement, candidates, chosen, old) if measurement.labels else None
+    measured = (
+        _measure(measurement, candidates, chosen, old, learners) if measurement.labels else None
+    )
 
     never_found = list(_never_found(labels.by_row, chosen, old, measurement))
     findings = list(never_found)
@@ -59,6 +74,7 @@ def use_labels(
     concerns = verdict.warnings
     if chosen is not old or measurement.is_enough:
         concerns = [concern for concern in concerns if concern.kind in _ABOUT_THE_DATA]
+    concerns = [*concerns, *_labels_do_not_help(old, learners, measurement, candidates)]
     return chosen, replace(
         verdict,
         candidate=chosen.name,
@@ -80,21 +96,25 @@ def _learn_if_no_worse(
     candidates: Candidates,
     labels: Mapping[int, int],
     measurement: Measurement,
-) -> tuple[Candidate, list[str]]:
-    """The sample's labels are tried first, and then all: picked ones can undo what it gained."""
+    wanted: Sequence[str],
+) -> tuple[Candidate, list[str], list[Candidate]]:
+    """The candidate to keep, the reasons, and every one that was fitted to labels.
+
+    The sample's labels are tried first, and then all: picked ones can undo what it gained.
+    """
     assert verdict.estimate
-    chosen, why = old, list(verdict.chosen_because)
+    chosen, why, learners = old, list(verdict.chosen_because), []
     known = {row: label for row, label in labels.items() if label < len(measurement.target.classes)}
     of_sample = {row: label for row, label in known.items() if row in measurement.labels}
     has_both = measurement.is_enough and len(of_sample) < len(known)
     for tried in filter(None, [of_sample, known] if has_both else [known]):
-        taught = candidates.taught(old, tried)
+        learners.append(taught := candidates.taught(old, tried))
         now, before = taught.fair_predictions, chosen.fair_predictions
         if measurement.is_enough:
-            is_no_worse = is_no_worse_on_sample(measurement.scores(now), measurement.scores(before))
+            is_safe = is_no_worse(taught, chosen, measurement, wanted)
         else:
-            is_no_worse = is_no_worse_on_picked(now, before, known, verdict.estimate.accuracy)
-        if is_no_worse:
+            is_safe = is_no_worse_on_picked(now, before, known, verdict.estimate.accuracy)
+        if is_safe:
             chosen = taught
             why = [f"It learnt from the labels of {len(tried):,} target images, and the sources."]
     if len(chosen.out_of_fold) < len(known):
@@ -104,7 +124,50 @@ def _learn_if_no_worse(
             f"A model that learnt from all your {len(known):,} labels {evidence}, so it was not "
             f"exported. The labels are kept.{advice}"
         )
-    return chosen, why
+    return chosen, why, learners
+
+
+def is_no_worse(
+    new: Candidate, old: Candidate, measurement: Measurement, wanted: Sequence[str]
+) -> bool:
+    """On the sample. The `wanted` classes get thresholds later, so their ranking is what counts."""
+    if wanted and (areas := [_mean_auroc(c, measurement, wanted) for c in (new, old)])[0]:
+        return areas[0] >= areas[1] - _AUROC_TIE
+    return is_no_worse_on_sample(*(measurement.scores(c.fair_predictions) for c in (new, old)))
+
+
+def _mean_auroc(candidate: Candidate, measurement: Measurement, classes: Sequence[str]) -> float:
+    """Over those of the classes that have labels, and 0 if none has."""
+    rankings = measurement.rankings(candidate)
+    areas = [rankings[name].auroc.value for name in classes if name in rankings]
+    return fmean(areas) if areas else 0
+
+
+def _labels_do_not_help(
+    old: Candidate, learners: Sequence[Candidate], measurement: Measurement, candidates: Candidates
+) -> Iterator[Concern]:
+    """A model is weak, and no way of learning from the labels has made it any better."""
+    if not learners or len(measurement.labels) < _LABELS_TO_SEE_A_GAIN:
+        return
+
+    def figures(candidate: Candidate) -> tuple[float, float]:
+        balanced = measurement.scores(candidate.fair_predictions).balanced_accuracy
+        area = _mean_auroc(candidate, measurement, measurement.target.classes)
+        return balanced.value if balanced else 0, area
+
+    (balanced, area), best = figures(old), np.max(list(map(figures, learners)), 0)
+    if balanced >= _GOOD or best[0] > balanced + _MIN_GAIN or best[1] > area + _MIN_GAIN:
+        return
+    ways = "a new classifier"
+    if FINE_TUNED in candidates.runs:
+        ways += " or by fine-tuning"
+    yield Concern(
+        "labels_do_not_help",
+        f"Learning from your labels, by {ways}, took the mean AUROC from {area:.2f} to "
+        f"{best[1]:.2f}. More labels will measure the model better, and are unlikely to improve "
+        "it. What might: a larger --minutes; tighter crops or --gentle, if the classes differ in "
+        "small details; labelled images from a site like this one; or a check of the labels.",
+    )
 
 
 def _clearly_better(
@@ -170,10 +233,14 @@ def _never_found(
 
 
 def _measure(
-    measurement: Measurement, candidates: Candidates, chosen: Candidate, old: Candidate
+    measurement: Measurement,
+    candidates: Candidates,
+    chosen: Candidate,
+    old: Candidate,
+    learners: Sequence[Candidate],
 ) -> Measured:
     predictions = {name: candidates.named(name).predictions for name in candidates.names}
-    predictions[chosen.name] = chosen.fair_predictions
+    predictions |= {candidate.name: candidate.fair_predictions for candidate in (*learners, chosen)}
     by_preference = chosen.name, old.name, SOURCE_ONLY_RUN, ADAPTED_RUN
     without = next(name for name in by_preference if not has_seen_the_target(name))
     with_target = next(filter(has_seen_the_target, by_preference))

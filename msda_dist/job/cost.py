@@ -1,6 +1,7 @@
 """What a run costs on this machine, from a few timed steps."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,7 +29,7 @@ class Cost:
     device: torch.device
 
 
-def measure(config: Config) -> Cost:
+def measure(config: Config, clock: Callable[[], float] = time.perf_counter) -> Cost:
     """Time steps in this process, without compiling. Any features are cached on the way.
 
     Decoding is left out, since a run hides it behind its steps or keeps what it has decoded.
@@ -42,20 +43,20 @@ def measure(config: Config) -> Cost:
     for step, loaded in enumerate(batches):
         if step == _WARM_UP:
             learner.check_finite()  # It waits for the device.
-            started = time.perf_counter()
+            started = clock()
         learner.update(step % learner.steps, loaded)
     learner.check_finite()
-    step_seconds = (time.perf_counter() - started) / TIMED_STEPS
+    step_seconds = (clock() - started) / TIMED_STEPS
 
     method = learner.whole_method()
     images = torch.rand(32, 3, *config.data.height_width).to(main_backbone(method).mean)
     images = images.to(memory_format=torch.channels_last)
     with predicting(method, world, full_precision=True):
         for _ in range(2):
-            started = time.perf_counter()
+            started = clock()
             logits, features = predict_images(method, images)
             classes = logits.cpu().shape[1]
-    image_seconds = (time.perf_counter() - started) / len(images)
+    image_seconds = (clock() - started) / len(images)
     state = learner.state()
     return Cost(
         step_seconds,

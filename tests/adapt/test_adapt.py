@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 import mlflow
@@ -14,13 +15,11 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from msda_dist.adapt import concluding
+from msda_dist.adapt import without_labels
 from msda_dist.adapt.label_log import LabelLog
-from msda_dist.adapt.planning import make_plan
 from msda_dist.adapt.preparing import Request, set_up
-from msda_dist.api import build_shards, load_model
+from msda_dist.api import load_model
 from msda_dist.cli import main
-from msda_dist.data.store import open_store
 from msda_dist.job import training
 from msda_dist.progress import no_progress
 from msda_dist.serving import image_model
@@ -29,7 +28,10 @@ from tests.adapt.labelling import rows_of, write_table
 from tests.jobs import finish, result_of, same_weights, torchrun
 from tests.pictures import contents, draw_domains
 
-QUICK = "train.steps=60", "data.source_batch=12", "data.target_batch=8", "engine.precision=fp32"
+QUICK = (
+    *("model.backbone=small_cnn", "train.steps=60", "data.source_batch=12", "data.target_batch=8"),
+    "engine.precision=fp32",
+)
 
 
 def adapt(folder, out, *more):
@@ -76,12 +78,14 @@ def test_a_stopped_run_continues_and_the_targets_folders_change_nothing(
         file.rename(flat / "red" / file.name)
     run = training.run
 
-    def pausing(config, **more):
-        return run(config, 20 if "plus" in config.method.name else None, **more)
+    def pausing(folder, config, **more):
+        return run(config, 20 if config.run.dir.endswith(folder) else None, **more)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(training, "run", pausing)
-        assert adapt(flat, "out", *QUICK) == 3
+    for folder, words in ("trials/small_cnn-colour", QUICK), ("out/adapted", ()):
+        with monkeypatch.context() as patch:
+            patch.setattr(training, "run", partial(pausing, folder))
+            assert adapt(flat, "out", *words) == 3
+        assert adapt(flat, "out", "train.steps=7") == 2
     assert adapt(flat, "out") == 0
     assert result_of("out/adapted")["resumed_from_step"] == 20
     assert same_weights("out/model", finished / "model")
@@ -182,7 +186,7 @@ def test_labels_that_cannot_be_learnt_are_not_measured_as_learnt(out, images, no
 
 def test_a_model_at_chance_is_not_usable_whatever_is_required(out, images, capsys, monkeypatch):
     """The round also reuses the verdict that was made without labels."""
-    monkeypatch.setattr(concluding, "judge", lambda *_: pytest.fail("It judged again."))
+    monkeypatch.setattr(without_labels, "judge", lambda *_: pytest.fail("It judged again."))
     fill_in(out, label=lambda path: "dog" if int(Path(path).stem) // 3 % 4 == 1 else "cat")
     assert adapt(images, out, "--require", "accuracy=0.1") == 5
     says_everywhere(out, "not_usable")
@@ -255,6 +259,7 @@ def test_other_labels_train_and_do_not_measure_and_more_are_added(images, capsys
     assert len(added) == 5 and set(added) <= set(others[9:])
     verdict = verdict_of(out)
     assert (verdict["labels"]["trained_on"], verdict["measured"]["labelled"]) == (69, 60)
+    assert "fine_tuned" in verdict["measured"]["candidates"]
 
 
 def test_changed_data_is_trained_on_again_and_labels_stay_with_their_images(out, images, capsys):
@@ -281,7 +286,7 @@ def test_changed_data_is_trained_on_again_and_labels_stay_with_their_images(out,
 def test_two_ranks_share_frozen_features_and_odd_names_stay_text():
     source = draw_domains(Path("in"), classes=("$\\frac$", "=b", "$x^$"))
     words = ["adapt", str(source), "--target", "red", "--out", "out", "model.frozen=true", *QUICK]
-    words += ["model.backbone=small_cnn", "data.image_size=20", "train.steps=4"]
+    words += ["data.image_size=20", "train.steps=4"]
     assert finish(torchrun(2, words, "msda_dist")).count("Verdict:") == 1
     assert result_of("out/adapted")["engine"]["ranks"] == 2
     rows = rows_of("out/predictions.csv")
@@ -442,26 +447,79 @@ def test_a_mistake_is_named_and_loses_nothing(out, images, capsys, words, table,
     assert verdict_of(out) == before
 
 
-def test_the_plan_follows_the_budget_the_preset_and_the_classes(shards):
-    def chosen(root, gentle=False, minutes=None):
-        fixed = {"data.root": str(root), "data.target": "red"}
-        choice, _ = make_plan(open_store(str(root)), fixed, {}, gentle, minutes)
-        return choice.config("adapted", fixed)
+def test_the_trials_are_on_a_held_out_source_and_the_final_runs_go_on_from_the_best(finished):
+    rehearsal = verdict_of(finished)["rehearsal"]
+    assert (rehearsal["held_out_source"], rehearsal["images"]) == ("green", 40)
+    assert [trial["name"].removeprefix("small_cnn") for trial in rehearsal["trials"]] == [
+        *("", "-longer", "-colour", "-adapted", "-fourier")
+    ]
+    # The class is a bar's height in the image, which a turn changes and a mirror does not.
+    assert rehearsal["augmentation"]["flips"] and not rehearsal["augmentation"]["turns"]
+    (start,) = (finished / "trials").glob("*/")
+    trial, first, second = (
+        json.loads((run / "run.json").read_text())["config"]
+        for run in (start, finished / "source_only", finished / "adapted")
+    )
+    assert (trial["data.sources"], trial["data.target"]) == (["blue"], "green")
+    assert first["data.sources"] == ["blue", "green"] and first["augment.flip"]
+    assert Path(first["model.pretrained"]).parent == start
+    assert Path(second["model.pretrained"]).parent == finished / "source_only"
 
-    usual = chosen(shards)
-    assert (usual.model.backbone, usual.data.image_size) == ("small_cnn", 16)
-    assert chosen(shards, minutes=1.05).train.steps < usual.train.steps
-    gentle = chosen(shards, gentle=True)
-    assert "invert" in set(usual.augment.operations) - set(gentle.augment.operations)
-    assert gentle.method.fourier == gentle.augment.cutout == 0
-    build_shards(draw_domains(Path("rare"), classes=["common"] * 20 + ["rare"]), "rare shards")
-    assert (usual.data.sampling, chosen("rare shards").data.sampling) == ("pooled", "classes")
+
+def test_another_persons_plan_names_no_trial_outside_its_folder(out, images, capsys):
+    plan = json.loads((out / "plan.json").read_text())
+    plan["decision"]["start"]["trial"] = "../../elsewhere"
+    (out / "plan.json").write_text(json.dumps(plan))
+    assert adapt(images, out) == 2 and "is damaged" in capsys.readouterr().err
 
 
-def test_cached_features_do_not_count_in_the_expected_time(shards):
-    fixed = {"data.root": str(shards), "data.target": "red"}
-    frozen = {"model.frozen": True, "data.image_size": 18, "train.steps": 20}
-    choice, cold = make_plan(open_store(str(shards)), fixed, frozen, False, None)
-    training.run(choice.config("source_only", fixed))
-    _, warm = make_plan(open_store(str(shards)), fixed, frozen, False, None)
-    assert cold > warm == pytest.approx(1 + 20 * 0.05 / 60)
+def test_a_larger_budget_goes_on_from_the_model_that_is_there(images, capsys):
+    words = [word for word in QUICK if "steps" not in word]
+    out = Path("out")
+    assert adapt(images, out, *words, "--minutes", 0.5) == 0
+    first, trials = shutil.copytree(out / "source_only", "first"), contents(out / "trials")
+    assert adapt(images, out, "--minutes", 0.6) == 0
+    assert same_weights(out / "earlier", first) and not same_weights(out / "source_only", first)
+    config = json.loads((out / "source_only/run.json").read_text())["config"]
+    assert Path(config["model.pretrained"]).parent == (out / "earlier").resolve()
+    assert contents(out / "trials") == trials
+    assert adapt(images, out, "--minutes", 0.5) == 2
+    assert "can only be raised" in capsys.readouterr().err
+
+
+def striped(folder, domains):
+    """Only at the site `red` does the class show, in the direction of faint stripes."""
+    random = np.random.default_rng(0)
+    for domain, count in domains.items():
+        for number in range(count):
+            pixels, label = random.integers(60, 160, (16, 16, 3), np.uint8), number % 2
+            if domain == "red":
+                (pixels if label else pixels.swapaxes(0, 1))[random.integers(2) :: 2] += 12
+            else:
+                pixels[..., label] += 90
+            (path := folder / domain / "ab"[label] / f"{number}.png").parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.fromarray(pixels).save(path)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("are_true", [True, False])
+def test_labels_fine_tune_the_network_if_that_helps_and_otherwise_it_says_so(are_true):
+    source, out = striped(Path("in"), {"blue": 80, "green": 80, "red": 400}), Path("out")
+    words = "train.steps=200", "augment.operations=identity", "augment.turns=false"
+    assert adapt(source, out, *QUICK, *words, "data.source_batch=48") == 0
+    random, rows = np.random.default_rng(1), rows_of(out / "predictions.csv")
+    labels = [true_class(r["path"]) if are_true else random.choice(["a", "b"]) for r in rows]
+    pairs = zip(rows, labels, strict=True)
+    write_table("all.csv", [{"path": row["path"], "label": label} for row, label in pairs])
+    assert adapt(source, out, "--labels", "all.csv") == 0
+    verdict = verdict_of(out)
+    scores = {n: s["balanced_accuracy"] for n, s in verdict["measured"]["candidates"].items()}
+    is_told = any(warning["kind"] == "labels_do_not_help" for warning in verdict["warnings"])
+    if are_true:
+        assert verdict["candidate"] == "fine_tuned" and not is_told
+        assert scores["fine_tuned"] > max(0.8, scores["taught"] + 0.1)
+    else:
+        assert is_told and scores["fine_tuned"] < 0.6

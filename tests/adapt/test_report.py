@@ -14,6 +14,7 @@ from selenium import webdriver
 
 from msda_dist.adapt.answers import Answers
 from msda_dist.adapt.by_group import GroupResult
+from msda_dist.adapt.decision import Rehearsal, TrialScore
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.outcome import Background, Outcome
 from msda_dist.adapt.preparing import Request
@@ -26,9 +27,7 @@ from msda_dist.adapt.verdict import (
     Concern,
     Estimate,
     Measured,
-    Rehearsal,
     Signs,
-    TrialScore,
     Verdict,
 )
 from msda_dist.cli import parse

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from msda_dist.adapt.choosing import choose
 from msda_dist.adapt.evidence import Evidence
 from msda_dist.adapt.judging import judge
+from msda_dist.adapt.witnesses import Witnesses
+from msda_dist.stages.linear_probe import PROBES
 from tests.sites import gaussian_site, head_of
 
 
@@ -16,9 +19,13 @@ def evidence_of(site, source_only=None, adapted=None, recall=1.0):
     return Evidence.with_new_probes(site, runs, np.full(site.sources.classes, recall))
 
 
-def judged(evidence, prefers_run=False):
+def judged(evidence, prefers_run=False, decision=None):
     classes = "abcde"[: evidence.target.sources.classes]
-    return judge(evidence, classes, *choose(evidence, classes, prefers_run)).to_json()
+    name, why = choose(evidence, classes, prefers_run, decision)
+    site, predictions = evidence.target, evidence.predictions[name]
+    logits = [head_of(site, n).logits(site.features) for n in ("plain", name) if n in PROBES]
+    chances = Witnesses().chances(np.mean(logits, 0), predictions, np.arange(len(predictions)))
+    return judge(evidence, classes, name, why, chances).to_json()
 
 
 def kinds(verdict):
@@ -38,7 +45,7 @@ def kinds(verdict):
 def test_the_verdict_and_a_range_that_holds_the_truth(site, verdict, expected):
     site, truth = gaussian_site(**site)
     found = judged(evidence := evidence_of(site))
-    assert (found["verdict"], kinds(found) - {"negative_transfer"}) == (verdict, expected)
+    assert (found["verdict"], kinds(found) - {"low_estimate"}) == (verdict, expected)
     accuracy = (evidence.predictions[found["candidate"]] == truth).mean()
     assert found["estimate"]["low"] <= accuracy <= found["estimate"]["high"]
     reasons = " ".join(found["reasons"])
@@ -88,3 +95,19 @@ def test_a_source_of_one_image_changes_no_others_resemblance():
     assert two.resemblance[1] > 0.65
     np.testing.assert_allclose(three.resemblance, [*two.resemblance, 0], atol=0.05)
     assert three.familiarity == pytest.approx(two.familiarity, abs=0.03)
+
+
+def test_what_did_harm_in_the_trials_is_not_exported():
+    evidence = evidence_of(gaussian_site()[0])
+    assert judged(evidence)["candidate"] == "self_trained"
+    decision = SimpleNamespace(harmful_probes=["self_trained"], adapts=False)
+    assert judged(evidence, decision=decision)["candidate"] == "plain"
+    assert judged(evidence, True, decision)["candidate"] == "source_only"
+
+
+def test_overlapping_classes_get_an_estimate_near_the_truth_and_are_not_ready():
+    site, truth = gaussian_site((1, 1), noise=1.2, count=3000)
+    found = judged(evidence := evidence_of(site))
+    accuracy = (evidence.predictions[found["candidate"]] == truth).mean()
+    assert accuracy < 0.75 and found["estimate"]["accuracy"] == pytest.approx(accuracy, abs=0.05)
+    assert found["status"] == "needs_labels" and "low_estimate" in kinds(found)

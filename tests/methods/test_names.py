@@ -12,14 +12,17 @@ import transformers
 from safetensors.torch import load_file
 
 from msda_dist import api
-from msda_dist.adapt import planning
+from msda_dist.adapt import networks
+from msda_dist.adapt.preparing import Request, set_up
+from msda_dist.adapt.rehearsal import rehearse
+from msda_dist.adapt.trials import Trials
 from msda_dist.cli import main
-from msda_dist.data.store import open_store
 from msda_dist.engine import feature_cache
 from msda_dist.features.linear import Linear
 from msda_dist.models.building import build_backbone
 from msda_dist.models.prompts import prompts_for, text_head
 from msda_dist.models.vision_language import Tower
+from msda_dist.progress import no_progress
 from tests.jobs import advance, finish, learner_for, result_of, same_weights, tiny, torchrun, train
 from tests.sites import WIDTH, gaussian_site, head_of
 from tests.towers import tiny_tower
@@ -205,29 +208,24 @@ def test_lora_changes_each_matrix_by_its_rank_and_is_merged(named, tower):
     )
 
 
-@pytest.mark.parametrize(
-    ("accuracy", "minutes", "is_used"), [(0.9, 9, 1), (0.5, 9, 0), (0.9, 1.01, 0)]
-)
-def test_adapt_takes_names_if_there_is_time_and_they_are_useful(
-    shards, tower, monkeypatch, accuracy, minutes, is_used
-):
-    recipes, read = (
-        {"pacs-dinov2": "small_cnn", "frozen-siglip": str(tower)},
-        planning.read_recipe,
-    )
+@pytest.mark.parametrize(("minutes", "expected"), [(9, ["dinov2", "siglip"]), (0.76, ["dinov2"])])
+def test_adapt_tries_the_names_if_there_is_time(shards, tower, monkeypatch, minutes, expected):
+    recipes, read = {"pacs-dinov2": "small_cnn", "frozen-siglip": str(tower)}, networks.read_recipe
 
     def small(name):
         return read(name) | {"model": {"backbone": recipes[name], "frozen": True}}
 
-    monkeypatch.setattr(planning, "read_recipe", small)
-    monkeypatch.setattr(planning, "_SMALL_IMAGES", 0)
-    monkeypatch.setattr(planning, "_FROZEN_SIZES", (16,))
-    monkeypatch.setattr(planning, "_NAMES_COST", 3.2 if minutes > 2 else 1e4)
-    probe = planning.zero_shot_on_sources
-    monkeypatch.setattr(planning, "zero_shot_on_sources", lambda c: accuracy + probe(c) / 100)
-    fixed = {"data.root": str(shards), "data.target": "red"}
-    plan, _ = planning.make_plan(open_store(str(shards)), fixed, {}, False, minutes)
-    assert plan.config("adapted", fixed).model.text_head == is_used
+    monkeypatch.setattr(networks, "read_recipe", small)
+    monkeypatch.setattr(networks, "_MAX_SIDE_FROM_SCRATCH", 0)
+    monkeypatch.setattr(networks, "_FROZEN_SIZES", (16,))
+    speed = networks.Speed(step_seconds=0.01, image_seconds=0.01)
+    monkeypatch.setattr(networks, "speed_of", lambda config: speed)
+    request = Request(shards, "red", Path("out"), {"model.frozen": True}, minutes=minutes)
+    Path("out").mkdir()
+    decision, _ = rehearse(Trials(setup := set_up(request, 1, no_progress, print)), print)
+    assert [trial.name for trial in decision.rehearsal.trials if trial.is_baseline] == expected
+    has_names = ["model.text_head" in each.recipe for each in setup.stored.budget.networks]
+    assert has_names == [name == "siglip" for name in expected]
 
 
 def test_labels_score_zero_shot_among_adapts_candidates(images, tower):

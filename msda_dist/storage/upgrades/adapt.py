@@ -28,6 +28,12 @@ def pinned_run_id(
     return None
 
 
+def fingerprints_of_run(record: Mapping[str, Any] | None) -> dict[str, str]:
+    """A plan did not record its domains' fingerprints. Its first run's identity has them."""
+    identity, prefix = (record or {}).get("identity", {}), "shards of "
+    return {k.removeprefix(prefix): v for k, v in identity.items() if k.startswith(prefix)}
+
+
 def remove_outputs(out: Path) -> None:
     """`outputs/` held copies of the runs' outputs, which the feature cache now serves."""
     if (out / "outputs/source_only/outputs.json").exists():

@@ -1,0 +1,257 @@
+"""Choosing a network, its augmentation and whether to adapt, by trials on held-out labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from msda_dist.adapt.budget import Length
+from msda_dist.adapt.decision import (
+    COLOUR,
+    FLIPS,
+    FOURIER,
+    TURNS,
+    Decision,
+    Rehearsal,
+    Start,
+    TrialScore,
+    going_on,
+    with_augmentation,
+)
+from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.networks import Network
+from msda_dist.adapt.planning import Plan
+from msda_dist.adapt.scores import Scores, score_all
+from msda_dist.adapt.setup import Say
+from msda_dist.adapt.trials import Logits, Trials
+from msda_dist.adapt.witnesses import Witnesses, expected_on_target
+from msda_dist.features.grouping import balanced_weights
+from msda_dist.methods.cmsda_plus import CmsdaPlus
+from msda_dist.stages.linear_probe import Plain
+
+_KEYS_OF = {
+    FLIPS: "augment.flip",
+    TURNS: "augment.turns",
+    COLOUR: "augment.operations",
+    FOURIER: "method.fourier",
+}
+"""A kind of augmentation is not tested if the user has set its key."""
+_CLEARLY = 2
+"""A difference of so many standard errors is clear."""
+_NO_OTHER_SITE = (
+    "No source could be held out whole, so the trials were scored on held-out images of the sites "
+    "that they learnt from. That cannot show how a change of site affects them."
+)
+
+
+def rehearse(trials: Trials, say: Say) -> tuple[Decision, Witnesses]:
+    """Every rank calls this, and gets the same result."""
+    return _Rehearsing(trials, say).decide()
+
+
+@dataclass
+class _Rehearsing:
+    trials: Trials
+    say: Say
+    logits: dict[str, Logits] = field(default_factory=dict)
+    scores: dict[str, TrialScore] = field(default_factory=dict)
+    augmentation: dict[str, bool] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0
+
+    def decide(self) -> tuple[Decision, Witnesses]:
+        trials, networks = self.trials, self.trials.budget.networks
+        if source := trials.held_out_source:
+            self.say(f"Rehearsing, with '{source}' as a pretend target.")
+        else:
+            self.say(f"Rehearsing. {_NO_OTHER_SITE}")
+            self.notes.append(_NO_OTHER_SITE)
+        trained = [network for network in networks if not network.is_frozen]
+        if trained:
+            symmetries = zip((FLIPS, TURNS), trials.symmetries(), strict=True)
+            self.augmentation = {kind: holds for kind, holds in symmetries if self._may_test(kind)}
+        harmful_probes = {network.name: list(self._first_trial(network)) for network in networks}
+
+        labels = trials.labels(trials.held_out)
+        expected = {n.name: expected_on_target(self.logits[n.name], labels) for n in networks}
+        ranked = sorted(networks, key=lambda network: -expected[network.name])
+        best_frozen = next((network for network in ranked if network.is_frozen), None)
+        best_trained = next((network for network in ranked if not network.is_frozen), None)
+        winner, start = self._winner(ranked[0], best_frozen), best_trained and best_trained.name
+        if best_trained and winner.is_frozen and self._misses_the_classes(winner):
+            winner, start = self._second_chance(best_trained, winner)
+        chosen, adapts = winner.name, None
+        if start and not winner.is_frozen:
+            start, chosen, adapts = self._further_trials(winner, start)
+        self._note_any_upset(winner)
+
+        self.scores[chosen] = replace(self.scores[chosen], is_chosen=True)
+        rehearsal = Rehearsal(
+            source,
+            len(labels),
+            list(self.scores.values()),
+            self.augmentation,
+            self.notes,
+            self._scores_of(chosen).recall,
+        )
+        decision = Decision(
+            network=winner.name,
+            start=Start(network=best_trained.name, trial=start) if best_trained and start else None,
+            adapts=adapts,
+            harmful_probes=harmful_probes[winner.name],
+            rehearsal=rehearsal,
+            seconds=self.seconds,
+        )
+        others = [self.logits[network.name] for network in networks if network is not winner]
+        return decision, Witnesses.fit(trials, self.logits[chosen], others)
+
+    def _first_trial(self, network: Network) -> Iterator[str]:
+        """Yields those probes of a frozen backbone that did clearly worse than the plain one."""
+        name, budget = network.name, self.trials.budget
+        if not network.is_frozen:
+            length = budget.first_trial(network)
+            plan = with_augmentation(self._plan(network), self.augmentation)
+            self._train(name, f"{name}, fine-tuned", plan, SOURCE_ONLY_RUN, length, None)
+            self.scores[name] = replace(self.scores[name], is_baseline=True)
+            self.seconds += length.seconds
+            return
+        length = budget.frozen_trial(network)
+        self.say(f"Trial: {name}, frozen.")
+        probes = self.trials.frozen(network, length)
+        self._record(name, f"{name}, frozen, with logistic regression", probes.pop(Plain.name))
+        self.scores[name] = replace(self.scores[name], is_baseline=True)
+        self.seconds += length.seconds
+        for probe, logits in probes.items():
+            self._record(f"{name}-{probe}", f"{name}, frozen, with the probe {probe}", logits)
+            if self._hurts(f"{name}-{probe}", name, _CLEARLY):
+                yield probe
+
+    def _further_trials(self, network: Network, start: str) -> tuple[str, str, bool | None]:
+        """Try colour, adapting and Fourier mixing in turn, and keep each that does no harm.
+
+        All go on from `start` for equally many steps. Returns the best trial on the sources
+        alone, the best of all, and whether that one adapts.
+        """
+        method = self.trials.setup.config(ADAPTED_RUN).method_class.name
+        tests_colour = self._may_test(COLOUR)
+        tests_fourier = self._may_test(FOURIER) and method == CmsdaPlus.name
+        length = self.trials.budget.further_trials(network, 1 + tests_colour, 1 + tests_fourier)
+        if not length:
+            self.notes.append(
+                "There was no time to try adapting, colour changes or Fourier mixing."
+            )
+            return start, start, None
+        self.seconds += length.seconds
+
+        def go_on(suffix: str, description: str, run: str, added: str | None = None) -> str:
+            used = self.augmentation | ({added: True} if added else {})
+            plan = going_on(with_augmentation(self._plan(network), used))
+            name = f"{network.name}-{suffix}"
+            self._train(name, f"{network.name}, {description}", plan, run, length, start)
+            return name
+
+        def better_of(control: str, trial: str, kind: str) -> str:
+            self.augmentation[kind] = not self._hurts(trial, control)
+            return trial if self.augmentation[kind] else control
+
+        alone = go_on("longer", "fine-tuned for longer", SOURCE_ONLY_RUN)
+        if tests_colour:
+            trial = go_on(COLOUR, "as long, with colour changes", SOURCE_ONLY_RUN, COLOUR)
+            alone = better_of(alone, trial, COLOUR)
+        adapted = go_on("adapted", f"as long, with {method}", ADAPTED_RUN)
+        if tests_fourier:
+            trial = go_on(
+                FOURIER, f"as long, with {method} and Fourier mixing", ADAPTED_RUN, FOURIER
+            )
+            adapted = better_of(adapted, trial, FOURIER)
+        adapts = self.trials.setup.names_a_method or not self._hurts(adapted, alone)
+        return alone, adapted if adapts else alone, adapts
+
+    def _winner(self, most_promising: Network, best_frozen: Network | None) -> Network:
+        """Frozen features travel further between sites, so fine-tuning must lead on both counts."""
+        return max(best_frozen or most_promising, most_promising, key=self._first_score)
+
+    def _misses_the_classes(self, frozen: Network) -> bool:
+        """Whether its probe is weak even on the sites that it learnt from."""
+        labels, chance = self.trials.labels(self.trials.validation), 1 / self.trials.budget.classes
+        is_right = self.logits[frozen.name].validation.argmax(1) == labels
+        return bool(balanced_weights(labels) @ is_right < (1 + chance) / 2)
+
+    def _second_chance(self, trained: Network, frozen: Network) -> tuple[Network, str]:
+        """Fine-tuning gains from more time, so it wins unless a longer trial is clearly behind.
+
+        Returns the winner, and the longest trial of the trained network.
+        """
+        trial = trained.name
+        if self._hurts(trial, frozen.name, _CLEARLY):
+            length, trial = self.trials.budget.second_trial(trained), f"{trained.name}-again"
+            plan = with_augmentation(self._plan(trained), self.augmentation)
+            description = f"{trained.name}, fine-tuned three times as long"
+            self._train(trial, description, plan, SOURCE_ONLY_RUN, length, trained.name)
+            self.seconds += length.seconds
+            if self._hurts(trial, frozen.name, _CLEARLY):
+                return frozen, trial
+        self.notes.append(
+            f"The frozen {frozen.name} is weak even on the sites that it learnt from, and not "
+            "clearly ahead. Only fine-tuning can gain from the time that is left."
+        )
+        return trained, trial
+
+    def _note_any_upset(self, winner: Network) -> None:
+        best = max(winner, *self.trials.budget.networks, key=self._first_score)
+        if best is not winner and (winner.is_frozen or not best.is_frozen):
+            self.notes.append(
+                f"{best.name} scored higher than {winner.name} on the held-out images, but loses "
+                "more of its confidence on the target."
+            )
+
+    def _first_score(self, network: Network) -> float:
+        return self.scores[network.name].balanced_accuracy.value
+
+    def _plan(self, network: Network) -> Plan:
+        return replace(self.trials.setup.plan, recipe=network.recipe)
+
+    def _may_test(self, kind: str) -> bool:
+        setup = self.trials.setup
+        is_ruled_out = setup.stored.options.gentle and kind in (COLOUR, FOURIER)
+        return not is_ruled_out and _KEYS_OF[kind] not in setup.plan.overrides
+
+    def _train(
+        self, name: str, description: str, plan: Plan, run: str, length: Length, start: str | None
+    ) -> None:
+        self.say(f"Trial: {description}.")
+        self._record(name, description, self.trials.trained(name, plan, run, length, start))
+
+    def _record(self, name: str, description: str, logits: Logits) -> None:
+        self.logits[name] = logits
+        balanced = self._scores_of(name).balanced_accuracy
+        assert balanced
+        self.scores[name] = TrialScore(name, description, balanced)
+        self.say(f"  {description}: {balanced.value:.0%} balanced accuracy.")
+
+    def _scores_of(self, name: str) -> Scores:
+        trials, predictions = self.trials, self.logits[name].held_out.argmax(1)
+        labels, groups = trials.labels(trials.held_out), trials.groups(trials.held_out)
+        return score_all(labels, predictions, trials.splits.classes, groups)
+
+    def _hurts(self, trial: str, control: str, standard_errors: float = 1) -> bool:
+        trials = self.trials
+        predictions = (self.logits[name].held_out.argmax(1) for name in (trial, control))
+        gain, error = paired_gain(
+            *predictions, trials.labels(trials.held_out), trials.groups(trials.held_out)
+        )
+        return gain < -standard_errors * error
+
+
+def paired_gain(
+    one: np.ndarray, other: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> tuple[float, float]:
+    """The first predictions' balanced accuracy less the second's, and its standard error.
+
+    A group is one piece of evidence, so the error is at least what it is by single images.
+    """
+    weights, differences = balanced_weights(labels), (one == labels) * 1.0 - (other == labels)
+    gain = float(weights @ differences)
+    residuals = weights * (differences - gain)
+    by_group = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
+    return gain, float(max(np.linalg.norm(residuals), np.linalg.norm(by_group)))

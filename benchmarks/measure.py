@@ -124,7 +124,11 @@ def measure(words, shards, folder, path):
             file.write(f"{this_commit()}\n")
         places = f"data.root={shards}", f"run.dir={folder}", "tracking.enabled=false"
         subprocess.run([sys.executable, "-m", "msda_dist", "train", *words, *places], check=True)
-    record = record_of(folder, words, list(dict.fromkeys(starts.read_text().split())), shards)
+    commits = list(dict.fromkeys(starts.read_text().split()))
+    write_record(path, record_of(folder, words, commits, shards))
+
+
+def write_record(path, record):
     entries = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("{\n" + ",\n".join(entries) + "\n}\n")

@@ -1,199 +1,130 @@
-"""`msda adapt`'s choice, verdict and labels on every domain of some labelled shards, in turn.
+"""`msda adapt` against two plain baselines, with each domain of some labelled shards as the target.
 
-python -m benchmarks.sites SHARDS[:PIXELS] ... [--draws 3] [--labels]
+python -m benchmarks.sites SHARDS[:IMAGES] ... --runs DIR [--records DIR] [--target NAME]
 
-Each target is tried as it is, and with its classes thinned to 10:1 and 100:1. It calls the
-command's own functions on a frozen DINOv2's cached features. Balanced accuracy is scored on the
-whole domain, because a thinned class has too few images. The rest is scored on the thinned one.
+IMAGES keeps so many random images of each domain. A target that has a record is passed over, and
+one that was stopped continues. Start it once for each core, with OMP_NUM_THREADS=1.
 """
 
 import argparse
-import contextlib
-import io
-from collections import defaultdict
-from dataclasses import astuple, replace
+import csv
+import json
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score
+from filelock import FileLock, Timeout
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from msda_dist.adapt.candidates import Candidates
-from msda_dist.adapt.choosing import choose
-from msda_dist.adapt.evidence import Evidence
-from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
-from msda_dist.adapt.judging import judge
-from msda_dist.adapt.planning import Plan
-from msda_dist.adapt.preparing import Setup
-from msda_dist.adapt.sample import draw, size_for, strata_of
-from msda_dist.adapt.trained_runs import load_run
-from msda_dist.cli.tables import print_table
-from msda_dist.config.recipe_files import read_recipe
+from benchmarks import plain_baselines
+from benchmarks.measure import FORMAT_VERSION, RECORDS, processor, this_commit, write_record
+from msda_dist import api
+from msda_dist.adapt.budget import default_minutes
+from msda_dist.data.loading.label_files import StoredImages
+from msda_dist.data.loading.splits import whole_domain
+from msda_dist.data.loading.subsets import joined
 from msda_dist.data.store import open_store
-from msda_dist.features.active_learning import select_by_margin
-from msda_dist.features.linear import logit_scale_for_confidence
-from msda_dist.features.target import TargetFeatures
-from msda_dist.job import training
-from msda_dist.runs.accuracy import calibration_error
-from msda_dist.stages.linear_probe import PROBES, choose_probe
-from tests.jobs import ALONE
-from tests.sites import head_of, taught
-
-RATIOS, BUDGETS = (1, 10, 100), (25, 50, 100, 150)
-FROM_THE_SAMPLE = 50
-"""The labels after these are chosen as by `--more`."""
 
 
-class Domain:
-    def __init__(self, root, pixels, name):
-        out = Path("runs/sites", f"{Path(root).name}-{pixels}", name)
-        settings = {"data.root": root, "data.target": name, "data.image_size": pixels}
-        settings |= {"data.protocol": "whole", "data.validation": 0.1}
-        settings |= {"run.snapshots": 0, "tracking.enabled": False}
-        setup = Setup(Plan(read_recipe("pacs-dinov2"), {}), settings, out, False, [], "")
-        with contextlib.redirect_stdout(io.StringIO()):
-            training.run(config := setup.config(SOURCE_ONLY_RUN))
-        run = load_run(setup, SOURCE_ONLY_RUN, ALONE)
-        outputs = run.model.outputs(run.data.splits.target)
-        runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), run)
-        evidence = Evidence.of(Candidates(runs, config, np.ones(len(outputs.ids), bool)))
-        self.name, self.classes, self.recalls = name, run.data.splits.classes, evidence.recalls
-        self.truth = run.model.cache.index(run.data.splits.target)[1]
-        self.baseline = outputs.predictions
-        sources = evidence.target.sources
-        self.whole = TargetFeatures(sources, outputs.backbone_features * sources.scale)
+class DataSet:
+    def __init__(self, root, folder):
+        self.root, self.folder, self.store = root, folder, open_store(str(root))
+        manifest = self.store.manifest
+        self.domains = {name: whole_domain(manifest, name) for name in manifest.domains}
 
-    def thinned(self, ratio, seed):
-        """The classes' counts fall geometrically, in a seeded order. Two classes take turns."""
-        random, count = np.random.default_rng(seed), len(self.classes)
-        order = random.permutation(count) if count > 2 else np.roll([0, 1], seed)
-        members = [random.permutation(np.flatnonzero(self.truth == label)) for label in order]
-        sizes = np.geomspace(len(members[0]), len(members[0]) / ratio, count).round().clip(1)
-        kept = members if ratio == 1 else (m[: int(n)] for m, n in zip(members, sizes, strict=True))
-        return random.permutation(np.concatenate(list(kept)))
+    def labels(self, images):
+        return self.store.rows(images)["label"].astype(np.int64)
 
-    def balanced(self, predictions):
-        return 100 * balanced_accuracy_score(self.truth, predictions)
+    def write_images(self, domain, count, folder):
+        """The first images of a domain, which the build has shuffled. Returns their files."""
+        images, files = self.domains[domain].between(0, count), []
+        contents = StoredImages(self.store, images).files(range(len(images)))
+        for number, (label, content) in enumerate(zip(self.labels(images), contents, strict=True)):
+            files.append(folder / domain / self.store.manifest.classes[label] / f"{number}.jpg")
+            files[-1].parent.mkdir(parents=True, exist_ok=True)
+            files[-1].write_bytes(content)
+        return files
+
+    def features(self, domain):
+        if not (path := self.folder / f"{domain}.npy").exists():
+            np.save(path, plain_baselines.frozen_features(self.store, self.domains[domain]))
+        return np.load(path)
 
 
-def without_labels(domain, rows):
-    site = replace(domain.whole, features=domain.whole.features[rows])
-    of_runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), domain.baseline[rows])
-    evidence = Evidence.with_new_probes(site, of_runs, domain.recalls)
-    name, why = choose(evidence, domain.classes, prefers_run=False)
-    verdict, head = judge(evidence, domain.classes, name, why), head_of(site, name)
-    estimate, low, high = (100 * share for share in astuple(verdict.estimate))
-    head = head.times(
-        logit_scale_for_confidence(head.logits(site.features), min(estimate / 100, 0.99))
-    )
-    right = head.predict(site.features) == domain.truth[rows]
-    scores = {
-        each: domain.balanced(head_of(site, each).predict(domain.whole.features)) for each in PROBES
-    }
-    scores[SOURCE_ONLY_RUN] = domain.balanced(domain.baseline)
-    accuracy, is_sure = 100 * right.mean(), verdict.status == "ready"
+def data_set(word, runs):
+    root, _, count = word.partition(":")
+    (folder := runs / Path(root).name).mkdir(parents=True, exist_ok=True)
+    whole = DataSet(Path(root).resolve(), folder)
+    if not count:
+        return whole
+    with FileLock(folder / "shards.lock"):
+        for domain in whole.domains:
+            whole.write_images(domain, int(count), folder / "images")
+        api.build_shards(folder / "images", folder / "shards")
+    return DataSet(folder / "shards", folder)
+
+
+def scores(probabilities, truth):
+    predictions = probabilities.argmax(1)
+    areas = [roc_auc_score(truth == n, probabilities[:, n]) for n in np.unique(truth)]
     return {
-        **scores,
-        "exported": scores[name],
-        "gain": scores[name] - scores[SOURCE_ONLY_RUN],
-        "regret": max(scores.values()) - scores[name],
-        "accuracy": accuracy,
-        "estimate": estimate,
-        "error": abs(estimate - accuracy),
-        "inside": 100 * (low <= accuracy <= high),
-        "confident": 100 * is_sure,
-        "misleading": is_sure and accuracy < estimate - 15,
-        "useful": 100 * (is_sure and high - low < 25),
-        "ECE": 100 * calibration_error(head.probabilities(site.features).max(1), right),
+        "accuracy": float((predictions == truth).mean()),
+        "balanced_accuracy": balanced_accuracy_score(truth, predictions),
+        "auroc": float(np.mean(areas)),
     }
 
 
-def with_labels(domain, seed):
-    """Accuracy by the way of choosing and the number of labels.
+def measure(data, target):
+    out, images = data.folder / target, data.domains[target]
+    words = ["adapt", str(data.root), "--target", target, "--out", str(out)]
+    subprocess.run([sys.executable, "-m", "msda_dist", *words], check=True)
+    verdict, model = json.loads((out / "verdict.json").read_text()), api.load_model(out / "model")
+    files = data.write_images(target, len(images), data.folder / "scored")
+    order = [model.classes.index(name) for name in data.store.manifest.classes]
+    probabilities, truth = model.probabilities(files)[:, order], data.labels(images)
+    with (out / "predictions.csv").open() as file:
+        confidence = np.mean([float(row["confidence"]) for row in csv.DictReader(file)])
 
-    A third of the target is never labelled, and scores every way. On its own unlabelled rest, a
-    way that takes the hard images would look better for having taken them away.
-    """
-    rows = domain.thinned(1, seed)
-    site, truth = replace(domain.whole, features=domain.whole.features[rows]), domain.truth[rows]
-    start, rival = (
-        head_of(site),
-        head_of(site, "centred" if choose_probe(site).name == "plain" else "plain"),
-    )
-    strata = strata_of(start.predict(site.features), rival.predict(site.features))
-    head, scored = start, range(2 * len(rows) // 3, len(rows))
-    sample, chosen, found = draw(strata[: scored.start], size_for(len(domain.classes))), [], {}
-
-    def score(head):
-        return 100 * (head.predict(site.features) == truth)[scored].mean()
-
-    def learnt(taken):
-        return taught(site, {row: truth[row] for row in taken})
-
-    for count in BUDGETS:
-        if count <= FROM_THE_SAMPLE:
-            chosen = sample[:count]
-        else:
-            free = np.setdiff1d(np.arange(scored.start), chosen)
-            features, more = site.features[free], count - len(chosen)
-            chosen += free[select_by_margin(features, head.probabilities(features), more)].tolist()
-        found["chosen", count] = score(head := learnt(chosen))
-        found["random", count] = score(learnt(range(count)))
-    found["sample", 100] = score(learnt(taken := sample[:100]))
-    alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
-    return found | {("regression", 100): score(alone), ("none", 0): score(start)}
-
-
-def means(cases, keys):
-    return [f"{fmean(case[key] for case in cases):.1f}" for key in keys]
+    sources = [name for name in data.domains if name != target]
+    learnt = joined(data.domains[name] for name in sources)
+    minutes, labels = default_minutes(len(learnt) + len(images)), data.labels(learnt)
+    features = np.concatenate([data.features(name) for name in sources])
+    frozen = plain_baselines.logistic_regression(features, labels, data.features(target))
+    trained = plain_baselines.fine_tuned(data.store, learnt, labels, images, 60 * minutes)
+    return {
+        "format_version": FORMAT_VERSION,
+        "command": f"msda adapt SHARDS --target {target} --out OUT",
+        "commits": [this_commit()],
+        "hardware": {"processor": processor()},
+        "data": {name: len(subset) for name, subset in data.domains.items()},
+        "minutes": minutes,
+        "result": scores(probabilities, truth) | {"mean_confidence": float(confidence)},
+        "verdict": {key: verdict[key] for key in ("status", "candidate", "training")},
+        "estimate": {key: verdict["estimate"][key] for key in ("accuracy", "low", "high")},
+        "trials": {
+            t["name"]: t["balanced_accuracy"]["value"] for t in verdict["rehearsal"]["trials"]
+        },
+        "frozen_baseline": scores(frozen, truth),
+        "fine_tuned_baseline": scores(trained, truth),
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shards", nargs="+")
-    parser.add_argument("--draws", type=int, default=3)
-    parser.add_argument("--labels", action="store_true")
-    arguments, cases, curves = parser.parse_args(), defaultdict(list), {}
-    for word in arguments.shards:
-        root, _, pixels = word.partition(":")
-        for name in open_store(root).manifest.domains:
-            domain, seeds = Domain(root, int(pixels or 224), name), range(arguments.draws)
-            for ratio in RATIOS:
-                draws = (domain.thinned(ratio, seed) for seed in (seeds if ratio > 1 else [0]))
-                cases[name, ratio] = [without_labels(domain, rows) for rows in draws]
-            if arguments.labels:
-                curves[name] = [with_labels(domain, seed) for seed in seeds]
-
-    keys = (
-        SOURCE_ONLY_RUN,
-        *PROBES,
-        "exported",
-        "accuracy",
-        "estimate",
-        "confident",
-        "inside",
-        "ECE",
-    )
-    body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
-    print_table([["", *keys], *body])
-    keys = "gain", "regret", "error", "inside", "ECE"
-    table = [["", "cases", *keys, "least gain", "gain < -2", "misleading", "useful above 90"]]
-    for ratio in (*RATIOS, "all"):
-        own = [case for key, each in cases.items() if ratio in (key[1], "all") for case in each]
-        good, gains = [case for case in own if case["accuracy"] > 90], [c["gain"] for c in own]
-        counts = sum(gain < -2 for gain in gains), sum(case["misleading"] for case in own)
-        useful = f"{sum(case['useful'] > 0 for case in good)} of {len(good)}"
-        table.append(
-            list(
-                map(str, [ratio, len(own), *means(own, keys), f"{min(gains):.1f}", *counts, useful])
-            )
-        )
-    print_table(table)
-    if curves:
-        keys = sorted(next(iter(curves.values()))[0], key=lambda key: key[::-1])
-        body = ([name, *means(own, keys)] for name, own in curves.items())
-        print_table([["", *(f"{way} {count}" for way, count in keys)], *body])
+    parser.add_argument("--runs", type=Path, required=True, help="where the folders go")
+    parser.add_argument("--records", type=Path, default=RECORDS)
+    parser.add_argument("--target", action="append", help="only this domain; may be repeated")
+    given = parser.parse_args()
+    for word in given.shards:
+        data = data_set(word, given.runs.resolve() / "sites")
+        for target in [name for name in data.domains if name in (given.target or data.domains)]:
+            path = given.records / "sites" / f"{data.folder.name}-{target}.json"
+            with suppress(Timeout), FileLock(data.folder / f"{target}.lock", timeout=0):
+                if not path.exists():
+                    write_record(path, measure(data, target))
 
 
 if __name__ == "__main__":

@@ -82,10 +82,32 @@ def beside_the_paper(queue, records):
     return markdown(["ours (the paper's)", *benchmark.columns], rows)
 
 
+def beside_the_baselines(records):
+    """A row for each target of `benchmarks.sites`. The gain is over the better baseline."""
+    rows, figures = [], []
+    for name, record in sorted(records.items()):
+        frozen, trained, ours = (
+            record[key]["balanced_accuracy"]
+            for key in ("frozen_baseline", "fine_tuned_baseline", "result")
+        )
+        accuracy, estimate = record["result"]["accuracy"], record["estimate"]["accuracy"]
+        figures.append([frozen, trained, ours, ours - max(frozen, trained), accuracy, estimate])
+        verdict, area = record["verdict"], f"{record['result']['auroc']:.2f}"
+        network = "frozen" if "frozen" in verdict["training"] else "fine-tuned"
+        chosen = f"{network}, `{verdict['candidate']}`"
+        rows.append([name, *map(percent, figures[-1]), area, chosen, f"`{verdict['status']}`"])
+    if len(figures) > 1:
+        rows.append(["mean", *(percent(fmean(c)) for c in zip(*figures, strict=True)), "", "", ""])
+    header = ["target", "frozen", "fine-tuned", "`msda adapt`", "gain", "accuracy", "its estimate"]
+    return markdown([*header, "AUROC", "model", "status"], rows)
+
+
 LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}
 
 
 def table_of(name):
+    if name == "sites":
+        return beside_the_baselines(records_of(name))
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
     return LAYOUTS[queue["layout"]](queue, records_of(name))
 

@@ -1,0 +1,200 @@
+"""`msda adapt`'s choice, verdict and labels on every domain of some labelled shards, in turn.
+
+python -m benchmarks.sites SHARDS[:PIXELS] ... [--draws 3] [--labels]
+
+Each target is tried as it is, and with its classes thinned to 10:1 and 100:1. It calls the
+command's own functions on a frozen DINOv2's cached features. Balanced accuracy is scored on the
+whole domain, because a thinned class has too few images. The rest is scored on the thinned one.
+"""
+
+import argparse
+import contextlib
+import io
+from collections import defaultdict
+from dataclasses import astuple, replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+
+from msda_dist.adapt.candidates import Candidates
+from msda_dist.adapt.choosing import choose
+from msda_dist.adapt.evidence import Evidence
+from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
+from msda_dist.adapt.judging import judge
+from msda_dist.adapt.planning import Plan
+from msda_dist.adapt.preparing import Setup
+from msda_dist.adapt.sample import draw, size_for, strata_of
+from msda_dist.adapt.trained_runs import load_run
+from msda_dist.cli.tables import print_table
+from msda_dist.config.recipe_files import read_recipe
+from msda_dist.data.store import open_store
+from msda_dist.features.active_learning import select_by_margin
+from msda_dist.features.linear import logit_scale_for_confidence
+from msda_dist.features.target import TargetFeatures
+from msda_dist.job import training
+from msda_dist.runs.accuracy import calibration_error
+from msda_dist.stages.linear_probe import PROBES, choose_probe
+from tests.jobs import ALONE
+from tests.sites import head_of, taught
+
+RATIOS, BUDGETS = (1, 10, 100), (25, 50, 100, 150)
+FROM_THE_SAMPLE = 50
+"""The labels after these are chosen as by `--more`."""
+
+
+class Domain:
+    def __init__(self, root, pixels, name):
+        out = Path("runs/sites", f"{Path(root).name}-{pixels}", name)
+        settings = {"data.root": root, "data.target": name, "data.image_size": pixels}
+        settings |= {"data.protocol": "whole", "data.validation": 0.1}
+        settings |= {"run.snapshots": 0, "tracking.enabled": False}
+        setup = Setup(Plan(read_recipe("pacs-dinov2"), {}), settings, out, False, [], "")
+        with contextlib.redirect_stdout(io.StringIO()):
+            training.run(config := setup.config(SOURCE_ONLY_RUN))
+        run = load_run(setup, SOURCE_ONLY_RUN, ALONE)
+        outputs = run.model.outputs(run.data.splits.target)
+        runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), run)
+        evidence = Evidence.of(Candidates(runs, config, np.ones(len(outputs.ids), bool)))
+        self.name, self.classes, self.recalls = name, run.data.splits.classes, evidence.recalls
+        self.truth = run.model.cache.index(run.data.splits.target)[1]
+        self.baseline = outputs.predictions
+        sources = evidence.target.sources
+        self.whole = TargetFeatures(sources, outputs.backbone_features * sources.scale)
+
+    def thinned(self, ratio, seed):
+        """The classes' counts fall geometrically, in a seeded order. Two classes take turns."""
+        random, count = np.random.default_rng(seed), len(self.classes)
+        order = random.permutation(count) if count > 2 else np.roll([0, 1], seed)
+        members = [random.permutation(np.flatnonzero(self.truth == label)) for label in order]
+        sizes = np.geomspace(len(members[0]), len(members[0]) / ratio, count).round().clip(1)
+        kept = members if ratio == 1 else (m[: int(n)] for m, n in zip(members, sizes, strict=True))
+        return random.permutation(np.concatenate(list(kept)))
+
+    def balanced(self, predictions):
+        return 100 * balanced_accuracy_score(self.truth, predictions)
+
+
+def without_labels(domain, rows):
+    site = replace(domain.whole, features=domain.whole.features[rows])
+    of_runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), domain.baseline[rows])
+    evidence = Evidence.with_new_probes(site, of_runs, domain.recalls)
+    name, why = choose(evidence, domain.classes, prefers_run=False)
+    verdict, head = judge(evidence, domain.classes, name, why), head_of(site, name)
+    estimate, low, high = (100 * share for share in astuple(verdict.estimate))
+    head = head.times(
+        logit_scale_for_confidence(head.logits(site.features), min(estimate / 100, 0.99))
+    )
+    right = head.predict(site.features) == domain.truth[rows]
+    scores = {
+        each: domain.balanced(head_of(site, each).predict(domain.whole.features)) for each in PROBES
+    }
+    scores[SOURCE_ONLY_RUN] = domain.balanced(domain.baseline)
+    accuracy, is_sure = 100 * right.mean(), verdict.status == "ready"
+    return {
+        **scores,
+        "exported": scores[name],
+        "gain": scores[name] - scores[SOURCE_ONLY_RUN],
+        "regret": max(scores.values()) - scores[name],
+        "accuracy": accuracy,
+        "estimate": estimate,
+        "error": abs(estimate - accuracy),
+        "inside": 100 * (low <= accuracy <= high),
+        "confident": 100 * is_sure,
+        "misleading": is_sure and accuracy < estimate - 15,
+        "useful": 100 * (is_sure and high - low < 25),
+        "ECE": 100 * calibration_error(head.probabilities(site.features).max(1), right),
+    }
+
+
+def with_labels(domain, seed):
+    """Accuracy by the way of choosing and the number of labels.
+
+    A third of the target is never labelled, and scores every way. On its own unlabelled rest, a
+    way that takes the hard images would look better for having taken them away.
+    """
+    rows = domain.thinned(1, seed)
+    site, truth = replace(domain.whole, features=domain.whole.features[rows]), domain.truth[rows]
+    start, rival = (
+        head_of(site),
+        head_of(site, "centred" if choose_probe(site).name == "plain" else "plain"),
+    )
+    strata = strata_of(start.predict(site.features), rival.predict(site.features))
+    head, scored = start, range(2 * len(rows) // 3, len(rows))
+    sample, chosen, found = draw(strata[: scored.start], size_for(len(domain.classes))), [], {}
+
+    def score(head):
+        return 100 * (head.predict(site.features) == truth)[scored].mean()
+
+    def learnt(taken):
+        return taught(site, {row: truth[row] for row in taken})
+
+    for count in BUDGETS:
+        if count <= FROM_THE_SAMPLE:
+            chosen = sample[:count]
+        else:
+            free = np.setdiff1d(np.arange(scored.start), chosen)
+            features, more = site.features[free], count - len(chosen)
+            chosen += free[select_by_margin(features, head.probabilities(features), more)].tolist()
+        found["chosen", count] = score(head := learnt(chosen))
+        found["random", count] = score(learnt(range(count)))
+    found["sample", 100] = score(learnt(taken := sample[:100]))
+    alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
+    return found | {("regression", 100): score(alone), ("none", 0): score(start)}
+
+
+def means(cases, keys):
+    return [f"{fmean(case[key] for case in cases):.1f}" for key in keys]
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shards", nargs="+")
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--labels", action="store_true")
+    arguments, cases, curves = parser.parse_args(), defaultdict(list), {}
+    for word in arguments.shards:
+        root, _, pixels = word.partition(":")
+        for name in open_store(root).manifest.domains:
+            domain, seeds = Domain(root, int(pixels or 224), name), range(arguments.draws)
+            for ratio in RATIOS:
+                draws = (domain.thinned(ratio, seed) for seed in (seeds if ratio > 1 else [0]))
+                cases[name, ratio] = [without_labels(domain, rows) for rows in draws]
+            if arguments.labels:
+                curves[name] = [with_labels(domain, seed) for seed in seeds]
+
+    keys = (
+        SOURCE_ONLY_RUN,
+        *PROBES,
+        "exported",
+        "accuracy",
+        "estimate",
+        "confident",
+        "inside",
+        "ECE",
+    )
+    body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
+    print_table([["", *keys], *body])
+    keys = "gain", "regret", "error", "inside", "ECE"
+    table = [["", "cases", *keys, "least gain", "gain < -2", "misleading", "useful above 90"]]
+    for ratio in (*RATIOS, "all"):
+        own = [case for key, each in cases.items() if ratio in (key[1], "all") for case in each]
+        good, gains = [case for case in own if case["accuracy"] > 90], [c["gain"] for c in own]
+        counts = sum(gain < -2 for gain in gains), sum(case["misleading"] for case in own)
+        useful = f"{sum(case['useful'] > 0 for case in good)} of {len(good)}"
+        table.append(
+            list(
+                map(str, [ratio, len(own), *means(own, keys), f"{min(gains):.1f}", *counts, useful])
+            )
+        )
+    print_table(table)
+    if curves:
+        keys = sorted(next(iter(curves.values()))[0], key=lambda key: key[::-1])
+        body = ([name, *means(own, keys)] for name, own in curves.items())
+        print_table([["", *(f"{way} {count}" for way, count in keys)], *body])
+
+
+if __name__ == "__main__":
+    main()

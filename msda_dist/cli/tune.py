@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from msda_dist.cli.arguments import add_as_in, add_overwrite
-from msda_dist.cli.tables import print_table
-from msda_dist.errors import Failure
+from msda_dist.cli.dry_run import add_dry_run, print_plan, request_of
+from msda_dist.errors import Failure, InputError
 
 
 def register(commands: Any) -> None:
@@ -21,10 +21,10 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("spec", metavar="SPEC", help="a study file, or a built-in study's name")
     parser.add_argument("words", nargs="*", metavar="key=value", help="study keys or config keys")
-    parser.add_argument("--out", required=True, metavar="DIR", help="a folder, or one in a bucket")
-    parser.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
+    parser.add_argument("--out", metavar="DIR", help="a folder, or one in a bucket")
     add_as_in(parser)
     add_overwrite(parser)
+    add_dry_run(parser, "the GPUs that the trials will share (default: those of one trial)")
     parser.set_defaults(run=run)
 
 
@@ -39,16 +39,17 @@ def run(arguments: argparse.Namespace) -> None:
     if paper := arguments.as_in:
         seeds = ",".join(map(str, range(papers()[paper]["seeds"])))
         words = [f"run.as_in={paper}", f"seeds={seeds}", *words]
+    if request := request_of(arguments):
+        from msda_dist.studies.estimate import plan_of_study
+
+        out = working_folder(arguments.out)[0] if arguments.out else None
+        print_plan(plan_of_study(arguments.spec, words, out, request))
+        return
+    if not arguments.out:
+        raise InputError("Give --out a folder for the study.")
     say = partial(print, flush=True)
     folder, bucket = working_folder(arguments.out)
     planner, study = plan_study(arguments.spec, words, folder)
-    if arguments.dry_run:
-        from msda_dist.studies.estimate import dry_run
-
-        table, estimate = dry_run(planner, study, folder)
-        print_table(table)
-        print(estimate)
-        return
     tune(planner, study, folder, say, bucket)
 
     from msda_dist.reports.formats import as_markdown

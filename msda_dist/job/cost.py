@@ -23,9 +23,6 @@ class Cost:
     step_seconds: float
     image_seconds: float
     """The time to predict one image."""
-    checkpoint_bytes: int
-    model_bytes: int
-    snapshot_row_bytes: int
     device: torch.device
 
 
@@ -54,15 +51,6 @@ def measure(config: Config, clock: Callable[[], float] = time.perf_counter) -> C
     with predicting(method, world, full_precision=True):
         for _ in range(2):
             started = clock()
-            logits, features = predict_images(method, images)
-            classes = logits.cpu().shape[1]
+            predict_images(method, images)[0].cpu()  # The copy waits for the device.
     image_seconds = (clock() - started) / len(images)
-    state = learner.state()
-    return Cost(
-        step_seconds,
-        image_seconds,
-        checkpoint_bytes=sum(tensor.nbytes for tensor in state.values()),
-        model_bytes=sum(t.nbytes for n, t in state.items() if n.startswith("model/backbone.")),
-        snapshot_row_bytes=2 * features[0].numel() + 4 * classes,
-        device=world.device,
-    )
+    return Cost(step_seconds, image_seconds, world.device)

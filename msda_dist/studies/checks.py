@@ -1,6 +1,5 @@
 """Checking a planned study before anything starts: errors, and warnings of an unfair table."""
 
-import json
 from collections.abc import Iterator
 
 import torch
@@ -9,6 +8,7 @@ from msda_dist.config.comparing import differing_settings
 from msda_dist.config.schema import Config
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
+from msda_dist.job.dry_run.estimating import cost_key
 from msda_dist.job.preparation import check_batches, prepare
 from msda_dist.runs.tracking import tracking_uri
 from msda_dist.studies.folder import Study
@@ -60,16 +60,6 @@ def _check_rungs(planner: Planner, config: Config) -> None:
             "ASHA compares trials at their snapshots. Give all the same run.snapshots, and "
             "at least as many steps."
         )
-
-
-def cost_key(config: Config) -> str:
-    """A key that is equal for trials with the same networks and passes, which cost the same."""
-    values = {
-        key: bool(value) if isinstance(value, float) else value
-        for key, value in config.public().items()
-        if not key.startswith(("train.", "run.", "data.target")) or key == "data.target_batch"
-    }
-    return json.dumps(values)
 
 
 def fairness_warnings(planner: Planner, study: Study) -> Iterator[str]:

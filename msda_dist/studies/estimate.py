@@ -1,64 +1,77 @@
-"""A dry run: the trials, and their cost from a few steps timed on this machine."""
+"""`msda tune --dry-run`: what the trials that are still to run will take."""
 
-from collections.abc import Iterator
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 
 from msda_dist import devices
-from msda_dist.config.resolving import replaced, resolve
+from msda_dist.config.resolving import replaced
 from msda_dist.config.schema import Config
-from msda_dist.data.loading.splits import Splits
-from msda_dist.devices import device_name
-from msda_dist.engine.hardware import cores, peak_memory_gb
-from msda_dist.engine.snapshots import snapshot_count, snapshot_samples
-from msda_dist.engine.world import World
-from msda_dist.job.cost import TIMED_STEPS, Cost, measure
-from msda_dist.job.preparation import prepare
-from msda_dist.studies.checks import cost_key
+from msda_dist.engine.hardware import cores
+from msda_dist.job.dry_run.blank_shards import DataSet, data_to_plan_for
+from msda_dist.job.dry_run.estimating import Estimate, Workload, cost_key, estimate
+from msda_dist.job.dry_run.plan import Plan, Table
+from msda_dist.job.dry_run.request import Request, words_for
 from msda_dist.studies.folder import Row, Study, StudyFolder
 from msda_dist.studies.planning import Planner, trial_settings
-from msda_dist.studies.spec import Resources
-
-_THUMBNAIL_BYTES = 48 * 48 * 3
-_SECONDS_TO_START_AND_SAVE = 2
+from msda_dist.studies.spec import Resources, read_spec
+from msda_dist.studies.tuning import plan_study
 
 
-def dry_run(planner: Planner, study: Study, folder: StudyFolder) -> tuple[list[list[str]], str]:
-    """A table of the trials, with its header, and the estimate in words."""
+def plan_of_study(
+    name: str, words: Sequence[str], out: StudyFolder | None, request: Request
+) -> Iterator[str | Table]:
+    """Trials that have finished in `out` are left out."""
+    spec, overrides = read_spec(name, words)
+    data = data_to_plan_for(spec.recipe, spec.settings | overrides, request.images, request.classes)
+    with words_for(data) as blank, tempfile.TemporaryDirectory() as empty:
+        folder = out if out and not data else StudyFolder(Path(empty))
+        planner, study = plan_study(name, [*words, *blank], folder, dry_run=True)
+        yield from _parts(planner, study, folder, request, data)
+
+
+def _parts(
+    planner: Planner, study: Study, folder: StudyFolder, request: Request, data: DataSet | None
+) -> Iterator[str | Table]:
     resources = planner.spec.resources
-    costs: dict[str, Cost] = {}
-    table = [["row", "settings", "target", "seed", "steps", "minutes"]]
-    hours = disk_bytes = pending = 0.0
-    for row, settings, config, is_done in _trials(planner, study, folder):
-        splits, steps, minutes = planner.splits(config), planner.steps(config), "done"
-        if not is_done:
-            if (key := cost_key(config)) not in costs:
-                costs[key] = _measure(config if steps else _trainable(config), resources)
-            has_rungs = row.kind == "space" and planner.search.asha
-            as_trial = replaced(config, trial_settings(config, study.select, has_rungs))
-            seconds, size = _seconds_and_bytes(as_trial, splits, steps, costs[key], resources.ranks)
-            hours += seconds / 3600
-            disk_bytes += size
-            pending += 1
-            minutes = f"{seconds / 60:.1f}"
-        seed = str(config.train.seed)
-        table.append([row.label, settings, splits.test.domain, seed, f"{steps:,}", minutes])
+    is_for_cpu = planner.common.engine.device == "cpu" or resources.gpus == 0
+    machine = request.machine(resources.ranks, is_for_cpu, data)
+    if machine.is_timed:
+        torch.set_num_threads(resources.cpus or 1)
+    workloads: dict[str, Workload] = {}
+    by_row: dict[str, list[Estimate]] = defaultdict(list)
+    by_setting: dict[tuple[str, str], list[Estimate]] = defaultdict(list)
+    trials = list(_trials(planner, study, folder))
+    for row, settings, config in (trial[:3] for trial in trials if not trial[3]):
+        config = replaced(config, {"engine.device": "cpu"} if is_for_cpu else {})
+        if (key := cost_key(config)) not in workloads:
+            workloads[key] = Workload(config, machine)
+        has_rungs = row.kind == "space" and planner.search.asha
+        as_trial = replaced(config, trial_settings(config, study.select, has_rungs))
+        run = estimate(workloads[key], as_trial, planner.splits(config), planner.steps(config))
+        by_row[row.label].append(run)
+        by_setting[row.label, settings].append(run)
 
-    text = "".join(f"{note}\n" for note in planner.notes)
-    text += f"{pending:,.0f} of {len(table) - 1:,} trials are still to run."
-    if not costs:
-        return table, text
-    device = next(iter(costs.values())).device
-    memory = " and ".join(f"{gb:.1f} GB on the {n}" for n, gb in peak_memory_gb(device).items())
-    at_once = min(pending, _slots(resources, device))
-    return table, (
-        f"{text} Estimates, from {TIMED_STEPS} steps of each kind on this {device_name(device)}:\n"
-        f"  time    {hours:.2f} hours one at a time, or {hours / at_once:.2f} with "
-        f"{at_once:.0f} at once, as here. ASHA would shorten it; compiling and traffic between "
-        "ranks are left out.\n"
-        f"  memory  {memory}, for each rank of the largest trial\n"
-        f"  disk    {disk_bytes / 1e9:.2f} GB"
-    )
+    pending = sum(map(len, by_row.values()))
+    count = f"{pending:,} to run" + (f", of {len(trials):,}" if pending < len(trials) else "")
+    seeds = ", ".join(map(str, study.seeds))
+    totals = {"trials": f"{count}. Targets: {', '.join(study.targets)}. Seeds: {seeds}."}
+    notes = [*planner.notes, *(note for each in workloads.values() for note in each.notes)]
+    if planner.search.asha and any(row.kind == "space" for row in study.rows):
+        notes.append("ASHA will stop some trials early, so the study takes less than this.")
+    at_once = machine.gpus // machine.ranks
+    if machine.is_timed and workloads and not request.gpus:
+        at_once = _slots_here(resources, next(iter(workloads.values())).timed.device)
+    plan = Plan(f"the study {study.name}", machine, data, by_row, notes, totals, at_once)
+    *parts, last = plan.parts()
+    yield from parts
+    if len(by_setting) > len(by_row):
+        header = ["method", "settings", "trials", "steps", plan.unit]
+        yield [header, *([*key, *plan.cells(runs)] for key, runs in by_setting.items())]
+    yield last
 
 
 def _trials(
@@ -74,48 +87,7 @@ def _trials(
             yield row, "Optuna's choice", planner.configs[trial.name], False
 
 
-def _seconds_and_bytes(
-    config: Config, splits: Splits, steps: int, cost: Cost, ranks: int
-) -> tuple[float, float]:
-    """The time that one trial takes, and the size of its folder."""
-    run, batch = config.run, config.data.source_batch + config.data.target_batch
-    snapshots = snapshot_count(run, steps, batch, splits)
-    by_domain, held_out = snapshot_samples(splits, run.snapshot_images)
-    rows = sum(map(len, by_domain))
-    final_pass = len(splits.test) + sum(map(len, splits.validation))
-    predicted = snapshots * (rows + len(held_out)) + final_pass
-    seconds = _SECONDS_TO_START_AND_SAVE + steps * cost.step_seconds
-    seconds += predicted * cost.image_seconds / ranks
-
-    saves = 1.0 if steps else 0.0
-    if run.checkpoint_minutes:
-        saves += seconds // (60 * run.checkpoint_minutes)
-    if run.checkpoint_every:
-        saves += steps // run.checkpoint_every
-    weights = min(saves, run.keep_checkpoints) * cost.checkpoint_bytes + cost.model_bytes
-    return seconds, weights + rows * (snapshots * cost.snapshot_row_bytes + _THUMBNAIL_BYTES)
-
-
-def _trainable(config: Config) -> Config:
-    """A config without training has no step to time. This one predicts at the same cost."""
-    return resolve(config.model_dump(mode="json"), {"method.name": "source_only"})
-
-
-def _measure(config: Config, resources: Resources) -> Cost:
-    """Time one rank's share of the batch, in this process."""
-    if config.model.norm == "ghost":
-        config = prepare(config, World(0, resources.ranks, torch.device("cpu"))).config
-        groups = max(1, config.model.ghost_groups // resources.ranks)
-        config = replaced(config, {"model.ghost_groups": groups})
-    batches = {
-        f"data.{name}": max(2, getattr(config.data, name) // resources.ranks)
-        for name in ("source_batch", "target_batch")
-    }
-    torch.set_num_threads(resources.cpus or 1)
-    return measure(replaced(config, batches))
-
-
-def _slots(resources: Resources, device: torch.device) -> int:
-    if devices.is_gpu(device) and resources.gpus != 0:
-        return max(1, int(devices.gpu_count() / (resources.gpus or 1) / resources.ranks))
+def _slots_here(resources: Resources, device: torch.device) -> int:
+    if devices.is_gpu(device):
+        return max(1, devices.gpu_count() // resources.ranks)
     return max(1, cores() // ((resources.cpus or 1) * resources.ranks))

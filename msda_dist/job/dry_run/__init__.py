@@ -1,0 +1,1 @@
+"""`--dry-run`: what runs will take, before there are shards or GPUs."""

@@ -16,16 +16,16 @@ def register(commands: Any) -> None:
         "folders", nargs="+", metavar="RUN", help="a run or a study, in a folder or a bucket"
     )
     parser.add_argument("--uri", help="default: MLFLOW_TRACKING_URI, else ./runs/mlflow.db")
-    parser.add_argument("--experiment", help="default: the run's tracking.experiment")
+    parser.add_argument("--experiment", help="default: the run's or the study's")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.errors import Failure, InputError
     from msda_dist.runs.folder import RunFolder, is_read_by_reports
-    from msda_dist.runs.mlflow_mirror import Mirror, Syncing
+    from msda_dist.runs.mlflow_mirror import Mirror
     from msda_dist.runs.settings import TrackingSettings
-    from msda_dist.runs.tracking import NOT_INSTALLED, how_to_open, tracking_uri
+    from msda_dist.runs.tracking import NOT_INSTALLED, Syncing, how_to_open, tracking_uri
     from msda_dist.storage.copies import local_copy
     from msda_dist.storage.urls import public
     from msda_dist.studies.folder import StudyFolder

@@ -1,22 +1,14 @@
 """Readings of the GPUs through NVML. Without that package or a driver, the readings are empty."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from statistics import fmean
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from msda_dist import devices
-
-_ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
-    "gpu/utilisation_percent": fmean,
-    "gpu/memory_gb": max,
-    "gpu/power_watts": sum,
-    "gpu/energy_joules": sum,
-}
 
 
 @cache
@@ -59,14 +51,6 @@ class GpuMeter:
             with suppress(self._error):  # Not every card has every counter.
                 readings[name] = reader()
         return readings
-
-
-def combine(ranks: Sequence[dict[str, float]]) -> dict[str, float]:
-    return {
-        name: across([rank[name] for rank in ranks])
-        for name, across in _ACROSS_RANKS.items()
-        if all(name in rank for rank in ranks)
-    }
 
 
 def installed_gpus() -> tuple[str, list[str]] | None:

@@ -1,26 +1,45 @@
-"""Starting and ending the process that mirrors a run folder to MLflow.
+"""The process that mirrors a folder to MLflow: starting it, its loop, and ending it.
 
 Training only ever writes files. However slow or broken MLflow is, it costs a bounded wait at exit.
 """
 
 import json
 import os
+import select
 import shlex
+import signal
 import subprocess
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol
 
-from msda_dist.errors import InputError
+from msda_dist.errors import Failure, InputError
 from msda_dist.runs.child_python import python_module
+from msda_dist.runs.mlflow_client import explained, library
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.storage import urls
 
 NOT_INSTALLED = "MLflow is not installed. It comes with this package's `tracking` extra."
 
 _EMBEDDED = Path("runs/mlflow.db")
-_SERVER_WAIT, _EMBEDDED_WAIT = 7, 60
+_SECONDS_TO_ANSWER, _SECONDS_TO_FINISH = 7, 60
+_SECONDS_BETWEEN_SYNCS = 5
+_ORPHAN_SECONDS = 10
+_ANSWERS = "The store answers."
+"""The mirror prints this at the end, and so earns the time to send its files."""
+
+
+class Syncing(Protocol):
+    def sync(self, ended: bool) -> None: ...
+
+
+def is_tracked(settings: TrackingSettings) -> bool:
+    return settings.enabled and find_spec("mlflow") is not None
 
 
 def tracking_uri(settings: TrackingSettings) -> str:
@@ -49,7 +68,7 @@ def mirroring(
     module: str = "msda_dist.runs.mlflow_mirror",
 ) -> Iterator[None]:
     """Have a process of `module` mirror `folder` while the block runs, then `say` how to see it."""
-    if not settings.enabled or find_spec("mlflow") is None:
+    if not is_tracked(settings):
         yield
         if settings.enabled:
             say(NOT_INSTALLED)
@@ -84,10 +103,52 @@ def mirroring(
 
 def _finish(process: subprocess.Popen[str], uri: str) -> str | None:
     """Tell the process to send the rest and wait for it. Return what went wrong, if anything."""
-    wait = _EMBEDDED_WAIT if uri.startswith("sqlite:") else _SERVER_WAIT
-    with suppress(subprocess.TimeoutExpired):
-        report, _ = process.communicate("end\n", timeout=wait)
-        return (report.strip().splitlines() or ["it stopped"])[-1] if process.returncode else None
+    assert process.stdin and process.stdout
+    with suppress(BrokenPipeError):
+        print("end", file=process.stdin, flush=True)
+    wait = _SECONDS_TO_FINISH if uri.startswith("sqlite:") else _SECONDS_TO_ANSWER
+    if select.select([process.stdout], [], [], wait)[0]:
+        wait = _SECONDS_TO_FINISH
+        with suppress(subprocess.TimeoutExpired):
+            report, _ = process.communicate(timeout=wait)
+            lines = [line for line in report.strip().splitlines() if line != _ANSWERS]
+            return (lines or ["it stopped"])[-1] if process.returncode else None
     process.kill()
     process.communicate()
     return f"no answer within {wait} s"
+
+
+def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
+    """The mirror's loop: sync until the trainer writes a line, or dies and so closes the pipe.
+
+    An embedded store is left alone for the first `delay` seconds, unless the end comes sooner. A
+    server is not, because the trainer gives it little time at the end.
+    """
+    request = json.loads(sys.stdin.readline())
+    os.nice(5)
+    mirror = mirror_of(Path(request["folder"]), request["uri"])
+    ended = threading.Event()
+
+    def wait_for_the_trainer() -> None:
+        if not sys.stdin.readline():
+            signal.alarm(_ORPHAN_SECONDS)
+        ended.set()
+
+    threading.Thread(target=wait_for_the_trainer, daemon=True).start()
+    if request["uri"].startswith("sqlite:"):
+        ended.wait(delay)
+    while not ended.is_set():
+        started = time.monotonic()
+        with suppress(Failure):
+            mirror.sync(ended=False)
+        ended.wait(max(_SECONDS_BETWEEN_SYNCS, min(60, time.monotonic() - started)))
+    try:
+        if not request["uri"].startswith("sqlite:"):
+            with explained(request["uri"]):
+                library().MlflowClient(request["uri"]).search_experiments(max_results=1)
+        print(_ANSWERS, flush=True)
+        mirror.sync(ended=True)
+    except Failure as failure:
+        print(failure, flush=True)
+        os._exit(1)
+    os._exit(0)

@@ -16,8 +16,9 @@ import numpy as np
 import msda_dist
 from msda_dist.errors import Failure, InputError, first_line
 from msda_dist.runs.folder import MODEL, RunFolder
-from msda_dist.runs.mlflow_client import connect, library
-from msda_dist.runs.mlflow_mirror import Mirror, explained, find_anywhere
+from msda_dist.runs.mlflow_client import connect, explained, find_anywhere, library
+from msda_dist.runs.mlflow_mirror import Mirror
+from msda_dist.runs.mlflow_record import escaped, page_of
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.runs.tracking import NOT_INSTALLED, tracking_uri
 from msda_dist.serving import image_model
@@ -29,6 +30,7 @@ from msda_dist.storage.upgrades.models import upgrade_export
 
 TAKES = TENSORS, IMAGES = "tensors", "images"
 
+_SCORED = "target", "validation"
 _METADATA = "classes", "preprocessing", "verdict"
 
 
@@ -47,10 +49,15 @@ def upload_run(run: Path, uri: str, experiment: str | None) -> None:
 
 
 def register(export: Path, name: str, uri: str, experiment_name: str, takes: str) -> str:
-    """Return the address that `mlflow.pyfunc.load_model` takes."""
+    """Return the address that `mlflow.pyfunc.load_model` takes.
+
+    The model's source is the run that trained it. Its figures go to a run of the export, because
+    a checkpoint or a refitted model does not have those of that run.
+    """
     mlflow, stored = library(), RunFolder(export).read(MODEL)
     assert stored
     description = upgrade_export(stored)
+    training, metrics = description["training"], _metrics(description)
     metadata = {key: description[key] for key in _METADATA if key in description}
     log_model = _log_image_model if takes == IMAGES else _log_onnx
     previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
@@ -61,16 +68,31 @@ def register(export: Path, name: str, uri: str, experiment_name: str, takes: str
             warnings.catch_warnings(action="ignore"),
             redirect_stdout(io.StringIO()),  # MLflow's messages repeat the URI, with any password.
             redirect_stderr(io.StringIO()),
-            mlflow.start_run(experiment_id=experiment, run_name=f"export of {name}"),
+            mlflow.start_run(experiment_id=experiment, run_name=f"export of {name}") as exporting,
         ):
-            mlflow.set_tag("msda.exported_from", description["training"]["run_id"])
+            mlflow.set_tag("msda.exported_from", training["run_id"])
             mlflow.log_artifact(str(export / CARD))
-            common = {"name": "model", "registered_model_name": name, "metadata": metadata}
-            logged = log_model(mlflow, export, description, **common)
-            metrics = _metrics(description)
-            mlflow.log_metrics(metrics)
-            for key, value in (_tags(description) | metrics).items():
-                client.set_model_version_tag(name, logged.registered_model_version, key, str(value))
+            trainer = find_anywhere(client, training["run_id"])
+            source, step = trainer or exporting, training["steps"]
+            model_id = client.create_logged_model(
+                experiment, "model", source.info.run_id, params=source.data.params
+            ).model_id
+            logged = log_model(mlflow, export, description, model_id=model_id, metadata=metadata)
+            client.finalize_logged_model(model_id, "READY")
+            mlflow.log_metrics(metrics, step, model_id=model_id)
+            if trainer:
+                output = mlflow.entities.LoggedModelOutput(model_id, step)
+                client.log_outputs(trainer.info.run_id, [output])
+            if not _is_registered(client, name):
+                client.create_registered_model(name)
+            number = client.create_model_version(
+                name,
+                logged.model_uri,
+                source.info.run_id,
+                {key: str(value) for key, value in (_tags(description) | metrics).items()},
+                description=_in_words(description, trainer),
+                model_id=model_id,
+            ).version
     except Exception as error:  # MLflow passes on the errors of whichever store it uses.
         raise Failure(
             f"The export is in {export}, but {urls.public(uri)} did not register it "
@@ -79,7 +101,26 @@ def register(export: Path, name: str, uri: str, experiment_name: str, takes: str
         ) from None
     finally:
         mlflow.set_tracking_uri(previous)
-    return f"models:/{name}/{logged.registered_model_version}"
+    return f"models:/{name}/{number}"
+
+
+def _is_registered(client: Any, name: str) -> bool:
+    try:
+        return bool(client.get_registered_model(name))
+    except library().MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+
+
+def _in_words(description: dict[str, Any], trainer: Any | None) -> str:
+    training = description["training"]
+    what = escaped(f"{training['method']} to {training['target']}")
+    when = "the checkpoint at step" if "checkpoint" in description else "after step"
+    text = f"{what}, {when} {training['steps']:,}"
+    if trainer:
+        return f"{text} of [its training run]({page_of(trainer)})."
+    return f"{text}. Its training run, {training['run_id']}, was not in this store."
 
 
 def _tags(description: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +134,9 @@ def _tags(description: dict[str, Any]) -> dict[str, Any]:
 
 def _metrics(description: dict[str, Any]) -> dict[str, float]:
     verdict = description.get("verdict") or {}
-    metrics: dict[str, float] = {}
+    training = description["training"]
+    scores = {f"{part}/accuracy": training.get(f"{part}_accuracy") for part in _SCORED}
+    metrics = {key: value for key, value in scores.items() if value is not None}
     if estimate := verdict.get("estimate"):
         metrics |= {f"estimate/{key}": estimate[key] for key in ("accuracy", "low", "high")}
     if measured := verdict.get("measured"):

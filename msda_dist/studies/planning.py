@@ -16,6 +16,7 @@ from msda_dist.data.settings import DEMO_ROOT
 from msda_dist.data.store import Store
 from msda_dist.errors import InputError, unknown
 from msda_dist.job.preparation import completed, identity_of, open_data
+from msda_dist.runs.settings import TrackingSettings
 from msda_dist.settings import Values
 from msda_dist.studies.folder import Candidate, Row, Study, Trial
 from msda_dist.studies.rows import RowSpec, row_specs
@@ -78,17 +79,25 @@ class Planner:
         if self.spec.baseline not in (None, *labels):
             raise InputError("baseline: " + unknown("row", str(self.spec.baseline), labels))
         manifest = self._store(self.common).manifest
+        study_id = earlier.id if earlier else uuid.uuid4().hex
         return Study(
-            id=earlier.id if earlier else uuid.uuid4().hex,
+            id=study_id,
             name=name,
             select=self.spec.select,
             baseline=self.spec.baseline or ("source_only" if "source_only" in labels else None),
             targets=self.targets,
             seeds=self.seeds,
             labelled=all(manifest.domains[target].labelled for target in self.targets),
-            experiment=self.common.tracking.experiment,
+            experiment=self._experiment(f"{name}-{study_id[:6]}", earlier),
             rows=self._rows,
         )
+
+    def _experiment(self, new: str, earlier: Study | None) -> str:
+        """A stored config has the default experiment, which as a recipe does not name one."""
+        given = self.common.tracking.experiment
+        if "tracking.experiment" in self.given_to_all or given != TrackingSettings().experiment:
+            return given
+        return earlier.experiment if earlier else new
 
     def left_to_draw(self, row: Row) -> int:
         return self.search.trials - len(row.candidates) if row.kind == "space" else 0

@@ -22,6 +22,7 @@ STUDY = "study.json"
 DEFAULTS = "defaults.json"
 BEST = "best.yaml"
 TRIALS = "trials"
+TABLES = "tables"
 LOG = "log.txt"
 FAILURE = "failure.txt"
 """`LOG` and `FAILURE` are in a trial's folder, beside the files of its run."""
@@ -86,6 +87,12 @@ class Study(BaseModel):
     """Whether every target has labels to score with."""
     experiment: str
     rows: list[Row]
+    row_names: dict[str, str] = {}
+    column_names: dict[str, str] = {}
+    added_seeds: list[int] = []
+    """The seeds that a command gave beyond the study file's. Later starts keep them."""
+    guarded: bool = False
+    """Whether trials stop when they diverge or collapse. False in a study from before guards."""
 
     def trials(self) -> Iterator[tuple[Row, Candidate, Trial]]:
         """Yield each trial once, even if several rows share it."""

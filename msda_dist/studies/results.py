@@ -67,7 +67,7 @@ class StudyResults:
         if trial.name not in self._faults:
             run, path = self.run(trial), self.folder.of(trial) / FAILURE
             fault = find_fault(run)
-            if not run.result and path.is_file():
+            if not (fault or run.result) and path.is_file():  # It was killed, or never began.
                 reason = path.read_text("utf-8", "replace").strip()
                 fault = Fault("diverged" if "not finite" in reason else "failed", reason)
             self._faults[trial.name] = fault

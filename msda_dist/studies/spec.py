@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -39,6 +40,15 @@ def _by_key(tree: Any) -> Any:
 ByKey = BeforeValidator(_by_key)
 Choices = Annotated[list[Any], CommaSeparated, Field(min_length=1)]
 Names = Annotated[tuple[str, ...], CommaSeparated, Field(min_length=1)]
+
+
+def _are_distinct(names: dict[str, str]) -> dict[str, str]:
+    if len(set(names.values())) < len(names):
+        raise ValueError("two have the same name")
+    return names
+
+
+ShownNames = Annotated[dict[str, str], AfterValidator(_are_distinct)]
 
 
 class Range(Settings):
@@ -101,6 +111,8 @@ class Spec(Design):
     search: Search = Search()
     select: Rule = "auto"
     baseline: str | None = None
+    row_names: ShownNames = Field(default={})
+    column_names: ShownNames = Field(default={})
     resources: Resources = Resources()
     address: str | None = None
 

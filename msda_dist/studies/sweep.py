@@ -15,7 +15,9 @@ from msda_dist.runs.method_source import trust
 from msda_dist.runs.reader import RunReader
 from msda_dist.storage.files import write_bytes
 from msda_dist.studies.folder import FAILURE, Candidate, Row, Study, StudyFolder, Trial
+from msda_dist.studies.guards import guards_of, trials_over
 from msda_dist.studies.planning import Planner, snapshots_under_asha, trial_settings
+from msda_dist.studies.progress import StudyProgress
 from msda_dist.studies.results import StudyResults
 from msda_dist.studies.selection import Scores, score_parts
 from msda_dist.studies.trial_runner import Progress, TrialSpec
@@ -45,7 +47,8 @@ class Sweep:
         self._planner, self._study, self._folder = planner, study, folder
         self._stop, self._say = stop, say
         self._jobs: dict[str, Job] = {}
-        self._taken: set[str] = set()
+        self._taken = trials_over(planner, study, folder)
+        self.progress = StudyProgress(planner, study, folder, self._taken, say)
         self._final_scores: dict[str, float] = {}
         self._queue = self._all_jobs()
         self._asha = {}
@@ -66,8 +69,9 @@ class Sweep:
 
     def should_continue(self, job_id: str, progress: Progress) -> bool:
         row, candidate, trials = job = self._jobs[job_id]
+        self.progress.report(job_id, *job)
         if name := progress.get("ended"):
-            self._announce(job, next(trial for trial in trials if trial.name == name))
+            self._announce(job_id, next(trial for trial in trials if trial.name == name))
         if (rung := progress.get("rung", 0)) > len(candidate.rungs):
             scores = [self._score_at(job, trial, rung) for trial in candidate.trials]
             score = _WORST_SCORE if _WORST_SCORE in scores else fmean(scores)
@@ -77,7 +81,9 @@ class Sweep:
             self._folder.write(self._study)
             if candidate.stopped:
                 why = ", where it had collapsed or diverged" if score == _WORST_SCORE else ""
-                self._say(f"{row.label}, {candidate}: stopped by ASHA at rung {rung}{why}")
+                self.progress.end(trials)
+                outcome = f"{row.label}, {candidate}: stopped by ASHA at rung {rung}{why}"
+                self._say(f"[{self.progress.summary()}] {outcome}")
         return not (candidate.stopped or self._stop.is_set())
 
     def record_lost_worker(self, job_id: str, reason: str) -> None:
@@ -86,7 +92,7 @@ class Sweep:
             self._folder.of(trial).mkdir(parents=True, exist_ok=True)
             text = f"Ray lost its worker. {reason}\n"
             write_bytes(self._folder.of(trial) / FAILURE, text.encode())
-            self._announce(job, trial)
+            self._announce(job_id, trial)
 
     def _all_jobs(self) -> Iterator[Job]:
         """Jobs go seed by seed, so that a study which is cut short has whole tables."""
@@ -106,8 +112,9 @@ class Sweep:
 
     def _if_pending(self, job: Job) -> Iterator[Job]:
         """Yield the job with only its pending trials. A search may draw the same trial twice."""
-        untaken = (trial for trial in job.trials if trial.name not in self._taken)
+        untaken = [trial for trial in job.trials if trial.name not in self._taken]
         trials = [trial for trial in untaken if not self._folder.is_finished(trial)]
+        self.progress.end([trial for trial in untaken if trial not in trials])
         if trials and not job.candidate.stopped:
             self._taken.update(trial.name for trial in trials)
             yield job._replace(trials=trials)
@@ -117,6 +124,7 @@ class Sweep:
         pauses = self._pauses(job.row, trial)
         values = dict(flatten(config.model_dump(mode="json"))) | {"run.name": job.row.label}
         values |= trial_settings(config, self._study.select, has_rungs=bool(pauses))
+        values["run.stop_on"] = guards_of(config, self._study)
         to_come = {rung: step for rung, step in pauses.items() if rung > len(job.candidate.rungs)}
         if source := config.method_class.source:
             trust(source)
@@ -162,17 +170,23 @@ class Sweep:
             )
         return self._final_scores[name]
 
-    def _announce(self, job: Job, trial: Trial) -> None:
-        results = StudyResults(self._folder, self._study)
-        if fault := results.fault(trial):
+    def _announce(self, job_id: str, trial: Trial) -> None:
+        job, results = self._jobs[job_id], StudyResults(self._folder, self._study)
+        run, fault = results.run(trial), results.fault(trial)
+        # A trial without a result takes the rest of its job with it.
+        self.progress.end([trial] if run.result else job.trials)
+        if fault:
             outcome = f"{fault.kind.upper()}. {fault.reason}"
-            if fault.kind == "diverged" and not results.run(trial).result:
-                outcome = f"FAILED, {outcome}"
         else:
-            scores, rule = _scores(results.run(trial)), self._study.select
+            scores, rule = _scores(run), self._study.select
             shown = ("source_validation", "class_ami", "infomax") if rule == "auto" else (rule,)
-            outcome = ", ".join(f"{key} {scores[key]:.3f}" for key in shown if key in scores)
-        self._say(f"{job.row.describe(job.candidate, trial)}: {outcome or 'done'}")
+            figures = [f"{key} {scores[key]:.3f}" for key in shown if key in scores]
+            if run.accuracy is not None and rule != "oracle":
+                figures.append(f"target accuracy {run.accuracy:.1%}")
+            outcome = ", ".join(figures) or "done"
+        self._say(
+            f"[{self.progress.summary()}] {job.row.describe(job.candidate, trial)}: {outcome}"
+        )
 
 
 def _scores(run: RunReader) -> dict[str, float]:

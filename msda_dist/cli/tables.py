@@ -1,6 +1,31 @@
-"""Printing rows of text as a table."""
+"""Printing rows of text as a table, and the options that lay out a table of results."""
 
+import argparse
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from msda_dist.reports.results_table import Layout
+
+
+def add_layout_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baseline", metavar="ROW", help="the row to measure gains over")
+    parser.add_argument(
+        "--row", action="append", default=[], metavar="ROW=NAME",
+        help="name a row, given by its label or the folder name of one of its runs; may be "
+        "repeated, and named rows come in this order",
+    )  # fmt: skip
+    parser.add_argument(
+        "--column", action="append", default=[], metavar="TARGET=NAME",
+        help="the same for a target's column, or for `mean`",
+    )  # fmt: skip
+    parser.add_argument("--only", action="store_true", help="show only the rows that are named")
+
+
+def layout_of(arguments: argparse.Namespace) -> "Layout":
+    from msda_dist.reports.results_table import Layout
+
+    return Layout(arguments.baseline, arguments.row, arguments.column, arguments.only)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -22,5 +22,6 @@ def describe_shards(manifest: Manifest, domains: Iterable[str]) -> dict[str, Any
 def _counts(domain: Domain) -> dict[str, int]:
     """The images in each split and in all. A domain that was not split has only the total."""
     counts: dict[str, int] = {name: split.count for name, split in domain.splits.items()}
-    by_split = {"train": 0, "val": 0, "test": 0} | counts if len(counts) > 1 else {}
+    is_split = len(counts) > 1 or (domain.benchmark and domain.protocol == "split")
+    by_split = {"train": 0, "val": 0, "test": 0} | counts if is_split else {}
     return {"all": sum(counts.values())} | by_split

@@ -1,7 +1,6 @@
 """The look that all figures share."""
 
 import math
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 MAX_NAMED_CLASSES = 40
 """A figure names its classes one by one only up to this many."""
@@ -30,7 +30,12 @@ _STYLE: Any = {
     "lines.markersize": 4,
 }
 
-Series = tuple[Any, Any]
+Series = tuple[Any, ...]
+"""Steps and values, and perhaps the half-width of a band around the values."""
+
+
+class Formula(str):
+    """A label of ours in matplotlib's notation for mathematics. Other text is shown as it is."""
 
 
 class Picture(NamedTuple):
@@ -65,18 +70,32 @@ def short(name: str, length: int = 36) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def curves(axes: Axes, title: str, named: Mapping[str, Series], legend: bool = True) -> list[Any]:
+def curves(axes: Axes, ylabel: str, named: Mapping[str, Series], legend: bool = True) -> list[Any]:
     """Draw each series as a line over the steps of training."""
-    drawn = [
-        axes.plot(steps, values, color=colour(number), marker="o" if len(steps) < 13 else "")[0]
-        for number, (steps, values) in enumerate(named.values())
-    ]
-    axes.set(title=textwrap.fill(short(title, 80), 40), xlabel="step")
+    drawn = []
+    for number, (steps, values, *spread) in enumerate(named.values()):
+        style = {"marker": "o" if len(steps) < 13 else "", "ls": "-" if number < 20 else "--"}
+        drawn += axes.plot(steps, values, color=colour(number), **style)
+        if spread:
+            band(axes, steps, values, spread[0], colour(number))
+    axes.set(xlabel="step", ylabel=short(ylabel))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.update_datalim([(0, 0)], updatey=False)  # A lone snapshot still gets the run's axis.
     axes.autoscale_view()
     if legend and any(named):
-        axes.legend(drawn, list(map(short, named)))
+        labels = [name if isinstance(name, Formula) else short(name) for name in named]
+        for text, label in zip(axes.legend(drawn, labels).get_texts(), labels, strict=True):
+            text.set_parse_math(isinstance(label, Formula))
     return drawn
+
+
+def band(axes: Axes, places: Any, means: Any, deviations: Any, ink: Any) -> None:
+    """Shade one deviation on each side of the means. A single point gets a bar."""
+    low, high = np.subtract(means, deviations), np.add(means, deviations)
+    if len(places) == 1:
+        axes.vlines(places, low, high, ink)
+    else:
+        axes.fill_between(places, low, high, color=ink, alpha=0.18, lw=0)
 
 
 def side_legend(figure: Figure, handles: list[Any], names: list[str], place: str = "upper") -> None:
@@ -86,8 +105,6 @@ def side_legend(figure: Figure, handles: list[Any], names: list[str], place: str
 
 def smoothed(series: Series, points: int = 60) -> Series:
     """Means over runs of logged steps, so that a long run's curve is a line and not a band."""
-    steps, values = series
-    if len(steps) <= points:
-        return steps, values
-    steps, values = ([part.mean() for part in np.array_split(axis, points)] for axis in series)
-    return steps, values
+    if len(series[0]) <= points:
+        return series
+    return tuple([part.mean() for part in np.array_split(axis, points)] for axis in series)

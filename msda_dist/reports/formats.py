@@ -1,24 +1,20 @@
-"""A study's table as text: in cells for a page, and as Markdown, LaTeX and CSV."""
+"""Tables as Markdown, LaTeX and CSV, and as files."""
 
 import csv
 import io
 import re
-import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
-from msda_dist.methods import registry
-from msda_dist.reports.cells import (
-    NEGATIVE,
-    Cell,
-    Rename,
-    TableRow,
-    TextTable,
-    signed,
-    tabulate,
-    tabulate_differences,
-)
+from msda_dist.reports.cells import Cell, TableRow, TextTable
+from msda_dist.reports.latex import display_name, latex_file
 from msda_dist.reports.published import Comparison
-from msda_dist.reports.study_table import CONFIDENCE, StudyTable
+from msda_dist.reports.results_table import ResultsTable
+from msda_dist.reports.text_tables import TESTS, text_tables
+from msda_dist.storage import ownership
+from msda_dist.storage.links import make_subfolder
 from msda_dist.storage.spreadsheets import as_text
+from msda_dist.studies.folder import TABLES
 
 _COLUMNS = (
     *("method", "target", "measure", "mean", "std", "seeds"),
@@ -26,140 +22,108 @@ _COLUMNS = (
     *("missing", "settings", "candidates", "selection", "published_in", "differs_in"),
     *("fault", "cannot_win"),
     *("difference_from_cmss", "difference_from_cmsda", "departures", "not_comparable"),
+    *("best", "row_name", "column_name"),
 )
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r'\texttt{"}',
-    "±": r"$\pm$",
-    "−": "$-$",
-    "ß": r"\ss{}",
-    "β": r"$\beta$",
-    "³": "$^3$",
-    NEGATIVE: r"$\downarrow$",
-    **{character: "\\" + character for character in "&%$#_{}"},
-    # Unbraced, these characters would join the command before them, or form ligatures.
-    **{character: "{" + character + "}" for character in "[]*-`'"},
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_LATEX_START = r"""% This file compiles alone, and also works under \input, best with booktabs.
-\expandafter\ifx\csname @nodocument\endcsname\relax\def\msdaend{}\else
-  \documentclass{article}\pagestyle{empty}\hoffset=-3cm\textwidth=18cm
-  \IfFileExists{booktabs.sty}{\usepackage{booktabs}}{}
-  \def\msdaend{\end{document}}\begin{document}\fi
-\providecommand\toprule{\hline}\providecommand\midrule{\hline}\providecommand\bottomrule{\hline}
-% pdfLaTeX shows a letter that it lacks by its code. XeLaTeX and LuaLaTeX show the letter.
-\providecommand\msdaletter[2]{\ifdefined\Umathcode#1\else{[}U+#2]\fi}
-"""
+_MAX_PAIRS_IN_SUMMARY = 15
 
 
-def text_tables(table: StudyTable, rename: Rename = str) -> list[TextTable]:
-    """The results, and then any gains, choices, faults, differences and comparison with papers."""
-    measured = [row for row in table.rows if not row.paper]
-    places = 1 if table.measure == "accuracy" else 3
-    figures = tabulate("method", table.targets, table.rows, lambda cell: cell.text(places), rename)
-    tables = [TextTable(_caption(table, rename), figures, "results")]
-    if gaining := [row for row in measured if any(cell.gain is not None for cell in row.cells)]:
-        caption = f"Gain over {rename(str(table.baseline))} in points, paired by seed, " + (
-            f"with its {CONFIDENCE:.0%} confidence interval."
-            if len(table.seeds) > 1
-            else "with no interval: that takes two seeds or more."
-        )
-        gains = tabulate("method", table.targets, gaining, _gain, rename)
-        tables.append(TextTable(caption + _oracle_mark(table), gains, "gains"))
-    if table.rule:
-        body = [[rename(row.label), row.chosen, str(row.candidates)] for row in measured]
-        caption = "The settings that were chosen." + _oracle_mark(table)
-        tables.append(TextTable(caption, [["method", "settings", "candidates"], *body], "chosen"))
-    if left_out := [[rename(row.label), *pair] for row in measured for pair in row.left_out]:
-        caption = "The candidates that cannot win, whatever their scores."
-        tables.append(TextTable(caption, [["method", "settings", "why"], *left_out], "faults"))
-    if table.differences:
-        caption = "The settings in which the rows differ, beside their methods."
-        rows = tabulate_differences(table.differences, rename)
-        tables.append(TextTable(caption, rows, "differences"))
-    return [*tables, *table.comparison.tables(rename)]
+def write_tables(
+    folder: Path, table: ResultsTable, more: Sequence[TextTable] = (), in_study: bool = False
+) -> None:
+    """Write `table.*` with the summary, and every table alone in `tables/`, `more` too."""
+    # The first release kept no checksums of a study's summary.
+    was_ours = ownership.always if in_study else ownership.never
+    files = {
+        folder / "table.md": (as_markdown(table), was_ours),
+        folder / "table.tex": (as_latex(table), was_ours),
+        folder / "table.csv": (as_csv(table), was_ours),
+    }
+    separate = make_subfolder(folder, TABLES)
+    files |= {separate / name: (text, ownership.never) for name, text in _each_alone(table, more)}
+    for path, (_, rule) in files.items():
+        ownership.check_replaceable(path, rule)
+    for path in set(separate.iterdir()) - files.keys():
+        ownership.remove(path)  # A paper must not go on reading a table that no longer holds.
+    for path, (text, rule) in files.items():
+        ownership.write(path, text.encode(errors="backslashreplace"), rule)
 
 
-def as_markdown(table: StudyTable) -> str:
-    def escaped(text: str) -> str:
-        # An underscore inside a word is safe, and reads better left alone.
-        special = r"[\\`*|<>&~$#!\[\]]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)"
-        return re.sub(special, r"\\\g<0>", " ".join(text.split()))
-
-    parts = []
-    for caption, rows, _ in text_tables(table):
-        cells = [list(map(escaped, row)) for row in rows]
-        widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        padded = (map(str.ljust, row, widths) for row in cells)
-        parts += [escaped(caption), "\n".join(f"| {' | '.join(row)} |" for row in padded)]
-    return "\n\n".join(parts) + "\n"
+def summary(tables: Iterable[TextTable]) -> list[TextTable]:
+    """Leave out the tests if there are many. Their number grows with the square of the rows'."""
+    return [t for t in tables if t.name != TESTS or len(t.rows[1:]) <= _MAX_PAIRS_IN_SUMMARY]
 
 
-def as_latex(table: StudyTable) -> str:
-    lines, study = [_LATEX_START], re.sub("[^A-Za-z0-9]+", "-", table.name).strip("-") or "study"
-    for caption, rows, name in text_tables(table, _display_name):
-        cells = [list(map(_latex, row)) for row in rows]
-        if name == "results" and (best := _best_cells(table, len(rows[0]) - 1)):
-            caption += " The best measured figure of each column is bold."
-            for row, column in best:
-                cells[row + 1][column + 1] = rf"\textbf{{{cells[row + 1][column + 1]}}}"
-        header, *body = (" & ".join(row) + r" \\" for row in cells)
-        columns = "l" + "r" * (len(rows[0]) - 1)
-        if name in ("differences", "faults"):
-            columns = r"lp{0.2\linewidth}p{0.45\linewidth}"
-        elif name.startswith("departures"):
-            columns = r"lp{0.18\linewidth}p{0.18\linewidth}p{0.2\linewidth}"
-        lines += [r"\begin{table}[htp]\centering\small"]
-        lines += [rf"\caption{{{_latex(caption)}}}\label{{tab:{study}-{name}}}\smallskip"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join([*lines, r"\msdaend", ""])
+def as_markdown(table: ResultsTable) -> str:
+    return "\n".join(map(_markdown, summary(text_tables(table))))
 
 
-def _display_name(label: str) -> str:
-    """Replace the built-in method's name at the start of a label by the one that papers print."""
-    names = {name: method.display_name for name, method in registry().items()}
-    names["source_only_reprinted"] = f"{names['source_only']}, reprinted"
-    return re.sub(r"^\w+(?=$|: | \()", lambda found: names.get(found[0], found[0]), label)
+def as_latex(table: ResultsTable) -> str:
+    return latex_file(summary(text_tables(table, display_name)), table.source.name)
 
 
-def _best_cells(table: StudyTable, columns: int) -> list[tuple[int, int]]:
-    """The rows and columns of the highest accuracies as printed, where there is a contest."""
-    best = []
-    for column in range(columns if table.measure == "accuracy" else 0):
-        cells = {n: row.cells[column] for n, row in enumerate(table.rows) if row.competes}
-        means = {n: cell.mean for n, cell in cells.items() if not cell.fault}
-        printed = {n: round(mean, 1) for n, mean in means.items() if mean is not None}
-        if len(printed) > 1:
-            best += [(n, column) for n, mean in printed.items() if mean == max(printed.values())]
-    return best
-
-
-def as_csv(table: StudyTable) -> str:
+def as_csv(table: ResultsTable) -> str:
     """A row for each cell. The mean over targets has an empty `target`."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS)
-    writer.writeheader()
+    records = []
     for row in table.rows:
         for column, target in enumerate([*table.targets, ""]):
             cell = row.cells[column]
             fields: dict[str, object] = {"method": row.label, "target": target}
-            fields |= {"measure": table.measure, "published_in": row.paper}
+            fields["row_name"] = table.row_names.get(row.label, row.label)
+            fields["column_name"] = table.column_names[min(column, len(table.column_names) - 1)]
+            fields |= {"measure": table.source.measure, "published_in": row.paper}
             fields |= {"mean": cell.mean, "std": cell.deviation}
             if not row.paper:
                 fields |= _measured_fields(table, row, cell)
                 fields |= _comparison_fields(table.comparison, row.label, column)
-            writer.writerow({name: _csv(value) for name, value in fields.items()})
+            values = map(fields.get, _COLUMNS)
+            records.append([round(v, 4) if isinstance(v, float) else v for v in values])
+    return _csv([_COLUMNS, *records])
+
+
+def with_bold(table: TextTable, cells: list[list[str]]) -> list[list[str]]:
+    """Put Markdown's asterisks around those of `cells` that are bold in the table."""
+    return [
+        [f"**{cell}**" if (row, column) in table.bold else cell for column, cell in enumerate(line)]
+        for row, line in enumerate(cells)
+    ]
+
+
+def _each_alone(table: ResultsTable, more: Sequence[TextTable]) -> Iterator[tuple[str, str]]:
+    for each in (*text_tables(table), *more):
+        yield f"{each.name}.md", _markdown(each)
+        yield f"{each.name}.csv", _csv(_test_records(table) if each.name == TESTS else each.rows)
+    for each in (*text_tables(table, display_name), *more):
+        yield f"{each.name}.tex", latex_file([each], table.source.name)
+
+
+def _markdown(table: TextTable) -> str:
+    def escaped(text: str) -> str:
+        # An underscore inside a word is safe, and reads better left alone.
+        special = r"[\\`*|>&~$#!\[\]]|<(?! )|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)"
+        return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+    cells = with_bold(table, [list(map(escaped, row)) for row in table.rows])
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = (f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
+    return f"{escaped(table.caption)}\n\n{''.join(lines)}"
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([as_text(v) if isinstance(v, str) else v for v in r] for r in rows)
     return text.getvalue()
 
 
-def _measured_fields(table: StudyTable, row: TableRow, cell: Cell) -> dict[str, object]:
+def _test_records(table: ResultsTable) -> Iterator[Sequence[object]]:
+    yield "target", "method", "against", "seeds", "difference", "p_value", "p_holm", "significant"
+    shown = [*table.targets, ""][: len(table.column_names)]
+    for target, tests in zip(shown, table.tests, strict=False):
+        for pair, t in tests.items():
+            yield target, *pair, t.seeds, round(t.mean, 4), t.p_value, t.p_holm, t.is_significant
+
+
+def _measured_fields(table: ResultsTable, row: TableRow, cell: Cell) -> dict[str, object]:
     differs_in = [
         f"{key}={value}"
         for key, by_value in table.differences.items()
@@ -167,13 +131,14 @@ def _measured_fields(table: StudyTable, row: TableRow, cell: Cell) -> dict[str, 
         if row.label in labels
     ]
     fields: dict[str, object] = {
-        "seeds": len(table.seeds),
+        "seeds": len(cell.by_seed) or len(table.source.seeds),
         "negative_transfer": cell.is_negative_transfer,
         "missing": cell.why_missing,
         "settings": row.chosen,
         "candidates": row.candidates,
-        "selection": table.rule if row.candidates > 1 else None,
+        "selection": table.source.rule if row.candidates > 1 else None,
         "differs_in": ", ".join(differs_in),
+        "best": cell.is_best,
         "fault": cell.fault,
         "cannot_win": " ".join(f"{settings}: {why}".lstrip(": ") for settings, why in row.left_out),
     }
@@ -193,52 +158,3 @@ def _comparison_fields(comparison: Comparison, label: str, column: int) -> dict[
         for setting, in_paper, ours in compared.departures.get(label, ()):
             departures.append(f"{setting}: {ours} ({paper.upper()}: {in_paper})")
     return fields | {"departures": "; ".join(departures)}
-
-
-def _caption(table: StudyTable, rename: Rename) -> str:
-    seeds = ", ".join(map(str, table.seeds))
-    text = "Target accuracy in percent"
-    if table.measure != "accuracy":
-        text = f"A target has no labels, so these are values of {table.measure} and not accuracies"
-    many = len(table.seeds) > 1
-    text += f": mean ± standard deviation over seeds {seeds}." if many else f", with seed {seeds}."
-    if any(cell.is_negative_transfer for row in table.rows for cell in row.cells):
-        text += f" {NEGATIVE} marks negative transfer: below {rename('source_only')}."
-    if table.comparison.note:
-        text += f" {table.comparison.note}"
-    if table.differences:
-        text += f" Rows differ in {', '.join(table.differences)}."
-    return f"{text} {table.rule_in_words}" if table.rule else text
-
-
-def _oracle_mark(table: StudyTable) -> str:
-    return " ORACLE selection." if table.rule == "oracle" else ""
-
-
-def _gain(cell: Cell) -> str:
-    if cell.gain is None:
-        return "missing"
-    text = signed(cell.gain)
-    if cell.margin is not None:
-        text += f" ({cell.gain - cell.margin:+.1f} to {cell.gain + cell.margin:+.1f})"
-    return text.replace("-", "−")
-
-
-def _latex(text: str) -> str:
-    def letter(character: str) -> str:
-        base, *accents = list(unicodedata.normalize("NFD", character))
-        if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-            return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
-        if character.isascii() and character.isprintable():
-            return character
-        shown = character if character.isprintable() else ""
-        return rf"\msdaletter{{{shown}}}{{{ord(character):04X}}}"
-
-    characters = unicodedata.normalize("NFC", " ".join(text.split()))
-    return "".join(_LATEX.get(character) or letter(character) for character in characters)
-
-
-def _csv(value: object) -> object:
-    if isinstance(value, str):
-        return as_text(value)
-    return round(value, 4) if isinstance(value, float) else value

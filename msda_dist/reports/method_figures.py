@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
+from msda_dist.reports import symbols
 from msda_dist.reports.analyses import PERCENTILES, domain_preference, pseudo_labels
 from msda_dist.reports.drawing import Picture, colour, curves, panels, short, side_legend, smoothed
 from msda_dist.reports.run_figures import class_bars
@@ -27,9 +28,9 @@ def source_weights(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Pictur
         overall = [fmean(line[key] for line in run.lines if key in line) for key in keys]
         shown = [keys[n] for n in _extremes(np.array(overall))]
         by_source = {key.removeprefix(_MEAN_WEIGHT): smoothed(run.series(key)) for key in shown}
-        curves(means, "mean weight by source", by_source)
+        curves(means, "mean weight w of a source", by_source)
         means.axhline(1, color="grey", lw=0.8, ls=":")
-        curves(variance, "variance of the weights", {"": smoothed(run.series("weights/variance"))})
+        curves(variance, symbols.WEIGHT_VARIANCE, {"": smoothed(run.series("weights/variance"))})
         share = smoothed(run.series("weights/effective_share"))
         curves(effective, "effective share of the batch", {"": share})
         caption = "The weights of source images. Over a whole batch their mean is always 1."
@@ -52,13 +53,14 @@ def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture
     passed = [c.sum() / s.in_target.sum() for (c, _), s in zip(found, snapshots, strict=True)]
     shares = {"training batches": smoothed(run.series("confident_share"))}
     shares |= {"fixed sample": (steps, passed)} if snapshots and is_fixed else {}
-    curves(axes[0], f"share above τ = {as_typed(threshold)}", shares)
-    axes[0].set_ylim(0, 1.02)
+    curves(axes[0], symbols.CONFIDENT_SHARE, shares)
+    axes[0].set(ylim=(0, 1.02), title=f"τ = {as_typed(threshold)}")
     caption = "The target's pseudo-labels."
     if snapshots:
         last, (counts, _) = snapshots[-1], found[-1]
-        curves(axes[1], "pseudo-label accuracy", {"": (steps, [right for _, right in found])})
-        axes[1].set_ylim(0, 1.02)
+        accuracies = steps, [100 * right for _, right in found]
+        curves(axes[1], "pseudo-label accuracy (%)", {"": accuracies})
+        axes[1].set_ylim(0, 102)
         balance, labels = {"pseudo-labels": counts / max(1, counts.sum())}, last.target("labels")
         if (labels >= 0).any():
             true_counts = np.bincount(labels[labels >= 0], minlength=len(counts))
@@ -67,6 +69,7 @@ def self_training(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture
             axes[1].text(0.5, 0.5, "no target labels", ha="center", transform=axes[1].transAxes)
             axes[1].set_axis_off()
         class_bars(axes[2], last.classes, balance, f"class balance at step {last.step:,}")
+        axes[2].set_xlabel("share of the images")
         caption += " Accuracy and balance are those of the fixed sample, without augmentation."
         caption += "" if is_fixed else " Since τ moves, all its predictions count."
     yield Picture("pseudo-labels", caption, figure)
@@ -86,7 +89,7 @@ def _preference(snapshot: Snapshot) -> Picture:
     axes.hlines(even, places - 0.45, places + 0.45, "black", "dotted", linewidth=1)
     axes.set_xticks(places, [f"above the {level}th" for level in PERCENTILES])
     axes.set_title("domain preference")
-    axes.set(xlabel="percentile of all scores", ylabel="share of the source")
+    axes.set(xlabel="percentile of all scores G(x)", ylabel="share of the source")
     side_legend(figure, bars, sources)
     caption = (
         f"The manager's scores at step {snapshot.step:,}, on an equal sample of each source. "

@@ -61,7 +61,6 @@ class PaperComparison:
 class Comparison:
     """Empty unless the rows are of a benchmark for which a paper prints figures."""
 
-    targets: list[str]
     note: str = ""
     """Says that the published rows are the papers' figures, or else why they are left out."""
     published: list[TableRow] = field(default_factory=list)
@@ -69,12 +68,12 @@ class Comparison:
     not_comparable: dict[str, str] = field(default_factory=dict)
     """By label, why a row is not of the papers' size."""
 
-    def tables(self, rename: Rename = str) -> Iterator[TextTable]:
+    def tables(self, columns: list[str], rename: Rename) -> Iterator[TextTable]:
         for paper, compared in self.by_paper.items():
             name = paper.upper()
             if rows := [TableRow(*pair) for pair in compared.differences.items()]:
                 caption = f"Difference from the {name} paper's figure for the method, in points."
-                text = tabulate("method", self.targets, rows, _difference_text, rename)
+                text = tabulate(columns, rows, _difference_text, rename)
                 yield TextTable(caption, text, f"against-{paper}")
             caption = f"Departures from the {name} paper. {_unstated_text(compared.unstated)}"
             text = _departure_rows(compared.departures, rename)
@@ -82,7 +81,7 @@ class Comparison:
 
 
 def compare_with_papers(rows: Sequence[TableRow], targets: list[str]) -> Comparison:
-    comparison, rows = Comparison(targets), [row for row in rows if row.runs]
+    comparison, rows = Comparison(), [row for row in rows if row.runs]
     found = [departures.benchmark_of(run) for row in rows for run in row.runs]
     benchmark = next((b for b in found if b and b.name in published()), None)
     if benchmark is None:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.manifold import TSNE
 
+from msda_dist.reports import symbols
 from msda_dist.reports.analyses import class_separation
 from msda_dist.reports.drawing import (
     MAX_NAMED_CLASSES,
@@ -43,22 +44,24 @@ def _logged_series(run: RunReader, prefix: str) -> dict[str, Series]:
 
 def training(run: RunReader) -> Iterator[Picture]:
     named, logged = partial(_logged_series, run), run.logged()
-    accuracies = {n: smoothed(run.series(key)) for key, n in _ACCURACIES.items() if key in logged}
+    method = run.record["identity"]["method.name"]
+    accuracies = {name: run.series(key) for key, name in _ACCURACIES.items() if key in logged}
+    scores = {n: series for n, series in named("score/").items() if n != "source_validation"}
     steps, rates = run.series("images_per_second")
     groups = {
-        "losses, weighted": named("loss/"),
-        "accuracy": accuracies,
-        "gradient norms": named("grad_norm/"),
-        "label-free scores": {n: s for n, s in named("score/").items() if n != "source_validation"},
+        "weighted loss": {symbols.loss_label(method, n): s for n, s in named("loss/").items()},
+        "accuracy (%)": {n: smoothed((at, 100 * shares)) for n, (at, shares) in accuracies.items()},
+        "gradient norm": named("grad_norm/"),
+        "label-free score": {symbols.SCORES.get(n, n): series for n, series in scores.items()},
         # The first step compiles.
         "images per second": {"": smoothed((steps[1:], rates[1:]))} if len(steps) > 1 else {},
-        "share of time spent waiting for data": named("data_wait_share"),
+        "share of time waiting for data": named("data_wait_share"),
         **{f"GPU {name}": {"": series} for name, series in named("gpu/").items()},
     }
-    if groups := {title: series for title, series in groups.items() if series}:
+    if groups := {label: series for label, series in groups.items() if series}:
         figure, axes = panels(len(groups))
-        for panel, (title, series) in zip(axes, groups.items(), strict=True):
-            curves(panel, title, series)
+        for panel, (label, series) in zip(axes, groups.items(), strict=True):
+            curves(panel, label, series)
             panel.set_ylim(bottom=min(0, panel.dataLim.y0), top=panel.get_ylim()[1] * 1.05)
         gpu = "" if run.logged("gpu/") else " The run recorded no use of a GPU."
         yield Picture("training", "The run over time." + gpu, figure)
@@ -88,7 +91,8 @@ def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:
         else:
             figure, (axes,) = panels(1, height=bars_height(last.classes))
             shares = np.bincount(predictions, minlength=len(last.classes)) / len(predictions)
-            class_bars(axes, last.classes, {"": shares}, "share of predictions")
+            class_bars(axes, last.classes, {"": shares}, "predicted classes")
+            axes.set_xlabel("share of the images")
             yield Picture("classes", f"The predicted classes of {where}, without labels.", figure)
 
 
@@ -121,7 +125,7 @@ def features(snapshots: list[Snapshot]) -> Iterator[Picture]:
 
     figure, (axes,) = panels(1)
     series = [snapshot.step for snapshot in usable], list(map(class_separation, usable))
-    curves(axes, "Calinski-Harabasz index", {"": series})
+    curves(axes, symbols.SEPARATION, {"": series})
     caption = "How tightly the source features cluster by class. Higher is tighter."
     yield Picture("class-separation", caption, figure)
 
@@ -143,7 +147,7 @@ def class_bars(axes: Axes, names: list[str], bars: Mapping[str, np.ndarray], tit
     else:
         axes.set_ylabel("class number")
     if len(bars) > 1:
-        axes.legend(drawn, list(bars), loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
+        axes.legend(drawn, list(bars), loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
 
 
 def _confusion(
@@ -158,7 +162,7 @@ def _confusion(
     shares = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
     figure, (bars, matrix) = panels(2, 2, bars_height(names) + 1)
     class_bars(bars, names, {"": recalls}, "accuracy by class")
-    bars.set_xlim(0, 1)
+    bars.set(xlim=(0, 1), xlabel="share of the class that is predicted right")
     edge = len(confusion) * block - 0.5
     extent = -0.5, edge, edge, -0.5
     matrix.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)

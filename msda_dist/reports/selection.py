@@ -1,6 +1,7 @@
 """What choosing without target labels costs: each score against accuracy, where labels exist."""
 
 import math
+from collections.abc import Mapping
 from statistics import fmean
 
 from scipy.stats import spearmanr
@@ -14,7 +15,7 @@ _MIN_TO_RANK = 3
 _MAX_TARGETS = 12
 
 
-def selection_table(results: StudyResults) -> TextTable | None:
+def selection_table(results: StudyResults, targets: Mapping[str, str]) -> TextTable | None:
     study = results.study
     distinct = {
         candidate.trials[0].name: candidate
@@ -22,9 +23,9 @@ def selection_table(results: StudyResults) -> TextTable | None:
         for candidate in row.candidates
         if not row.trains_on_target_labels and results.competes(candidate)
     }
-    columns: list[str | None] = [*study.targets] if len(study.targets) <= _MAX_TARGETS else []
+    columns: list[str | None] = [*targets] if len(targets) <= _MAX_TARGETS else []
     columns += [None] if len(study.targets) > 1 else []
-    rows = [["score", *(name or "all targets together" for name in columns)]]
+    rows = [["score", *(targets[name] if name else "all targets together" for name in columns)]]
     methods = {row.method for row in study.rows if not row.trains_on_target_labels}
     # The combined score compares only the settings of one method.
     in_use = results.among_settings if len(methods) == 1 else results.among_methods
@@ -39,7 +40,7 @@ def selection_table(results: StudyResults) -> TextTable | None:
         "Each score's rank correlation (Spearman) with target accuracy over the candidates that "
         "can win, and its regret: the points by which its choice trails the oracle's."
     )
-    return TextTable(caption, rows) if rows[1:] else None
+    return TextTable(caption, rows, "selection") if rows[1:] else None
 
 
 def correlation_and_regret(

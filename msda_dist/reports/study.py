@@ -1,51 +1,58 @@
 """The report of a study, and its table as files."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from msda_dist.config.schema import flatten
-from msda_dist.reports import study_figures
+from msda_dist.reports import study_figures, trial_figures
 from msda_dist.reports.cells import TextTable
-from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
+from msda_dist.reports.formats import summary, write_tables
+from msda_dist.reports.latex import display_name
 from msda_dist.reports.page import Content, write_page
+from msda_dist.reports.results_table import Layout, ResultsTable
 from msda_dist.reports.selection import selection_table
-from msda_dist.reports.study_table import StudyTable, study_table
-from msda_dist.storage import ownership
+from msda_dist.reports.study_table import study_table
+from msda_dist.reports.text_tables import text_tables
 from msda_dist.studies.folder import as_typed
 from msda_dist.studies.outcome import winner_in_words
 from msda_dist.studies.results import StudyResults
 
-_FORMATS = {"table.md": as_markdown, "table.tex": as_latex, "table.csv": as_csv}
-
 
 def write_study_report(
-    results: StudyResults, baseline: str | None = None
-) -> tuple[StudyTable, Path]:
-    study, folder, table = results.study, results.folder.path, study_table(results, baseline)
-    for name, write in _FORMATS.items():
-        content = write(table).encode(errors="backslashreplace")
-        ownership.write(folder / name, content, ownership.always)
+    results: StudyResults, layout: Layout | None = None
+) -> tuple[ResultsTable, Path]:
+    study, folder, table = results.study, results.folder.path, study_table(results, layout)
+    targets = dict(zip(table.targets, table.column_names, strict=False))
+    selection = selection_table(results, targets)
+    trials, provenance = _trials(results), _provenance(results)
+    write_tables(folder, table, list(filter(None, (selection, trials, provenance))), in_study=True)
 
-    notices = [results.rule_in_words] if table.rule == "oracle" else []
+    notices = [results.rule_in_words] if table.source.rule == "oracle" else []
     statuses = Counter(results.status(candidate, trial) for _, candidate, trial in study.trials())
     if statuses.keys() - {"finished", "stopped by ASHA"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
         notices.append(
             f"Of the trials, {counts}. Only candidates whose trials all finished soundly can win."
         )
+    by_label, labels = {row.label: row for row in study.rows}, (row.label for row in table.rows)
+    names = (table.row_names.get(label) or display_name(label) for label in labels)
+    rows = {name: by_label[key] for key, name in zip(table.keys, names, strict=False)}
+    tables = text_tables(table)
     sections: dict[str, Iterable[Content]] = {
-        "Results": [" ".join(winner_in_words(results)), *text_tables(table)],
-        "Sensitivity": study_figures.sensitivity(results),
-        "Choosing without target labels": [selection_table(results)],
-        "Over training": study_figures.over_training(results),
-        "Trials": _trials(results),
-        "Provenance": _provenance(results),
+        "Results": [" ".join(winner_in_words(results)), *summary(tables)],
+        "Sensitivity": study_figures.sensitivity(results, rows),
+        "Choosing without target labels": [selection],
+        "Over training": study_figures.over_training(results, rows, targets),
+        "Trials": chain(trial_figures.all_trials(results, rows, targets), [trials]),
+        "Paired tests": [each for each in tables if each not in summary(tables)],
+        "Provenance": [provenance],
     }
     return table, write_page(folder, study.name, notices, sections)
 
 
-def _trials(results: StudyResults) -> Iterator[Content]:
+def _trials(results: StudyResults) -> TextTable:
     study = results.study
     rules = dict.fromkeys([results.among_settings, results.among_methods])
     rules |= {"oracle": None} if study.labelled else {}
@@ -62,12 +69,11 @@ def _trials(results: StudyResults) -> Iterator[Content]:
         pace = "" if run.seconds_per_step is None else f"{run.seconds_per_step:.3g}"
         settings = [row.label, str(candidate), trial.target, str(trial.seed)]
         rows.append([*settings, remarks, *numbers, pace, trial.name])
-    yield TextTable(
-        "Each is a run under trials/, for which msda report draws a page of its own.", rows
-    )
+    caption = "Each is a run under trials/, for which msda report draws a page of its own."
+    return TextTable(caption, rows, "trials")
 
 
-def _provenance(results: StudyResults) -> Iterator[Content]:
+def _provenance(results: StudyResults) -> TextTable | None:
     found: dict[str, dict[str, None]] = {}
     for _, _, trial in results.study.trials():
         run = results.run(trial)
@@ -77,6 +83,6 @@ def _provenance(results: StudyResults) -> Iterator[Content]:
             used |= {key: result[key] for key in ("norm", "ghost_groups") if result.get(key)}
             for key, value in flatten(used | {"engine": result["engine"]} | result["provenance"]):
                 found.setdefault(key, {})[as_typed(value)] = None
-    if found:
-        rows = [[key, "; ".join(values)] for key, values in found.items()]
-        yield TextTable("Every value that a finished trial recorded.", [["key", "values"], *rows])
+    rows = [["key", "values"], *([key, "; ".join(values)] for key, values in found.items())]
+    caption = "Every value that a finished trial recorded."
+    return TextTable(caption, rows, "provenance") if found else None

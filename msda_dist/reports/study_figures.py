@@ -1,6 +1,7 @@
 """The figures of a study: a key against the result, and rows against each other over training."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from msda_dist.reports import symbols
 from msda_dist.reports.analyses import class_separation
 from msda_dist.reports.drawing import (
     Picture,
     Series,
+    band,
     colour,
     curves,
     panels,
@@ -30,10 +33,11 @@ _MAX_PANELS = 12
 Read = Callable[[RunReader], Series]
 
 
-def sensitivity(results: StudyResults) -> Iterator[Picture]:
+def sensitivity(results: StudyResults, rows: Mapping[str, Row]) -> Iterator[Picture]:
+    """Here and below, `rows` are those to draw, by the names to show."""
     study = results.study
-    measure = "accuracy, %" if study.labelled else results.among_methods
-    for number, row in enumerate(study.rows, 1):
+    measure = symbols.ACCURACY if study.labelled else symbols.SCORES[results.among_methods]
+    for name, row in rows.items():
         keys = row.candidates[0].values if row.candidates else {}
         swept = {key: _varying_only(results, row, key) for key in keys}
         swept = {key: found for key, found in swept.items() if len(found) > 1}
@@ -44,50 +48,68 @@ def sensitivity(results: StudyResults) -> Iterator[Picture]:
             panel.sharey(axes[0])
         for panel, (key, candidates) in zip(axes, swept.items(), strict=True):
             _curve(panel, results, row, key, candidates)
-            panel.set(xlabel=key, ylabel=measure if panel in axes[::3] else "")
+            panel.set(xlabel=symbols.axis_label(row.method, key), ylabel=measure)
         others = {
             "sensitivity": "Other keys have the recipe's values. A dotted line marks this one's.",
             "grid": "The other keys have the winner's values.",
             "space": "Each point is a candidate, with its own values of the other keys.",
         }
-        caption = f"{row.label}: the mean over targets against each key. {others[row.kind]}"
+        caption = f"{name}: the mean over targets against {', '.join(swept)}. {others[row.kind]}"
         if len(study.seeds) > 1:
-            caption += " Bars are standard deviations over seeds."
+            caption += " Bands and bars span one standard deviation over seeds, on each side."
         caption += (
             " A star is the chosen setting, a red ring one that collapsed or diverged, and a red "
-            "cross one that lacks a trial."
+            "cross one that has no figure, because a trial was stopped or is missing."
         )
+        number = study.rows.index(row) + 1
         yield Picture(f"sensitivity-{number}", caption, _with_oracle_mark(figure, results))
 
 
-def over_training(results: StudyResults) -> Iterator[Picture]:
-    rows = [row for row in results.study.rows if not row.trains_on_target_labels]
-    winners = {row.label: winner for row in rows if (winner := results.shown(row))}
+def over_training(
+    results: StudyResults, rows: Mapping[str, Row], targets: Mapping[str, str]
+) -> Iterator[Picture]:
+    """`targets` has the name to show for each target."""
+    competing = {name: row for name, row in rows.items() if not row.trains_on_target_labels}
+    winners = {name: winner for name, row in competing.items() if (winner := results.shown(row))}
 
-    def logged(key: str) -> Read:
-        return lambda run: run.series(key)
+    def by_target(
+        name: str, caption: str, ylabel: str, read: Read, candidates: Mapping[str, Candidate]
+    ) -> Iterator[Picture]:
+        if figure := _by_target(results, targets, ylabel, candidates, read):
+            if (seeds := len(results.study.seeds)) > 1:
+                caption += (
+                    f" Lines are means over {seeds} seeds, up to the last step that all have."
+                )
+                caption += " Bands span one standard deviation on each side."
+            if len(targets) > _MAX_PANELS:
+                caption += f" These are the first {_MAX_PANELS} of {len(targets):,} targets."
+            yield Picture(name, caption, _with_oracle_mark(figure, results))
 
-    def separation(run: RunReader) -> Series:
-        snapshots = run.snapshots(6)
-        return np.array([snapshot.step for snapshot in snapshots]), list(
-            map(class_separation, snapshots)
-        )
-
-    of_winners = {
-        "accuracy": "Accuracy on a fixed sample of the target",
-        "weight-variance": "The variance of the source weights, whose mean is 1",
-        "class-separation": "The Calinski-Harabasz index of source features by class",
-    }
-    readers = logged("target/sample_accuracy"), logged("weights/variance"), separation
-    for (name, caption), read in zip(of_winners.items(), readers, strict=True):
-        yield from _by_target(results, name, caption, winners, read)
-    for number, row in enumerate(results.study.rows, 1):
+    caption = "Accuracy on a fixed sample of the target."
+    yield from by_target("accuracy", caption, symbols.ACCURACY, _accuracy, winners)
+    caption = "The variance of the source weights, whose mean is 1."
+    read = partial(RunReader.series, key="weights/variance")
+    yield from by_target("weight-variance", caption, symbols.WEIGHT_VARIANCE, read, winners)
+    caption = "How tightly the source features cluster by class."
+    yield from by_target("class-separation", caption, symbols.SEPARATION, _separation, winners)
+    read = partial(RunReader.series, key="confident_share")
+    for name, row in rows.items():
         if row.kind != "space" and _THRESHOLD in row.candidates[0].values:
             swept = _varying_only(results, row, _THRESHOLD)
             named = {f"τ = {as_typed(c.values[_THRESHOLD])}": c for c in swept}
-            caption = f"{row.label}: the share of the target above τ"
-            name = f"confident-share-{number}"
-            yield from _by_target(results, name, caption, named, logged("confident_share"))
+            caption = f"{name}: the share of the target above τ."
+            file = f"confident-share-{results.study.rows.index(row) + 1}"
+            yield from by_target(file, caption, symbols.CONFIDENT_SHARE, read, named)
+
+
+def _accuracy(run: RunReader) -> Series:
+    steps, shares = run.series("target/sample_accuracy")
+    return steps, 100 * shares
+
+
+def _separation(run: RunReader) -> Series:
+    snapshots = run.snapshots(6)
+    return [snapshot.step for snapshot in snapshots], list(map(class_separation, snapshots))
 
 
 def _varying_only(results: StudyResults, row: Row, key: str) -> list[Candidate]:
@@ -121,9 +143,12 @@ def _curve(
     by_seed = [results.columns(candidate)[-1] for candidate in candidates]
     means = [fmean(values) if values else np.nan for values in by_seed]
     spreads = [stdev(values) if len(values) > 1 else np.nan for values in by_seed]
-    style = "o-" if is_numeric and row.kind != "space" else "o"
-    has_seeds = len(results.study.seeds) > 1
-    axes.errorbar(places, means, spreads if has_seeds else None, fmt=style, capsize=2)
+    is_line, has_seeds = is_numeric and row.kind != "space", len(results.study.seeds) > 1
+    # Points have bars too, because one between two gaps has no band.
+    style = {"fmt": "o-" if is_line else "o", "elinewidth": 0.6, "color": colour(0)}
+    axes.errorbar(places, means, spreads if has_seeds else None, **style)
+    if is_line and has_seeds:
+        band(axes, places, means, spreads, colour(0))
     winner = results.winner(row)
     for place, mean, candidate in zip(places, means, candidates, strict=True):
         if np.isnan(mean):
@@ -137,38 +162,42 @@ def _curve(
 
 
 def _by_target(
-    results: StudyResults, name: str, caption: str, candidates: Mapping[str, Candidate], read: Read
-) -> Iterator[Picture]:
+    results: StudyResults,
+    targets: Mapping[str, str],
+    ylabel: str,
+    candidates: Mapping[str, Candidate],
+    read: Read,
+) -> Figure | None:
     """A panel for each target with a line for each candidate, unless no run has the series."""
 
     def line(candidate: Candidate, target: str) -> Series:
-        return _mean([read(results.run(t)) for t in candidate.trials if t.target == target])
+        return _over_seeds([read(results.run(t)) for t in candidate.trials if t.target == target])
 
-    targets = results.study.targets[:_MAX_PANELS]
-    found = {label: [line(c, target) for target in targets] for label, c in candidates.items()}
-    found = {n: lines for n, lines in found.items() if any(len(steps) for steps, _ in lines)}
-    if not found:
-        return
-    across, height = 2 if len(targets) == 4 else 3, 3.8 if len(found) > 12 else 2.8
-    figure, axes = panels(len(targets), across, height)
-    for number, (panel, target) in enumerate(zip(axes, targets, strict=True)):
-        drawn = curves(
-            panel, target, {n: lines[number] for n, lines in found.items()}, legend=False
-        )
-    side_legend(figure, drawn, list(found))
-    caption += ". Lines are means over seeds."
-    if len(results.study.targets) > len(targets):
-        caption += f" These are the first {len(targets)} of {len(results.study.targets):,} targets."
-    yield Picture(name, caption, _with_oracle_mark(figure, results))
+    shown = list(targets)[:_MAX_PANELS]
+    found = {name: [line(c, target) for target in shown] for name, c in candidates.items()}
+    if not any(len(steps) for lines in found.values() for steps, *_ in lines):
+        return None
+    across, height = 2 if len(shown) == 4 else 3, 3.8 if len(found) > 12 else 2.8
+    figure, axes = panels(len(shown), across, height)
+    for number, (panel, target) in enumerate(zip(axes, shown, strict=True)):
+        # Empty lines are drawn too, so that a row has the same colour in every figure.
+        drawn = curves(panel, ylabel, {n: lines[number] for n, lines in found.items()}, False)
+        panel.set_title(short(targets[target]))
+    handles = dict(zip(found, drawn, strict=True))
+    names = [name for name, lines in found.items() if any(len(steps) for steps, *_ in lines)]
+    side_legend(figure, [handles[name] for name in names], names)
+    return figure
 
 
-def _mean(seeds: list[Series]) -> Series:
-    """The mean over seeds, at the steps that every seed has reached."""
+def _over_seeds(seeds: list[Series]) -> Series:
+    """The mean and, of several seeds, the standard deviation, at the steps that all have logged."""
     by_step = [dict(zip(*series, strict=True)) for series in seeds]
     steps = np.array([step for step in by_step[0] if all(step in values for values in by_step)])
-    return smoothed(
-        (steps, np.array([fmean(values[step] for values in by_step) for step in steps]))
-    )
+    # Each seed is smoothed first, so that the band is not the noise of single batches.
+    lines = [smoothed((steps, np.array([values[step] for step in steps]))) for values in by_step]
+    values = np.array([values for _, values in lines])
+    spread = [values.std(0, ddof=1)] if len(seeds) > 1 else []
+    return lines[0][0], values.mean(0), *spread
 
 
 def _with_oracle_mark(figure: Figure, results: StudyResults) -> Figure:

@@ -1,85 +1,120 @@
-"""The table of `msda results`, from any run folders. A study's table is in `study_table.py`."""
+"""The rows of `msda results`, from any run folders. A study's rows are in `study_table.py`."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
-from msda_dist.config.comparing import differing_settings
 from msda_dist.errors import InputError
 from msda_dist.reports.cells import (
-    ORACLE_MARK,
     Cell,
     TableRow,
     TextTable,
     fault_mark,
-    tabulate,
-    tabulate_differences,
+    gap_mark,
+    target_labels_note,
 )
-from msda_dist.reports.published import compare_with_papers
-from msda_dist.runs.folder import RESULT, changed_keys
+from msda_dist.reports.results_table import (
+    SOURCE_ONLY,
+    Layout,
+    ResultsTable,
+    TableSource,
+    results_table,
+)
+from msda_dist.reports.text_tables import text_tables
+from msda_dist.runs.folder import FAILURE, RESULT, changed_keys
 from msda_dist.runs.health import find_fault
+from msda_dist.runs.method_source import METHOD_SOURCE, SOURCE, has_same_code, identity
 from msda_dist.runs.reader import RunReader
+from msda_dist.settings import Values
 
 _VARIES_WITHIN_A_ROW = ("data.target", "data.sources", "train.seed", "shards of ")
 
 
 def rows_of_runs(places: Sequence[Path]) -> dict[str, list[RunReader]]:
-    """The runs in or below `places`, by row. A row's runs differ only in target and seed."""
-    paths = {path.parent.resolve() for place in places for path in place.rglob(RESULT)}
-    rows: dict[str, list[RunReader]] = {}
-    first_settings: dict[str, dict] = {}
-    for run in map(RunReader, sorted(paths, key=lambda path: (path / RESULT).stat().st_mtime)):
-        if not run.record or run.accuracy is None:
-            continue
-        config, identity, label = run.record["config"], run.record["identity"], row_label(run)
-        settings = {k: v for k, v in identity.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
-        settings["data.root"] = config["data.root"]
-        if keys := changed_keys(first_settings.setdefault(label, settings), settings):
-            label += f" ({', '.join(f'{key}={(config | settings).get(key)}' for key in keys)})"
-        rows.setdefault(label, []).append(run)
-    if not rows:
+    """The runs in or below `places`, by row. A row's runs differ only in target and seed.
+
+    Runs that diverged or collapsed before their end count too, or a row would show its lucky seeds.
+    """
+    ends = (path for name in (RESULT, FAILURE) for place in places for path in place.rglob(name))
+    folders = (path.parent.resolve() for path in sorted(ends, key=lambda p: p.stat().st_mtime))
+    runs = [run for run in map(RunReader, dict.fromkeys(folders)) if run.record]
+    if not (finished := [run for run in runs if run.accuracy is not None]):
         where = ", ".join(map(str, places))
         raise InputError(f"Found no finished run with a labelled target in {where}.")
+    stopped = [run for run in runs if run.failure.get("kind") in ("diverged", "collapsed")]
+    rows: dict[str, list[RunReader]] = {}
+    first_settings: dict[str, Values] = {}
+    labels: dict[tuple[str, str], str] = {}
+    sources: list[bytes] = []
+    for run in (*finished, *stopped):
+        label, settings = row_label(run), _settings(run, sources)
+        if keys := changed_keys(first_settings.setdefault(label, settings), settings):
+            values = run.record["config"] | settings
+            label += f" ({', '.join(f'{key}={values.get(key)}' for key in keys)})"
+        # Only a result tells of target labels, so a stopped run takes the label of a finished one.
+        usual = labels.setdefault((_name(run), json.dumps(settings, sort_keys=True)), label)
+        rows.setdefault(label if run.result else usual, []).append(run)
     return rows
 
 
 def row_label(run: RunReader) -> str:
-    label = run.record["config"]["run.name"] or run.record["identity"]["method.name"]
-    if run.result["oracle"]:
-        label += ORACLE_MARK
-    if count := run.result.get("target_labels"):
-        label += f" ({count:,} target labels)"
-    return label
+    return _name(run) + _note(run)
+
+
+def runs_table(by_label: Mapping[str, Sequence[RunReader]], layout: Layout) -> ResultsTable:
+    configs = [run.record["config"] for runs in by_label.values() for run in runs]
+    targets = sorted({config["data.target"] for config in configs})
+    seeds = sorted({config["train.seed"] for config in configs})
+    rows = {label: _row(label, runs, targets, len(seeds)) for label, runs in by_label.items()}
+    return results_table(TableSource("runs", targets, seeds, rows, SOURCE_ONLY), layout)
 
 
 def results_tables(by_label: Mapping[str, Sequence[RunReader]]) -> list[TextTable]:
-    """The accuracies, then the settings in which rows differ, then any comparison with a paper."""
-    targets = sorted({run.settings["data.target"] for runs in by_label.values() for run in runs})
-    rows = [_row(label, runs, targets) for label, runs in by_label.items()]
-    comparison = compare_with_papers(rows, targets)
-    accuracies = tabulate("accuracy, %", targets, [*rows, *comparison.published], Cell.text)
-    tables = [TextTable(comparison.note, accuracies)]
-    settings = {label: [run.settings for run in runs] for label, runs in by_label.items()}
-    if differences := differing_settings(settings):
-        caption = "Beside their methods, the rows differ in:"
-        tables.append(TextTable(caption, tabulate_differences(differences)))
-    return [*tables, *comparison.tables()]
+    return text_tables(runs_table(by_label, Layout()))
 
 
-def _row(label: str, runs: Sequence[RunReader], targets: list[str]) -> TableRow:
-    """Of several runs with one target and seed, the last counts."""
+def _name(run: RunReader) -> str:
+    return run.record["config"]["run.name"] or run.record["identity"]["method.name"]
+
+
+def _note(run: RunReader) -> str:
+    return target_labels_note(bool(run.result.get("oracle")), [run])
+
+
+def _settings(run: RunReader, sources: list[bytes]) -> Values:
+    """What a row's runs share. `sources` collects users' methods, whose comments do not count."""
+    stored = run.record["identity"]
+    settings = {k: v for k, v in stored.items() if not k.startswith(_VARIES_WITHIN_A_ROW)}
+    if METHOD_SOURCE in settings and (run.folder / SOURCE).is_file():
+        sources.append(source := (run.folder / SOURCE).read_bytes())
+        settings |= identity(next((s for s in sources if has_same_code(s, source)), source))
+    return settings | {"data.root": run.record["config"]["data.root"]}
+
+
+def _row(label: str, runs: Sequence[RunReader], targets: list[str], seeds: int) -> TableRow:
+    """Of several runs with one target and seed, the last that finished counts."""
     by_target: dict[str, dict[int, RunReader]] = defaultdict(dict)
-    for run in runs:
-        by_target[run.settings["data.target"]][run.settings["train.seed"]] = run
-    columns = [list(by_target[target].values()) for target in targets]
-    counted = [run for column in columns for run in column]
-    accuracies = [[100 * (run.accuracy or 0) for run in column] for column in columns]
-    mean = fmean(map(fmean, accuracies)) if all(accuracies) else None
-    cells = [*map(Cell.over_seeds, accuracies), Cell(mean)]
-    marked = [
-        replace(cell, fault=fault_mark(list(map(find_fault, column))))
-        for cell, column in zip(cells, [*columns, counted], strict=True)
-    ]
-    return TableRow(label, marked, counted)
+    for run in sorted(runs, key=lambda run: bool(run.result)):
+        by_target[run.record["config"]["data.target"]][run.record["config"]["train.seed"]] = run
+    counted = [run for column in by_target.values() for run in column.values()]
+    cells = [_cell(by_target[target], seeds) for target in targets]
+    mean = Cell.over_targets(cells, list(map(find_fault, counted)))
+    finished = [run for run in counted if run.result]
+    competes = not runs[0].result.get("oracle")
+    return TableRow(label, [*cells, mean], finished, note=_note(runs[0]), competes=competes)
+
+
+def _cell(by_seed: Mapping[int, RunReader], seeds: int) -> Cell:
+    runs = list(by_seed.values())
+    if not runs:
+        return Cell()
+    if stopped := [run for run in runs if not run.result]:
+        return Cell(why_missing=gap_mark(list(map(find_fault, stopped)), len(runs)))
+    cell = Cell.over_seeds(
+        {seed: 100 * (run.accuracy or 0) for seed, run in by_seed.items()}, runs[0]
+    )
+    return replace(
+        cell, fault=fault_mark(list(map(find_fault, runs))), lacks_seeds=len(runs) < seeds
+    )

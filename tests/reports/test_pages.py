@@ -52,10 +52,10 @@ def figures(folder):
 
 def test_a_study_has_the_papers_comparisons(study):
     expected = {"accuracy", "weight-variance", "class-separation"}
-    assert figures(study) == expected | {"sensitivity-5", "confident-share-5"}
+    assert figures(study) == expected | {"sensitivity-5", "confident-share-5", "trials", "trials-5"}
     page = (study / "report.html").read_text()
     svg = base64.b64decode(re.search(r'id="weight-variance">\s*<img src=".*?,(.*?)"', page)[1])
-    assert b">iwan<" in svg and b">cmss<" in svg
+    assert b">IWAN<" in svg and b">CMSS<" in svg
 
 
 def test_a_cmss_run_has_its_papers_analyses(study):
@@ -95,7 +95,7 @@ def test_a_run_without_snapshots_has_a_report_and_another_folder_a_message(shard
 def test_names_stay_text_in_markdown_and_csv(study):
     tokens = MarkdownIt("js-default", {"html": True}).parse((study / "table.md").read_text())
     parts = [child for token in tokens for child in token.children or ()]
-    assert {part.type for part in parts} == {"text"}
+    assert {part.type for part in parts} <= {"text", "strong_open", "strong_close"}
     assert {TARGET, f"source_only: {VARIANT}"} <= {part.content for part in parts}
     with (study / "table.csv").open(encoding="utf-8", newline="") as file:
         assert {row["target"] for row in csv.DictReader(file)} == {f"'{TARGET}", ""}

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from msda_dist.cli import main
-from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.sources.descriptions import benchmarks
 from msda_dist.methods import registry
@@ -16,33 +15,15 @@ from msda_dist.reports.formats import as_csv, as_latex, as_markdown
 from msda_dist.reports.published import published
 from msda_dist.reports.study_table import study_table
 from msda_dist.reports.table import results_tables
-from msda_dist.runs.folder import RECORD, RESULT, RunFolder
-from msda_dist.runs.reader import RunReader
 from msda_dist.studies.folder import Candidate, Row, Study, StudyFolder, Trial
 from msda_dist.studies.results import StudyResults
 from tests.jobs import tiny, train
 from tests.pictures import draw_domains
+from tests.reports.records import finished
 
 PACS = ["art_painting", "cartoon", "photo", "sketch"]
 AS_IN_CMSS = "method.name=cmss", "run.as_in=cmss"
 LEFT_OUT = "Published rows are left out"
-
-
-def finished(*words, recipe="pacs", target="sketch", seed=0, folder=None, **result):
-    """The records of a run that reached 80%."""
-    benchmark = benchmarks()[recipe]
-    sources = ",".join(name for name in benchmark.domains if name != target)
-    data = "data.root=shards", f"data.target={target}", f"data.sources={sources}"
-    config = config_from_words([recipe, *data, f"train.seed={seed}", *words])
-    counts = benchmark.domains[target].counts
-    scores = {"accuracy": 0.8, "count": counts.get("test", counts.get("all")), "classes": {}}
-    result = {"target": scores | result.pop("scored", {}), "warnings": [], "steps": 600} | result
-    result |= {"method": config.method.name, "oracle": False, "engine": {"precision": "fp32"}}
-    path = folder or Path("runs", str(len(list(Path().glob("runs/*")))))
-    path.mkdir(parents=True)
-    RunFolder(path).write(RECORD, {"config": config.public(), "identity": config.identity()})
-    RunFolder(path).write(RESULT, result)
-    return RunReader(path)
 
 
 def tables_of(**rows):
@@ -55,7 +36,7 @@ def departures_of(*runs, paper="cmss"):
 
 def test_a_run_of_the_papers_size_stands_beside_its_rows_with_the_difference():
     tables = tables_of(ours=[finished(*AS_IN_CMSS)])
-    assert tables[""].rows[1:] == [
+    assert tables["results"].rows[1:] == [
         ["ours", "80.0"],
         ["source_only (published in CMSS)", "64.7 ± 1.5"],
         ["cmss (published in CMSS)", "82.0 ± 0.6"],
@@ -78,9 +59,9 @@ def test_each_benchmarks_recipe_is_comparable_and_as_in_leaves_no_departure(name
         seeds = range({"cmss": 5, "cmsda": 3}[paper] if printed.states_seeds else 1)
         runs = [finished(*words, recipe=name, target=printed.columns[0], seed=n) for n in seeds]
         tables = tables_of(ours=runs)
-        assert list(tables) == ["", f"against-{paper}", f"departures-{paper}"]
+        assert list(tables) == ["results", f"against-{paper}", f"departures-{paper}"]
         assert departures_of(*runs, paper=paper) == [["none", "", ""]]
-        assert ("2,000 images" in tables[""].caption) == (name == "office-home")
+        assert ("2,000 images" in tables["results"].caption) == (name == "office-home")
 
 
 @pytest.mark.parametrize(
@@ -97,8 +78,11 @@ def test_each_benchmarks_recipe_is_comparable_and_as_in_leaves_no_departure(name
 )
 def test_a_run_of_another_size_gets_one_line_and_no_published_figure(word, reason):
     tables = tables_of(ours=[finished("method.name=dann", word)])
-    assert tables[""].caption.startswith(LEFT_OUT) and reason in tables[""].caption
-    assert tables[""].rows[1:] == [["ours", "80.0"]] and list(tables) == ["", "departures-cmss"]
+    assert tables["results"].caption.count(LEFT_OUT) and reason in tables["results"].caption
+    assert tables["results"].rows[1:] == [["ours", "80.0"]] and list(tables) == [
+        "results",
+        "departures-cmss",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -136,13 +120,14 @@ def test_a_method_that_the_benchmarks_paper_lacks_departs_from_its_own_paper():
     run = finished("method.name=cmsda", "method.threshold=0.8")
     assert ["method.threshold", "0.95", "0.8"] in departures_of(run, paper="cmsda")
     tables = tables_of(ours=[run])
-    assert list(tables) == ["", "departures-cmss", "departures-cmsda"]
-    assert tables[""].rows[-1] == ["cmss (published in CMSS)", "82.0 ± 0.6"]
+    assert list(tables) == ["results", "departures-cmss", "departures-cmsda"]
+    assert tables["results"].rows[-1] == ["cmss (published in CMSS)", "82.0 ± 0.6"]
 
 
 def test_a_benchmarks_recipe_on_other_data_is_compared_with_nothing():
     run = finished("data.target=ward", "data.sources=clinic,lab")
-    assert [table.caption for table in results_tables({"ours": [run]})] == [""]
+    (table,) = results_tables({"ours": [run]})
+    assert table.caption == "Target accuracy in percent, with seed 0."
     (mixed,) = results_tables({"ours": [run], "pacs": [finished()]})
     assert "only some runs are on PACS" in mixed.caption and len(mixed.rows) == 3
 
@@ -155,7 +140,6 @@ def test_results_gives_the_mean_only_over_all_targets(capsys):
 
 
 def test_a_real_run_on_a_wrong_copy_says_what_the_copy_lacks():
-    """This also holds the patterns that read the run's warnings to the warnings' wording."""
     draw_domains(Path("images"), dict.fromkeys(PACS, 14), benchmarks()["pacs"].classes)
     assert main(["shards", "build", "images", "--benchmark", "pacs", "--out", "pacs"]) == 0
     build_shards("images", "plain", size=16)
@@ -167,8 +151,25 @@ def test_a_real_run_on_a_wrong_copy_says_what_the_copy_lacks():
     assert LEFT_OUT in page and "other images than the official ones" in page
     assert "64.7" not in page.partition("Against the papers</h2>")[2].partition("<h2")[0]
 
-    warnings = train(tiny("plain", *words, "data.image_size=20", "run.dir=enlarged"))["warnings"]
-    assert "stored at 16 px" in tables_of(ours=[finished(warnings=warnings)])[""].caption
+    run = finished(shards=train(tiny("plain", *words, "run.dir=plain run"))["shards"])
+    assert "stored at 16 px" in tables_of(ours=[run])["results"].caption
+    assert "photo has 14 images, and should have 1,670" in [row[2] for row in departures_of(run)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "is_slight"),
+    [
+        ("photo has 1,669 images, and should have 1,670", True),
+        ("photo has 17 val images, and should have 171", False),
+    ],
+)
+def test_the_warnings_of_an_earlier_release_still_count(fault, is_slight):
+    copy = "This is not the official copy of pacs, so results will not match published ones"
+    run = finished(*AS_IN_CMSS, warnings=[f"{copy}: {fault}. `msda shards download pacs` says…"])
+    assert departures_of(run)[0] == ["images", "the official copy", fault]
+    assert ("against-cmss" in tables_of(ours=[run])) == is_slight
+    run = finished(warnings=["The shards hold images of at most 96 px, which are enlarged to…"])
+    assert "stored at 96 px" in tables_of(ours=[run])["results"].caption
 
 
 def study_of(*rows, select="auto"):

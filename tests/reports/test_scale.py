@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from msda_dist.reports import method_figures, run_figures, study_figures
+from msda_dist.reports import method_figures, run_figures, study_figures, trial_figures
 from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.snapshots import Snapshot
@@ -53,5 +53,9 @@ def test_a_study_of_600_targets_draws_a_dozen():
         write_log(folder.of(trial), {"target/sample_accuracy": 0.5})
     targets = [trial.target for trial in trials]
     study = Study.model_construct(select="auto", targets=targets, seeds=[0], rows=[row])
-    (picture,) = study_figures.over_training(StudyResults(folder, study))
+    arguments = StudyResults(folder, study), {"dann": row}, {target: target for target in targets}
+    (picture,) = study_figures.over_training(*arguments)
     assert len(picture.figure.axes) == 12 and "first 12 of 600" in picture.caption
+    (picture,) = trial_figures.all_trials(*arguments)
+    (axes,) = picture.figure.axes
+    assert len(axes.collections[0].get_segments()) == 600 and len(axes.get_children()) < 20

@@ -10,11 +10,14 @@ import yaml
 from scipy import stats
 
 from msda_dist.cli import main
+from msda_dist.errors import InputError
 from msda_dist.methods import registry
-from msda_dist.reports.formats import as_csv, as_latex, as_markdown, text_tables
+from msda_dist.reports.formats import as_csv, as_latex, as_markdown
+from msda_dist.reports.results_table import Layout
 from msda_dist.reports.selection import correlation_and_regret
 from msda_dist.reports.study_figures import sensitivity
 from msda_dist.reports.study_table import study_table
+from msda_dist.reports.text_tables import text_tables
 from msda_dist.studies import tuning
 from tests.specs import invented, planned, trained, write_spec
 
@@ -51,8 +54,24 @@ def test_means_deviations_and_paired_intervals_are_scipys(shards):
         numbers = [float(cell[key]) for key in ("mean", "std", "gain_low", "gain_high")]
         assert numbers == pytest.approx(expected, abs=1e-3)
         assert cell["negative_transfer"] == str(target == "red")
-    other_way = cells(study_table(findings, "dann"))["source_only", "red"]
+    other_way = cells(study_table(findings, Layout("dann")))["source_only", "red"]
     assert float(other_way["gain"]) == -float(found["dann", "red"]["gain"])
+
+
+def test_the_names_of_a_study_file_reach_every_table_and_rerun_nothing(shards):
+    keys = {"methods": ["source_only", "dann", "oracle"], "targets": TARGETS}
+    before = invented(write_spec(shards, **keys), lambda *_: (0.5, 0)).study
+    keys["row_names"] = {"oracle": "Ceiling", "source_only": "Base"}
+    spec = write_spec(shards, column_names={"red": "R", "blue": "B"}, **keys)
+    findings = invented(spec, lambda *_: None, "row_names.dann=Ours")
+    assert findings.study.rows == before.rows
+    results, gains = text_tables(study_table(findings, Layout(columns=["red=Rouge"])))
+    assert results.rows[0] == gains.rows[0] == ["method", "Rouge", "B", "mean"]
+    names = [row[0] for row in results.rows[1:]]
+    assert names == ["Ceiling (trained on target labels)", "Base", "Ours"]
+    assert "Did you mean 'dann'" in planned(spec, "row_names.dan=Ours")[0].notes[-1]
+    with pytest.raises(InputError, match="row_names: two have the same name"):
+        planned(spec, "row_names.dann=Base")
 
 
 def test_a_missing_trial_leaves_a_hole_and_no_mean(shards):
@@ -99,7 +118,8 @@ def test_sensitivity_curves_show_every_point(shards):
         return values["optim.momentum"] + values["optim.lr"], 0
 
     axes = {"optim.lr": [0.001, 0.04], "optim.momentum": [0.1, 0.5, 0.95]}
-    (picture,) = sensitivity(invented(write_spec(shards, sensitivity=axes), outcome))
+    findings = invented(write_spec(shards, sensitivity=axes), outcome)
+    (picture,) = sensitivity(findings, {"source_only": findings.study.rows[0]})
     panels = picture.figure.axes
     assert list(panels[1].lines[0].get_ydata()) == pytest.approx([12, 52, 92, 97])
     for low, high in (each.get_ylim() for each in panels):
@@ -147,4 +167,4 @@ def test_a_study_warns_of_uneven_settings_and_its_tables_name_them(shards, capsy
     assert cells(table)["dann", "red"]["differs_in"] == "data.source_batch=6"
     capsys.readouterr()
     assert main(["results", "study"]) == 0
-    assert capsys.readouterr().out.count("data.source_batch") == 2
+    assert capsys.readouterr().out.count("| data.source_batch") == 2

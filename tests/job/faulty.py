@@ -24,14 +24,17 @@ class Faulty(Method):
         self.needs = Needs(source=("weak",))
         self.register_buffer("step", torch.tensor(0))
 
+    def classify(self, features):
+        logits = super().classify(features)
+        if self.step < self.options.dead_from:
+            return logits
+        return 0 * logits + torch.eye(logits.shape[1])[0]
+
     def loss(self, batch):
         options, step = self.options, int(self.step.add_(1))
         is_last = int(os.environ.get("RANK", 0)) + 1 == int(os.environ.get("WORLD_SIZE", 1))
         if is_last and step == options.crash_at:
             raise ValueError("on purpose")
-        if step >= options.dead_from:
-            self.classifier.weight.data.zero_()
-            self.classifier.bias.data[0] = 100
         logits = self.classify(self.backbone(*batch.source.views["weak"]))
         error = F.cross_entropy(logits, batch.source.labels) + 10 * (step >= options.high_from)
         x = {options.at: options.spike, options.nan_at: torch.nan}.get(step, 0) if is_last else 0

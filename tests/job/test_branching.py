@@ -1,4 +1,4 @@
-"""`train.from`, in one process. `test_ranks_together.py` branches on several."""
+"""`train.from`, in one process. `test_branching_on_ranks.py` branches on several."""
 
 import json
 import re

@@ -14,9 +14,11 @@ from msda_dist.config import plugins
 from msda_dist.config.resolving import config_from_words
 from msda_dist.errors import Paused
 from msda_dist.job import training
+from msda_dist.reports.table import rows_of_runs
 from msda_dist.runs.method_bundle import bundle, split
 from msda_dist.runs.method_source import has_same_code
 from tests.jobs import result_of, tiny, train
+from tests.specs import planned, trained, write_spec
 
 METHOD = '''"""Sharper logits."""
 import torch.nn.functional as F
@@ -177,3 +179,28 @@ def test_a_released_run_that_stored_its_file_alone_still_matches(shards, monkeyp
     stored = json.loads(Path("run/run.json").read_text())["identity"]["the method's source"]
     assert stored == f"a file with SHA-256 {hashlib.sha256(METHOD.encode()).hexdigest()[:16]}"
     assert train(words)["resumed_from_step"] == 2
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"space": {"optim.lr": {"low": 0.01, "high": 0.1}}, "search": {"trials": 1}}]
+)
+def test_a_comment_invalidates_no_trial_and_an_edit_beside_the_method_does(shards, keys):
+    spec = write_spec(shards, methods=[write_method()], **keys)
+    before = trained(spec).study
+    add_comments()
+    planner, study = planned(spec)
+    assert study == before
+    (kept,) = Path("study/trials").glob("*/method.py")
+    assert {config.method_class.source for config in planner.configs.values()} == {
+        kept.read_bytes()
+    }
+    write_method(factor=4)
+    assert kept.parent.name not in planned(spec)[0].configs
+
+
+def test_seeds_from_before_and_after_a_comment_share_a_row(shards):
+    words = tiny(shards, f"method.name={write_method()}", "train.steps=1")
+    for seed, edit in enumerate([add_comments, lambda: write_method(factor=4), lambda: None]):
+        train([*words, f"train.seed={seed}", f"run.dir=runs/{seed}"])
+        edit()
+    assert list(map(len, rows_of_runs([Path("runs")]).values())) == [2, 1]

@@ -63,7 +63,8 @@ def fine_tune(setup: Setup, say: Say) -> FineTuned | None:
         of_run = {"run.dir": str(folder / name), "data.target_labels": str(table)}
         training.run(plan.config(run, fixed | of_run), outputs_on_disk=True)
 
-    rows, out_of_fold = np.array(sorted(labels)), {}
+    rows = np.array(sorted(labels))
+    out_of_fold: dict[int, np.ndarray] = {}
     folds = stratified_folds(np.array([labels[row] for row in rows]), _FOLDS, target.groups[rows])
     for fold in np.unique(folds):
         name, held_out = f"fold-{fold + 1}", rows[folds == fold]

@@ -236,9 +236,9 @@ class _Rehearsing:
 
     def _hurts(self, trial: str, control: str, standard_errors: float = 1) -> bool:
         trials = self.trials
-        predictions = (self.logits[name].held_out.argmax(1) for name in (trial, control))
+        one, other = (self.logits[name].held_out.argmax(1) for name in (trial, control))
         gain, error = paired_gain(
-            *predictions, trials.labels(trials.held_out), trials.groups(trials.held_out)
+            one, other, trials.labels(trials.held_out), trials.groups(trials.held_out)
         )
         return gain < -standard_errors * error
 

@@ -29,35 +29,33 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from msda_dist.config.papers import papers
     from msda_dist.studies.folder import BEST
     from msda_dist.studies.outcome import faults_in_words, winner_in_words
     from msda_dist.studies.results import StudyResults
     from msda_dist.studies.tuning import plan_study, tune, working_folder
 
-    words = arguments.words
-    if paper := arguments.as_in:
-        seeds = ",".join(map(str, range(papers()[paper]["seeds"])))
-        words = [f"run.as_in={paper}", f"seeds={seeds}", *words]
+    words, as_in = arguments.words, arguments.as_in
     if request := request_of(arguments):
         from msda_dist.studies.estimate import plan_of_study
 
         out = working_folder(arguments.out)[0] if arguments.out else None
-        print_plan(plan_of_study(arguments.spec, words, out, request))
+        print_plan(plan_of_study(arguments.spec, words, out, request, as_in))
         return
     if not arguments.out:
         raise InputError("Give --out a folder for the study.")
     say = partial(print, flush=True)
     folder, bucket = working_folder(arguments.out)
-    planner, study = plan_study(arguments.spec, words, folder)
-    tune(planner, study, folder, say, bucket)
+    planner, study = plan_study(arguments.spec, words, folder, as_in=as_in)
 
-    from msda_dist.reports.formats import as_markdown
-    from msda_dist.reports.study import write_study_report
+    def report() -> None:
+        from msda_dist.reports.formats import as_markdown
+        from msda_dist.reports.study import write_study_report
 
+        table, page = write_study_report(StudyResults(folder, study))
+        say(f"\n{as_markdown(table)}\nThe report is {page}")
+
+    tune(planner, study, folder, say, bucket, on_end=report)
     results = StudyResults(folder, study)
-    table_of_results, page = write_study_report(results)
-    print(f"\n{as_markdown(table_of_results)}\nThe report is {page}")
     if bucket:
         bucket.push()
         print(f"The study is in {bucket.remote}")

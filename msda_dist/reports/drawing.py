@@ -74,8 +74,8 @@ def curves(axes: Axes, ylabel: str, named: Mapping[str, Series], legend: bool = 
     """Draw each series as a line over the steps of training."""
     drawn = []
     for number, (steps, values, *spread) in enumerate(named.values()):
-        style = {"marker": "o" if len(steps) < 13 else "", "ls": "-" if number < 20 else "--"}
-        drawn += axes.plot(steps, values, color=colour(number), **style)
+        marker, dashes = "o" if len(steps) < 13 else "", "-" if number < 20 else "--"
+        drawn += axes.plot(steps, values, color=colour(number), marker=marker, linestyle=dashes)
         if spread:
             band(axes, steps, values, spread[0], colour(number))
     axes.set(xlabel="step", ylabel=short(ylabel))

@@ -22,14 +22,14 @@ from msda_dist.studies.tuning import plan_study
 
 
 def plan_of_study(
-    name: str, words: Sequence[str], out: StudyFolder | None, request: Request
+    name: str, words: Sequence[str], out: StudyFolder | None, request: Request, as_in: str | None
 ) -> Iterator[str | Table]:
     """Trials that have finished in `out` are left out."""
     spec, overrides = read_spec(name, words)
     data = data_to_plan_for(spec.recipe, spec.settings | overrides, request.images, request.classes)
     with words_for(data) as blank, tempfile.TemporaryDirectory() as empty:
         folder = out if out and not data else StudyFolder(Path(empty))
-        planner, study = plan_study(name, [*words, *blank], folder, dry_run=True)
+        planner, study = plan_study(name, [*words, *blank], folder, dry_run=True, as_in=as_in)
         yield from _parts(planner, study, folder, request, data)
 
 

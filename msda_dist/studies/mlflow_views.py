@@ -50,8 +50,12 @@ def saved_view(study: Study, parent: Any, metrics: list[str]) -> str:
     MLflow leaves out a run that lacks an axis, so each set of swept keys has a chart of its own.
     """
     key_sets = {tuple(row.candidates[0].values) for row in study.rows if row.candidates}
-    lists = {"Method": study.rows, "Target": study.targets, "train.seed": study.seeds}
-    shared = [name for name, values in lists.items() if len(values) > 1]
+    counts = {
+        "Method": len(study.rows),
+        "Target": len(study.targets),
+        "train.seed": len(study.seeds),
+    }
+    shared = [name for name, count in counts.items() if count > 1]
     charts = [
         {
             "uuid": f"chart-{number}",

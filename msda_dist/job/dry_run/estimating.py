@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -186,7 +187,7 @@ class Estimate:
     checkpoints: float
     other_files: float
     """The final model and the snapshots."""
-    features: dict[tuple[object, ...], int]
+    features: dict[tuple[Any, ...], int]
     """The images in each shard that a frozen backbone reads. Runs share those of one key."""
 
 
@@ -211,7 +212,7 @@ def estimate(workload: Workload, config: Config, splits: Splits, steps: int) -> 
         saves += seconds // (60 * run.checkpoint_minutes)
     if run.checkpoint_every and steps:
         saves += (steps - 1) // run.checkpoint_every
-    kept = min(saves, run.keep_checkpoints) + bool(getattr(run, "keep_best", None))
+    kept = min(saves, run.keep_checkpoints) + bool(run.keep_best)
     snapshot_row = 2 * counts.width + 4 * len(splits.classes)
     others = counts.final_model + rows * (snapshots * snapshot_row + _THUMBNAIL_BYTES)
     network = config.model.backbone, config.data.height_width, config.data.fit

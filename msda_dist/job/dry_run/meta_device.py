@@ -44,7 +44,9 @@ class MetaTensor(Tensor):
 
     def __new__(cls, meta: Tensor) -> "MetaTensor":
         layout = meta.shape, meta.stride(), meta.storage_offset()
-        self = Tensor._make_wrapper_subclass(cls, *layout, dtype=meta.dtype, device="cpu")
+        self = Tensor._make_wrapper_subclass(
+            cls, *layout, dtype=meta.dtype, device=torch.device("cpu")
+        )
         self.meta = meta
         return self
 

@@ -11,6 +11,7 @@ from msda_dist.config.resolving import config_from_words
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import make_splits
 from msda_dist.errors import InputError
+from msda_dist.job.branching import Parent
 from msda_dist.job.dry_run.blank_shards import DataSet, data_to_plan_for
 from msda_dist.job.dry_run.estimating import Machine, Workload, estimate
 from msda_dist.job.dry_run.gpu_model import gpu_called
@@ -65,4 +66,4 @@ def plan_of_run(words: Sequence[str], request: Request) -> Iterator[str | Table]
 
 
 def _steps_to_train(config: Config, steps: int) -> int:
-    return steps
+    return max(0, steps - Parent.of(config).step) if config.train.parent else steps

@@ -137,7 +137,8 @@ class SourceFeatures:
 
     @property
     def is_clustered(self) -> bool:
-        return self.clustering >= self.options.min_clustering
+        # 540 of 600 must reach 0.9 in whatever order this processor has added them up.
+        return round(self.clustering, 9) >= self.options.min_clustering
 
     @cached_property
     def zero_shot_accuracy(self) -> float:

@@ -36,10 +36,10 @@ def kinds(verdict):
     ("site", "verdict", "expected"),
     [
         ({}, "adapted", set()),
-        ({"mix": (1, 1), "noise": 0.5}, "source_only", set()),
+        ({"mix": (1, 1), "noise": 0.55}, "source_only", set()),
         ({"mix": (30, 1, 1)}, "uncertain", {"class_shares"}),
         ({"mix": (1, 39, 20, 20, 20)}, "uncertain", {"class_shares"}),
-        ({"mix": (1, 1), "bias": 1.2, "noise": 0.5}, "uncertain", {"class_shares"}),
+        ({"mix": (1, 1), "bias": 1.2, "noise": 0.55}, "uncertain", {"class_shares"}),
     ],
 )
 def test_the_verdict_and_a_range_that_holds_the_truth(site, verdict, expected):

@@ -49,13 +49,13 @@ def test_each_sites_offset_is_removed_whatever_its_class_mix():
 
 
 def test_a_bias_that_no_mix_explains_is_centred_away():
-    site, truth = gaussian_site((1, 1), bias=1.2, noise=0.5)
+    site, truth = gaussian_site((1, 1), bias=1.2, noise=0.55)
     found = scores(site, truth)
     assert choose_probe(site).name == "centred" and found["centred"] > 0.88 > 0.7 > found["plain"]
 
 
 def test_a_changed_mix_is_not_taken_for_a_bias():
-    site, truth = gaussian_site((20, 1), noise=0.5, count=3000)
+    site, truth = gaussian_site((20, 1), noise=0.55, count=3000)
     found = scores(site, truth)
     assert choose_probe(site).name == "mix_corrected" and not site.is_biased
     assert found["plain"] - 0.04 < found["mix_corrected"] > found["centred"] + 0.03

@@ -4,10 +4,12 @@ import hashlib
 import json
 import re
 import uuid
+from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 
 from msda_dist.config.defaults import CONFIG, Defaults
-from msda_dist.config.plugins import digest, find_method
+from msda_dist.config.plugins import as_stored, digest, find_method
 from msda_dist.config.recipe_files import is_built_in, read_recipe
 from msda_dist.config.resolving import resolve
 from msda_dist.config.schema import Config, flatten
@@ -28,8 +30,17 @@ _SNAPSHOTS_UNDER_ASHA = 4
 
 
 class Planner:
-    def __init__(self, spec: Spec, overrides: Values, defaults: Defaults | None = None) -> None:
-        """`defaults` are today's, unless the study began with others."""
+    def __init__(
+        self,
+        spec: Spec,
+        overrides: Values,
+        defaults: Defaults | None = None,
+        stored_methods: Sequence[Path] = (),
+    ) -> None:
+        """`defaults` are today's, unless the study began with others.
+
+        `stored_methods` are the trials' copies of users' methods, which outlast a changed comment.
+        """
         self.spec, self.search = spec, spec.search
         is_demo = (spec.settings | overrides).get("data.root", DEMO_ROOT) == DEMO_ROOT
         recipe = spec.recipe or ("demo" if is_demo else None)
@@ -49,7 +60,10 @@ class Planner:
         default_method = self.defaults.values[CONFIG]["method.name"]
         methods = spec.methods or [dict(flatten(self._recipe)).get("method.name") or default_method]
         listed = row_specs(spec, list(dict.fromkeys(methods)), overrides)
-        self._method_classes = {row.method: find_method(row.method) for row in listed}
+        self._method_classes = {
+            name: as_stored(find_method(name), stored_methods)
+            for name in {row.method for row in listed}
+        }
         self._rows = list(map(self._row, listed))
         self.row_specs = dict(zip((row.label for row in self._rows), listed, strict=True))
         self.common = self._resolve(listed[0], next(listed[0].settings()))

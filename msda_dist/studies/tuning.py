@@ -18,6 +18,7 @@ from msda_dist.engine.stopping import stop_requests
 from msda_dist.errors import InputError, RunStopped, unknown
 from msda_dist.job.run_storage import named_folder
 from msda_dist.runs.folder import CONFIG, RECORD, RESULT, RunFolder
+from msda_dist.runs.method_source import SOURCE
 from msda_dist.runs.reader import RunReader
 from msda_dist.runs.tracking import mirroring
 from msda_dist.storage import ownership, urls
@@ -80,7 +81,7 @@ def plan_study(
         ownership.check_replaceable(folder.path / output, was_ours)
     for table in filter(ownership.has_record, (folder.path / TABLES).glob("*")):
         ownership.check_replaceable(table)
-    planner = Planner(spec, overrides, defaults)
+    planner = Planner(spec, overrides, defaults, list((folder.path / TRIALS).glob(f"*/{SOURCE}")))
     usual_seeds = read_spec(name, [*of_paper, *_without_seeds(words)], defaults)[0].seeds
     added = _add_seeds(planner, usual_seeds, _without_seeds(words) != list(words), earlier)
     study = planner.study(Path(name).stem, earlier)

@@ -1,17 +1,17 @@
-"""`msda adapt`'s choice, verdict and labels on every domain of some labelled shards, in turn.
+"""The choice of a frozen backbone's classifier, and what labels add, on each domain of some shards.
 
-python -m benchmarks.sites SHARDS[:PIXELS] ... [--draws 3] [--labels]
+python -m benchmarks.probes SHARDS[:PIXELS] ... [--draws 3] [--labels]
 
-Each target is tried as it is, and with its classes thinned to 10:1 and 100:1. It calls the
-command's own functions on a frozen DINOv2's cached features. Balanced accuracy is scored on the
-whole domain, because a thinned class has too few images. The rest is scored on the thinned one.
+Each target is tried as it is, and with its classes thinned to 10:1 and 100:1, on a frozen DINOv2's
+cached features. Balanced accuracy is scored on the whole domain, because a thinned class has too
+few images.
 """
 
 import argparse
 import contextlib
 import io
 from collections import defaultdict
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -20,22 +20,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 from msda_dist.adapt.candidates import Candidates
-from msda_dist.adapt.choosing import choose
 from msda_dist.adapt.evidence import Evidence
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
-from msda_dist.adapt.judging import judge
-from msda_dist.adapt.planning import Plan
-from msda_dist.adapt.preparing import Setup
 from msda_dist.adapt.sample import draw, size_for, strata_of
+from msda_dist.adapt.setup import Setup
+from msda_dist.adapt.stored_plan import Options, StoredPlan
 from msda_dist.adapt.trained_runs import load_run
 from msda_dist.cli.tables import print_table
+from msda_dist.config.defaults import Defaults
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.data.store import open_store
 from msda_dist.features.active_learning import select_by_margin
-from msda_dist.features.linear import logit_scale_for_confidence
 from msda_dist.features.target import TargetFeatures
 from msda_dist.job import training
-from msda_dist.runs.accuracy import calibration_error
 from msda_dist.stages.linear_probe import PROBES, choose_probe
 from tests.jobs import ALONE
 from tests.sites import head_of, taught
@@ -47,18 +44,20 @@ FROM_THE_SAMPLE = 50
 
 class Domain:
     def __init__(self, root, pixels, name):
-        out = Path("runs/sites", f"{Path(root).name}-{pixels}", name)
+        out = Path("runs/probes", f"{Path(root).name}-{pixels}", name)
         settings = {"data.root": root, "data.target": name, "data.image_size": pixels}
         settings |= {"data.protocol": "whole", "data.validation": 0.1}
         settings |= {"run.snapshots": 0, "tracking.enabled": False}
-        setup = Setup(Plan(read_recipe("pacs-dinov2"), {}), settings, out, False, [], "")
+        recipe, options = read_recipe("pacs-dinov2"), Options(gentle=False, minutes=None)
+        plan = StoredPlan(target=name, options=options, minutes=0, recipe=recipe, overrides={})
+        setup = Setup(plan, Defaults.today(), settings, out, [], "")
         with contextlib.redirect_stdout(io.StringIO()):
             training.run(config := setup.config(SOURCE_ONLY_RUN))
         run = load_run(setup, SOURCE_ONLY_RUN, ALONE)
         outputs = run.model.outputs(run.data.splits.target)
         runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), run)
         evidence = Evidence.of(Candidates(runs, config, np.ones(len(outputs.ids), bool)))
-        self.name, self.classes, self.recalls = name, run.data.splits.classes, evidence.recalls
+        self.name, self.classes = name, run.data.splits.classes
         self.truth = run.model.cache.index(run.data.splits.target)[1]
         self.baseline = outputs.predictions
         sources = evidence.target.sources
@@ -79,34 +78,13 @@ class Domain:
 
 def without_labels(domain, rows):
     site = replace(domain.whole, features=domain.whole.features[rows])
-    of_runs = dict.fromkeys((SOURCE_ONLY_RUN, ADAPTED_RUN), domain.baseline[rows])
-    evidence = Evidence.with_new_probes(site, of_runs, domain.recalls)
-    name, why = choose(evidence, domain.classes, prefers_run=False)
-    verdict, head = judge(evidence, domain.classes, name, why), head_of(site, name)
-    estimate, low, high = (100 * share for share in astuple(verdict.estimate))
-    head = head.times(
-        logit_scale_for_confidence(head.logits(site.features), min(estimate / 100, 0.99))
-    )
-    right = head.predict(site.features) == domain.truth[rows]
     scores = {
         each: domain.balanced(head_of(site, each).predict(domain.whole.features)) for each in PROBES
     }
     scores[SOURCE_ONLY_RUN] = domain.balanced(domain.baseline)
-    accuracy, is_sure = 100 * right.mean(), verdict.status == "ready"
-    return {
-        **scores,
-        "exported": scores[name],
-        "gain": scores[name] - scores[SOURCE_ONLY_RUN],
-        "regret": max(scores.values()) - scores[name],
-        "accuracy": accuracy,
-        "estimate": estimate,
-        "error": abs(estimate - accuracy),
-        "inside": 100 * (low <= accuracy <= high),
-        "confident": 100 * is_sure,
-        "misleading": is_sure and accuracy < estimate - 15,
-        "useful": 100 * (is_sure and high - low < 25),
-        "ECE": 100 * calibration_error(head.probabilities(site.features).max(1), right),
-    }
+    chosen = scores[choose_probe(site).name]
+    gain, regret = chosen - scores[SOURCE_ONLY_RUN], max(scores.values()) - chosen
+    return {**scores, "chosen": chosen, "gain": gain, "regret": regret}
 
 
 def with_labels(domain, seed):
@@ -165,30 +143,16 @@ def main():
             if arguments.labels:
                 curves[name] = [with_labels(domain, seed) for seed in seeds]
 
-    keys = (
-        SOURCE_ONLY_RUN,
-        *PROBES,
-        "exported",
-        "accuracy",
-        "estimate",
-        "confident",
-        "inside",
-        "ECE",
-    )
+    keys = SOURCE_ONLY_RUN, *PROBES, "chosen"
     body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
     print_table([["", *keys], *body])
-    keys = "gain", "regret", "error", "inside", "ECE"
-    table = [["", "cases", *keys, "least gain", "gain < -2", "misleading", "useful above 90"]]
+    keys = "gain", "regret"
+    table = [["", "cases", *keys, "least gain", "gain < -2"]]
     for ratio in (*RATIOS, "all"):
         own = [case for key, each in cases.items() if ratio in (key[1], "all") for case in each]
-        good, gains = [case for case in own if case["accuracy"] > 90], [c["gain"] for c in own]
-        counts = sum(gain < -2 for gain in gains), sum(case["misleading"] for case in own)
-        useful = f"{sum(case['useful'] > 0 for case in good)} of {len(good)}"
-        table.append(
-            list(
-                map(str, [ratio, len(own), *means(own, keys), f"{min(gains):.1f}", *counts, useful])
-            )
-        )
+        gains = [case["gain"] for case in own]
+        losses = f"{min(gains):.1f}", str(sum(gain < -2 for gain in gains))
+        table.append([str(ratio), str(len(own)), *means(own, keys), *losses])
     print_table(table)
     if curves:
         keys = sorted(next(iter(curves.values()))[0], key=lambda key: key[::-1])

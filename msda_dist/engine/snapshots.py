@@ -130,9 +130,13 @@ def _methods_scores(model: ModelState, subset: Subset) -> Arrays:
         return inference.without_labels().over(subset, scores)
 
 
+def thumbnail_size(height: int, width: int) -> tuple[int, int]:
+    shown = min(height, _THUMBNAIL_HEIGHT)
+    return shown, max(1, width * shown // height)
+
+
 def _thumbnails(images: Tensor) -> dict[str, Tensor]:
-    height, width = images.shape[2:]
-    if height > _THUMBNAIL_HEIGHT:
-        size = _THUMBNAIL_HEIGHT, max(1, width * _THUMBNAIL_HEIGHT // height)
+    size = thumbnail_size(*images.shape[2:])
+    if size != images.shape[2:]:
         images = F.adaptive_avg_pool2d(images, size)
     return {"thumbnails": (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1)}

@@ -10,12 +10,13 @@ from msda_dist.reports import study_figures, trial_figures
 from msda_dist.reports.cells import TextTable
 from msda_dist.reports.formats import summary, write_tables
 from msda_dist.reports.latex import display_name
-from msda_dist.reports.page import Content, write_page
+from msda_dist.reports.page import FIGURES, Content, write_page
 from msda_dist.reports.results_table import Layout, ResultsTable
 from msda_dist.reports.selection import selection_table
 from msda_dist.reports.study_table import study_table
 from msda_dist.reports.text_tables import text_tables
-from msda_dist.studies.folder import as_typed
+from msda_dist.storage.links import refuse_links_out
+from msda_dist.studies.folder import TABLES, as_typed
 from msda_dist.studies.outcome import winner_in_words
 from msda_dist.studies.results import StudyResults
 
@@ -23,7 +24,9 @@ from msda_dist.studies.results import StudyResults
 def write_study_report(
     results: StudyResults, layout: Layout | None = None
 ) -> tuple[ResultsTable, Path]:
-    study, folder, table = results.study, results.folder.path, study_table(results, layout)
+    study, folder = results.study, results.folder.path
+    refuse_links_out(folder, [FIGURES, TABLES])
+    table = study_table(results, layout)
     targets = dict(zip(table.targets, table.column_names, strict=False))
     selection = selection_table(results, targets)
     trials, provenance = _trials(results), _provenance(results)

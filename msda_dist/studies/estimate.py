@@ -15,6 +15,7 @@ from msda_dist.job.dry_run.blank_shards import DataSet, data_to_plan_for
 from msda_dist.job.dry_run.estimating import Estimate, Workload, cost_key, estimate
 from msda_dist.job.dry_run.plan import Plan, Table
 from msda_dist.job.dry_run.request import Request, words_for
+from msda_dist.progress import track
 from msda_dist.studies.folder import Row, Study, StudyFolder
 from msda_dist.studies.planning import Planner, trial_settings
 from msda_dist.studies.spec import Resources, read_spec
@@ -45,7 +46,8 @@ def _parts(
     by_row: dict[str, list[Estimate]] = defaultdict(list)
     by_setting: dict[tuple[str, str], list[Estimate]] = defaultdict(list)
     trials = list(_trials(planner, study, folder))
-    for row, settings, config in (trial[:3] for trial in trials if not trial[3]):
+    to_run = [trial[:3] for trial in trials if not trial[3]]
+    for row, settings, config in track(to_run, len(to_run), "Counting the trials' work"):
         config = replaced(config, {"engine.device": "cpu"} if is_for_cpu else {})
         if (key := cost_key(config)) not in workloads:
             workloads[key] = Workload(config, machine)
@@ -55,8 +57,9 @@ def _parts(
         by_row[row.label].append(run)
         by_setting[row.label, settings].append(run)
 
-    pending = sum(map(len, by_row.values()))
-    count = f"{pending:,} to run" + (f", of {len(trials):,}" if pending < len(trials) else "")
+    count = f"{len(to_run):,} to run" + (
+        f", of {len(trials):,}" if len(to_run) < len(trials) else ""
+    )
     seeds = ", ".join(map(str, study.seeds))
     totals = {"trials": f"{count}. Targets: {', '.join(study.targets)}. Seeds: {seeds}."}
     notes = [*planner.notes, *(note for each in workloads.values() for note in each.notes)]

@@ -45,7 +45,9 @@ def test_such_a_run_trains_and_its_stored_config_keeps_what_was_typed(shards):
 
 def test_a_study_takes_the_papers_settings_and_seeds(shards, monkeypatch):
     plans = []
-    monkeypatch.setattr("msda_dist.studies.tuning.tune", lambda *a: plans.append(a) or exit())
+    monkeypatch.setattr(
+        "msda_dist.studies.tuning.tune", lambda *a, on_end: plans.append(a) or exit()
+    )
     spec = write_spec(shards, methods=["cmsda"])
     with pytest.raises(SystemExit):
         main(["tune", str(spec), "--out", "study", "--as-in", "cmsda"])

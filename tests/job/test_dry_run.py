@@ -50,7 +50,9 @@ def total(text, name):
 
 
 def rows(text):
-    cells = (line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| "))
+    """Those of the first table, which follows the totals."""
+    lines = text.split("\n\n")[1].splitlines()
+    cells = (line.split("|")[1:-1] for line in lines if line.startswith("| "))
     return {first.strip(): [cell.strip() for cell in rest] for first, *rest in cells}
 
 

@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.job.preparation import prepare
 from msda_dist.job.resuming import find_started_run
-from msda_dist.studies.estimate import dry_run
-from msda_dist.studies.folder import StudyFolder
 from tests.jobs import finish, result_of, tiny, torchrun, train
 from tests.released.storing import stop
 from tests.specs import planned, write_spec
@@ -99,11 +98,12 @@ def test_a_run_that_three_ranks_began_continues_on_one_with_their_groups(shards)
     assert json.loads((folder / "run.json").read_text())["config"]["model.ghost_groups"] == 3
 
 
-def test_a_study_is_fitted_and_its_trials_names_do_not_depend_on_the_ranks(shards):
+def test_a_study_is_fitted_and_its_trials_names_do_not_depend_on_the_ranks(shards, capsys):
     spec = write_spec(shards, recipe="domainnet", methods=["cmsda"])
-    planner, study = planned(spec, "resources.ranks=3")
+    _, study = planned(spec, "resources.ranks=3")
     assert study.rows == planned(spec)[1].rows
-    _, estimate = dry_run(planner, study, StudyFolder(Path("study")))
-    assert "model.ghost_groups=3" in estimate and "1 of 1 trials" in estimate
+    assert main(["tune", spec, "--dry-run", "resources.ranks=3"]) == 0
+    plan = capsys.readouterr().out
+    assert "model.ghost_groups=3" in plan and "1 to run" in plan
     with pytest.raises(InputError, match="does not fit"):
         planned(spec, "model.ghost_groups=8")

@@ -116,7 +116,9 @@ def test_the_command_leaves_a_complete_record(shards, server):
         "class Mine(SourceOnly):\n    name = 'mine'\n"
     )
     tracked = "tracking.enabled=true", f"tracking.uri={server}", "method.name=mine.py"
-    assert main(["train", *tiny(shards, *tracked, "tracking.experiment=whole")]) == 0
+    assert (
+        main(["train", *tiny(shards, *tracked, "tracking.experiment=whole", "train.steps=40")]) == 0
+    )
     assert main(["upload", "run", "--uri", server]) == 0  # A busy machine may have cut it short.
     run = only_run(client := MlflowClient(server), "whole")
     sent = artifacts(client, run)
@@ -138,7 +140,10 @@ def test_the_command_leaves_a_complete_record(shards, server):
 
 
 def test_a_run_has_its_true_status_and_loses_a_failure_that_it_outlives(shards, server):
-    client, words = MlflowClient(server), tiny(shards, "run.checkpoint_every=2")
+    client, words = (
+        MlflowClient(server),
+        tiny(shards, "run.checkpoint_every=2", "method.name=source_only", "train.steps=40"),
+    )
 
     def uploaded():
         assert main(["upload", "run", "--uri", server, "--experiment", "status"]) == 0
@@ -157,10 +162,10 @@ def test_a_run_has_its_true_status_and_loses_a_failure_that_it_outlives(shards, 
     assert uploaded() == ("FINISHED", "finished", None)
     assert "Out of memory" not in str(only_run(client, "status").data.tags)
 
-    train(["train.from=run@6", "train.steps=8", "run.dir=branch"])
+    train(["train.from=run@40", "train.steps=42", "run.dir=branch"])
     assert main(["upload", "branch", "--uri", server, "--experiment", "branch"]) == 0
     tags = only_run(client, "branch").data.tags
-    assert tags["msda.parent.step"] == "6"
+    assert tags["msda.parent.step"] == "40"
     assert only_run(client, "status").info.run_id in tags["mlflow.note.content"]
 
 

@@ -159,12 +159,15 @@ def test_real_runs_that_collapse_or_fail_are_marked_in_mlflow_and_by_results(sha
     uri = f"sqlite:///{Path('mlflow.db').resolve()}"
     StudyMirror(results.folder.path, uri).sync(ended=True)
     client = MlflowClient(uri)
-    runs = client.search_runs([client.get_experiment_by_name("msda").experiment_id])
-    by_status = {run.data.tags.get("msda.status"): run for run in runs}
-    assert by_status.keys() == {None, "finished", "collapsed", "failed"}
-    assert by_status["collapsed"].info.run_name.startswith("[collapsed] source_only, optim")
+    runs = client.search_runs(
+        [client.get_experiment_by_name(results.study.experiment).experiment_id]
+    )
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    by_status = {run.data.tags["msda.status"]: run for run in runs if run is not parent}
+    assert by_status.keys() == {"finished", "collapsed", "failed"}
+    assert by_status["collapsed"].info.run_name == "[collapsed] optim.weight_decay=20"
     assert by_status["failed"].info.status == "FAILED"
-    assert by_status[None].data.tags["msda.winner"] == "source_only optim.weight_decay=0"
+    assert parent.data.tags["msda.winner"] == "source_only optim.weight_decay=0"
     capsys.readouterr()
     assert main(["results", "study"]) == 0
     assert capsys.readouterr().out.count("(collapsed)") == 1
@@ -248,7 +251,7 @@ def test_a_trial_without_training_is_estimated_judged_and_mirrored_once(shards, 
     settings = {"model.backbone": str(tower), "model.frozen": True}
     spec = write_spec(shards, methods=["zero_shot"], settings=settings)
     assert main(["tune", spec, "--out", "study", "--dry-run"]) == 0
-    assert "1 of 1 trials" in capsys.readouterr().out
+    assert "1 to run" in capsys.readouterr().out
     results = trained(spec)
     ((_, candidate, trial),) = results.study.trials()
     assert results.run(trial).result["steps"] == 0

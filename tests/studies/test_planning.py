@@ -131,9 +131,9 @@ def test_a_dry_run_lists_the_trials_with_their_cost_and_writes_nothing(shards, c
     spec = write_spec(shards, grid={"train.steps": [10_000, 1_000_000]})
     assert main(["tune", spec, "--out", "study", "--dry-run"]) == 0
     out = capsys.readouterr().out
-    short, long = map(float, re.findall(r",000 +\|? *([\d.]+)", out))
+    short, long = map(float, re.findall(r",000 +\| *~([\d.]+) +\|\n", out))
     assert long > 5 * short > 0
-    assert re.search(r"2 of 2 trials.*hours.*memory +[\d.]+ GB.*disk +[\d.]+ GB", out, re.DOTALL)
+    assert re.search(r"2 to run.*hours.*memory +~[\d.]+ GB.*disk +~[\d.]+ MB", out, re.DOTALL)
     assert not Path("study").exists()
 
 

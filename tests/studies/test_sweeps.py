@@ -74,7 +74,7 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(
     assert not (first / "result.json").exists()
 
     out = finish(tune_command(spec, "grid.optim.lr=0.02,1e30", "tracking.enabled=true"))
-    assert re.search(r"optim.lr=1e\+30, to red, seed 0: FAILED.* not finite", out)
+    assert re.search(r"optim.lr=1e\+30, to red, seed 0: DIVERGED.* not finite", out)
     assert "1 finished, 1 diverged" in Path("study/report.html").read_text()
     assert result_of(first)["resumed_from_step"] >= 20
     train(["study/best.yaml", "run.dir=alone", "tracking.enabled=false"])
@@ -83,7 +83,9 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(
     assert same_weights("alone", first)
 
     client = MlflowClient(f"sqlite:///{Path('runs/mlflow.db').resolve()}")
-    runs = client.search_runs([client.get_experiment_by_name("msda").experiment_id])
+    runs = client.search_runs(
+        [client.get_experiment_by_name(findings_of().study.experiment).experiment_id]
+    )
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
     children = {run.data.params["optim.lr"]: run for run in runs if run is not parent}
     assert {run.data.tags["mlflow.parentRunId"] for run in children.values()} == {

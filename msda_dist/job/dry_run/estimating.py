@@ -1,6 +1,7 @@
 """What a run will take: its steps, its time, a GPU's memory, and disk."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from msda_dist.config.resolving import replaced, resolve
 from msda_dist.config.schema import Config
 from msda_dist.data.loading.splits import Splits
 from msda_dist.data.loading.subsets import joined
-from msda_dist.engine.snapshots import snapshot_count, snapshot_samples
+from msda_dist.engine.snapshots import snapshot_count, snapshot_samples, thumbnail_size
 from msda_dist.engine.world import World
 from msda_dist.errors import InputError
 from msda_dist.job import cost
@@ -30,7 +31,6 @@ _USUAL_MICRO_BATCHES = 2, 4, 8
 _SECONDS_TO_START = {"gpu": 30, "cpu": 2}
 _PASSES_TO_AUGMENT = 20
 """How often compiled augmentation reads or writes each value of a view."""
-_THUMBNAIL_BYTES = 48 * 48 * 3
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,8 @@ def estimate(workload: Workload, config: Config, splits: Splits, steps: int) -> 
         saves += (steps - 1) // run.checkpoint_every
     kept = min(saves, run.keep_checkpoints) + bool(run.keep_best)
     snapshot_row = 2 * counts.width + 4 * len(splits.classes)
-    others = counts.final_model + rows * (snapshots * snapshot_row + _THUMBNAIL_BYTES)
+    thumbnail = 3 * math.prod(thumbnail_size(*config.data.height_width)) if snapshots else 0
+    others = counts.final_model + rows * (snapshots * snapshot_row + thumbnail)
     network = config.model.backbone, config.data.height_width, config.data.fit
     read = joined([*splits.labelled, *splits.validation, splits.target, splits.test])
     shards = [segment.shard for segment in read.segments] if config.model.frozen else []

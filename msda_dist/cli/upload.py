@@ -53,4 +53,4 @@ def run(arguments: argparse.Namespace) -> None:
                     f"Could not upload to {public(uri)} ({failure}). Check the address and "
                     "--experiment, and try again."
                 ) from None
-    print(how_to_open(uri))
+    print(how_to_open(uri, mirrors[-1].run.info.experiment_id))

@@ -21,6 +21,8 @@ MAX_PARAMETERS, MAX_TAG_LENGTH = 100, 8000
 _IDENTITY_TAG, _FILES_TAG = "msda.run_id", "msda.artifacts"
 _OPENS_ON_TRAINING_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 """Without it, MLflow opens an experiment on its pages for language models."""
+AS_TRAINING = "workflowType=machine_learning"
+"""A link needs this too, since a browser's own setting outranks that tag from MLflow 3.18 on."""
 
 
 def library() -> Any:
@@ -33,6 +35,10 @@ def library() -> Any:
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     return mlflow
+
+
+def experiment_page(experiment_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs?{AS_TRAINING}"
 
 
 def connect(uri: str, experiment: str) -> tuple[Any, str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msda_dist.runs.folder import CONFIG, LOG, METRICS, RESULT
 from msda_dist.runs.health import Fault
 from msda_dist.runs.method_source import SOURCE
+from msda_dist.runs.mlflow_client import AS_TRAINING
 from msda_dist.runs.reader import RunReader
 from msda_dist.storage.links import leads_out
 
@@ -107,7 +108,7 @@ def ended_at(run: RunReader) -> float | None:
 
 def page_of(run: Any) -> str:
     """A link to an MLflow run, from another of MLflow's pages."""
-    return f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
+    return f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}?{AS_TRAINING}"
 
 
 def escaped(text: str) -> str:

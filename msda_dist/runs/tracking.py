@@ -16,17 +16,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from msda_dist.errors import Failure, InputError
 from msda_dist.runs.child_python import python_module
-from msda_dist.runs.mlflow_client import explained, library
+from msda_dist.runs.mlflow_client import experiment_page, explained, library
 from msda_dist.runs.settings import TrackingSettings
 from msda_dist.storage import urls
 
 NOT_INSTALLED = "MLflow is not installed. It comes with this package's `tracking` extra."
 
 _EMBEDDED = Path("runs/mlflow.db")
+_LOCAL_UI = "http://127.0.0.1:5000"
 _SECONDS_TO_ANSWER, _SECONDS_TO_FINISH = 7, 60
 _SECONDS_BETWEEN_SYNCS = 5
 _ORPHAN_SECONDS = 10
@@ -35,6 +36,9 @@ _ANSWERS = "The store answers."
 
 
 class Syncing(Protocol):
+    run: Any
+    """The MLflow run, once `sync` has found or made it."""
+
     def sync(self, ended: bool) -> None: ...
 
 
@@ -54,10 +58,14 @@ def tracking_uri(settings: TrackingSettings) -> str:
     return uri
 
 
-def how_to_open(uri: str) -> str:
+def how_to_open(uri: str, experiment_id: str) -> str:
+    page, place = experiment_page(experiment_id), urls.public(uri)
     if uri.startswith("http"):
-        return f"MLflow: open {urls.public(uri)}"
-    return f"MLflow: mlflow ui --backend-store-uri {shlex.quote(urls.public(uri))}"
+        return f"MLflow: open {place.rstrip('/')}/{page}"
+    return (
+        f"Once MLflow has started, open {_LOCAL_UI}/{page}\n"
+        f"MLflow: mlflow ui --backend-store-uri {shlex.quote(place)}"
+    )
 
 
 @contextmanager
@@ -93,16 +101,20 @@ def mirroring(
     except BaseException:
         _finish(process, uri)
         raise
-    if problem := _finish(process, uri):
+    is_sent, said = _finish(process, uri)
+    if not is_sent:
         upload = f"msda upload {shlex.quote(str(folder))}"
         upload += f" --uri {shlex.quote(urls.public(uri))}" if settings.uri else ""
-        say(f"MLflow did not get the whole run ({problem}). Send it later with: {upload}")
+        say(f"MLflow did not get the whole run ({said}). Send it later with: {upload}")
     else:
-        say(how_to_open(uri))
+        say(how_to_open(uri, said))
 
 
-def _finish(process: subprocess.Popen[str], uri: str) -> str | None:
-    """Tell the process to send the rest and wait for it. Return what went wrong, if anything."""
+def _finish(process: subprocess.Popen[str], uri: str) -> tuple[bool, str]:
+    """Tell the process to send the rest, and wait for it.
+
+    Returns whether it has, and then the experiment's id or else what went wrong.
+    """
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError):
         print("end", file=process.stdin, flush=True)
@@ -112,10 +124,10 @@ def _finish(process: subprocess.Popen[str], uri: str) -> str | None:
         with suppress(subprocess.TimeoutExpired):
             report, _ = process.communicate(timeout=wait)
             lines = [line for line in report.strip().splitlines() if line != _ANSWERS]
-            return (lines or ["it stopped"])[-1] if process.returncode else None
+            return not process.returncode, (lines or ["it stopped"])[-1]
     process.kill()
     process.communicate()
-    return f"no answer within {wait} s"
+    return False, f"no answer within {wait} s"
 
 
 def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
@@ -151,4 +163,5 @@ def follow(mirror_of: Callable[[Path, str], Syncing], delay: float = 0) -> None:
     except Failure as failure:
         print(failure, flush=True)
         os._exit(1)
+    print(mirror.run.info.experiment_id, flush=True)
     os._exit(0)

@@ -9,6 +9,7 @@ from msda_dist.runs.folder import LOG
 from msda_dist.runs.mlflow_client import (
     MAX_TAG_LENGTH,
     connect,
+    experiment_page,
     explained,
     find_or_create,
     send_files,
@@ -34,7 +35,8 @@ class StudyMirror:
     def __init__(self, path: Path, uri: str, experiment: str | None = None) -> None:
         self._folder, self._uri, self._experiment = StudyFolder(path), uri, experiment
         self._client: Any = None
-        self._parent: Any = None
+        self.run: Any = None
+        """The parent run."""
         self._children: dict[str, Mirror] = {}
         self._finished: set[str] = set()
         self._sent: dict[str, str] = {}
@@ -44,7 +46,7 @@ class StudyMirror:
         study = self._folder.read()
         assert study
         results = StudyResults(self._folder, study)
-        if not self._parent:
+        if not self.run:
             with explained(self._uri):
                 self._open(results, ended)
         for row, candidate, trial in study.trials():
@@ -70,10 +72,10 @@ class StudyMirror:
             tags |= {STATUS_TAG: "running", NOTE_TAG: self._paragraphs(results, parent, [])}
             client.update_run(parent.info.run_id, status="RUNNING")
         set_tags(client, parent.info.run_id, tags, parent.data.tags)
-        self._parent = parent
+        self.run = parent
 
     def _close(self, results: StudyResults) -> None:
-        client, run_id, study = self._client, self._parent.info.run_id, results.study
+        client, run_id, study = self._client, self.run.info.run_id, results.study
         known, ranking = client.get_run(run_id).data, results.ranking()
         status, in_mlflow = _ending(results, (self._folder.path / BEST).exists())
         runs = [results.run(trial) for _, _, trial in study.trials()]
@@ -83,7 +85,7 @@ class StudyMirror:
             "msda.winner": f"{ranking[0].row.label} {ranking[0].candidate}".strip()
             if ranking
             else "",
-            NOTE_TAG: self._paragraphs(results, self._parent, self._outcome(results)),
+            NOTE_TAG: self._paragraphs(results, self.run, self._outcome(results)),
         }
         set_tags(client, run_id, tags, known.tags)
         rules = {results.among_methods: results.among_methods, "oracle": "target_accuracy"}
@@ -113,10 +115,10 @@ class StudyMirror:
 
     def _paragraphs(self, results: StudyResults, parent: Any, outcome: list[str]) -> str:
         """The parent's description: as many paragraphs as MLflow takes."""
-        page = f"#/experiments/{parent.info.experiment_id}/runs"
-        chart = f"{page}?viewStateShareKey={results.study.id}&compareRunsMode=CHART"
+        page = experiment_page(parent.info.experiment_id)
+        chart = f"{page}&viewStateShareKey={results.study.id}&compareRunsMode=CHART"
         link = f"[Parallel coordinates of every swept key]({chart})"
-        paragraphs = [*outcome[:1], link, *outcome[1:]]
+        paragraphs = [link, *outcome]  # MLflow folds away all but the first lines.
         if not any(results.rule_in_words[:30] in paragraph for paragraph in outcome):
             paragraphs.append(escaped(results.rule_in_words))
         while len(text := "\n\n".join(paragraphs)) > MAX_TAG_LENGTH and len(paragraphs) > 3:
@@ -131,7 +133,7 @@ class StudyMirror:
         if self._sent.get(trial.name) == status:
             return
         name = mlflow_views.trial_name(study, row, candidate, trial)
-        tags = {_PARENT_TAG: self._parent.info.run_id, NAME_TAG: name}
+        tags = {_PARENT_TAG: self.run.info.run_id, NAME_TAG: name}
         is_over = ended or status not in ("unfinished", "not started")
         if run.record:
             if trial.name not in self._children:
@@ -150,7 +152,7 @@ class StudyMirror:
                 STATUS_TAG: status,
                 FAULT_TAG: fault.reason,
             }
-            identity, experiment = f"{study.id}-{trial.name}", self._parent.info.experiment_id
+            identity, experiment = f"{study.id}-{trial.name}", self.run.info.experiment_id
             with explained(self._uri):
                 run_id = find_or_create(self._client, experiment, identity, tags, None).info.run_id
                 self._client.set_terminated(run_id, "FAILED")

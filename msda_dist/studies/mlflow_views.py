@@ -71,6 +71,8 @@ def saved_view(study: Study, parent: Any, metrics: list[str]) -> str:
     state = {
         "searchFilter": f"tags.mlflow.parentRunId = '{parent.info.run_id}'",
         "runsHiddenMode": "SHOW_ALL",
+        # In order of time, trials are folded into their parent, and so are in no chart.
+        "orderByKey": f"metrics.`{metrics[0]}`",
         "compareRunCharts": charts,
         "compareRunSections": [section | {"columns": 1, "cardHeight": 400}],
         "isAccordionReordered": True,

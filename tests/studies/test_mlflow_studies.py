@@ -12,6 +12,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 from msda_dist.reports.study import write_study_report
+from msda_dist.runs.tracking import how_to_open
 from msda_dist.studies.mlflow_mirror import StudyMirror
 from msda_dist.studies.mlflow_views import parameters, saved_view, trial_name
 from msda_dist.studies.tuning import write_best
@@ -89,7 +90,7 @@ def test_the_parent_has_the_winner_the_table_and_the_files(shards, store):
     client, parent = parent_of(results, store)
     ((_, winner),) = results.ranking()
     note, cell = parent.data.tags["mlflow.note.content"], f"{results.columns(winner)[0][0]:.1f}"
-    assert note.startswith(f"The winner is source_only, {winner}") and cell in note
+    assert f"The winner is source_only, {winner}" in note and cell in note
     assert parent.data.metrics["winner/target_accuracy"] == results.run(winner.trials[0]).accuracy
     files = {each.path for each in client.list_artifacts(parent.info.run_id)}
     assert {"best.yaml", "report.html", "table.tex", "tables", "figures"} <= files
@@ -112,9 +113,13 @@ def test_the_pages_open_on_runs_and_the_chart_on_more_keys_than_compare_takes(sh
     with mlflow_server(Path.cwd()) as url, webdriver.Chrome(options, service) as browser:
         _, parent = parent_of(results, url)
         until = WebDriverWait(browser, 120).until
-        browser.get(f"{url}/#/experiments/{parent.info.experiment_id}")
+        browser.get(how_to_open(url, parent.info.experiment_id).split()[-1])
         until(lambda page: page.find_element(By.LINK_TEXT, "spec")).click()
         until(lambda page: page.find_element(By.PARTIAL_LINK_TEXT, "Parallel coordinates")).click()
+        browser.switch_to.window(browser.window_handles[-1])
         axes = until(lambda page: page.find_elements(By.CSS_SELECTOR, ".parcoords .label"))
-        labels = " ".join(axis.get_attribute("textContent") for axis in axes)
-        assert all(key in labels for key in (*grid, "optim.nesterov", "target/accuracy"))
+        labels = [axis.get_attribute("textContent") for axis in axes]
+        assert len(labels) == 4 + 2  # The swept keys, the score and the accuracy.
+        # MLflow cuts the middle out of a long label.
+        ends = "lr", "mentum", "warmup", "sterov", "nfomax", "curacy"
+        assert all(any(label.endswith(end) for label in labels) for end in ends), labels

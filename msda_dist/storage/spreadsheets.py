@@ -11,3 +11,8 @@ _CHANGED = re.compile(
 
 def as_text(name: str) -> str:
     return f"'{name}" if _CHANGED.match(name) else name
+
+
+def unescaped(cell: str) -> str:
+    """Undo the mark with which `as_text` keeps a name as text."""
+    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell

@@ -33,6 +33,7 @@ def register(actions: Any) -> None:
         "--rename", action="append", default=[], metavar="OLD=NEW",
         help="rename or merge a class: OLD=NEW, DOMAIN/OLD=NEW, or a YAML file; may be repeated",
     )  # fmt: skip
+    add("--labels", metavar="FILE", help="corrections of some labels, as `msda audit` saves them")
     add_reading_options(parser)
     add("--shard-samples", type=positive, default=1000, metavar="N", help="(default: %(default)s)")
     add("--workers", type=positive, metavar="N", help="(default: one per core)")
@@ -41,9 +42,11 @@ def register(actions: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from msda_dist.data.building.classes import read_renames
+    from msda_dist.data.building.corrections import read_corrections
     from msda_dist.data.building.pipeline import build_shards
     from msda_dist.data.building.stats import class_table
     from msda_dist.engine.hardware import cores
+    from msda_dist.storage.files import typed_path
     from msda_dist.storage.urls import public
 
     built = build_shards(
@@ -56,6 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
         unlabelled=arguments.unlabelled,
         rename=read_renames(arguments.rename),
         reading=reading_options(arguments),
+        corrections=list(read_corrections(typed_path(arguments.labels)))
+        if arguments.labels
+        else (),
         shard_samples=arguments.shard_samples,
         workers=arguments.workers or min(32, cores()),
         track=track,

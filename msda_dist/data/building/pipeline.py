@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from msda_dist.data.building.classes import class_names, class_notes
+from msda_dist.data.building.corrections import Correction, corrected
 from msda_dist.data.building.findings import conflicting_labels, pixel_notes
 from msda_dist.data.building.normalise import normalise
 from msda_dist.data.building.output import open_output
@@ -84,6 +85,7 @@ def build_shards(
     unlabelled: Collection[str] = (),
     rename: Mapping[str, str] | None = None,
     reading: Reading | None = None,
+    corrections: Sequence[Correction] = (),
     shard_samples: int = DEFAULT_SHARD_SAMPLES,
     workers: int = 1,
     track: ProgressBar = no_progress,
@@ -136,6 +138,7 @@ def build_shards(
         account = account_for(found)
         built = {name: old.classes_of(name) for name in old.domains} if old else {}
         entries, notes = normalise(found, built, unlabelled, rename or {}, options.kept_labels)
+        entries = corrected(entries, corrections) if corrections else entries
         notes = [*found.notes, *map(str, problems), *notes]
         known = old.classes if old else ()
         known += tuple(name for name in (copy.classes() if copy else ()) if name not in known)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from msda_dist.data.class_names import CANNOT_TELL, ClassNames
 from msda_dist.data.images import UnreadableImage, content_hash, to_stored
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.data.loading.subsets import Subset
@@ -24,13 +25,11 @@ from msda_dist.data.sources.file_refs import disk_file
 from msda_dist.data.sources.resolve_paths import id_key, tidy_path
 from msda_dist.data.sources.tables import open_tables, unknown_columns
 from msda_dist.data.store import Store
-from msda_dist.errors import InputError, unknown
-from msda_dist.storage.spreadsheets import as_text
+from msda_dist.errors import InputError
+from msda_dist.storage.spreadsheets import unescaped
 
 CONTENT_ID, LABELLED_AT = "content_id", "labelled_at"
 """Columns of the tables that `msda adapt` writes."""
-CANNOT_TELL = "cannot tell"
-"""The label of an image that the user has looked at, and could not name."""
 
 
 def content_id(content: int) -> str:
@@ -116,38 +115,6 @@ class StoredImages:
         return rows
 
 
-class ClassNames:
-    """Finds the class that a cell names."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-        self._exact: dict[str, int] = {}
-        self._loose: dict[str, list[int]] = defaultdict(list)
-        self._without_zeros: dict[str, list[int]] = defaultdict(list)
-        for label, name in enumerate(names):
-            self._exact.setdefault(name_key(name), label)
-            self._loose[loose_key(name)].append(label)
-            self._without_zeros[_without_zeros(name)].append(label)
-
-    def has(self, written: str) -> bool:
-        return name_key(written) in self._exact
-
-    def find(self, written: str) -> int | None:
-        """Match ever more loosely until one class fits. A spreadsheet takes the zeros off 007."""
-        if self.has(written):
-            return self._exact[name_key(written)]
-        for index, key in (self._loose, loose_key), (self._without_zeros, _without_zeros):
-            matches = index.get(key(written), [])
-            if key(written) and len(matches) == 1:
-                return matches[0]
-        return None
-
-    def label_of(self, row: "LabelRow") -> int:
-        if (label := self.find(row.label)) is None:
-            raise InputError(f"{row.where}: {unknown('class', row.label, self.names)}")
-        return label
-
-
 @dataclass(frozen=True)
 class LabelRow:
     """A row of a table, as it is written. An empty cell is ""."""
@@ -159,6 +126,7 @@ class LabelRow:
     content_id: str
     labelled_at: str | None
     """None if the table has no such column, which only the labelling page writes."""
+    domain: str = ""
 
 
 def read_labels(path: Path, images: StoredImages, classes: Sequence[str]) -> dict[int, int]:
@@ -167,7 +135,7 @@ def read_labels(path: Path, images: StoredImages, classes: Sequence[str]) -> dic
     by_content: dict[int, int] = {}
     names = ClassNames([*classes, CANNOT_TELL])
     for row in read_rows(path, images, names):
-        label = names.label_of(row) if row.label else None
+        label = names.label_of(row.label, row.where) if row.label else None
         if label is None or label == len(classes):
             continue
         found = find_image(row, images, [path.parent])
@@ -183,7 +151,7 @@ def read_guesses(path: Path, images: StoredImages, classes: Sequence[str]) -> di
     names = ClassNames(classes)
     for row in read_rows(path, images, names):
         if row.label:
-            label = names.label_of(row)
+            label = names.label_of(row.label, row.where)
             if not (rows := images.with_path(row.path)):
                 raise _not_one_image(row, images, rows)
             guesses |= dict.fromkeys(rows, label)
@@ -199,7 +167,7 @@ def read_rows(
     """
 
     def is_name(cell: str) -> bool:
-        name = _unescaped(cell)
+        name = unescaped(cell)
         return names.has(name) or name in old_paths or bool(images.with_path(name))
 
     file = disk_file(path)
@@ -209,7 +177,7 @@ def read_rows(
         columns = list(map(loose_key, table.header))
         rows = zip(table.rows("original", is_name), table.cells(), strict=True)
         for (line, known), (_, cells) in rows:
-            row = {name: _unescaped(cell) for name, cell in known.items()}
+            row = {name: unescaped(cell) for name, cell in known.items()}
             others = dict(zip(columns, cells, strict=False))
             yield LabelRow(
                 f"{path}, line {line}",
@@ -218,6 +186,7 @@ def read_rows(
                 row.get("original", ""),
                 others.get(loose_key(CONTENT_ID), "").lower(),
                 others.get(loose_key(LABELLED_AT)),
+                row.get("domain", ""),
             )
 
 
@@ -272,15 +241,6 @@ def _label_in(cell: str, names: ClassNames) -> str:
         return cell
     text = label_text(cell) or ""
     return text if names.has(text) or not is_placeholder(text) else ""
-
-
-def _unescaped(cell: str) -> str:
-    """Undo the mark with which `as_text` keeps a name as text in a spreadsheet."""
-    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
-
-
-def _without_zeros(name: str) -> str:
-    return loose_key(name).lstrip("0") or name
 
 
 def _parts(path: str) -> list[str]:

@@ -31,6 +31,8 @@ from msda_dist.errors import InputError
 
 PREDICTION_COLUMNS = re.compile(
     r"path,class,confidence(,class_\d+,confidence_\d+)*(,status)?(,familiarity)?"
+    r"(,best_guess)?(,p:.*)?",
+    re.DOTALL,
 )
 _OUR_CONFIDENCE = re.compile(r"([01]\.\d{6})?")
 _ANY_CLASS = "\0"

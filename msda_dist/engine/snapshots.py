@@ -12,6 +12,7 @@ from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.engine.evaluation import predicted
 from msda_dist.engine.inference import predicting
 from msda_dist.engine.model_state import ModelState
+from msda_dist.methods.base import Method
 from msda_dist.runs import snapshots
 from msda_dist.runs.accuracy import accuracy
 from msda_dist.runs.collapse import collapse_warnings
@@ -73,7 +74,8 @@ class Snapshots:
         rows["probabilities"] = softmax(outputs.logits)
         rows["features"] = _as_stored(outputs.features)
         # One image shows whether the method has any scores, and spares a pass if it has none.
-        if len(_methods_scores(model, self._sample.between(0, 1))) > 1:
+        is_method = isinstance(model.network, Method)  # A distilled network is none.
+        if is_method and len(_methods_scores(model, self._sample.between(0, 1))) > 1:
             rows |= _methods_scores(model, self._sample)
         if world.on_rank_zero(lambda: not (self._folder / THUMBNAILS).exists()):
             rows["thumbnails"] = inference.of_pixels().over(self._sample, _thumbnails)["thumbnails"]

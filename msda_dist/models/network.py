@@ -50,15 +50,17 @@ def build_parts(
 
 
 class Network(nn.Module):
-    """A model without anything that only trains. It starts with random weights."""
+    """A model without anything that only trains. By default it starts with random weights."""
 
     backbone: nn.Module
     classifier: nn.Module
+    source = None
+    """Unlike a user's method, it needs no code of its own."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, pretrained: bool | None = False) -> None:
         super().__init__()
         self.architecture_, self._head = architecture, architecture.head
-        for name, part in build_parts(architecture).items():
+        for name, part in build_parts(architecture, pretrained).items():
             self.add_module(name, part)
         self.inference_parts = tuple(self._modules)
 
@@ -97,8 +99,9 @@ def ends_in_one_layer(model: Any) -> bool:
 
 def with_linear_classifier(model: Any, weight: Tensor, bias: Tensor) -> Any:
     """Make `model` classify its backbone's features by these. Another kind of head is dropped."""
-    if not has_linear_classifier(model):
-        plain = Network(updated(model.architecture_, {"head": LinearHead()})).eval()
+    if not has_linear_classifier(model) or len(bias) != model.architecture_.classes:
+        changes = {"head": LinearHead(), "classes": len(bias)}
+        plain = Network(updated(model.architecture_, changes)).eval()
         plain.backbone.load_state_dict(model.backbone.state_dict())
         for name in "mean", "std":
             plain.backbone.get_buffer(name).copy_(model.backbone.get_buffer(name))

@@ -55,8 +55,11 @@ class ClassStatistics(NamedTuple):
     def scale(self) -> float:
         return float(self.numbers[0])
 
-    def sample(self, options: ProbeOptions) -> SourceFeatures:
-        """Seeded rows, in antithetic pairs so that each cell has its exact mean."""
+    def sample(self, options: ProbeOptions, all_classes: int = 0) -> SourceFeatures:
+        """Seeded rows, in antithetic pairs so that each cell has its exact mean.
+
+        If `all_classes` is more than it has, the further ones get no row.
+        """
         classes, domains = len(self.means), len(self.offsets)
         pairs = max(_MIN_ROWS_OF_A_CELL, _ROWS // classes // domains) // 2
         row_domains, labels = np.divmod(np.tile(_cells(classes, domains), pairs).repeat(2), classes)
@@ -66,6 +69,9 @@ class ClassStatistics(NamedTuple):
         features = self.means[labels] + self.offsets[row_domains] + residuals
         zero_shot = Linear.without_bias(self.names) if len(self.names) else None
         rows = features, labels, row_domains
+        if all_classes > classes:
+            prior = np.pad(self.shares, (0, all_classes - classes))
+            return SourceFeatures(*rows, prior, None, self.scale, options)
         return _SampledSources(*rows, self.shares, zero_shot, self.scale, options, statistics=self)
 
 

@@ -15,7 +15,7 @@ from msda_dist.engine.world import World
 from msda_dist.settings import Settings
 from msda_dist.stages.data import Data
 
-CHANGES = "network", "classifier", "confidence", "nothing"
+CHANGES = "network", "classifier", "whole model", "confidence", "nothing"
 """Stages run in this order, since a change of each outdates what was fitted for the next."""
 
 

@@ -1,7 +1,7 @@
 """The data that stages are given, and the samples of it that several of them read."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from msda_dist.engine.model_state import ModelState
 from msda_dist.features.options import ProbeOptions
 from msda_dist.features.sources import SourceFeatures
 from msda_dist.features.target import TargetFeatures
+from msda_dist.models.backbone import main_backbone
 from msda_dist.monitoring.statistics import Statistics
 from msda_dist.randomness import permutation
 from msda_dist.runs.snapshots import Arrays
@@ -66,6 +67,20 @@ class Data:
             self._features[key] = TargetFeatures(sources, features * sources.scale)
         return self._features[key]
 
+    def with_new_classes(self, names: Sequence[str]) -> "Data":
+        """The same data for a model with these classes too, of which no source has an image."""
+        classes, shares = self.splits.classes, self.splits.class_shares
+        splits = replace(
+            self.splits, classes=(*classes, *names), class_shares=(*shares, *[0] * len(names))
+        )
+
+        def fit_cache(key: Any, compute: Callable[[], Arrays]) -> Arrays:
+            return self.fit_cache((key, *names), compute)
+
+        return replace(
+            self, splits=splits, zero_shot_weights=None, fit_cache=fit_cache, _features={}
+        )
+
     @property
     def _sources(self) -> tuple[Subset, ...]:
         """Any labelled target images come after these, as a domain of their own."""
@@ -74,7 +89,9 @@ class Data:
     def _read_sources(self, model: ModelState, options: ProbeOptions) -> SourceFeatures | None:
         if not self._sources:
             statistics = self.source_statistics
-            return statistics.classes.sample(options) if statistics else None
+            return (
+                statistics.classes.sample(options, len(self.splits.classes)) if statistics else None
+            )
         store = model.cache.inference.inputs.reader.store
         sample = self.source_sample(options.max_rows(len(self.splits.classes)), store)
         rows = model.outputs(sample)
@@ -87,4 +104,6 @@ class Data:
             np.array(self.splits.class_shares),
             self.splits.groups.of(sample)[order],
         )
-        return SourceFeatures.scaled(*columns, class_prior, self.zero_shot_weights, options, groups)
+        # A student of a vision-language model has other features than those of the text head.
+        text_head = self.zero_shot_weights if main_backbone(model.network).tower else None
+        return SourceFeatures.scaled(*columns, class_prior, text_head, options, groups)

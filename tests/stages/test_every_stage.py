@@ -23,6 +23,10 @@ from msda_dist.stages.base import CHANGES
 from tests.jobs import ROOT, finish, result_of, same_weights, tiny, torchrun, train
 from tests.pictures import draw_domains
 
+STUDENT = [
+    f"stages.distillation.{key}" for key in ("backbone=small_cnn", "steps=3", "image_size=12")
+]
+
 
 @pytest.fixture
 def words_for(shards, request):
@@ -34,6 +38,8 @@ def words_for(shards, request):
             needed += [f"model.backbone={request.getfixturevalue('tower')}", "model.frozen=true"]
         if name == "thresholds":
             needed += ["stages.thresholds.classes=dog", "stages.thresholds.offsets=0.7"]
+        if name == "distillation":
+            needed += STUDENT
         if name == "few_shot":
             rows = "".join(f"red/{c}/{n}.png,{c}\n" for n, c in enumerate(["cat", "dog", "eel"]))
             Path("labels.csv").write_text(f"path,label\n{rows}")
@@ -79,7 +85,8 @@ def test_the_stored_model_is_the_measured_one_and_no_target_label_reaches_it(
 def test_an_option_is_in_a_runs_identity_only_if_its_stage_runs(name, words_for):
     stage = registry()[name]
     for key, field in declared(stage.Options, f"stages.{stage.section}."):
-        other = f"{key}={field.default + 1 if isinstance(field.default, int) else 0.123}"
+        value = field.default + 1 if isinstance(field.default, int) else 0.123
+        other = f"{key}={not field.default if isinstance(field.default, bool) else value}"
         for words in words_for(name), words_for("train", "run.statistics=false"):
             before, after = (config_from_words(w) for w in (words, [*words, other]))
             assert (before.identity() != after.identity()) == (name in before.stage_names)
@@ -89,7 +96,7 @@ def test_all_stages_in_a_row_give_the_same_model_on_two_ranks(words_for):
     names = [n for n in registry() if n not in ("train", "statistics", *TEXT_STAGES)]
     names.sort(key=lambda name: CHANGES.index(registry()[name].changes))
     words = words_for("few_shot", f"train.stages={','.join(names)}")
-    words += ["engine.precision=fp64", "data.source_batch=12"]
+    words += ["engine.precision=fp64", "data.source_batch=12", *STUDENT]
     train(words)
     finish(torchrun(2, [*words, "run.dir=two"]))
     assert result_of("two")["target"] == result_of()["target"]
@@ -106,6 +113,19 @@ def test_calibration_lowers_the_loss_on_fresh_source_images_and_changes_no_class
     truth = [file.parent.name for file in fresh]
     assert (before.argmax(1) == after.argmax(1)).all()
     assert log_loss(truth, after) < 0.8 * log_loss(truth, before)
+
+
+def test_a_student_gives_its_teachers_answers_on_fresh_images(words_for):
+    fresh = sorted(draw_domains(Path("fresh"), {"blue": 1, "green": 1, "red": 60}).glob("red/*/*"))
+    more = "train.steps=60", "method.name=cmsda", "train.refit=centred"
+    train(words_for("train", *more))
+    longer = "stages.distillation.steps=60", "stages.distillation.lr=0.003"
+    train(words_for("distillation", *more, *longer, "run.dir=student"))
+    teacher, student = map(api.load_model, ("run", "student"))
+    assert student.height_width == (12, 12) != teacher.height_width
+    answers = [[each.class_name for each in model.predict(fresh)] for model in (teacher, student)]
+    assert len(set(answers[0])) > 1 and np.mean(np.equal(*answers)) > 0.9
+    assert main(["report", "student"]) == 0
 
 
 @pytest.mark.parametrize(

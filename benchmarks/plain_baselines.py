@@ -14,19 +14,12 @@ from msda_dist.config.recipe_files import read_recipe
 from msda_dist.data.loading.reader import ShardReader
 from msda_dist.models.building import build_backbone
 
-FROZEN_SIZE, TRAINED_SIZE, BATCH, RATE, SHIFT, JITTER = 224, 64, 32, 5e-4, 4, 0.3
+TRAINED_SIZE, BATCH, RATE, SHIFT, JITTER = 64, 32, 5e-4, 4, 0.3
 
 
 def pixels(store, images, size):
     values = ShardReader(store, (size, size), "squash").read(list(images))[0]
     return values.permute(0, 3, 1, 2) / 255
-
-
-@torch.no_grad()
-def frozen_features(store, images):
-    name = read_recipe("pacs-dinov2")["model"]["backbone"]
-    backbone = build_backbone(name, True, (FROZEN_SIZE, FROZEN_SIZE)).eval()
-    return torch.cat([backbone(pixels(store, p, FROZEN_SIZE)) for p in images.in_parts(8)]).numpy()
 
 
 def logistic_regression(features, labels, of_target):

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 from filelock import FileLock, Timeout
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -26,6 +27,7 @@ from msda_dist.data.loading.label_files import StoredImages
 from msda_dist.data.loading.splits import whole_domain
 from msda_dist.data.loading.subsets import joined
 from msda_dist.data.store import open_store
+from msda_dist.job.frozen_features import Extractor
 
 
 class DataSet:
@@ -48,9 +50,7 @@ class DataSet:
         return files
 
     def features(self, domain):
-        if not (path := self.folder / f"{domain}.npy").exists():
-            np.save(path, plain_baselines.frozen_features(self.store, self.domains[domain]))
-        return np.load(path)
+        return Extractor.usual().features(self.store, self.domains[domain], torch.device("cpu"))
 
 
 def data_set(word, runs):

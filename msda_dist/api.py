@@ -51,6 +51,9 @@ def adapt(
     labels: PathLike | None = None,
     more: int = 0,
     require: Mapping[str, float] | None = None,
+    new_classes: Sequence[str] = (),
+    max_ms: float | None = None,
+    max_mb: float | None = None,
     columns: Mapping[str, str] | None = None,
     keep_labels: Collection[str] = (),
     levels: tuple[float, float] | None = None,
@@ -67,8 +70,8 @@ def adapt(
     from msda_dist.adapt import pipeline as steps
     from msda_dist.adapt.preparing import Request
 
-    if more < 0 or not (minutes is None or minutes > 0):
-        raise InputError("`minutes` must be above 0, and `more` 0 or above.")
+    if more < 0 or not all(each is None or each > 0 for each in (minutes, max_ms, max_mb)):
+        raise InputError("`minutes`, `max_ms` and `max_mb` must be above 0, and `more` 0 or above.")
     request = Request(
         typed_path(folder),
         target if isinstance(target, str) else ",".join(target),
@@ -81,6 +84,9 @@ def adapt(
         more,
         start_from,
         tuple(f"{metric}={value}" for metric, value in (require or {}).items()),
+        (new_classes,) if isinstance(new_classes, str) else tuple(new_classes),
+        max_ms,
+        max_mb,
     )
     with overwriting(overwrite):
         steps.adapt(request, no_progress, partial(print, flush=True))

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ LONGEST_FILES = [
     "test_kills.py",
     "test_adapt.py",
     "test_after_deploying.py",
+    "test_fitting_the_user.py",
     "test_docs.py",
     "test_pages.py",
     "test_mlflow.py",
@@ -91,3 +93,23 @@ def shards(images, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tower(tmp_path_factory):
     return tiny_tower(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    """A browser, and the home into whose Downloads it saves."""
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and its driver")
+    from selenium import webdriver
+
+    options, home = webdriver.ChromeOptions(), tmp_path_factory.mktemp("home")
+    for flag in ("--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"):
+        options.add_argument(flag)
+    options.add_argument("--window-size=1200,900")
+    allowed = {"profile.default_content_setting_values.automatic_downloads": 1}
+    downloads = {"download.default_directory": str(home / "Downloads")}
+    options.add_experimental_option("prefs", downloads | allowed)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    with webdriver.Chrome(options, service) as browser:
+        yield browser, home

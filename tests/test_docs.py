@@ -52,7 +52,8 @@ def test_every_command_has_valid_flags_and_keys(monkeypatch):
     assert len(found) > 30, "the pattern has stopped finding them"
     for words, parsed in zip(found, map(parse, found), strict=True):
         if words[0] == "train" and not words[1].endswith("best.yaml"):
-            config_from_words(parsed.words)
+            # A dry run needs no shards.
+            config_from_words([*parsed.words, *(["data.root=none"] if parsed.dry_run else [])])
         elif words[0] == "tune":
             read_spec(parsed.spec, parsed.words)
 

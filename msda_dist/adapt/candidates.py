@@ -1,6 +1,6 @@
 """The models that `msda adapt` chooses among. Each is a trained run, and any further stages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -25,6 +25,8 @@ STAGES_BY_CANDIDATE: dict[str, tuple[str, tuple[str, ...]]] = {
     **{name: (SOURCE_ONLY_RUN, (name,)) for name in (*PROBES, ZeroShot.name, Auto.name)},
 }
 """By a candidate's name: the run that it starts from, and the stages that follow."""
+
+DISTILLED = "distilled"
 
 _ROWS_AT_ONCE = 4096
 
@@ -115,12 +117,16 @@ class Candidates:
         assert features  # A run that diverges does not finish.
         return features
 
-    def taught(self, old: Candidate, labels: Mapping[int, int]) -> Candidate:
+    def taught(
+        self, old: Candidate, labels: Mapping[int, int], new_classes: Sequence[str] = ()
+    ) -> Candidate:
         """A classifier on `old`'s features that has learnt these labels, by the target's row."""
         run, stage = (
             old.run if old.run.takes_another_head else self.source_only,
             FewShot(self._options),
         )
+        if new_classes:
+            run = replace(run, data=run.data.with_new_classes(new_classes))
         rows = dict(zip(self._ids[list(labels)].tolist(), labels, strict=True))
         data = replace(run.data, target_labels={image: labels[row] for image, row in rows.items()})
         out_of_fold = {rows[n]: logits for n, logits in stage.out_of_fold(run.model, data).items()}

@@ -1,14 +1,12 @@
 """The parts of the report. `report.html` draws them as text and shapes, which fit any screen."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from msda_dist.adapt.scores import Interval
+from msda_dist.reports.page import jpeg_url
 
 
 class Bar(NamedTuple):
@@ -45,8 +43,7 @@ class Thumbnail(NamedTuple):
 
     @property
     def url(self) -> str:
-        Image.fromarray(self.pixels).save(file := io.BytesIO(), "JPEG", quality=85)
-        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        return jpeg_url(self.pixels)
 
 
 class Gallery(NamedTuple):
@@ -67,7 +64,12 @@ class Curves(NamedTuple):
     curves: Sequence[Curve]
 
 
-Part = Table | Gallery | Curves | str
+class Link(NamedTuple):
+    text: str
+    file: str
+
+
+Part = Table | Gallery | Curves | Link | str
 
 
 def bar(interval: Interval | None) -> Bar | str:

@@ -8,6 +8,7 @@ from msda_dist.adapt.folder import EXPORT, LABELLING_PAGE, SAMPLE
 from msda_dist.adapt.outcome import Outcome
 from msda_dist.adapt.verdict import ESTIMATE_NOTE, Verdict
 from msda_dist.progress import first_few
+from msda_dist.reports.audit import PAGE as AUDIT_PAGE
 from msda_dist.reports.page import REPORT, without_controls
 from msda_dist.serving.card import STATUS_WORDS
 
@@ -58,6 +59,8 @@ def _findings(outcome: Outcome, answers: Answers) -> Iterator[str]:
     yield from (f"Warning: {text}" for text in verdict.further_warnings)
     if count := len(background.data_notes):
         yield f"There are {count} warning(s) about the data, above and in the report."
+    if background.audit:
+        yield f"The data ({outcome.request.out / AUDIT_PAGE}): {' '.join(background.audit)}"
     yield f"Classes: {answers.about_classes}"
     yield from (f"  {sign.name}: {sign.text}" for sign in answers.classes)
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from msda_dist.adapt import folder
+from msda_dist.adapt.auditing import audit_round
 from msda_dist.adapt.by_group import results_by_group
 from msda_dist.adapt.candidates import Candidate, Candidates
 from msda_dist.adapt.exporting import export_candidate, with_last_stages
@@ -14,6 +15,7 @@ from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
 from msda_dist.adapt.labelling_page import write_labelling_page
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.measurement import Measurement
+from msda_dist.adapt.new_classes import with_statistics_of_new_classes
 from msda_dist.adapt.outcome import Background, Outcome
 from msda_dist.adapt.preparing import Request
 from msda_dist.adapt.replanning import budget_minutes
@@ -21,16 +23,22 @@ from msda_dist.adapt.report import remove_report, report
 from msda_dist.adapt.sample import strata_of
 from msda_dist.adapt.settling import settle
 from msda_dist.adapt.setup import Say, Setup
+from msda_dist.adapt.shrinking import Shrinking
 from msda_dist.adapt.target import Target
 from msda_dist.adapt.trained_runs import TrainedRun
 from msda_dist.adapt.verdict import Verdict
 from msda_dist.adapt.with_labels import use_labels
 from msda_dist.adapt.without_labels import verdict_without_labels
 from msda_dist.adapt.witnesses import Witnesses
+from msda_dist.engine.evaluation import coverage_on_sources
+from msda_dist.errors import InputError
 from msda_dist.features.active_learning import select_by_margin
-from msda_dist.progress import waiting
+from msda_dist.progress import track, waiting
+from msda_dist.runs.coverage import Coverage
 from msda_dist.runs.folder import RESULT, RunFolder
 from msda_dist.serving.card import NEEDS_LABELS
+from msda_dist.serving.explaining import Explanation, explain_stored, few_of_each_class
+from msda_dist.serving.loading import LoadedModel
 from msda_dist.stages.linear_probe import Auto, Centred, Plain
 
 _RIVALS = {ADAPTED_RUN: SOURCE_ONLY_RUN, SOURCE_ONLY_RUN: ADAPTED_RUN, Plain.name: Centred.name}
@@ -40,7 +48,8 @@ _RIVALS = {ADAPTED_RUN: SOURCE_ONLY_RUN, SOURCE_ONLY_RUN: ADAPTED_RUN, Plain.nam
 def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say: Say) -> Verdict:
     target, config = Target(setup), setup.config(SOURCE_ONLY_RUN)
     labels = Labels.stored(target.sample, target.classes)
-    background = _background(setup, target, labels, say)
+    audited = audit_round(setup, runs[SOURCE_ONLY_RUN], target, labels, request.next_command)
+    background = _background(setup, target, labels, audited, say)
     candidates = Candidates(runs, config, target.unseen)
     required = [requirement.for_classes(target.classes) for requirement in request.requirements]
 
@@ -48,8 +57,12 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
         verdict = verdict_without_labels(setup, target, candidates, may_be_pinned=not labels.by_row)
         chosen = candidates.named(verdict.candidate)
         _draw_sample(target, chosen, candidates)
+        shrinking = Shrinking(setup, Measurement.of(target, labels), say)
         if labels.by_row:
-            chosen, verdict = use_labels(verdict, candidates, labels, target, required)
+            chosen, verdict = use_labels(verdict, candidates, labels, target, required, shrinking)
+        else:
+            chosen = shrinking.fitted(chosen)
+        verdict = shrinking.with_student(verdict)
         # Noted before `settle` can lower the status, since more labels would outrank the sources.
         is_undecided = bool(verdict.measured) and verdict.status == NEEDS_LABELS
         verdict = settle(verdict, chosen, candidates, required)
@@ -67,6 +80,8 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     target.sample.save()
     write_labelling_page(target.sample, target.classes, target.examples(), request.next_command)
 
+    if target.new_classes:
+        chosen = with_statistics_of_new_classes(chosen, labels.by_row, config.stages.probe)
     chosen = with_last_stages(chosen, verdict, config, Witnesses.stored(setup.out))
     assert chosen.model.statistics
     outcome = Outcome(
@@ -82,11 +97,13 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
         chosen.model.statistics.classes.shares,
     )
     _write_results(chosen, outcome)
-    report(outcome, say)
+    report(replace(outcome, explanations=_explanations(outcome)), say)
     return verdict
 
 
-def _background(setup: Setup, target: Target, labels: Labels, say: Say) -> Background:
+def _background(
+    setup: Setup, target: Target, labels: Labels, audited: list[str], say: Say
+) -> Background:
     notes, copies = [], int((~target.unseen).sum())
     if labels.unused:
         notes.append(
@@ -103,7 +120,9 @@ def _background(setup: Setup, target: Target, labels: Labels, say: Say) -> Backg
         run: (RunFolder(setup.out / run).read(RESULT) or {})["validation"]["accuracy"]
         for run in folder.runs_in(setup.out)
     }
-    return Background(target.name, setup.description, [*setup.notes, *notes], setup.read, held_out)
+    return Background(
+        target.name, setup.description, [*setup.notes, *notes], setup.read, held_out, audited
+    )
 
 
 def _draw_sample(target: Target, chosen: Candidate, candidates: Candidates) -> None:
@@ -139,9 +158,23 @@ def _worth_labelling(
     return candidates.probe_rows[free[select_by_margin(features, probabilities, count)]].tolist()
 
 
+def _explanations(outcome: Outcome) -> list[Explanation]:
+    model = LoadedModel(outcome.request.out / folder.EXPORT)
+    rows = few_of_each_class(outcome.predictions)
+    try:
+        found = explain_stored(model, outcome.target.images, rows)
+        return list(track(found, len(rows), "Drawing heat maps"))
+    except InputError:  # A user's method may have no layer from which to draw a map.
+        return []
+
+
 def _write_results(chosen: Candidate, outcome: Outcome) -> None:
     out, verdict, target = outcome.request.out, outcome.verdict, outcome.target
-    export_candidate(chosen, verdict, out)
+    if (measurement := Measurement.of(target, outcome.labels)).is_enough:
+        coverage: Coverage | None = measurement.coverage(chosen, outcome.confidences)
+    else:
+        coverage = coverage_on_sources(chosen.model)
+    export_candidate(chosen, verdict, coverage, out)
     remove_report(out)  # If a kill falls while the new one is drawn, none is better than the old.
     RunFolder(out).write(folder.VERDICT, outcome.background.added_to(verdict.to_json()))
     if not (verdict.is_pinned and (out / folder.PREDICTIONS).exists()):

@@ -1,5 +1,6 @@
 """The chosen candidate as an export, with its calibration, its statistics and its verdict."""
 
+import copy
 import shutil
 import tempfile
 from dataclasses import replace
@@ -14,6 +15,8 @@ from msda_dist.adapt.verdict import Verdict
 from msda_dist.adapt.witnesses import Witnesses
 from msda_dist.config.schema import Config
 from msda_dist.job.model_files import stored_weights
+from msda_dist.models.backbone import main_backbone
+from msda_dist.runs.coverage import COVERAGE, Coverage
 from msda_dist.runs.folder import MODEL, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.method_source import SOURCE
 from msda_dist.serving.exporting import describe, export
@@ -25,7 +28,7 @@ from msda_dist.stages.statistics import FeatureStatistics
 _SCRATCH = ".candidate-"
 _IN_THE_CARD = (
     *("verdict", "status", "usable", "candidate", "reasons", "estimate", "labels", "sites"),
-    *("held_out", "requirements", "thresholds"),
+    *("held_out", "requirements", "thresholds", "distilled"),
 )
 
 
@@ -41,13 +44,27 @@ def with_last_stages(
     return candidate.then(config.stages.build(FeatureStatistics.name))
 
 
-def export_candidate(candidate: Candidate, verdict: Verdict, out: Path) -> None:
+def export_candidate(
+    candidate: Candidate, verdict: Verdict, coverage: Coverage | None, out: Path
+) -> None:
     stored = Model(candidate.run.path, "cpu")  # A copy, since other candidates share the network.
-    network, description = candidate.model.merge_into(stored.network), stored.description
-    if candidate.model.head:
-        architecture, parts = network.architecture_, network.inference_parts
-        description = replace(description, architecture=architecture, parts=parts, rebuilt_by=None)
+    network = copy.deepcopy(candidate.model.network).cpu() if verdict.distilled else stored.network
+    network, description = candidate.model.merge_into(network), stored.description
+    if candidate.model.head or verdict.distilled:
+        backbone = main_backbone(network)
+        description = replace(
+            description,
+            classes=candidate.run.data.splits.classes,
+            architecture=network.architecture_,
+            parts=network.inference_parts,
+            features=backbone.width,
+            normalisation=backbone.normalisation,
+            rebuilt_by=None,
+            needs_method=False,
+        )
     record = describe(stored) | description.to_json()
+    record.pop(COVERAGE, None)  # That was the run's.
+    record |= {COVERAGE: coverage.model_dump()} if coverage else {}
     if folder.is_source_free(out):  # The new site's images may be read by other levels.
         of_new_site = RunFolder(out / folder.ADAPTED_RUN).read(MODEL) or {}
         record["preprocessing"] = of_new_site["preprocessing"]

@@ -44,7 +44,7 @@ class FineTuned:
 
 def fine_tune(setup: Setup, say: Say) -> FineTuned | None:
     """Every rank calls this. None if too few labels can judge it, or no network is worth trying."""
-    if not (going := _going_on(setup)):
+    if setup.stored.new_classes or not (going := _going_on(setup)):
         return None
     start, run, plan, fixed = going
     target = Target(setup)

@@ -10,6 +10,7 @@ from msda_dist.adapt.target import Target
 from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.randomness import permutation
 from msda_dist.reports.drawing import short
+from msda_dist.reports.explanations import ABOUT_HEAT
 
 _MAX_MISTAKES, _LEAST_CERTAIN = 120, 24
 _OF_A_CLASS, _OF_ALL_CLASSES = 9, 1050
@@ -55,6 +56,15 @@ def by_class(outcome: Outcome) -> Iterator[Part]:
         rows = order[predictions[order] == label][:shown].tolist()
         caption = f"{target.classes[label]}: {counts[label]:,} image(s)"
         yield _gallery(caption, target, dict.fromkeys(rows, ()))
+
+
+def heat_maps(outcome: Outcome) -> Iterator[Part]:
+    thumbnails = [
+        Thumbnail(np.hstack([each.pixels, each.heat]), each.name, [short(each.class_name)])
+        for each in outcome.explanations
+    ]
+    if thumbnails:
+        yield Gallery(f"{ABOUT_HEAT} 'msda explain' draws them for any image.", thumbnails)
 
 
 def least_certain(outcome: Outcome) -> Iterator[Part]:

@@ -1,5 +1,6 @@
 """Finding the image and the class that each row of a user's table names."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -7,9 +8,8 @@ from pathlib import Path
 
 from msda_dist.adapt.label_log import Entry
 from msda_dist.adapt.sample import Listed, Sample
+from msda_dist.data.class_names import CANNOT_TELL, ClassNames
 from msda_dist.data.loading.label_files import (
-    CANNOT_TELL,
-    ClassNames,
     LabelRow,
     find_image,
     mismatched_row_error,
@@ -44,6 +44,15 @@ class TableReader:
         self._known = {*known, *(each.id for each in sample.listed)}
 
     def rows(self, table: Path) -> list[LabelRow]:
+        """Those of the sources are left out, since the build has read them."""
+        sources = self._images.store.manifest.domains.keys() - set(self._images.domains)
+        return [
+            row
+            for row in self.all_rows(table)
+            if name_key(row.domain) not in map(name_key, sources)
+        ]
+
+    def all_rows(self, table: Path) -> list[LabelRow]:
         old_paths = {each.original for each in self._listed.values()}
         return list(read_rows(table, self._images, self._names, old_paths))
 
@@ -69,7 +78,7 @@ class TableReader:
             if self.repeats(row, before := earlier.get(written)) and before:
                 image, label = before.content_id, before.label
             else:
-                label = self._names.names[self._names.label_of(row)] if row.label else None
+                label = self._class_of(row) if row.label else None
                 image = self._image_of(row, table, before)
             other = entries[image].label if image in entries else None
             if label and other and label != other:
@@ -97,6 +106,13 @@ class TableReader:
             elif len(found := set(map(self._images.id_of, self._images.with_path(row.path)))) == 1:
                 images |= found
         return images
+
+    def _class_of(self, row: LabelRow) -> str:
+        try:
+            return self._names.names[self._names.label_of(row.label, row.where)]
+        except InputError as error:
+            flag = shlex.quote(f"--new-class={row.label}")
+            raise InputError(f"{error} If it is a class that no source has, add {flag}") from None
 
     def _image_of(self, row: LabelRow, table: Path, before: Entry | None) -> str:
         if listed := self._listed.get(tidy_path(row.path)):

@@ -86,6 +86,8 @@ class _Round:
 
     def take(self, table: Path, source: str, is_given: bool = False) -> None:
         log, rows, saved_at = self._log, self._reader.rows(table), _saved_at(table)
+        if is_given and not rows and self._reader.all_rows(table):
+            return
         earlier = log.tables.get(source) or self._moved(source, rows)
         by_name = {entry.written: entry for entry in earlier.entries} if earlier else {}
         entries = self._reader.entries(table, rows, by_name)

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from msda_dist.adapt.candidates import Candidate
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.ranking import Ranking, rankings
 from msda_dist.adapt.scores import LabelledSample, Scores, is_better, score
 from msda_dist.adapt.target import Target
+from msda_dist.runs.coverage import Coverage
 
-_ENOUGH_LABELS = 50
+_ENOUGH_LABELS, _FAR_BELOW = 50, 30
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,19 @@ class Measurement:
     def rankings(self, candidate: Candidate) -> dict[str, Ranking]:
         sample, order = self._sample(self.target.unseen), np.argsort(list(self.labels))
         logits = candidate.fair_logits(np.sort(list(self.labels)))
+        # A model that lacks the new classes ranks them last.
+        lacking = len(self.target.classes) - logits.shape[1]
+        logits = np.pad(logits, ((0, 0), (0, lacking)), constant_values=logits.min() - _FAR_BELOW)
         labels, weights, groups = sample.labels[order], sample.weights[order], sample.groups[order]
         return rankings(logits, labels, weights, self.target.classes, groups)
+
+    def coverage(self, candidate: Candidate, of_target: np.ndarray) -> Coverage:
+        """`of_target` are the candidate's confidences."""
+        sample, order = self._sample(self.target.unseen), np.argsort(list(self.labels))
+        logits = candidate.fair_logits(np.sort(list(self.labels)))
+        answers = softmax(logits, 1).max(1), logits.argmax(1) != sample.labels[order]
+        groups, weights = sample.groups[order], sample.weights[order]
+        return Coverage.measure("target", of_target, *answers, groups, weights)
 
     def _sample(self, among: np.ndarray) -> LabelledSample:
         places = np.cumsum(among) - 1

@@ -9,6 +9,7 @@ from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.preparing import Request
 from msda_dist.adapt.target import Target
 from msda_dist.adapt.verdict import Verdict
+from msda_dist.serving.explaining import Explanation
 from msda_dist.settings import Values
 
 
@@ -23,6 +24,8 @@ class Background:
     """A line about the files that were read, if a build read any."""
     held_out_accuracy: Mapping[str, float | None]
     """By run."""
+    audit: Sequence[str] = ()
+    """The audit's summary."""
 
     def added_to(self, verdict: Values) -> Values:
         fields = asdict(self)
@@ -46,6 +49,8 @@ class Outcome:
     confidences: np.ndarray
     class_prior: np.ndarray
     """Each class's share of the sources' labelled images."""
+    explanations: Sequence[Explanation] = ()
+    """Heat maps of a few target images of each class."""
 
     @property
     def predicted_counts(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The steps of `msda adapt`. Each keeps its result, so that the same command continues."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -10,7 +11,8 @@ from msda_dist.adapt.candidates import Candidate
 from msda_dist.adapt.concluding import conclude
 from msda_dist.adapt.fine_tuning import fine_tune
 from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, RUNS, SOURCE_ONLY_RUN
-from msda_dist.adapt.labels import take_labels
+from msda_dist.adapt.labels import Labels, take_labels
+from msda_dist.adapt.new_classes import MIN_LABELS, confirmed
 from msda_dist.adapt.preparing import Request, set_up
 from msda_dist.adapt.rehearsal import rehearse
 from msda_dist.adapt.replanning import with_decision, with_more_time
@@ -24,6 +26,7 @@ from msda_dist.engine.world import init_distributed, rank_count
 from msda_dist.errors import InputError
 from msda_dist.job import training
 from msda_dist.progress import ProgressBar
+from msda_dist.reports import audit
 from msda_dist.reports.page import REPORT
 from msda_dist.runs.folder import RunFolder
 from msda_dist.runs.method_source import SOURCE
@@ -79,13 +82,32 @@ def _begin(request: Request, exits: ExitStack, track: ProgressBar, say: Say) -> 
     ownership.check_replaceable(out / folder.PREDICTIONS, is_predictions)
     ownership.check_replaceable(out / REPORT, ownership.always)
     ownership.check_replaceable(out / folder.LABELLING_PAGE)
+    audit.check_replaceable(out)
     exporting.check_replaceable(out / folder.EXPORT, set(exporting.FILES) - {SOURCE})
     setup = set_up(request, rank_count(), track, say)
+    known = Target(setup).splits.classes
+    setup = setup.changed(
+        new_classes=confirmed(request.new_classes, setup.stored.new_classes, known)
+    )
     target = Target(setup)
     for requirement in request.requirements:
         requirement.for_classes(target.classes)
     take_labels(target.sample, target.classes, request.labels, request.folder, say)
+    setup = _without_unlabelled_classes(setup, target, request)
+    setup.save()
     return setup
+
+
+def _without_unlabelled_classes(setup: Setup, target: Target, request: Request) -> Setup:
+    """A new class goes once its labels are withdrawn. One that is being added must have some."""
+    counts = Counter(Labels.stored(target.sample, target.classes).by_row.values())
+    kept = [name for name in target.new_classes if counts[target.classes.index(name)] >= MIN_LABELS]
+    for name in set(confirmed(request.new_classes, [], [*target.splits.classes, *kept])):
+        raise InputError(
+            f"The new class '{name}' needs {MIN_LABELS} labelled target images or more. Your "
+            "labels are kept. Label more of it, and give --new-class again."
+        )
+    return setup.changed(new_classes=kept)
 
 
 def _train(setup: Setup, say: Say) -> Setup:

@@ -19,6 +19,7 @@ from msda_dist.adapt.shards import names_in, notes_on, shards_for
 from msda_dist.adapt.start import start_settings, take_start
 from msda_dist.adapt.stored_plan import Options, StoredPlan, outward_settings, read_plan
 from msda_dist.config.defaults import Defaults
+from msda_dist.data.building.corrections import Correction, read_corrections
 from msda_dist.data.building.pipeline import Reading
 from msda_dist.data.building.stats import class_table
 from msda_dist.data.loading.splits import make_splits
@@ -60,6 +61,9 @@ class Request:
     """The model to adapt without any source."""
     require: tuple[str, ...] = ()
     """Each is METRIC=VALUE."""
+    new_classes: tuple[str, ...] = ()
+    max_ms: float | None = None
+    max_mb: float | None = None
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -88,9 +92,11 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Say) -> Setup:
     reading = (
         Reading(**stored.reading) if stored and request.reading == Reading() else request.reading
     )
+    corrections = [Correction(*each) for each in (stored.corrections if stored else ())]
+    corrections += _corrections_of_sources(request)
     with waiting("Preparing the images"):
         root, target, built = shards_for(
-            request.folder, out, request.target, request.gentle, reading, track
+            request.folder, out, request.target, request.gentle, reading, corrections, track
         )
         store = open_store(str(root))
         notes = notes_on(store, target, built, has_sources=not is_source_free(out))
@@ -106,7 +112,11 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Say) -> Setup:
         target=target, options=options, minutes=0, recipe={}, overrides=request.overrides
     )
     record = _continued(begun, defaults, request, fixed) if begun else asked
-    record = record.model_copy(update={"target": target, "reading": asdict(reading)})
+    latest = {(path, domain): (path, domain, label) for path, domain, label, _ in corrections}
+    update = {"target": target, "reading": asdict(reading), "corrections": list(latest.values())}
+    limits = {"max_ms": request.max_ms, "max_mb": request.max_mb}
+    record = record.model_copy(update=update | {k: v for k, v in limits.items() if v})
+    record.new_classes = stored.new_classes if stored else []
     setup = Setup(record, defaults, fixed, out, notes, built.read if built else "")
     if begun and not (changed := _changed_domains(setup, store)):
         setup.save()
@@ -117,10 +127,20 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Say) -> Setup:
     return new_plan(setup, store, ranks, say)
 
 
+def _corrections_of_sources(request: Request) -> list[Correction]:
+    """The rows of `--labels` whose column `domain` names another domain than the target."""
+    if not request.labels or request.start or is_source_free(request.out):
+        return []
+    of_target = {"", name_key(request.target), *_keys(request.target)}
+    return [c for c in read_corrections(request.labels) if name_key(c.domain) not in of_target]
+
+
 def _check_request(request: Request, of_start: Values, begun_for: str | None) -> None:
     """These checks need no shards, and so come before the build."""
     for key in request.overrides.keys() & of_start:
         raise InputError(f"With --from, the model decides {key}. Leave the key out.")
+    if of_start and (request.max_ms or request.max_mb):
+        raise InputError("--max-ms and --max-mb need the sources' images, which --from lacks.")
     Plan({}, request.overrides).config(ADAPTED_RUN, of_start)
     if begun_for and _keys(begun_for) != _keys(request.target):
         _refuse_another_target(request, begun_for)

@@ -156,12 +156,12 @@ class _Rehearsing:
 
         alone = go_on("longer", "fine-tuned for longer", SOURCE_ONLY_RUN)
         if tests_colour:
-            trial = go_on(COLOUR, "as long, with colour changes", SOURCE_ONLY_RUN, COLOUR)
+            trial = go_on(COLOUR, "for longer, with colour changes", SOURCE_ONLY_RUN, COLOUR)
             alone = better_of(alone, trial, COLOUR)
-        adapted = go_on("adapted", f"as long, with {method}", ADAPTED_RUN)
+        adapted = go_on("adapted", f"for longer, with {method}", ADAPTED_RUN)
         if tests_fourier:
             trial = go_on(
-                FOURIER, f"as long, with {method} and Fourier mixing", ADAPTED_RUN, FOURIER
+                FOURIER, f"for longer, with {method} and Fourier mixing", ADAPTED_RUN, FOURIER
             )
             adapted = better_of(adapted, trial, FOURIER)
         adapts = self.trials.setup.names_a_method or not self._hurts(adapted, alone)

@@ -8,7 +8,7 @@ import numpy as np
 
 from msda_dist.adapt import galleries
 from msda_dist.adapt.answers import Answers, estimated, evidence_for
-from msda_dist.adapt.charts import Bar, Curve, Curves, Part, Row, Table, bar
+from msda_dist.adapt.charts import Bar, Curve, Curves, Link, Part, Row, Table, bar
 from msda_dist.adapt.closing import closing_lines, pretend_target, reasons, role_of
 from msda_dist.adapt.folder import LABELLING_PAGE
 from msda_dist.adapt.outcome import Background, Outcome
@@ -18,6 +18,7 @@ from msda_dist.adapt.verdict import Verdict
 from msda_dist.adapt.weak_classes import source_recalls, weakest_first
 from msda_dist.data.loading.target_labels import OTHER
 from msda_dist.progress import first_few, waiting
+from msda_dist.reports.audit import PAGE as AUDIT_PAGE
 from msda_dist.reports.drawing import short
 from msda_dist.reports.page import FIGURES, REPORT, fill_page
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS
@@ -43,9 +44,10 @@ def report(outcome: Outcome, say: Callable[[str], None]) -> None:
             "Sites": _sites(verdict),
             "Groups": _groups(verdict),
             "What it finds": galleries.by_class(outcome),
+            "Heat maps": galleries.heat_maps(outcome),
             "Least certain images": galleries.least_certain(outcome),
             "Sources": _sources(verdict),
-            "Data": (background.read, *(background.data_notes or ["No problem was found."])),
+            "Data": _data(background),
             "Training": _training(verdict, background),
         }
         fill_page(
@@ -214,6 +216,12 @@ def _sources(verdict: Verdict) -> Iterator[Part]:
     )
     if rows:
         yield Table(caption, ["source", "resemblance", "held-out accuracy"], rows)
+
+
+def _data(background: Background) -> Iterator[Part]:
+    yield from (background.read, *background.data_notes, *background.audit)
+    if background.audit:
+        yield Link(f"{AUDIT_PAGE} shows those images, and saves corrections.", AUDIT_PAGE)
 
 
 def _training(verdict: Verdict, background: Background) -> Iterator[Part]:

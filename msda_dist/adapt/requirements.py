@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from msda_dist.adapt.scores import Interval, Scores
 from msda_dist.adapt.status import Finding
-from msda_dist.data.loading.label_files import ClassNames
+from msda_dist.data.class_names import ClassNames
 from msda_dist.errors import InputError, unknown
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, span
 from msda_dist.settings import Values

@@ -1,12 +1,13 @@
 """The shards of `msda adapt`: built from the user's folder, and again whenever that has changed."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from msda_dist.adapt.folder import SHARDS, START, is_source_free, mark
+from msda_dist.data.building.corrections import Correction
 from msda_dist.data.building.pipeline import (
     NO_CLASS,
     BuildResult,
@@ -28,20 +29,34 @@ _FEW_IMAGES, _UNBALANCED, _MAX_SKIPPED = 10, 10, 10
 
 
 def shards_for(
-    source: Path, out: Path, target: str, gentle: bool, reading: Reading, track: ProgressBar
+    source: Path,
+    out: Path,
+    target: str,
+    gentle: bool,
+    reading: Reading,
+    corrections: Sequence[Correction],
+    track: ProgressBar,
 ) -> tuple[Path, str, BuildResult | None]:
     """The shards' folder, their spelling of the target, and what any build had to say."""
     root, built = source, None
-    if not ((root / MANIFEST).is_file() and any(root.glob("*/*.idx"))):
+    if not holds_shards(source):
         mark(out, SHARDS)
+        root, size = out / SHARDS, _DETAILED_SIZE if gentle else None
+        if start := is_source_free(out) and stored_model(str(out / START)):
+            size = start.description.stored_size
         try:
-            built = _built(source, root := out / SHARDS, target, gentle, reading, track)
+            built = up_to_date_shards(source, root, reading, corrections, track, size, target)
         except UnknownName as error:
             raise UnknownName("--target", error.problem) from None
     elif reading != Reading():
         raise InputError(f"{source} holds shards, which are read already. Leave those options out.")
     domains = open_store(str(root)).manifest.domains
     spellings = {name_key(name): name for name in domains}
+    if not built and any(name_key(each.domain) in spellings for each in corrections):
+        raise InputError(
+            f"{source} holds shards, so its sources' labels cannot be corrected here. Build them "
+            "again with `msda shards build IMAGES --labels FILE`, or give this command the images."
+        )
 
     def spelt(name: str) -> str:
         return name if name in domains else spellings.get(name_key(name), name)
@@ -54,19 +69,36 @@ def names_in(target: str) -> list[str]:
     return [name.strip() for name in target.split(",") if name.strip()] or [target]
 
 
-def _built(
-    source: Path, root: Path, target: str, gentle: bool, reading: Reading, track: ProgressBar
+def holds_shards(source: Path) -> bool:
+    return (source / MANIFEST).is_file() and any(source.glob("*/*.idx"))
+
+
+def up_to_date_shards(
+    source: Path,
+    root: Path,
+    reading: Reading,
+    corrections: Sequence[Correction],
+    track: ProgressBar,
+    size: int | None = None,
+    target: str | None = None,
 ) -> BuildResult:
-    size = _DETAILED_SIZE if gentle else None
-    if start := is_source_free(root.parent) and stored_model(str(root.parent / START)):
-        size = start.description.stored_size
+    """Shards in `root` that are not those of `source` are replaced. The target's have no labels."""
     if (root / MANIFEST).exists():
         size = open_store(str(root)).manifest.stored_size
 
     def build(into: Path) -> BuildResult:
         call = partial(
-            build_shards, source, into, size=size, reading=reading, workers=cores(), track=track
+            build_shards,
+            source,
+            into,
+            size=size,
+            reading=reading,
+            corrections=corrections,
+            workers=cores(),
+            track=track,
         )
+        if target is None:
+            return call()
         try:
             return call(unlabelled=[target])
         except UnknownName:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from msda_dist.adapt.budget import Budget
 from msda_dist.adapt.decision import Decision
@@ -46,6 +46,12 @@ class StoredPlan(BaseModel):
     recipe: dict[str, Any]
     overrides: dict[str, Any]
     reading: dict[str, Any] = {}
+    corrections: list[tuple[str, str, str]] = []
+    """The path, the domain and the label of each source image that `--labels` has corrected."""
+    new_classes: list[str] = []
+    """Those that no source has, and `--new-class` has confirmed."""
+    max_ms: PositiveFloat | None = None
+    max_mb: PositiveFloat | None = None
     balances: bool | None = None
     """Whether the adapted run draws the target by source-only's guesses."""
     fingerprints: dict[str, str] | None = None

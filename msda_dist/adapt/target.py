@@ -31,7 +31,8 @@ class Target:
         config = setup.config(SOURCE_ONLY_RUN)
         self._store = store = open_data(config)
         self.splits = splits = make_splits(store, config.data, config.train.seed)
-        self.name, self.classes = splits.target.domain, splits.classes
+        self.name, self.new_classes = splits.target.domain, tuple(setup.stored.new_classes)
+        self.classes = (*splits.classes, *self.new_classes)
         self.images = StoredImages(store, splits.target)
         groups, known = splits.groups.with_copies, (*splits.labelled, *splits.validation)
         if not splits.groups.counts_copies and groups.have_copy_in(splits.target, *known).all():

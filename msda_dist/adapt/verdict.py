@@ -115,6 +115,38 @@ class Measured:
         }
 
 
+class Footprint(NamedTuple):
+    ms: float
+    """For one image, on one core."""
+    mb: float
+
+
+@dataclass(frozen=True)
+class Distilled:
+    """What making the model smaller has gained and lost."""
+
+    backbone: str
+    image_size: int
+    teacher: str
+    before: Footprint
+    after: Footprint
+    agreement: Interval
+    """With the teacher, on target images that the student has not seen."""
+
+    def in_words(self) -> str:
+        before, after = self.before, self.after
+        return (
+            f"`{self.teacher}` was distilled into {self.backbone} at {self.image_size} px: from "
+            f"{before.ms:.1f} to {after.ms:.1f} ms an image, and from {before.mb:.1f} to "
+            f"{after.mb:.1f} MB. On target images that it has not seen, it gives the same answer "
+            f"for {span(self.agreement._asdict())}."
+        )
+
+    def to_json(self) -> Values:
+        tuples: Values = {"before": self.before, "after": self.after, "agreement": self.agreement}
+        return asdict(self) | {name: each._asdict() for name, each in tuples.items()}
+
+
 @dataclass(frozen=True)
 class Threshold:
     """A class whose logit was raised to reach a required recall, and its scores before that."""
@@ -177,6 +209,7 @@ class Verdict:
     notes_on_labels: Sequence[str] = ()
     labels_given: int = 0
     labels_trained_on: int = 0
+    distilled: Distilled | None = None
 
     requirements: Sequence[Requirement] = ()
     held_out: Scores | None = None
@@ -227,6 +260,7 @@ class Verdict:
             "labels": {"given": self.labels_given, "trained_on": self.labels_trained_on},
             "requirements": [required.to_json(self.scores) for required in self.requirements],
             "thresholds": [t.to_json(self.scores) for t in self.thresholds] if self.scores else [],
+            "distilled": self.distilled and self.distilled.to_json(),
             "held_out": self.held_out and self.held_out.summary(),
             "old_sites": {name: found._asdict() for name, found in self.old_sites.items()},
         }

@@ -12,10 +12,12 @@ from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.measurement import Measurement
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
 from msda_dist.adapt.requirements import Requirement
+from msda_dist.adapt.shrinking import Shrinking
 from msda_dist.adapt.status import Finding, against_baseline
 from msda_dist.adapt.target import Target
 from msda_dist.adapt.thresholds import with_thresholds
 from msda_dist.adapt.verdict import Concern, Measured, SiteVerdict, Verdict
+from msda_dist.progress import first_few
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY
 
 _ENOUGH_LABELS_OF_A_SITE = 20
@@ -32,24 +34,18 @@ def use_labels(
     labels: Labels,
     target: Target,
     required: Sequence[Requirement],
+    shrinking: Shrinking,
 ) -> tuple[Candidate, Verdict]:
     """The model to export, and the verdict on it. `before` is the verdict without labels."""
     measurement, old = Measurement.of(target, labels), candidates.named(before.candidate)
     wanted = [r.class_name for r in required if r.metric == "recall" and r.class_name]
-    chosen, why, learners = _learn_if_no_worse(
-        old, before, candidates, labels.by_row, measurement, wanted
-    )
-    if FINE_TUNED in candidates.runs:
-        learners.append(fine_tuned := candidates.named(FINE_TUNED))
-        if not is_no_worse(chosen, fine_tuned, measurement, wanted):
-            chosen = fine_tuned
-            why = [
-                f"The network was fine-tuned on the labels of {len(chosen.out_of_fold):,} target "
-                "images, which did better in cross-validation than a new classifier alone."
-            ]
-    if measurement.is_enough and (rival := _clearly_better(chosen, candidates, measurement)):
-        chosen, why = rival, ["The labels show it to be clearly the best."]
+    if target.new_classes:
+        chosen, why, learners = _learn_new_classes(old, candidates, labels.by_row, target)
+    else:
+        chosen, why, learners = _best_with_labels(before, candidates, labels, measurement, wanted)
+    is_the_same, chosen = chosen is old, shrinking.fitted(chosen)
     chosen, thresholds = with_thresholds(chosen, required, measurement)
+    is_the_same = is_the_same and not thresholds
     measured = (
         _measure(measurement, candidates, chosen, old, learners) if measurement.labels else None
     )
@@ -64,15 +60,15 @@ def use_labels(
                 "Too little of the sample is labelled to settle the doubts that there were before."
             )
             findings.append(Finding(NEEDS_LABELS, text))
-    elif chosen is old and before.status == READY:
+    elif is_the_same and before.status == READY:
         findings += before.findings
     else:
         text = "Only the sample's labels can measure the model, and it has none yet."
         findings.append(Finding(NEEDS_LABELS, text))
 
-    verdict = before if chosen is old else _without_figures(before)
+    verdict = before if is_the_same else _without_figures(before)
     concerns = verdict.warnings
-    if chosen is not old or measurement.is_enough:
+    if not is_the_same or measurement.is_enough:
         concerns = [concern for concern in concerns if concern.kind in _ABOUT_THE_DATA]
     concerns = [*concerns, *_labels_do_not_help(old, learners, measurement, candidates)]
     return chosen, replace(
@@ -88,6 +84,41 @@ def use_labels(
         labels_given=len(labels.by_row),
         labels_trained_on=len(chosen.out_of_fold),
     )
+
+
+def _best_with_labels(
+    before: Verdict,
+    candidates: Candidates,
+    labels: Labels,
+    measurement: Measurement,
+    wanted: Sequence[str],
+) -> tuple[Candidate, list[str], list[Candidate]]:
+    """The candidate to keep, the reasons, and every one that was fitted to labels."""
+    old = candidates.named(before.candidate)
+    chosen, why, learners = _learn_if_no_worse(
+        old, before, candidates, labels.by_row, measurement, wanted
+    )
+    if FINE_TUNED in candidates.runs:
+        learners.append(fine_tuned := candidates.named(FINE_TUNED))
+        if not is_no_worse(chosen, fine_tuned, measurement, wanted):
+            chosen = fine_tuned
+            why = [
+                f"The network was fine-tuned on the labels of {len(chosen.out_of_fold):,} target "
+                "images, which did better in cross-validation than a new classifier alone."
+            ]
+    if measurement.is_enough and (rival := _clearly_better(chosen, candidates, measurement)):
+        chosen, why = rival, ["The labels show it to be clearly the best."]
+    return chosen, why, learners
+
+
+def _learn_new_classes(
+    old: Candidate, candidates: Candidates, labels: Mapping[int, int], target: Target
+) -> tuple[Candidate, list[str], list[Candidate]]:
+    """No other candidate has those classes, so there is nothing to choose."""
+    known = {row: label for row, label in labels.items() if label < len(target.classes)}
+    taught = candidates.taught(old, known, target.new_classes)
+    names = first_few([f"'{name}'" for name in target.new_classes])
+    return taught, [f"It learnt from {len(known):,} of your labels, which add {names}."], [taught]
 
 
 def _learn_if_no_worse(

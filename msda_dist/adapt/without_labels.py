@@ -42,7 +42,7 @@ def verdict_without_labels(
     decision = setup.stored.decision
 
     def compute() -> Arrays:
-        evidence, classes = Evidence.of(candidates), target.classes
+        evidence, classes = Evidence.of(candidates), target.splits.classes
         name, why = choose(evidence, classes, prefers_run, decision)
         if pinned:
             name, why = pinned, [PINNED_BECAUSE]

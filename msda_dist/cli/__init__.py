@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from msda_dist import __version__
 from msda_dist.cli import (
     adapt,
+    audit,
     bench,
     doctor,
     drift,
     evaluate,
+    explain,
     export,
     launch,
     methods,
@@ -29,7 +31,7 @@ from msda_dist.job import failure_reports
 from msda_dist.storage.ownership import overwriting
 
 _COMMANDS = (
-    *(adapt, shards, train, launch, evaluate, predict, drift, export),
+    *(adapt, audit, shards, train, launch, evaluate, predict, explain, drift, export),
     *(tune, report, methods, results, upload, bench, doctor),
 )
 _INTERRUPTED = 130

@@ -45,6 +45,12 @@ def register(commands: Any) -> None:
         help="exit with 5 unless the labels show that accuracy, balanced_accuracy, recall:CLASS or "
         "precision:CLASS reaches VALUE, such as 0.9; it may be repeated",
     )
+    add(
+        "--new-class", action="append", default=[], metavar="NAME",
+        help="add this class, which your labels name and no source has; may be repeated",
+    )  # fmt: skip
+    add("--max-ms", type=positive_real, metavar="N", help="distil if an image takes a core longer")
+    add("--max-mb", type=positive_real, metavar="N", help="distil if the model's file is larger")
     add_reading_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
@@ -72,5 +78,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.more,
         arguments.start,
         tuple(arguments.require),
+        tuple(arguments.new_class),
+        arguments.max_ms,
+        arguments.max_mb,
     )
     return 0 if adapt(request, track, partial(print, flush=True)) else _NOT_MET

@@ -7,8 +7,14 @@ from typing import Any
 
 from msda_dist.cli.arguments import add_image_options, add_overwrite, fraction, positive
 from msda_dist.cli.steps import add_step, tell
+from msda_dist.cli.tables import print_table
 from msda_dist.errors import InputError
 from msda_dist.storage.files import typed_path
+
+_ON_SOURCES = (
+    "That accuracy is the sources'. On the target it can be far lower. To measure it there, label "
+    "the sample of `msda adapt`."
+)
 
 
 def register(commands: Any) -> None:
@@ -23,6 +29,10 @@ def register(commands: Any) -> None:
     add("--out", required=True, metavar="FILE.csv")
     add("--top-k", type=positive, default=1, metavar="K", help="the K likeliest classes")
     add("--abstain-below", type=fraction, default=0, metavar="P", help="no class if less sure")
+    add("--max-error", type=fraction, metavar="SHARE", help="abstain until the error is this low")
+    add("--max-review", type=fraction, metavar="SHARE", help="abstain on about this share at most")
+    add("--review", metavar="FILE.html", help="a page on which to label the rows without a class")
+    add("--probabilities", action="store_true", help="add a column p:CLASS for each class")
     add(
         "--unknown", nargs="?", type=float, const=0.95, metavar="SHARE",
         help="no class if unfamiliar, keeping this share of known images (default: 0.95)",
@@ -44,18 +54,42 @@ def run(arguments: argparse.Namespace) -> None:
     from msda_dist.serving.predicting import predict_files, prepare_output
     from msda_dist.serving.predictor import Predictor, Status
     from msda_dist.serving.reading import image_files
+    from msda_dist.storage import ownership
     from msda_dist.storage.copies import output_file, shown
 
     reading = {"levels": arguments.levels, "drop_alpha": arguments.drop_alpha}
     model = LoadedModel(arguments.model, arguments.device, step=arguments.step, say=tell, **reading)
-    predictor = Predictor(model, arguments.unknown, arguments.abstain_below, arguments.top_k)
+    limits = arguments.max_error, arguments.max_review, arguments.probabilities
+    predictor = Predictor(
+        model, arguments.unknown, arguments.abstain_below, arguments.top_k, *limits
+    )
+    if arguments.review and not predictor.may_withhold:
+        raise InputError("--review needs --max-error, --max-review, --abstain-below or --unknown.")
     with (
         output_file(arguments.out) as out,
         output_file(arguments.features) if arguments.features else nullcontext() as features,
+        output_file(arguments.review) if arguments.review else nullcontext() as page,
     ):
         prepare_output(out, ".csv")
+        if page:
+            prepare_output(page, ".html")
+            ownership.check_replaceable(page)
         with image_files(paths, arguments.name_encoding) as inputs:
-            counts = predict_files(predictor, inputs, out, features, arguments.raw)
+            counts, unanswered = predict_files(predictor, inputs, out, features, arguments.raw)
+            if page and unanswered:
+                from msda_dist.adapt.review_page import write_review_page
+
+                count = write_review_page(page, model, inputs.files, unanswered)
+                print(f"{shown(arguments.review)} has {count:,} image(s) to label.")
+            elif page:
+                ownership.remove(page)
+                print("Every image got a class, so there is no page.")
+    if model.coverage and (percent := predictor.reviewed_percent) is not None:
+        print(f"Measured on {model.coverage.evidence}:")
+        print_table(model.coverage.table(percent))
+        print(f"It abstains below a confidence of {predictor.threshold:.4f}.")
+        if model.coverage.measured_on == "sources":
+            print(f"Warning: {_ON_SOURCES}", file=sys.stderr)
     print(inputs.account.summary())
     unknown = "" if arguments.unknown is None else f"{counts[Status.UNKNOWN]:,} unknown, "
     print(

@@ -8,6 +8,7 @@ from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.data.manifest import NO_LABEL
 from msda_dist.engine.model_state import ModelState
 from msda_dist.runs.accuracy import Confusion, accuracy
+from msda_dist.runs.coverage import Coverage
 from msda_dist.runs.scores import label_free_scores, softmax
 from msda_dist.runs.snapshots import Arrays
 
@@ -46,6 +47,21 @@ def evaluate_with_scores(model: ModelState, all_scores: bool) -> dict[str, Any]:
         lambda: label_free_scores(*arguments, all_scores), is_slow=True
     )
     return result
+
+
+def coverage_on_sources(model: ModelState) -> Coverage | None:
+    """Call it before `evaluate`, which then finds these images' outputs in the cache."""
+    splits = model.cache.splits
+    if not splits.validation:
+        return None
+    of_a_source = -(-SCORED_IMAGES // len(splits.validation))
+    held_out = joined(subset.between(0, of_a_source) for subset in splits.validation)
+    rows, target = map(model.outputs, (held_out, splits.sample_of(splits.test, SCORED_IMAGES)))
+    of_target, confidences = (softmax(each.logits).max(1) for each in (target, rows))
+    if not (np.isfinite(of_target).all() and np.isfinite(confidences).all()):
+        return None
+    is_wrong, groups = rows.predictions != rows.labels, splits.groups.of(held_out)
+    return Coverage.measure("sources", of_target, confidences, is_wrong, groups)
 
 
 def predicted(model: ModelState, subset: Subset) -> Arrays:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msda_dist.engine.evaluation import evaluate_with_scores, predicted
+from msda_dist.engine.evaluation import coverage_on_sources, evaluate_with_scores, predicted
 from msda_dist.engine.image_cache import cached_images
 from msda_dist.engine.model_state import ModelState
 from msda_dist.engine.snapshots import Snapshots
@@ -33,6 +33,7 @@ def finish(
 ) -> dict[str, Any]:
     """Every rank calls this, and gets the content of `result.json`."""
     run.stopwatch.switch("evaluation")
+    coverage = coverage_on_sources(model)
     result = evaluate_with_scores(model, prepared.config.run.all_scores)
     result |= {"refit": None, "resumed_from_step": None}
     result |= {"cached_images": cached_images(run.loader), **model.figures}
@@ -50,7 +51,7 @@ def finish(
     def write() -> dict[str, float]:
         if model.statistics:
             model.statistics.write(run.folder / STATISTICS)
-        write_model(run.folder, model.merge_into(model.network), prepared)
+        write_model(run.folder, model.merge_into(model.network), prepared, coverage)
         seconds = seconds_by_part(run.stopwatch)
         run.folder.write(RESULT, result | {"seconds": seconds})
         return seconds

@@ -16,6 +16,7 @@ from msda_dist.models.backbone import main_backbone
 from msda_dist.models.description import Description
 from msda_dist.models.heads import LinearHead, ProjectionHead
 from msda_dist.models.network import Network, has_custom_prediction, inference_state, predict_images
+from msda_dist.runs.coverage import COVERAGE, Coverage
 from msda_dist.runs.folder import MODEL, WEIGHTS, RunFolder
 from msda_dist.storage.files import write_bytes
 
@@ -25,9 +26,12 @@ def stored_weights(network: Any) -> dict[str, Tensor]:
     return {name: on_host(tensor) for name, tensor in inference_state(network).items()}
 
 
-def write_model(folder: RunFolder, method: Method, prepared: Prepared) -> None:
+def write_model(
+    folder: RunFolder, method: Method, prepared: Prepared, coverage: Coverage | None
+) -> None:
     write_bytes(folder / WEIGHTS, save(stored_weights(method)))
-    folder.write(MODEL, _describe_model(method, prepared).to_json())
+    measured = {COVERAGE: coverage.model_dump()} if coverage else {}
+    folder.write(MODEL, _describe_model(method, prepared).to_json() | measured)
 
 
 def describe_checkpoints(prepared: Prepared) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+from PIL import Image
 
 from msda_dist.progress import track
 from msda_dist.reports.cells import TextTable
@@ -43,16 +45,25 @@ def fill_page(
     folder: Path, template: str, sections: Mapping[str, Sequence[Any]], **values: Any
 ) -> Path:
     """`template` is `reports/page.html`, or a file of this package that extends it."""
+    filled = {heading: items for heading, items in sections.items() if items}
+    ownership.write(folder / REPORT, render(template, sections=filled, **values), _is_a_report)
+    return folder / REPORT
+
+
+def render(template: str, **values: Any) -> bytes:
+    """`template` is a file of this package. Users' text in `values` stays text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("msda_dist", ""),
         autoescape=True,
         trim_blocks=True,
         finalize=lambda value: without_controls(value) if type(value) is str else value,
     )
-    filled = {heading: items for heading, items in sections.items() if items}
-    page = environment.get_template(template).render(sections=filled, **values)
-    ownership.write(folder / REPORT, page.encode(errors="backslashreplace"), _is_a_report)
-    return folder / REPORT
+    return environment.get_template(template).render(**values).encode(errors="backslashreplace")
+
+
+def jpeg_url(pixels: np.ndarray) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def without_controls(text: str) -> str:

@@ -7,6 +7,7 @@ from msda_dist.config.schema import flatten
 from msda_dist.job.result import summary
 from msda_dist.reports import method_figures, run_figures
 from msda_dist.reports.cells import TextTable
+from msda_dist.reports.explanations import heat_maps_of_run
 from msda_dist.reports.page import Content, write_page
 from msda_dist.reports.table import results_tables, row_label
 from msda_dist.runs.folder import title
@@ -38,6 +39,7 @@ def write_run_report(run: RunReader) -> Path:
         "Classes": run_figures.classes(run, snapshots),
         "Source weights": method_figures.source_weights(run, snapshots),
         "Self-training": method_figures.self_training(run, snapshots),
+        "Heat maps": heat_maps_of_run(run, snapshots),
         "Features": run_figures.features(snapshots),
         "Provenance": _provenance(run),
     }

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from msda_dist.data.pixel_rule import PixelRule
+from msda_dist.runs.coverage import COVERAGE, Coverage
 from msda_dist.storage.upgrades.pixel_rules import upgrade_pixel_rule
 
 READY, NEEDS_LABELS, NOT_USABLE = "ready", "needs_labels", "not_usable"
@@ -38,6 +39,7 @@ def model_card(description: Mapping[str, Any]) -> str:
         training=training,
         preprocessing=preprocessing,
         verdict=verdict,
+        coverage=Coverage(**description[COVERAGE]) if COVERAGE in description else None,
         sites=_site_accuracies(training, verdict) if "sites" in training else {},
         pixel_steps=_pixel_steps(PixelRule(**upgrade_pixel_rule(preprocessing.get("pixels")))),
         status_words=STATUS_WORDS,

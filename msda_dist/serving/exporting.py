@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,9 @@ def export(run: PathLike, out: PathLike) -> float:
     scratch.path.mkdir(parents=True)
     try:
         description["onnx"] = {"opset": OPSET, "ir_version": IR_VERSION}
+        description["onnx"]["checked_with"] = (
+            f"onnxruntime {import_module('onnxruntime').__version__}"
+        )
         seconds = 8 + sum(each.numel() for each in model.network.parameters()) / 2e6
         with waiting("Exporting the model", seconds):
             if not _reuse_graph(model, description, folder, scratch / ONNX):

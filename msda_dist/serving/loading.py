@@ -22,6 +22,7 @@ from msda_dist.models.network import Network, predict_images
 from msda_dist.models.settings import ModelSettings
 from msda_dist.monitoring.statistics import Statistics
 from msda_dist.runs import method_source
+from msda_dist.runs.coverage import COVERAGE, Coverage
 from msda_dist.runs.folder import MODEL, RECORD, RESULT, STATISTICS, WEIGHTS, RunFolder
 from msda_dist.runs.stored_model import reporting_damage
 from msda_dist.runs.stored_run import Step
@@ -79,6 +80,7 @@ class LoadedModel:
         self.stored, self.device = stored, devices.choose(device)
         with reporting_damage(self.folder / MODEL):
             self.description = Description.from_json(stored)
+            self.coverage = Coverage(**stored[COVERAGE]) if COVERAGE in stored else None
             self.network = load_network(self.description, self.folder).to(self.device)
         self.classes = self.description.classes
         self.height_width = self.description.architecture.height_width
@@ -92,6 +94,16 @@ def statistics_of(model: LoadedModel) -> Statistics:
     if model.statistics is None:
         raise InputError(LACKS_STATISTICS)
     return model.statistics
+
+
+def coverage_of(model: LoadedModel) -> Coverage:
+    if model.coverage is None:
+        raise InputError(
+            "This model's errors were not measured by confidence: it is a checkpoint, is from an "
+            "earlier release, or had no held-out labels. Give a confidence with --abstain-below, "
+            "or run `msda adapt` again, with labels for its sample."
+        )
+    return model.coverage
 
 
 def load_network(description: Description, folder: RunFolder) -> Network | Method:

@@ -30,13 +30,23 @@ class Prediction(NamedTuple):
 class Model(LoadedModel):
     """A trained model, which reads images exactly as the build and the run's evaluation did."""
 
-    def predict(self, images: Iterable[Picture], unknown: float | None = None) -> list[Prediction]:
+    def predict(
+        self,
+        images: Iterable[Picture],
+        unknown: float | None = None,
+        *,
+        abstain_below: float = 0,
+        max_error: float | None = None,
+        max_review: float | None = None,
+    ) -> list[Prediction]:
         """Classify PIL images, or the files at some paths.
 
-        With `unknown`, the share of known images to keep, an unfamiliar one gets the class "".
+        With `unknown`, the share of known images to keep, an unfamiliar one gets the class "". So
+        does one on which the model abstains, as it does for `msda predict`'s options.
         """
+        predictor = Predictor(self, unknown, abstain_below, 1, max_error, max_review)
         predictions: list[Prediction] = []
-        for decisions, _ in Predictor(self, unknown).predict(_read_all(self.reader, images)):
+        for decisions, _ in predictor.predict(_read_all(self.reader, images)):
             confidences = decisions.top_confidences[:, 0].tolist()
             predictions += map(Prediction, decisions.class_names, confidences)
         return predictions

@@ -5,54 +5,64 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from msda_dist.errors import InputError
 from msda_dist.progress import waiting
-from msda_dist.serving.predictor import Decisions, Predictor, Status
+from msda_dist.serving.predictor import Predictor, Status
 from msda_dist.serving.reading import ImageFiles
 from msda_dist.storage.ownership import WasOurs, writing
 from msda_dist.storage.spreadsheets import as_text
 from msda_dist.storage.upgrades.models import features_beside, is_predictions
 
 
+class Predicted(NamedTuple):
+    counts: Counter[str]
+    """The number of rows of each `Status`."""
+    unanswered: set[str]
+    """The images that were read, and got no class."""
+
+
 def predict_files(
     predictor: Predictor, inputs: ImageFiles, out: Path, features: Path | None, raw: bool
-) -> Counter[str]:
-    """Return the number of rows of each `Status`. The files appear once they are whole."""
+) -> Predicted:
+    """The files appear once they are whole."""
     if not inputs.files:
         raise inputs.refusal(f"Found no image in {inputs.places}. Check the path.")
-    model, counts = predictor.model, Counter[str]()
-    top_k = min(predictor.top_k, len(model.classes))
-    last_columns = ["status", "familiarity"] if model.scorer else ["status"]
+    model, done = predictor.model, Predicted(Counter(), set())
+    top_k, text = min(predictor.top_k, len(model.classes)), str if raw else as_text
+    columns = ["status", *(["familiarity"] if model.scorer else [])]
+    columns += ["best_guess"] if predictor.may_withhold else []
+    columns += [f"p:{name}" for name in model.classes] if predictor.with_probabilities else []
     with (
         _array_writer(features, model.description.features, features_beside(out)) as append,
-        prediction_writer(out, top_k, last_columns, raw) as write,
+        prediction_writer(out, top_k, columns, raw) as write,
         inputs.reading(model.reader) as images,
         waiting("Predicting", total=len(inputs.files)) as wait,
     ):
         for decisions, rows in predictor.predict(images):
             is_unreadable = decisions.status == Status.ERROR
             append(np.where(is_unreadable[:, None], np.nan, rows["features"]))
-            for name, cells in zip(rows["names"], _cells(decisions, model.classes), strict=True):
-                write(name, *cells)
-            counts.update(decisions.status.tolist())
+            for row, status in enumerate(decisions.status_texts()):
+                if is_unreadable[row]:
+                    write(rows["names"][row], [], status, *[""] * (len(columns) - 1))
+                    continue
+                best, *runners_up = (model.classes[label] for label in decisions.top_labels[row])
+                names = decisions.class_names[row], *runners_up
+                guesses = list(zip(names, decisions.top_confidences[row], strict=True))
+                rest = (
+                    [] if decisions.familiarity is None else [f"{decisions.familiarity[row]:.6f}"]
+                )
+                rest += [text(best)] if predictor.may_withhold else []
+                if predictor.with_probabilities:
+                    rest += [f"{p:.6f}" for p in rows["probabilities"][row]]
+                write(rows["names"][row], guesses, status, *rest)
+            done.unanswered.update(rows["names"][~is_unreadable & (decisions.status != Status.OK)])
+            done.counts.update(decisions.status.tolist())
             wait.advance(len(decisions.status))
-    return counts
-
-
-def _cells(decisions: Decisions, classes: Sequence[str]) -> Iterator[tuple]:
-    """For each image, its pairs of class and confidence, its status and any familiarity."""
-    for row, status in enumerate(decisions.status_texts()):
-        runners_up = (classes[label] for label in decisions.top_labels[row, 1:])
-        names = decisions.class_names[row], *runners_up
-        is_read = decisions.status[row] != Status.ERROR
-        guesses = list(zip(names, decisions.top_confidences[row], strict=True)) if is_read else []
-        if decisions.familiarity is None:
-            yield guesses, status
-        else:
-            yield guesses, status, f"{decisions.familiarity[row]:.6f}" if is_read else ""
+    return done
 
 
 @contextmanager

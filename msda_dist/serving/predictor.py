@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from msda_dist.models.backbone import main_backbone
 from msda_dist.progress import ProgressBar
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.familiarity import Familiarity
-from msda_dist.serving.loading import LoadedModel, statistics_of
+from msda_dist.serving.loading import LoadedModel, coverage_of, statistics_of
 from msda_dist.serving.reading import ReadImage, in_batches
 
 
@@ -62,8 +62,19 @@ class Predictor:
     """The share of known images that keep their class. With None, no image is unknown."""
     abstain_below: float = 0
     top_k: int = 1
+    max_error: float | None = None
+    max_review: float | None = None
+    """With either of these, the model's coverage sets the confidence below which it abstains."""
+    with_probabilities: bool = False
 
     def __post_init__(self) -> None:
+        for share in self.abstain_below, self.max_error, self.max_review:
+            if share is not None and not 0 <= share <= 1:
+                raise InputError(f"{share} is not a share. Give one from 0 to 1, such as 0.05.")
+        if self.reviewed_percent is not None and self.abstain_below:
+            raise InputError(
+                "Give either a confidence to abstain below, or an error or a workload."
+            )
         if self.known_kept is None:
             return
         if not 0 < self.known_kept < 1:
@@ -73,9 +84,28 @@ class Predictor:
             )
         statistics_of(self.model)
 
+    @cached_property
+    def reviewed_percent(self) -> int | None:
+        """The share of the target on which it should abstain, if an error or a workload is set."""
+        if self.max_error is None and self.max_review is None:
+            return None
+        return coverage_of(self.model).percent_for(self.max_error, self.max_review)
+
+    @property
+    def threshold(self) -> float:
+        if self.reviewed_percent is None:
+            return self.abstain_below
+        return coverage_of(self.model).points[self.reviewed_percent].threshold
+
+    @property
+    def may_withhold(self) -> bool:
+        """Whether an image that was read can end without a class."""
+        return bool(self.abstain_below or self.known_kept) or self.reviewed_percent is not None
+
     def predict(self, images: Iterable[ReadImage]) -> Iterator[tuple[Decisions, Arrays]]:
-        """Yield each batch's decisions, with its images' `names` and `features`."""
-        for rows in over_images(self.model, images, partial(self._outputs, also=("features",))):
+        """Yield each batch's decisions, and its `names`, `features` and any `probabilities`."""
+        also = ("features", "probabilities") if self.with_probabilities else ("features",)
+        for rows in over_images(self.model, images, partial(self._outputs, also=also)):
             yield self._decide(rows, rows["errors"]), rows
 
     def predict_in_shards(
@@ -91,7 +121,7 @@ class Predictor:
         rules = {Status.ERROR: errors != ""}  # The first that holds gives the status.
         if self.known_kept is not None:
             rules[Status.UNKNOWN] = rows["familiarity"] < 1 - self.known_kept
-        rules[Status.ABSTAINED] = top_confidences[:, 0] < self.abstain_below
+        rules[Status.ABSTAINED] = top_confidences[:, 0] < self.threshold
         status = np.select(list(rules.values()), list(rules), Status.OK)
         names = np.array([self.model.classes[label] for label in top_labels[:, 0]], object)
         names[status != Status.OK] = ""

@@ -173,7 +173,12 @@ def _log_image_model(mlflow: Any, export: Path, description: dict[str, Any], **c
     signature = mlflow.models.ModelSignature(
         types.Schema([types.ColSpec("binary", image_model.INPUT)]),
         types.Schema([types.ColSpec(kind, name) for name, kind in columns.items()]),
-        types.ParamSchema([types.ParamSpec("unknown", "double", 0.0)]),
+        types.ParamSchema(
+            [
+                *(types.ParamSpec(name, "double", 0.0) for name in image_model.SHARES),
+                types.ParamSpec("probabilities", "boolean", False),
+            ]
+        ),
     )
     core = [line for line in requires("msda_dist") or () if ";" not in line]
     needed = [re.split(r"[^\w.-]", line)[0] for line in core]

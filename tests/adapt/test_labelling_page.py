@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -21,21 +20,6 @@ pytestmark = pytest.mark.skipif(
     not shutil.which("chromedriver"), reason="needs Chromium and its driver"
 )
 ODD = ["=1+1", '</script><img src=x onerror=alert(1)>, "猫"\n2', "007"]
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    options, home = webdriver.ChromeOptions(), tmp_path_factory.mktemp("home")
-    for flag in ("--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(flag)
-    options.add_argument("--window-size=1200,900")
-    allowed = {"profile.default_content_setting_values.automatic_downloads": 1}
-    downloads = {"download.default_directory": str(home / "Downloads")}
-    options.add_experimental_option("prefs", downloads | allowed)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as browser:
-        yield browser, home
 
 
 class Page:

@@ -221,9 +221,13 @@ def test_a_new_site_needs_only_the_model_and_has_its_rounds(site, kind, monkeypa
         assert expected in capsys.readouterr().err
 
 
-def test_two_new_sites_give_one_model_and_a_verdict_each():
+@pytest.mark.parametrize(
+    "network",
+    [{"model.backbone": "small_cnn", "train.steps": 80}, pytest.param({}, marks=pytest.mark.slow)],
+)
+def test_two_new_sites_give_one_model_and_a_verdict_each(network):
     draw_domains(Path("in"), {"blue": 40, "green": 30, "red": 30, "teal": 40})
-    verdict = api.adapt("in", ["red", "teal"], "out", QUICK)
+    verdict = api.adapt("in", ["red", "teal"], "out", QUICK | network)
     assert {n: entry["images"] for n, entry in verdict["sites"].items()} == {"red": 30, "teal": 40}
     assert verdict["sites"]["teal"]["verdict"] != "uncertain"
     assert {n: entry["count"] for n, entry in verdict["old_sites"].items()} == {

@@ -153,7 +153,9 @@ def test_the_graph_suits_older_runtimes(exported):
     onnx.checker.check_model(graph)
     versions = {"opset": graph.opset_import[0].version, "ir_version": graph.ir_version}
     assert versions == {"opset": 18, "ir_version": 8}
+    versions["checked_with"] = f"onnxruntime {onnxruntime.__version__}"
     assert json.loads((exported / "model.json").read_text())["onnx"] == versions
+    assert versions["checked_with"] in (exported / "README.md").read_text()
     assert not {"GatherND", "Expand", "Or"} & {node.op_type for node in graph.graph.node}
 
 

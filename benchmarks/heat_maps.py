@@ -46,9 +46,9 @@ def fitted(backbone, images, labels):
     network = Network(architecture, pretrained=True).eval().requires_grad_(False)
     features = torch.cat([network.backbone(batch) for batch in images.split(8)]).numpy()
     regression = LogisticRegression(max_iter=1000).fit(features[:LEARNT], labels[:LEARNT])
-    halves = torch.tensor([-0.5, 0.5])
-    network.classifier.weight.copy_(halves[:, None] * regression.coef_)
-    network.classifier.bias.copy_(halves * regression.intercept_)
+    halves = np.array([-0.5, 0.5])
+    network.classifier.weight.copy_(torch.tensor(halves[:, None] * regression.coef_))
+    network.classifier.bias.copy_(torch.tensor(halves * regression.intercept_))
     return network, regression.score(features[LEARNT:], labels[LEARNT:])
 
 

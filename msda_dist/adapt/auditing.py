@@ -92,8 +92,12 @@ def audit_round(
     known = np.concatenate([of_sources, *(given[flags] for flags in target.sites.values())])
     images = AuditedImages(store, [*sources, *sites], known, target.classes)
 
+    if not (extractor := _extractor(setup)):
+        return ["There was no time to check the labels. `msda audit` does that."]
+
     def compute() -> Arrays:
-        return images.findings(_features(setup, run, images))._asdict()
+        device = run.model.cache.inference.world.device
+        return images.findings(extractor.features(store, images.subset, device))._asdict()
 
     try:
         key = "audit", sorted(labels.by_row.items()), target.classes
@@ -104,15 +108,18 @@ def audit_round(
     return audit.summary()
 
 
-def _features(setup: Setup, run: TrainedRun, images: AuditedImages) -> np.ndarray:
-    """A fine-tuned network has learnt the wrong labels too, so a frozen one gives the features."""
-    config, budget = setup.config(SOURCE_ONLY_RUN), setup.stored.budget
-    frozen = next((n for n in budget.networks if n.is_frozen), None) if budget else None
-    if budget and frozen and not config.model.frozen:
-        extractor = Extractor.usual(size=budget.frozen_trial(frozen).size)
-    else:
-        pretrained = setup.plan.config(SOURCE_ONLY_RUN, setup.fixed).model.pretrained
-        extractor = Extractor(
-            config.model.backbone, config.data.height_width, config.data.fit, pretrained
-        )
-    return extractor.features(images.store, images.subset, run.model.cache.inference.world.device)
+def _extractor(setup: Setup) -> Extractor | None:
+    """A fine-tuned network has learnt the wrong labels too, so a frozen one gives the features.
+
+    None if the budget does not pay for those.
+    """
+    config, budget = setup.plan.config(SOURCE_ONLY_RUN, setup.fixed), setup.stored.budget
+    model, data = config.model, config.data
+    if model.frozen or not budget:
+        return Extractor(model.backbone, data.height_width, data.fit, model.pretrained)
+    network = next((each for each in budget.networks if each.is_frozen), None)
+    if not (size := budget.audit_size(network or budget.networks[0])):
+        return None
+    if network:
+        return Extractor.usual(size=size)
+    return Extractor(model.backbone, (size, size), data.fit, model.pretrained)

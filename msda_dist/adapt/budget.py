@@ -20,8 +20,9 @@ _FIXED_SECONDS = 45
 _TRIAL_SECONDS = 3
 """The time that a trial takes beside its steps and its passes over images."""
 _FROZEN_TRIAL, _FIRST_TRIAL, _FURTHER_TRIALS = 0.08, 0.1, 0.15
-_FEATURES_OF_NAMES, _ON_LABELS = 0.55, 0.3
-"""Shares of the budget."""
+_FEATURES_OF_NAMES, _ON_LABELS, _AUDIT = 0.55, 0.3, 0.15
+"""Shares of the budget. The last two come on top of it."""
+_MIN_AUDIT_SECONDS = 30
 _ADAPTING_COST = 2.3
 """A step that adapts takes this many times as long as one on the sources alone."""
 _MIN_STEPS, _MIN_FURTHER_STEPS, _MIN_ADAPTING_STEPS, _MAX_FROZEN_STEPS = 60, 25, 20, 600
@@ -129,6 +130,11 @@ class Budget(BaseModel):
         step_seconds = network.step_seconds(size) * (_ADAPTING_COST if adapts else 1)
         steps = min(_MAX_STEPS_ON_LABELS, int(_ON_LABELS * self.seconds / runs / step_seconds))
         return min(max(_MIN_STEPS, steps), self.given_steps or _MAX_STEPS_ON_LABELS)
+
+    def audit_size(self, network: Network) -> int | None:
+        """The largest input at which every image can pass through the network, if there is one."""
+        seconds = max(_MIN_AUDIT_SECONDS, _AUDIT * self.seconds) / self._images
+        return max((s for s in network.sizes if network.image_seconds(s) <= seconds), default=None)
 
     def minutes_for(self, seconds: float) -> float:
         return (seconds + _FIXED_SECONDS) / 60

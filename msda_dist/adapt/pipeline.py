@@ -18,6 +18,7 @@ from msda_dist.adapt.rehearsal import rehearse
 from msda_dist.adapt.replanning import with_decision, with_more_time
 from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.setup import Say, Setup
+from msda_dist.adapt.shrinking import with_limits
 from msda_dist.adapt.target import Target
 from msda_dist.adapt.trained_runs import load_run
 from msda_dist.adapt.trials import Trials
@@ -86,6 +87,7 @@ def _begin(request: Request, exits: ExitStack, track: ProgressBar, say: Say) -> 
     exporting.check_replaceable(out / folder.EXPORT, set(exporting.FILES) - {SOURCE})
     setup = set_up(request, rank_count(), track, say)
     known = Target(setup).splits.classes
+    setup = with_limits(setup, request.max_ms, request.max_mb, len(known))
     setup = setup.changed(
         new_classes=confirmed(request.new_classes, setup.stored.new_classes, known)
     )

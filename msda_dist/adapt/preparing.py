@@ -114,9 +114,13 @@ def set_up(request: Request, ranks: int, track: ProgressBar, say: Say) -> Setup:
     record = _continued(begun, defaults, request, fixed) if begun else asked
     latest = {(path, domain): (path, domain, label) for path, domain, label, _ in corrections}
     update = {"target": target, "reading": asdict(reading), "corrections": list(latest.values())}
-    limits = {"max_ms": request.max_ms, "max_mb": request.max_mb}
-    record = record.model_copy(update=update | {k: v for k, v in limits.items() if v})
-    record.new_classes = stored.new_classes if stored else []
+    record = record.model_copy(update=update)
+    if stored:
+        record.new_classes, record.max_ms, record.max_mb = (
+            stored.new_classes,
+            stored.max_ms,
+            stored.max_mb,
+        )
     setup = Setup(record, defaults, fixed, out, notes, built.read if built else "")
     if begun and not (changed := _changed_domains(setup, store)):
         setup.save()

@@ -16,6 +16,7 @@ from msda_dist.adapt.setup import Say, Setup
 from msda_dist.adapt.status import Finding
 from msda_dist.adapt.verdict import Distilled, Estimate, Footprint, Verdict
 from msda_dist.errors import InputError
+from msda_dist.models.catalogue import BUILT_IN_NETS
 from msda_dist.models.network import Architecture, Network, inference_state
 from msda_dist.serving.card import NEEDS_LABELS, READY
 from msda_dist.settings import updated
@@ -45,12 +46,13 @@ class Shrinking:
 
     def fitted(self, teacher: Candidate) -> Candidate:
         """The student never sees the images that measure it."""
-        if not has_limits(self.setup) or self._fits(before := footprint(teacher.model.network)):
+        if not (self.setup.stored.max_ms or self.setup.stored.max_mb):
+            return teacher
+        if _is_within_limits(self.setup, before := footprint(teacher.model.network)):
             return teacher
         target, data = self.measurement.target, teacher.run.data
-        options, after = choose_student(
-            self.setup, teacher.model.network.architecture_, len(target.classes)
-        )
+        side = max(teacher.model.network.architecture_.height_width)
+        options, after = choose_student(self.setup, side, len(target.classes))
         name = options.backbone.partition("@")[0]
         self.say(f"Distilling into {name} at {options.image_size} px, for {options.steps:,} steps.")
         held_out = sorted({*target.sample.measuring, *self.measurement.labels})
@@ -87,14 +89,22 @@ class Shrinking:
             estimate=estimate,
             sites={name: replace(site, estimate=None) for name, site in verdict.sites.items()},
             distilled=distilled,
+            is_pinned=False,
         )
 
-    def _fits(self, found: Footprint) -> bool:
-        return _is_within_limits(self.setup, found)
 
-
-def has_limits(setup: Setup) -> bool:
-    return bool(setup.stored.max_ms or setup.stored.max_mb)
+def with_limits(setup: Setup, max_ms: float | None, max_mb: float | None, classes: int) -> Setup:
+    """Limits that no student can meet are refused here, before any training."""
+    limits = {name: limit for name, limit in (("max_ms", max_ms), ("max_mb", max_mb)) if limit}
+    setup = setup.changed(**limits)
+    config, budget = setup.config(SOURCE_ONLY_RUN), setup.stored.budget
+    names = [
+        config.model.backbone,
+        *(network.name for network in (budget.networks if budget else ())),
+    ]
+    if limits and BUILT_IN_NETS.keys().isdisjoint(names):  # Those are smaller than any student.
+        choose_student(setup, min(_SIZES), classes)
+    return setup
 
 
 def footprint(network: Any) -> Footprint:
@@ -102,16 +112,17 @@ def footprint(network: Any) -> Footprint:
     return Footprint(milliseconds_per_image(network), megabytes + _MB_BESIDE_THE_WEIGHTS)
 
 
-def choose_student(
-    setup: Setup, teacher: Architecture, classes: int
-) -> tuple[DistillationOptions, Footprint]:
-    """The largest input that fits the limits, and for which `--minutes` pays for enough steps."""
+def choose_student(setup: Setup, side: int, classes: int) -> tuple[DistillationOptions, Footprint]:
+    """The largest input that fits the limits, and for which `--minutes` pays for enough steps.
+
+    `side` is that of the teacher's input.
+    """
     config, decision = setup.config(SOURCE_ONLY_RUN), setup.stored.decision
     given = {k.rpartition(".")[2] for k in setup.stored.overrides if "stages.distillation." in k}
     usual, seconds = config.stages.distillation, 60 * budget_minutes(setup)
     flip = bool(decision and decision.rehearsal.augmentation.get(FLIPS))
     tried, fitting = [], []
-    for backbone, size in _students(usual, given, max(teacher.height_width)):
+    for backbone, size in _students(usual, given, side):
         architecture = Architecture(backbone=backbone, classes=classes, height_width=(size, size))
         tried.append(found := footprint(Network(architecture).eval()))
         if _is_within_limits(setup, found):

@@ -52,7 +52,7 @@ def evaluate_with_scores(model: ModelState, all_scores: bool) -> dict[str, Any]:
 def coverage_on_sources(model: ModelState) -> Coverage | None:
     """Call it before `evaluate`, which then finds these images' outputs in the cache."""
     splits = model.cache.splits
-    if not splits.validation:
+    if not any(map(len, splits.validation)):
         return None
     of_a_source = -(-SCORED_IMAGES // len(splits.validation))
     held_out = joined(subset.between(0, of_a_source) for subset in splits.validation)

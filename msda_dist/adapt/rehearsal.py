@@ -55,6 +55,8 @@ class _Rehearsing:
     say: Say
     logits: dict[str, Logits] = field(default_factory=dict)
     scores: dict[str, TrialScore] = field(default_factory=dict)
+    likely_probes: dict[str, str] = field(default_factory=dict)
+    """For each frozen network, the trial of the probe that it would be exported with."""
     augmentation: dict[str, bool] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0
@@ -85,14 +87,15 @@ class _Rehearsing:
             start, chosen, adapts = self._further_trials(winner, start)
         self._note_any_upset(winner)
 
-        self.scores[chosen] = replace(self.scores[chosen], is_chosen=True)
+        shown = self.likely_probes.get(chosen, chosen)
+        self.scores[shown] = replace(self.scores[shown], is_chosen=True)
         rehearsal = Rehearsal(
             source,
             len(labels),
             list(self.scores.values()),
             self.augmentation,
             self.notes,
-            self._scores_of(chosen).recall,
+            self._scores_of(shown).recall,
         )
         decision = Decision(
             network=winner.name,
@@ -117,7 +120,8 @@ class _Rehearsing:
             return
         length = budget.frozen_trial(network)
         self.say(f"Trial: {name}, frozen.")
-        probes = self.trials.frozen(network, length)
+        probes, automatic = self.trials.frozen(network, length)
+        self.likely_probes[name] = name
         self._record(name, f"{name}, frozen, with logistic regression", probes.pop(Plain.name))
         self.scores[name] = replace(self.scores[name], is_baseline=True)
         self.seconds += length.seconds
@@ -125,6 +129,8 @@ class _Rehearsing:
             self._record(f"{name}-{probe}", f"{name}, frozen, with the probe {probe}", logits)
             if self._hurts(f"{name}-{probe}", name, _CLEARLY):
                 yield probe
+            elif probe == automatic:
+                self.likely_probes[name] = f"{name}-{probe}"
 
     def _further_trials(self, network: Network, start: str) -> tuple[str, str, bool | None]:
         """Try colour, adapting and Fourier mixing in turn, and keep each that does no harm.
@@ -168,8 +174,15 @@ class _Rehearsing:
         return alone, adapted if adapts else alone, adapts
 
     def _winner(self, most_promising: Network, best_frozen: Network | None) -> Network:
-        """Frozen features travel further between sites, so fine-tuning must lead on both counts."""
-        return max(best_frozen or most_promising, most_promising, key=self._first_score)
+        """Frozen features travel further between sites, so fine-tuning must lead on both counts.
+
+        Nor does it win if a probe that adapts is clearly ahead of it.
+        """
+        leader = max(best_frozen or most_promising, most_promising, key=self._first_score)
+        if best_frozen and not leader.is_frozen:
+            probe = self.likely_probes[best_frozen.name]
+            return best_frozen if self._hurts(leader.name, probe, _CLEARLY) else leader
+        return leader
 
     def _misses_the_classes(self, frozen: Network) -> bool:
         """Whether its probe is weak even on the sites that it learnt from."""
@@ -199,7 +212,9 @@ class _Rehearsing:
 
     def _note_any_upset(self, winner: Network) -> None:
         best = max(winner, *self.trials.budget.networks, key=self._first_score)
-        if best is not winner and (winner.is_frozen or not best.is_frozen):
+        probe = self.scores[self.likely_probes.get(winner.name, winner.name)]
+        is_ahead = self._first_score(best) > probe.balanced_accuracy.value
+        if best is not winner and is_ahead and (winner.is_frozen or not best.is_frozen):
             self.notes.append(
                 f"{best.name} scored higher than {winner.name} on the held-out images, but loses "
                 "more of its confidence on the target."

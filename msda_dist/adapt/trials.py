@@ -39,7 +39,7 @@ from msda_dist.models.backbone import main_backbone
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.predicting import prediction_writer
 from msda_dist.settings import Values
-from msda_dist.stages.linear_probe import PROBES, Plain
+from msda_dist.stages.linear_probe import PROBES, Auto, Plain, choose_probe
 
 FORMAT_VERSION = 1
 _TRAINING, _HELD_OUT, _VALIDATION, _TARGET = 0.35, 0.3, 0.15, 0.2
@@ -125,8 +125,11 @@ class Trials:
         )
         return flips, quarter and half
 
-    def frozen(self, network: Network, length: Length) -> dict[str, Logits]:
-        """Each linear probe on a frozen backbone. They differ only on the held-out images."""
+    def frozen(self, network: Network, length: Length) -> tuple[dict[str, Logits], str]:
+        """Each linear probe on a frozen backbone, and the one that `auto` takes without labels.
+
+        They differ only on the held-out images.
+        """
         plan = replace(self.setup.plan, recipe=network.recipe | {"data.image_size": length.size})
         config = self._config(plan, SOURCE_ONLY_RUN, {})
         with init_distributed(config.engine) as world:
@@ -134,7 +137,8 @@ class Trials:
                 network.name, self._probes(config, world), world
             )
         plain = Logits(*(found[name] for name in Logits._fields))
-        return {name: plain._replace(held_out=found[f"{name} probe"]) for name in PROBES}
+        probes = {name: plain._replace(held_out=found[f"{name} probe"]) for name in PROBES}
+        return probes, str(found[Auto.name])
 
     def trained(self, name: str, plan: Plan, run: str, length: Length, start: str | None) -> Logits:
         """Train in `trials/NAME`, and from the trial `start` if there is one."""
@@ -227,6 +231,7 @@ class Trials:
             found = {
                 f"{n} probe": p.head(pretend).logits(pretend.features) for n, p in PROBES.items()
             }
+            found[Auto.name] = np.array(choose_probe(pretend).name)
             plain = Plain.head(pretend).after_scaling(known.scale)
             rows = zip(Logits._fields, (held_out, validation, target), strict=True)
             return found | {name: plain.logits(of_sample) for name, of_sample in rows}

@@ -191,7 +191,7 @@ class ScriptedTrials:
         return Logits(*np.stack([-values / 2, values / 2], -1))
 
     def frozen(self, network, length):
-        return {name: self.logits(f"{network.name}-{name}") for name in PROBES}
+        return {name: self.logits(f"{network.name}-{name}") for name in PROBES}, "centred"
 
     def trained(self, name, plan, run, length, start):
         self.plans[name] = plan.config(run, {"data.root": "any"})
@@ -208,6 +208,8 @@ def decided(distances, **more):
         ({"frozen": 3, "net": 2}, "frozen", 1),
         ({"frozen": 2, "net": 3}, "net", 5),
         ({"frozen": 3, "net": (4, 4, 0.2)}, "frozen", 1),  # It is lost on the target.
+        ({"frozen": 2, "frozen-centred": 4, "net": 2.5}, "frozen", 1),
+        ({"frozen": 2, "frozen-self_trained": 4, "net": 2.5}, "net", 5),  # `auto` does not take it.
         ({"frozen": 1, "net": 0.95}, "net", 5),  # Frozen features miss the classes.
         ({"frozen": 1, "net": 0.2, "net-again": 1.2}, "net", 6),
         ({"frozen": 1, "net": 0.2}, "frozen", 2),
@@ -237,6 +239,16 @@ def test_gentle_tries_no_colour_and_a_probe_that_does_harm_is_noted():
         *("net", "net-longer", "net-adapted")
     ]
     assert decided({"frozen": 3, "frozen-centred": 2, "net": 1})[0].harmful_probes == ["centred"]
+
+
+@pytest.mark.parametrize(("distance", "shown"), [(4, "frozen-centred"), (1, "frozen")])
+def test_the_chosen_trial_and_its_recalls_are_of_the_probe_that_would_be_exported(distance, shown):
+    rehearsal = decided({"frozen": 3, "frozen-centred": distance, "net": 1})[0].rehearsal
+    (chosen,) = (trial for trial in rehearsal.trials if trial.is_chosen)
+    recalls = [recall.value for recall in rehearsal.recall.values()]
+    assert chosen.name == shown and np.mean(recalls) == pytest.approx(
+        chosen.balanced_accuracy.value
+    )
 
 
 def test_an_independent_network_sees_mistakes_that_the_models_own_confidence_hides():

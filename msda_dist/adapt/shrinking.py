@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,10 @@ _STUDENTS = (
     "timm/mobilenetv3_large_100.ra_in1k@96f46a1c52932f27492dff66c72378eb99b443a7",
     "timm/mobilenetv3_small_100.lamb_in1k@76b303ec28c466e9df37f4745dfb7aef20ab87ae",
 )
-_SIZES = 224, 160, 128, 96, 64
-_PASSES_IN_A_STEP = 2.5
+_USUAL_SIZES, _SMALL_SIZES = (224, 160, 128), (96, 64)
+_PASSES_IN_A_STEP = 2
 """A training step takes, for each of its images, this many times as long as one prediction."""
-_ENOUGH_STEPS, _MIN_STEPS, _MAX_STEPS = 600, 100, 5000
+_ENOUGH_STEPS, _MIN_STEPS, _MAX_STEPS = 500, 100, 5000
 _MB_BESIDE_THE_WEIGHTS = 0.3
 _LITTLE_LOST = 0.9
 """Without labels, a student is ready only if it gives this share of its teacher's answers."""
@@ -103,7 +104,7 @@ def with_limits(setup: Setup, max_ms: float | None, max_mb: float | None, classe
         *(network.name for network in (budget.networks if budget else ())),
     ]
     if limits and BUILT_IN_NETS.keys().isdisjoint(names):  # Those are smaller than any student.
-        choose_student(setup, min(_SIZES), classes)
+        choose_student(setup, min(_SMALL_SIZES), classes)
     return setup
 
 
@@ -113,7 +114,7 @@ def footprint(network: Any) -> Footprint:
 
 
 def choose_student(setup: Setup, side: int, classes: int) -> tuple[DistillationOptions, Footprint]:
-    """The largest input that fits the limits, and for which `--minutes` pays for enough steps.
+    """The best student that fits the limits, and for which `--minutes` pays for enough steps.
 
     `side` is that of the teacher's input.
     """
@@ -144,11 +145,13 @@ def choose_student(setup: Setup, side: int, classes: int) -> tuple[DistillationO
 
 
 def _students(usual: DistillationOptions, given: set[str], side: int) -> Iterator[tuple[str, int]]:
-    sizes = [size for size in _SIZES if size <= side] or [side]
-    for size in [usual.image_size] if "image_size" in given else sizes:
-        yield from (
-            (name, size) for name in ([usual.backbone] if "backbone" in given else _STUDENTS)
-        )
+    """The best first. A smaller network is preferred to a very small input."""
+    names = [usual.backbone] if "backbone" in given else _STUDENTS
+    if "image_size" in given or side < min(_SMALL_SIZES):
+        yield from product(names, [usual.image_size if "image_size" in given else side])
+        return
+    for sizes in _USUAL_SIZES, _SMALL_SIZES:
+        yield from product(names, [size for size in sizes if size <= side])
 
 
 def _is_within_limits(setup: Setup, found: Footprint) -> bool:

@@ -53,7 +53,10 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
     candidates = Candidates(runs, config, target.unseen)
     required = [requirement.for_classes(target.classes) for requirement in request.requirements]
 
-    with waiting("Judging the model", seconds=3 + len(target.unseen) * len(target.classes) / 1e5):
+    seconds = 3 + len(target.unseen) * len(target.classes) / 1e5
+    if setup.stored.max_ms or setup.stored.max_mb:
+        seconds += 60 * budget_minutes(setup)
+    with waiting("Judging the model", seconds):
         verdict = verdict_without_labels(setup, target, candidates, may_be_pinned=not labels.by_row)
         chosen = candidates.named(verdict.candidate)
         _draw_sample(target, chosen, candidates)

@@ -17,6 +17,7 @@ from msda_dist.adapt.setup import Say, Setup
 from msda_dist.adapt.status import Finding
 from msda_dist.adapt.verdict import Distilled, Estimate, Footprint, Verdict
 from msda_dist.errors import InputError
+from msda_dist.models.backbone import main_backbone
 from msda_dist.models.catalogue import BUILT_IN_NETS
 from msda_dist.models.network import Architecture, Network, inference_state
 from msda_dist.serving.card import NEEDS_LABELS, READY
@@ -32,7 +33,8 @@ _USUAL_SIZES, _SMALL_SIZES = (224, 160, 128), (96, 64)
 _PASSES_IN_A_STEP = 2
 """A training step takes, for each of its images, this many times as long as one prediction."""
 _ENOUGH_STEPS, _MIN_STEPS, _MAX_STEPS = 500, 100, 5000
-_MB_BESIDE_THE_WEIGHTS = 0.3
+_MB_BESIDE_THE_WEIGHTS = 1.5
+"""Room for the graph, and for familiarity, which also has a prototype of each class."""
 _LITTLE_LOST = 0.9
 """Without labels, a student is ready only if it gives this share of its teacher's answers."""
 
@@ -109,7 +111,8 @@ def with_limits(setup: Setup, max_ms: float | None, max_mb: float | None, classe
 
 
 def footprint(network: Any) -> Footprint:
-    megabytes = sum(each.nbytes for each in inference_state(network).values()) / 1e6
+    prototypes = 4 * network.architecture_.classes * main_backbone(network).width
+    megabytes = (prototypes + sum(each.nbytes for each in inference_state(network).values())) / 1e6
     return Footprint(milliseconds_per_image(network), megabytes + _MB_BESIDE_THE_WEIGHTS)
 
 

@@ -145,5 +145,5 @@ def test_a_model_that_is_too_slow_is_distilled_and_measured_anew(site, capsys, m
 def test_a_limit_that_no_student_meets_is_refused_before_training_and_not_kept(images, capsys):
     words = "model.backbone=resnet10t", "model.pretrained=false", "data.image_size=16"
     assert adapt(images, "out", *words, "data.source_batch=4", "--max-mb", "1") == 2
-    assert "the smallest has 6." in capsys.readouterr().err and not Path("out/trials").exists()
+    assert "the smallest has 7." in capsys.readouterr().err and not Path("out/trials").exists()
     assert json.loads(Path("out/plan.json").read_text())["max_mb"] is None

@@ -54,7 +54,8 @@ def test_under_ddp_a_branch_has_its_parents_bits_and_on_other_ranks_its_result(s
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
 def test_under_zero_too(shards, stage):
-    finish(torchrun(2, words(shards, *zero(stage))))
+    """ZeRO has no fp64, and in fp32 a ghost group of two images magnifies every rounding."""
+    finish(torchrun(2, words(shards, *zero(stage), "model.norm=sync")))
     assert_ends_like(branch(2, "same"), "run")
     assert same_weights("same", "run") and result_of("same")["engine"]["zero_stage"] == stage
     assert_ends_like(branch(3, "three", *zero(3 - stage)), "run", 1e-4)

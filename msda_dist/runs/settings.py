@@ -53,4 +53,4 @@ class TrackingSettings(Settings):
     uri: str | None = None
     """Default: `MLFLOW_TRACKING_URI`, else an embedded store at `./runs/mlflow.db`."""
     experiment: str = Field(default="msda", min_length=1)
-    """The MLflow experiment."""
+    """The MLflow experiment. A study has one of its own unless this is given."""

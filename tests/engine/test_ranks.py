@@ -146,7 +146,8 @@ def test_what_crosses_the_network_in_a_step(many):
     }
 
 
-@pytest.mark.parametrize("variant", ["source_only", pytest.param("cmsda", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["source_only", "cmsda"])
 def test_inductor_under_ddp_makes_the_eager_update(shards, tmp_path, variant):
     eager = tiny(shards, *VARIANTS[variant], "engine.precision=fp64", "model.norm=sync")
     scenarios = {"eager": {"words": eager}, "inductor": {"words": [*eager, "engine.compile=true"]}}

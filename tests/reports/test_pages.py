@@ -61,7 +61,12 @@ def test_a_study_has_the_papers_comparisons(study):
 def test_a_cmss_run_has_its_papers_analyses(study):
     (run,) = study.glob("trials/cmss-*")
     assert main(["report", str(run)]) == 0
-    assert figures(run) == EVERY_RUN | {"weights", "domain-preference", "ranked-images"}
+    assert figures(run) == EVERY_RUN | {
+        "heat-maps",
+        "weights",
+        "domain-preference",
+        "ranked-images",
+    }
 
 
 def test_a_threshold_that_is_no_number_is_drawn(shards):

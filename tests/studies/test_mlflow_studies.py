@@ -94,7 +94,7 @@ def test_the_parent_has_the_winner_the_table_and_the_files(shards, store):
     assert parent.data.metrics["winner/target_accuracy"] == results.run(winner.trials[0]).accuracy
     files = {each.path for each in client.list_artifacts(parent.info.run_id)}
     assert {"best.yaml", "report.html", "table.tex", "tables", "figures"} <= files
-    view = json.loads(json.loads(saved_view(results.study, parent, []))["state"])
+    view = json.loads(json.loads(saved_view(results.study, parent, ["result/infomax"]))["state"])
     assert view["compareRunCharts"][0]["selectedParams"] == ["Setting/optim.lr"]
     assert parent_of(results, store)[1].to_dictionary() == parent.to_dictionary()
 

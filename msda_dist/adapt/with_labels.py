@@ -10,6 +10,7 @@ from msda_dist.adapt.candidates import Candidate, Candidates, has_seen_the_targe
 from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, SOURCE_ONLY_RUN
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.measurement import Measurement
+from msda_dist.adapt.rehearsal import paired_gain
 from msda_dist.adapt.replacing import is_no_worse_on_picked, is_no_worse_on_sample
 from msda_dist.adapt.requirements import Requirement
 from msda_dist.adapt.shrinking import Shrinking
@@ -186,8 +187,16 @@ def _labels_do_not_help(
         area = _mean_auroc(candidate, measurement, measurement.target.classes)
         return balanced.value if balanced else 0, area
 
-    (balanced, area), best = figures(old), np.max(list(map(figures, learners)), 0)
-    if balanced >= _GOOD or best[0] > balanced + _MIN_GAIN or best[1] > area + _MIN_GAIN:
+    def least_gain(learner: Candidate) -> float:
+        """A gain within its standard error may be luck."""
+        rows, labels = list(measurement.labels), np.array(list(measurement.labels.values()))
+        pair = learner.fair_predictions[rows], old.fair_predictions[rows]
+        return max(_MIN_GAIN, paired_gain(*pair, labels, np.array(rows))[1])
+
+    (balanced, area), of_learners = figures(old), np.array(list(map(figures, learners)))
+    chance = 1 / len(set(measurement.labels.values())), 0.5  # Rising to this is no gain.
+    gains = (of_learners - np.maximum((balanced, area), chance)).max(1)
+    if balanced >= _GOOD or (gains > list(map(least_gain, learners))).any():
         return
     ways = "a new classifier"
     if FINE_TUNED in candidates.runs:
@@ -195,9 +204,10 @@ def _labels_do_not_help(
     yield Concern(
         "labels_do_not_help",
         f"Learning from your labels, by {ways}, took the mean AUROC from {area:.2f} to "
-        f"{best[1]:.2f}. More labels will measure the model better, and are unlikely to improve "
-        "it. What might: a larger --minutes; tighter crops or --gentle, if the classes differ in "
-        "small details; labelled images from a site like this one; or a check of the labels.",
+        f"{of_learners[:, 1].max():.2f}. More labels will measure the model better, and are "
+        "unlikely to improve it. What might: a larger --minutes; tighter crops or --gentle, if the "
+        "classes differ in small details; labelled images from a site like this one; or a check "
+        "of the labels.",
     )
 
 

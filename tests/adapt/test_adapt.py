@@ -494,7 +494,7 @@ def striped(folder, domains):
         for number in range(count):
             pixels, label = random.integers(60, 160, (16, 16, 3), np.uint8), number % 2
             if domain == "red":
-                (pixels if label else pixels.swapaxes(0, 1))[random.integers(2) :: 2] += 12
+                (pixels if label else pixels.swapaxes(0, 1))[random.integers(2) :: 2] += 24
             else:
                 pixels[..., label] += 90
             (path := folder / domain / "ab"[label] / f"{number}.png").parent.mkdir(

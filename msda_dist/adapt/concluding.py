@@ -60,7 +60,8 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
         verdict = verdict_without_labels(setup, target, candidates, may_be_pinned=not labels.by_row)
         chosen = candidates.named(verdict.candidate)
         _draw_sample(target, chosen, candidates)
-        shrinking = Shrinking(setup, Measurement.of(target, labels), say)
+        measurement = Measurement.of(target, labels)
+        shrinking = Shrinking(setup, measurement, say)
         if labels.by_row:
             chosen, verdict = use_labels(verdict, candidates, labels, target, required, shrinking)
         else:
@@ -70,7 +71,7 @@ def conclude(request: Request, setup: Setup, runs: Mapping[str, TrainedRun], say
         is_undecided = bool(verdict.measured) and verdict.status == NEEDS_LABELS
         verdict = settle(verdict, chosen, candidates, required)
         predictions = chosen.predictions, chosen.fair_predictions
-        by_group = results_by_group(Measurement.of(target, labels), *predictions)
+        by_group = results_by_group(measurement, *predictions)
         verdict = replace(verdict, groups=by_group)
 
     if is_undecided or verdict.status == NEEDS_LABELS:

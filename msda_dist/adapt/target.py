@@ -69,8 +69,7 @@ class Target:
         return np.array([each.get("group", "") for each in metadata], object)
 
     def thumbnails(self, rows: Sequence[int]) -> np.ndarray:
-        samples = [each for row in rows for each in self.splits.target.between(row, row + 1)]
-        return self._thumbnails(samples)
+        return self._thumbnails(self.splits.target.at(rows))
 
     def examples(self) -> dict[str, list[np.ndarray]]:
         """Thumbnails of a few source images of each class, from different sources if it can."""

@@ -6,8 +6,7 @@ import sys
 from typing import Any
 
 from msda_dist.cli.arguments import add_image_options
-from msda_dist.errors import InputError
-from msda_dist.storage.files import typed_path
+from msda_dist.cli.model_options import existing_images
 
 DRIFTED = 4
 _GROUPS_SHOWN = 5
@@ -36,10 +35,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths = list(map(typed_path, arguments.words))
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Give image files, or a folder of them.")
+    paths = existing_images(arguments.words)
     from msda_dist.serving.drifting import check_drift
     from msda_dist.serving.loading import LoadedModel
 

@@ -4,9 +4,8 @@ import argparse
 import sys
 from typing import Any
 
-from msda_dist.cli.arguments import add_image_options, add_overwrite
-from msda_dist.cli.steps import add_step, tell
-from msda_dist.errors import InputError
+from msda_dist.cli.arguments import add_overwrite
+from msda_dist.cli.model_options import add_model_options, existing_images, model_of
 from msda_dist.progress import waiting
 from msda_dist.storage.files import typed_path
 
@@ -23,25 +22,18 @@ def register(commands: Any) -> None:
     add("words", nargs="+", metavar="IMAGES", help="files, folders, zips or tars")
     add("--out", required=True, metavar="DIR")
     add("--labelled", metavar="SHARDS", help="(default: the model's own, if they are here)")
-    add("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    add_step(parser)
-    add_image_options(parser)
+    add_model_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    paths, out = list(map(typed_path, arguments.words)), typed_path(arguments.out)
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Give image files, or a folder of them.")
+    paths, out = existing_images(arguments.words), typed_path(arguments.out)
     with waiting("Starting", seconds=8):
         from msda_dist.reports.explanations import PAGE, write_explanations
-    from msda_dist.serving.loading import LoadedModel
     from msda_dist.serving.reading import image_files
 
-    reading = {"levels": arguments.levels, "drop_alpha": arguments.drop_alpha}
-    model = LoadedModel(arguments.model, arguments.device, step=arguments.step, say=tell, **reading)
+    model = model_of(arguments)
     with image_files(paths, arguments.name_encoding) as inputs:
         count = write_explanations(model, inputs, arguments.labelled, out)
     print(f"{out / PAGE} explains {count:,} image(s).", flush=True)

@@ -5,8 +5,8 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-from msda_dist.cli.arguments import add_image_options, add_overwrite, fraction, positive
-from msda_dist.cli.steps import add_step, tell
+from msda_dist.cli.arguments import add_overwrite, fraction, positive
+from msda_dist.cli.model_options import add_model_options, model_of
 from msda_dist.cli.tables import print_table
 from msda_dist.errors import InputError
 from msda_dist.storage.files import typed_path
@@ -39,9 +39,7 @@ def register(commands: Any) -> None:
     )  # fmt: skip
     add("--features", metavar="FILE.npy", help="save the features, a row per CSV row")
     add("--raw", action="store_true", help="put no ' before names that a spreadsheet would change")
-    add("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    add_step(parser)
-    add_image_options(parser)
+    add_model_options(parser)
     add_overwrite(parser)
     parser.set_defaults(run=run)
 
@@ -50,15 +48,14 @@ def run(arguments: argparse.Namespace) -> None:
     paths = list(map(typed_path, arguments.words))
     if not any(path.exists() for path in paths):
         raise InputError(f"{paths[0]} does not exist. Give image files, or a folder of them.")
-    from msda_dist.serving.loading import LACKS_STATISTICS, LoadedModel
+    from msda_dist.serving.loading import LACKS_STATISTICS
     from msda_dist.serving.predicting import predict_files, prepare_output
     from msda_dist.serving.predictor import Predictor, Status
     from msda_dist.serving.reading import image_files
     from msda_dist.storage import ownership
     from msda_dist.storage.copies import output_file, shown
 
-    reading = {"levels": arguments.levels, "drop_alpha": arguments.drop_alpha}
-    model = LoadedModel(arguments.model, arguments.device, step=arguments.step, say=tell, **reading)
+    model = model_of(arguments)
     limits = arguments.max_error, arguments.max_review, arguments.probabilities
     predictor = Predictor(
         model, arguments.unknown, arguments.abstain_below, arguments.top_k, *limits

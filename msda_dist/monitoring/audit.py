@@ -108,7 +108,7 @@ class AuditedImages:
         return "" if self.labels[row] == NO_LABEL else self.classes[self.labels[row]]
 
     def pixels(self, rows: Sequence[int], side: int) -> np.ndarray:
-        samples = [sample for row in rows for sample in self.subset.between(row, row + 1)]
+        samples = self.subset.at(rows)
         return ShardReader(self.store, (side, side), "pad").images(samples).numpy()
 
     def findings(self, features: np.ndarray) -> Findings:

@@ -88,7 +88,7 @@ class Labelled:
 
     def nearest(self, features: np.ndarray) -> list[Neighbour]:
         rows = self.search.kneighbors(features[None], return_distance=False)[0]
-        samples = [sample for row in rows for sample in self.images.between(row, row + 1)]
+        samples = self.images.at(rows)
         pixels, labels = ShardReader(self.store, (_NEIGHBOUR_SIDE,) * 2, "pad").read(samples)
         names = (self.store.manifest.classes[label] for label in labels)
         return list(map(Neighbour, pixels.numpy(), (self.paths[row] for row in rows), names))

@@ -63,7 +63,7 @@ class Distillation(Stage):
             raise InputError("Distillation needs the sources' images.")
         store, size = inference.inputs.reader.store, (options.image_size,) * 2
         sources = data.source_sample(options.images, store)
-        target = splits.sample_of(data.target, options.images) if len(data.target) else data.target
+        target = splits.sample_of(data.target, options.images)
         images = joined([sources, target])
         answers, chances = self._answers(model, sources, target)
         reader = ShardReader(store, size, inference.inputs.reader.fit)

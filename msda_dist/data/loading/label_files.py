@@ -62,8 +62,7 @@ class StoredImages:
         return content_id(self.contents[row])
 
     def files(self, rows: Sequence[int]) -> list[bytes]:
-        samples = [sample for row in rows for sample in self.subset.between(row, row + 1)]
-        return self._reader.stored(samples)[0]
+        return self._reader.stored(self.subset.at(rows))[0]
 
     def with_path(self, written: str) -> list[int]:
         """Return the rows whose path is a suffix of `written`, or has `written` as a suffix."""

@@ -61,7 +61,7 @@ class Splits:
         numbers = [
             next(n for n, ids in enumerate(ranges) if s.first_id in ids) for s in subset.segments
         ]
-        return np.repeat(numbers, [len(segment.rows) for segment in subset.segments])
+        return np.repeat(np.array(numbers, int), [len(segment.rows) for segment in subset.segments])
 
     def sample_of(self, subset: Subset, count: int) -> Subset:
         """About `count` images of a part of the target, fairly drawn from its sites."""

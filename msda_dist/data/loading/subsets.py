@@ -60,6 +60,10 @@ class Subset:
             start, stop = start - len(segment.rows), stop - len(segment.rows)
         return Subset(self.domain, tuple(kept))
 
+    def at(self, rows: Iterable[int]) -> list[Sample]:
+        """The samples at these places, in that order."""
+        return [sample for row in rows for sample in self.between(row, row + 1)]
+
     def in_parts(self, size: int) -> Iterator["Subset"]:
         return (self.between(start, start + size) for start in range(0, len(self), size))
 

@@ -1,6 +1,6 @@
 """Work through a queue of runs, and leave a small record of each.
 
-python -m benchmarks.measure QUEUE --data SHARDS --runs DIR [--records DIR]
+python -m benchmarks.measure QUEUE [RUN ...] --data SHARDS --runs DIR [--records DIR]
 
 A queue is a file in `benchmarks/queues`, with the arguments of `msda train` for each of its runs.
 A run that has a record is passed over, and one that was stopped continues. Start it once for each
@@ -137,16 +137,20 @@ def write_record(path, record):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("queue", choices=sorted(path.stem for path in QUEUES.glob("*.yaml")))
+    parser.add_argument("names", nargs="*", metavar="RUN", help="only these runs, in this order")
     parser.add_argument("--data", type=Path, required=True, help="the shards")
     parser.add_argument("--runs", type=Path, required=True, help="where the run folders go")
     parser.add_argument("--records", type=Path, default=RECORDS)
     given = parser.parse_args(arguments)
+    queue = read_queue(given.queue)
+    if unknown := [name for name in given.names if name not in queue]:
+        parser.error(f"{given.queue} has no run {unknown[0]}. It has {', '.join(queue)}.")
     (runs := given.runs.resolve() / given.queue).mkdir(parents=True, exist_ok=True)
-    for name, words in read_queue(given.queue).items():
+    for name in given.names or queue:
         path = given.records / given.queue / f"{name}.json"
         with suppress(Timeout), FileLock(runs / f"{name}.lock", timeout=0):
             if not path.exists():
-                measure(words, given.data.resolve(), runs / name, path)
+                measure(queue[name], given.data.resolve(), runs / name, path)
 
 
 if __name__ == "__main__":

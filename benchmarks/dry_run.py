@@ -9,6 +9,7 @@ from dataclasses import replace
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.micro_batches import peak_bytes
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.job.building import build_learner
 from msda_dist.job.dry_run.counting import count
@@ -18,13 +19,13 @@ from tests.jobs import ALONE
 
 GHOST = "model.norm=ghost", "model.ghost_groups=4"
 STEPS = [
-    ("method.name=source_only", "engine.precision=fp32"),
-    ("method.name=cmsda", "engine.precision=fp32"),
+    ("method.name=source_only",),
+    ("method.name=cmsda",),
     ("method.name=cmsda", "engine.precision=bf16"),
-    ("method.name=cmsda", "engine.precision=fp32", *GHOST, "engine.micro_batches=4"),
-    ("method.name=cmss", "engine.precision=fp32"),
-    ("method.name=mcd", "engine.precision=fp32"),
-    ("method.name=dann", "engine.precision=fp32", "model.backbone=vit_tiny_patch16_224"),
+    ("method.name=cmsda", *GHOST, "engine.micro_batches=4"),
+    ("method.name=cmss",),
+    ("method.name=mcd",),
+    ("method.name=dann", "model.backbone=vit_tiny_patch16_224"),
 ]
 # Images a second in mixed precision, and the batch. The RTX 3090's are from timm's
 # benchmark-train-amp-nhwc-pt112-cu113-rtx3090.csv, and the others from the ResNet50 v1.5 page of
@@ -58,12 +59,18 @@ def counted_and_real(words):
 if __name__ == "__main__":
     pacs = ["pacs", f"data.root={sys.argv[1]}", "data.target=sketch", "model.pretrained=false"]
     small = "data.image_size=96", "data.source_batch=48", "train.steps=10", "engine.device=cpu"
+    steps = [["step", "GFLOP, counted", "real", "tensors in MB, counted", "real"]]
     for words in STEPS:
-        counts, flops, peak = counted_and_real([*pacs, *small, *words])
-        figures = counts.step.flops / 1e9, flops / 1e9, counts.peak / 1e6, peak / 1e6
-        print(*words, "GFLOP {:.1f} and {:.1f}, MB {:.0f} and {:.0f}".format(*figures), flush=True)
+        counts, flops, peak = counted_and_real([*pacs, *small, "engine.precision=fp32", *words])
+        operations = (f"{each / 1e9:.1f}" for each in (counts.step.flops, flops))
+        sizes = (f"{each / 1e6:.0f}" for each in (counts.peak, peak))
+        steps.append([f"`{' '.join(words)}`", *operations, *sizes])
+    print_table(steps)
+    print()
+    speeds = [["network", "GPU", "estimated images/s", "published"]]
     for (network, name), (speed, batch) in PUBLISHED.items():
         words = "method.name=source_only", f"model.backbone={network}", f"data.source_batch={batch}"
         prepared, gpu = prepare(config_from_words([*pacs, *words]), ALONE), gpu_called(name)
         seconds = gpu.seconds(count(prepared, prepared.config, 1).step, gpu.half)
-        print(f"{network} on {name}: {batch / seconds:,.0f} images/s, published {speed:,}")
+        speeds.append([f"`{network}`", name, f"{batch / seconds:,.0f}", f"{speed:,}"])
+    print_table(speeds)

@@ -62,7 +62,7 @@ def hits(network, images, cells):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    table = [["backbone", "accuracy", "on the cue", "with random weights"]]
+    table = [["backbone", "classifier's accuracy", "hottest on the cue", "with random weights"]]
     for name, _, side in (word.partition(":") for word in sys.argv[2:] or BACKBONES):
         images, labels, cells = with_cues(open_store(sys.argv[1]), int(side))
         network, accuracy = fitted(name, images, labels)

@@ -2,22 +2,25 @@
 
 python -m benchmarks.tables
 
-A table stands between `<!-- records: QUEUE -->` and `<!-- end -->`. The queue names its layout.
+A table stands between `<!-- records: NAME -->` and `<!-- end -->`. NAME is a queue, which names its
+layout; `sites`; or a command of `commands.yaml`, whose later tables are `NAME/2` and so on.
 """
 
 import json
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 from statistics import fmean, stdev
 
 import yaml
 
+from benchmarks import record as recording
 from benchmarks.measure import QUEUES, RECORDS
 from msda_dist.reports.published import published
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 _PLACE = re.compile(r"(<!-- records: (\S+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -105,11 +108,35 @@ def beside_the_baselines(records):
 LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}
 
 
-def table_of(name):
+def hardware_of(records):
+    """A line that counts the runs on each processor, and in each precision."""
+    counts = Counter(
+        " in ".join(filter(None, (r["hardware"]["processor"], r["result"].get("precision"))))
+        for r in records.values()
+    )
+    places = [f"{count} on {place}" for place, count in sorted(counts.items())]
+    return f"\n*Runs, on one core each: {'; '.join(places)}.*\n" if places else ""
+
+
+def printed_by(record, number):
+    """A command's table. Its first has the command and the hardware above it."""
+    table = "".join(f"{line}\n" for line in record["tables"][number - 1])
+    if number > 1:
+        return table
+    threads = record["hardware"]["threads"]
+    place = f"{record['hardware']['processor']}, {threads} thread{'s' if threads > 1 else ''}"
+    return f"```sh\n{record['command']}\n# Measured on {place}.\n```\n\n{table}"
+
+
+def table_of(mark):
+    name, _, number = mark.partition("/")
+    if name in recording.COMMANDS:
+        return printed_by(records_of(recording.FOLDER)[name], int(number or 1))
+    records = records_of(name)
     if name == "sites":
-        return beside_the_baselines(records_of(name))
+        return beside_the_baselines(records) + hardware_of(records)
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
-    return LAYOUTS[queue["layout"]](queue, records_of(name))
+    return LAYOUTS[queue["layout"]](queue, records) + hardware_of(records)
 
 
 def with_tables(text):

@@ -16,7 +16,9 @@ from msda_dist.studies.spec import read_spec
 from tests.jobs import ROOT, result_of, tiny, train
 from tests.pictures import draw_domains
 
-PAGES = {path: path.read_text() for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 SMALL = [
     "data.image_size=16",
     "train.steps=4",

@@ -1,11 +1,13 @@
 """The docs' tables are those of the stored records, and the records are those of their queues."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from benchmarks import measure, tables
+from benchmarks import record as recording
 from msda_dist.config.resolving import config_from_words
 from tests.jobs import result_of, tiny, train
 
@@ -24,6 +26,21 @@ def test_a_queues_runs_are_valid_and_its_records_are_of_those_runs(queue):
         config_from_words([*words, "data.root=any"])
     for name, record in tables.records_of(queue).items():
         assert record["command"] == measure.command_of(runs[name])
+
+
+def test_a_commands_record_is_of_that_command():
+    for name, record in tables.records_of(recording.FOLDER).items():
+        assert record["command"] == recording.COMMANDS[name].strip()
+
+
+def test_a_command_leaves_the_tables_that_it_printed_and_one_that_fails_leaves_none():
+    command = r"printf 'Working\n| a |   b |\n|-----|---|\n| 1 | -2 |\n\n| c |\n|---|\n'"
+    record = recording.record_of(command, Path(), "abc")
+    assert tables.printed_by(record, 1).startswith(f"```sh\n{command}\n# Measured on ")
+    assert tables.printed_by(record, 1).endswith("```\n\n| a | b |\n|---|---|\n| 1 | -2 |\n")
+    assert tables.printed_by(record, 2) == "| c |\n|---|\n"
+    with pytest.raises(subprocess.CalledProcessError):
+        recording.record_of(f"false\n{command}", Path(), "abc")
 
 
 def test_a_record_has_the_runs_result_under_both_statistics(shards, monkeypatch):

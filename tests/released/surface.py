@@ -42,7 +42,7 @@ def documented():
 
 def code_in_user_docs():
     """The docs' code blocks and code spans, each starting on a new line, and the examples."""
-    pages = [ROOT / "README.md", ROOT / "shards/README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [ROOT / "README.md", ROOT / "shards/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     text = "\n".join(page.read_text("utf-8") for page in pages if page.name not in FOR_DEVELOPERS)
     pieces = [
         block or span for block, span in re.findall(r"```(.*?)```|`([^`]+)`", text, re.DOTALL)

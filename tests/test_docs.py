@@ -10,15 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import tables
 from msda_dist.cli import main, parse
 from msda_dist.config.resolving import config_from_words
 from msda_dist.studies.spec import read_spec
 from tests.jobs import ROOT, result_of, tiny, train
 from tests.pictures import draw_domains
 
-PAGES = {
-    path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-}
+PAGES = {page: page.read_text() for page in tables.PAGES}
 SMALL = [
     "data.image_size=16",
     "train.steps=4",

@@ -23,6 +23,7 @@ from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.errors import RunStopped
 from msda_dist.job import training
 from msda_dist.studies.folder import StudyFolder
+from tests.adapt.test_fitting_the_user import draw_foxes
 from tests.jobs import tiny, train
 from tests.pictures import contents, draw_domains
 from tests.specs import planned, trained, tune_command, write_spec
@@ -50,6 +51,28 @@ LABELS = {
 }
 """The labels that hold at the end of `labelled`."""
 FROZEN = tiny("deep", "method.name=source_only", "model.frozen=true")
+
+ROUNDS = ["adapt", "in", *ADAPT[2:], "model.backbone=small_cnn"]
+REVIEW = ["predict", "adapt/model", "in/red", "--max-review", "0.3", "--probabilities", "--out"]
+SPIKING = {
+    "spike.py": "SIZE = 1e12\n",
+    "spiking.py": """
+from spike import SIZE
+
+from msda_dist.extending import Dann
+
+
+class Spiking(Dann):
+    name = "spiking"
+
+    def loss(self, batch):
+        outcome = super().loss(batch)
+        outcome.losses["spike"] = SIZE * (batch.progress > 0.8)
+        return outcome
+""",
+}
+"""A method in two files, which diverges in its sixth step of six."""
+BRANCH = ["train.from=failed@2", "method.name=source_only", "optim.lr=0.01", "run.dir=branch"]
 
 
 def stop(config):
@@ -143,9 +166,39 @@ def defaults():
     trained(write_spec("shards", "study.yaml", recipe="minidomainnet"))
 
 
+def rounds():
+    """A folder of `adapt` with trials, a corrected source and a new class, and a review queue."""
+    shutil.copytree("images", "in")
+    shutil.rmtree("shards")
+    draw_foxes(Path("in/red/fox"), 6, 0)
+    Path("in/blue/eel/2.png").rename("in/blue/dog/2.png")
+    assert main(ROUNDS) == 0
+    rows = [f"red/{p.parent.name}/{p.name},red,{p.parent.name}" for p in Path().glob("in/red/*/*")]
+    Path("mine.csv").write_text("\n".join(["path,domain,label", "blue/dog/2.png,blue,eel", *rows]))
+    assert main([*ROUNDS, "--labels", "mine.csv", "--new-class", "fox", "--max-mb", "50"]) == 0
+    assert main([*REVIEW, "predictions.csv"]) == 0
+    for page in "mine.csv", "adapt/report.html":
+        Path(page).unlink()
+
+
+def branches():
+    """A run that a guard has ended, and a branch of it: stopped at step 4, and finished."""
+    for name, text in SPIKING.items():
+        Path(name).write_text(text)
+    guarded = "run.stop_on=divergence", "run.checkpoint_every=2", "run.dir=failed"
+    method = "method.name=spiking.py", "method.discriminator_width=8"
+    assert main(["train", *tiny("shards", *method, *guarded)]) == 1
+    stop(config_from_words(BRANCH))
+    shutil.copytree("branch", "finished")
+    train([*BRANCH, "run.dir=finished"])
+
+
 KINDS = {
     kind.__name__: kind
-    for kind in (formats, runs, studies, adapt, remembering, towers, labelled, features, defaults)
+    for kind in (
+        *(formats, runs, studies, adapt, remembering, towers, labelled, features, defaults),
+        *(rounds, branches),
+    )
 }
 
 
@@ -153,7 +206,7 @@ def store(kind):
     api.build_shards(draw_domains(Path("images"), {"blue": 15, "green": 15, "red": 9}), "shards")
     KINDS[kind]()
     for bulky in ("images", *(path.parent / "checkpoints" for path in Path().rglob("result.json"))):
-        shutil.rmtree(bulky)
+        shutil.rmtree(bulky, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Runs in default folders, studies and folders of `msda adapt`, as releases stored them."""
 
 import csv
+import html
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from msda_dist import api
 from msda_dist.adapt.label_log import LabelLog
@@ -13,7 +16,15 @@ from msda_dist.cli import main
 from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.job import training
 from tests.jobs import logged, result_of, train
-from tests.released.storing import ADAPT, ADAPT_FROM, FROZEN, IN_DEFAULT_FOLDERS, LABELS
+from tests.released.storing import (
+    ADAPT,
+    ADAPT_FROM,
+    FROZEN,
+    IN_DEFAULT_FOLDERS,
+    LABELS,
+    REVIEW,
+    ROUNDS,
+)
 from tests.specs import findings_of, planned
 
 
@@ -30,6 +41,7 @@ def unpacking(kind):
 studies, adapted = map(unpacking, ("studies", "adapt"))
 remembering, towers = map(unpacking, ("remembering", "towers"))
 labelled, features, defaults = map(unpacking, ("labelled", "features", "defaults"))
+rounds, branches = map(unpacking, ("rounds", "branches"))
 
 
 def rows_of(path):
@@ -168,3 +180,49 @@ def test_the_first_releases_model_says_what_it_lacks(adapted, capsys):
     for words in [*predict, "--unknown"], ["drift", "adapt/model", "adapt/sample"], again:
         assert main(words) == 2
         assert "has no statistics.safetensors" in capsys.readouterr().err
+
+
+def test_a_folder_keeps_its_trials_its_corrections_and_its_new_class(rounds, monkeypatch):
+    before = verdict_of("adapt")
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    assert main(ROUNDS) == 0
+    now, plan = verdict_of("adapt"), json.loads(Path("adapt/plan.json").read_text())
+    assert now["rehearsal"] == before["rehearsal"] and now["rehearsal"]["trials"]
+    assert (plan["corrections"], plan["max_mb"]) == ([["blue/dog/2.png", "blue", "eel"]], 50)
+    assert now["labels"]["given"] == 15
+    assert api.load_model("adapt/model").classes == ("cat", "dog", "eel", "fox")
+
+
+def test_a_model_hands_the_same_images_to_review_as_it_did_then(rounds):
+    assert main([*REVIEW, "now.csv"]) == 0
+    now, then = rows_of("now.csv"), rows_of("predictions.csv")
+    assert {row["status"] for row in then} == {"ok", "abstained"}
+    assert [row["best_guess"] for row in now] == [row["best_guess"] for row in then]
+    # Processors round differently, and one image's confidence may be the threshold itself.
+    assert sum(a["status"] != b["status"] for a, b in zip(now, then, strict=True)) <= 1
+    for column in "p:fox", "familiarity":
+        figures = ([float(row[column]) for row in rows] for rows in (now, then))
+        assert next(figures) == pytest.approx(next(figures), abs=0.02)
+
+
+def test_a_failed_run_gives_its_reason_and_its_last_checkpoint(branches):
+    failure = json.loads(Path("failed/failure.json").read_text())
+    assert main(["report", "failed"]) == 0
+    assert failure["kind"] == "diverged"
+    assert failure["reason"] in html.unescape(Path("failed/report.html").read_text())
+    assert api.evaluate("failed", "shards")["step"] == 4
+
+
+def test_a_stored_method_in_two_files_notices_an_edit_to_the_second(branches, monkeypatch):
+    monkeypatch.setenv("MSDA_TRUST_METHOD", "1")
+    again = ["train", "failed/config.yaml", "data.root=shards", "method.name=spiking.py"]
+    assert main([*again, "run.dir=failed"]) == 1  # It goes on, and diverges as it did then.
+    Path("spike.py").write_text("SIZE = 0.0\n")
+    assert main([*again, "run.dir=failed"]) == 2
+
+
+def test_a_stopped_branch_continues_to_the_weights_that_it_reached_then(branches):
+    result = train(["branch/config.yaml", "data.root=shards", "run.dir=branch"])
+    assert (result["resumed_from_step"], result["parent"]["step"]) == (4, 2)
+    now, then = (load_file(f"{run}/model.safetensors") for run in ("branch", "finished"))
+    torch.testing.assert_close(now, then, rtol=1e-2, atol=1e-3)  # Processors round differently.

@@ -196,7 +196,9 @@ def _labels_do_not_help(
     (balanced, area), of_learners = figures(old), np.array(list(map(figures, learners)))
     chance = 1 / len(set(measurement.labels.values())), 0.5  # Rising to this is no gain.
     gains = (of_learners - np.maximum((balanced, area), chance)).max(1)
-    if balanced >= _GOOD or (gains > list(map(least_gain, learners))).any():
+    # An AUROC this high has no room to gain, and shows that the features do tell the classes apart.
+    is_good = balanced >= _GOOD or area > 1 - _MIN_GAIN
+    if is_good or (gains > list(map(least_gain, learners))).any():
         return
     ways = "a new classifier"
     if FINE_TUNED in candidates.runs:

@@ -10,6 +10,7 @@ from msda_dist.adapt.measurement import Measurement
 from msda_dist.adapt.ranking import RECALLS, rankings
 from msda_dist.adapt.sample import draw
 from msda_dist.adapt.thresholds import offset_for_recall
+from msda_dist.adapt.with_labels import _labels_do_not_help
 
 APART, SIZE = 1.5, 4000
 
@@ -76,3 +77,18 @@ def test_without_weights_it_is_mann_and_whitneys_and_a_perfect_one_has_a_width()
     assert found["b"].precisions[-1] == 30 / (logits[:, 1] >= lowest).sum()
     perfect = rankings(np.eye(2)[labels], labels, np.ones(60), "ab")["b"]
     assert 0.8 < perfect.auroc.low < 1 and perfect.precisions == [1] * len(RECALLS)
+
+
+@pytest.mark.parametrize(("apart", "is_told"), [(1, True), (4, False)])
+def test_labels_are_called_useless_only_if_the_ranking_had_room_to_gain(apart, is_told):
+    """Both models miss half of the rare class. With classes 4 apart, the AUROC is 0.998."""
+    _, measurement = site(0, 400)
+    margins = np.full(SIZE, -1.0)
+    for row, label in measurement.labels.items():
+        margins[row] = np.random.default_rng(row).normal(apart * (label - 1))
+    model = SimpleNamespace(
+        fair_predictions=1 * (margins > 0), fair_logits=lambda rows: np.outer(margins[rows], [0, 1])
+    )
+    assert measurement.scores(model.fair_predictions).balanced_accuracy.value < 0.85
+    concerns = _labels_do_not_help(model, [model], measurement, SimpleNamespace(runs={}))
+    assert bool(list(concerns)) == is_told

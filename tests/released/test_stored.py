@@ -215,10 +215,11 @@ def test_a_failed_run_gives_its_reason_and_its_last_checkpoint(branches):
 
 def test_a_stored_method_in_two_files_notices_an_edit_to_the_second(branches, monkeypatch):
     monkeypatch.setenv("MSDA_TRUST_METHOD", "1")
-    again = ["train", "failed/config.yaml", "data.root=shards", "method.name=spiking.py"]
-    assert main([*again, "run.dir=failed"]) == 1  # It goes on, and diverges as it did then.
+    again = ["train", "failed/config.yaml", "data.root=shards", "run.dir=failed"]
+    again += "method.name=spiking.py", "method.discriminator_width=8"  # The file has moved.
+    assert main(again) == 1  # It goes on, and diverges as it did then.
     Path("spike.py").write_text("SIZE = 0.0\n")
-    assert main([*again, "run.dir=failed"]) == 2
+    assert main(again) == 2
 
 
 def test_a_stopped_branch_continues_to_the_weights_that_it_reached_then(branches):

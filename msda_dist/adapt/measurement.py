@@ -53,7 +53,14 @@ class Measurement:
         return rankings(logits, labels, weights, self.target.classes, groups)
 
     def coverage(self, candidate: Candidate, of_target: np.ndarray) -> Coverage:
-        """`of_target` are the candidate's confidences."""
+        """`of_target` are the candidate's confidences.
+
+        It is surer of the images whose labels it has learnt than it will be of new ones, so those
+        count with their cross-validated confidence.
+        """
+        if learnt := sorted(candidate.out_of_fold):
+            of_target = of_target.copy()
+            of_target[learnt] = softmax(candidate.fair_logits(np.array(learnt)), 1).max(1)
         sample, order = self._sample(self.target.unseen), np.argsort(list(self.labels))
         logits = candidate.fair_logits(np.sort(list(self.labels)))
         answers = softmax(logits, 1).max(1), logits.argmax(1) != sample.labels[order]

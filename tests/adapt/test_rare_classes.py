@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from scipy.stats import mannwhitneyu, norm
 
 from msda_dist.adapt.measurement import Measurement
@@ -92,3 +93,15 @@ def test_labels_are_called_useless_only_if_the_ranking_had_room_to_gain(apart, i
     assert measurement.scores(model.fair_predictions).balanced_accuracy.value < 0.85
     concerns = _labels_do_not_help(model, [model], measurement, SimpleNamespace(runs={}))
     assert bool(list(concerns)) == is_told
+
+
+def test_a_review_queue_holds_back_its_share_of_new_images_though_the_labelled_look_sure():
+    margins, measurement = site(0, SIZE // 2)
+    fresh, learnt = expit(np.abs(margins)), list(measurement.labels)
+    as_exported = fresh.copy()
+    as_exported[learnt] = 1
+    model = SimpleNamespace(
+        out_of_fold=dict.fromkeys(learnt), fair_logits=lambda rows: np.outer(margins[rows], [0, 1])
+    )
+    threshold = measurement.coverage(model, as_exported).points[10].threshold
+    assert (fresh < threshold).mean() == pytest.approx(0.1, abs=0.005)

@@ -44,3 +44,7 @@ per_method:
       threshold: 0.8  # ours: the paper has 0.95, and a short run is seldom so sure
       contrastive_weight: 0.1  # ours
       consistency_weight: 1  # ours
+  dael: &less_sure
+    method:
+      threshold: 0.8  # ours: as CMSDA's
+  fixmatch: *less_sure

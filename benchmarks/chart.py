@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md, from the output of `msda bench --json`.
+"""The chart of docs/results/speed.md, from the output of `msda bench --json`.
 
 python -m benchmarks.chart OUT.svg BENCH.json ...
 """

@@ -47,8 +47,10 @@ def test_links_lead_to_files_and_headings(page):
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_every_command_has_valid_flags_and_keys(monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_every_command_has_valid_flags_and_keys():
+    for folder in "examples", "tune":
+        shutil.copytree(ROOT / folder, folder)
+    Path("threshold.yaml").write_text(blocks(PAGES[ROOT / "docs/tutorial-paper.md"], "yaml")[0])
     found = [words for text in PAGES.values() for b in blocks(text, "sh") for words in commands(b)]
     assert len(found) > 30, "the pattern has stopped finding them"
     for words, parsed in zip(found, map(parse, found), strict=True):

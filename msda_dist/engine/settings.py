@@ -62,7 +62,7 @@ _FROM: dict[str, Any] = {
         Annotated[PathOrUrl | None, Added(before=None)],
         Field(
             default=None,
-            description="`RUN` or `RUN@STEP`: [branch](runs.md#branching-from-a-checkpoint) from "
+            description="`RUN` or `RUN@STEP`: [branch](runs.md#branch-from-a-checkpoint) from "
             "that checkpoint, with all its state. Keys that you leave out are that run's.",
         ),
     )

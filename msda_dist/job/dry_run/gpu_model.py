@@ -1,6 +1,6 @@
 """From counted work to a GPU's time and memory. All of this is an estimate.
 
-docs/planning.md has the assumptions, and how far they are from published measurements.
+docs/planning.md has the assumptions, and docs/results/scale.md compares them with published speeds.
 """
 
 from dataclasses import dataclass

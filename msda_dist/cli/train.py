@@ -24,8 +24,8 @@ def register(commands: Any) -> None:
         "words",
         nargs="*",
         metavar="RECIPE, key=value",
-        help="a YAML file or a built-in recipe (demo, pacs-small, pacs-dinov2, digits-small, "
-        f"{BENCHMARKS}), then overrides",
+        help="a YAML file or a built-in recipe (demo, pacs-short, pacs-small, pacs-dinov2, "
+        f"digits-small, {BENCHMARKS}), then overrides",
     )
     add_as_in(parser)
     parser.add_argument("--keys", action="store_true", help="list every config key, and stop")

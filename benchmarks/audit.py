@@ -102,8 +102,16 @@ def main():
     if given.scale:
         at_scale()
         return
-    table = [["data", "images", "found, %", "by cleanlab", "true class suggested, %"]]
-    table[0] += "likely wrong labels", "odd images"
+    header = [
+        "data",
+        "images",
+        "found, %",
+        "by cleanlab",
+        "true class suggested, %",
+        "likely wrong labels",
+        "odd images",
+    ]
+    table = [header]
     for root, _, count in (word.partition(":") for word in given.shards):
         arguments = open_store(root), int(count or 10**9), Extractor.usual(size=given.size)
         table.append([Path(root).name, *measure(*arguments, given.seeds)])

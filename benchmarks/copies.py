@@ -71,8 +71,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     rows = [measure(r, given.planted, np.random.default_rng(given.seed)) for r in given.shards]
-    header = ["data", "images", "found, %", "in the worst domain", "other images merged"]
-    header.append("merged across classes")
+    header = [
+        "data",
+        "images",
+        "found, %",
+        "in the worst domain",
+        "other images merged",
+        "merged across classes",
+    ]
     print_table([header, *rows])
 
 

@@ -196,8 +196,17 @@ def branches():
 KINDS = {
     kind.__name__: kind
     for kind in (
-        *(formats, runs, studies, adapt, remembering, towers, labelled, features, defaults),
-        *(rounds, branches),
+        formats,
+        runs,
+        studies,
+        adapt,
+        remembering,
+        towers,
+        labelled,
+        features,
+        defaults,
+        rounds,
+        branches,
     )
 }
 

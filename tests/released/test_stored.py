@@ -201,8 +201,8 @@ def test_a_model_hands_the_same_images_to_review_as_it_did_then(rounds):
     # Processors round differently, and one image's confidence may be the threshold itself.
     assert sum(a["status"] != b["status"] for a, b in zip(now, then, strict=True)) <= 1
     for column in "p:fox", "familiarity":
-        figures = ([float(row[column]) for row in rows] for rows in (now, then))
-        assert next(figures) == pytest.approx(next(figures), abs=0.02)
+        found, stored = ([float(row[column]) for row in rows] for rows in (now, then))
+        assert found == pytest.approx(stored, abs=0.02)
 
 
 def test_a_failed_run_gives_its_reason_and_its_last_checkpoint(branches):

@@ -24,6 +24,17 @@ def draw_domains(folder, domains=DOMAINS, classes=CLASSES):
     return folder
 
 
+def draw_foxes(folder, count, seed):
+    """A further class, whose bar is upright."""
+    folder.mkdir(parents=True)
+    for number, pixels in enumerate(
+        np.random.default_rng(seed).integers(0, 90, (count, 16, 16, 3))
+    ):
+        pixels[:, 5:10, 2] += 160
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"fox{number}.png")
+    return sorted(folder.iterdir())
+
+
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
 

@@ -7,29 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from msda_dist import api
 from msda_dist.cli import main
 from tests.adapt.labelling import rows_of, write_table
 from tests.adapt.test_adapt import adapt, true_class, verdict_of
-from tests.pictures import contents, draw_domains
+from tests.pictures import contents, draw_domains, draw_foxes
 
 QUICK = (
     *("model.backbone=small_cnn", "model.frozen=true", "train.steps=60", "data.source_batch=12"),
     *("data.target_batch=8", "engine.precision=fp32"),
 )
-
-
-def draw_foxes(folder, count, seed):
-    """Their bar is upright."""
-    folder.mkdir(parents=True)
-    for number, pixels in enumerate(
-        np.random.default_rng(seed).integers(0, 90, (count, 16, 16, 3))
-    ):
-        pixels[:, 5:10, 2] += 160
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"fox{number}.png")
-    return sorted(folder.iterdir())
 
 
 @pytest.fixture(scope="module")

@@ -23,9 +23,8 @@ from msda_dist.config.resolving import config_from_words, replaced
 from msda_dist.errors import RunStopped
 from msda_dist.job import training
 from msda_dist.studies.folder import StudyFolder
-from tests.adapt.test_fitting_the_user import draw_foxes
 from tests.jobs import tiny, train
-from tests.pictures import contents, draw_domains
+from tests.pictures import contents, draw_domains, draw_foxes
 from tests.specs import planned, trained, tune_command, write_spec
 from tests.towers import tiny_tower
 

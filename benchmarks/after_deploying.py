@@ -37,9 +37,9 @@ from tests.sites import head_of
 
 SIZE, BATCH, DRAWS = (224, 224), 200, 30
 ALTERATIONS = {
-    "blur": lambda image: image.filter(ImageFilter.GaussianBlur(1)),
-    "darker": lambda image: ImageEnhance.Brightness(image).enhance(0.75),
-    "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.33),
+    "Blurred by 1 px": lambda image: image.filter(ImageFilter.GaussianBlur(1)),
+    "At 0.75 of the brightness": lambda image: ImageEnhance.Brightness(image).enhance(0.75),
+    "At 1.33 of the brightness": lambda image: ImageEnhance.Brightness(image).enhance(1.33),
 }
 
 
@@ -140,19 +140,18 @@ def unknown(root, other, name):
     seen, unseen = (remembered(sources, each, predict)[0](rows) for each in (rows, known))
     return {
         "AUROC": roc_auc_score(is_known, seen.familiarity),
-        "AUROC, adapted without them": roc_auc_score(is_known, unseen.familiarity),
-        "known kept": 1 - seen.are_unknown[is_known].mean(),
-        "unknown found": seen.are_unknown[~is_known].mean(),
-        "accuracy": among,
-        "lost to them": alone - among,
+        "AUROC, if they first come after adapting": roc_auc_score(is_known, unseen.familiarity),
+        "Known images kept by `--unknown`": 1 - seen.are_unknown[is_known].mean(),
+        "Unknown images found by it": seen.are_unknown[~is_known].mean(),
+        "Accuracy on known images that they cost": alone - among,
     }
 
 
 def without_sources(root, name):
     rows, sources = domains(root)[name], sources_for(root, name)
     kinds = {
-        "with the sources": sources,
-        "without": ClassStatistics.fit(sources).sample(ProbeOptions()),
+        "With the sources": sources,
+        "From their statistics": ClassStatistics.fit(sources).sample(ProbeOptions()),
     }
     return {
         kind: balanced_accuracy_score(rows["labels"], classifier(own, rows)(rows))
@@ -180,22 +179,23 @@ def drift(root, name, alters):
     for _ in range(DRAWS):
         order = random.permutation(len(rows["ids"]))
         seen = remembered(sources, take(rows, order[BATCH:]), predict)
-        note("fresh", take(rows, order[:BATCH]), seen)
+        note("Fresh images of the same site", take(rows, order[:BATCH]), seen)
         for other in (own for each, own in domains(root).items() if each != name):
-            note("other sites", take(other, random.permutation(len(other["ids"]))[:BATCH]), seen)
+            note("Another site", take(other, random.permutation(len(other["ids"]))[:BATCH]), seen)
     seen = remembered(sources, take(rows, slice(BATCH, None)), predict)
     for kind, new in altered(root, name) if alters else ():
         note(kind, new, seen)
     return {kind: np.mean(own) for kind, own in alarms.items()}
 
 
-def show(found):
-    keys = list(dict.fromkeys(key for own in found.values() for key in own))
-    found["mean"] = {k: np.mean([own[k] for own in found.values() if k in own]) for k in keys}
-    cells = (
-        [n, *(f"{100 * own[k]:.1f}" if k in own else "" for k in keys)] for n, own in found.items()
-    )
-    print_table([["%", *keys], *cells])
+def show(title, found):
+    """A column for each target, and a row for each figure that any of them has."""
+    table = [[title, *found, "mean"]]
+    for key in dict.fromkeys(key for own in found.values() for key in own):
+        shares = [own.get(key) for own in found.values()]
+        shares.append(np.mean([share for share in shares if share is not None]))
+        table.append([key, *("" if share is None else f"{100 * share:.1f}" for share in shares)])
+    print_table(table)
 
 
 def main():
@@ -205,10 +205,11 @@ def main():
     parser.add_argument("--alter", nargs="+", default=[])
     arguments = parser.parse_args()
     if pairs := [word.split("=") for word in arguments.unknown]:
-        show({n: unknown(root, other, n) for root, other in pairs for n in domains(root)})
+        show("%", {n: unknown(root, other, n) for root, other in pairs for n in domains(root)})
     targets = [(root, name) for root in arguments.shards for name in domains(root)]
-    show({name: without_sources(root, name) for root, name in targets})
-    show({name: drift(root, name, name in arguments.alter) for root, name in targets})
+    show("balanced accuracy", {name: without_sources(root, name) for root, name in targets})
+    alarms = {name: drift(root, name, name in arguments.alter) for root, name in targets}
+    show("batches that raised an alarm, %", alarms)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,13 @@ def at_scale():
     found = examine(features, moved, domain, np.arange(count), flat)
     share = np.isin(np.argsort(-found.label_chances)[: len(rows)], rows).mean()
     gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"{time.process_time() - started:.0f} CPU seconds, {gb:.1f} GB, {share:.1%} found")
+    cells = [
+        f"{count:,}",
+        f"{time.process_time() - started:.0f}",
+        f"{gb:.1f}",
+        f"{100 * share:.1f}",
+    ]
+    print_table([["images", "CPU seconds", "GB", "moved labels found, %"], cells])
 
 
 def main():

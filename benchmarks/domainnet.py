@@ -1,13 +1,12 @@
 """A stand-in with DomainNet's counts and 345 classes, filled with PACS's images: build it, stream
 a pass on two ranks, resume late in a long schedule, and evaluate.
 
-python -m benchmarks.domainnet PACS SCRATCH [SHARE]
+python -m benchmarks.domainnet PACS_SHARDS SCRATCH [SHARE]
 """
 
 import json
 import os
 import resource
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -15,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.data_sets import DataSet
+from msda_dist.cli.tables import print_table
 from msda_dist.data.sources.descriptions import benchmark_called
 from tests.jobs import finish, logged, result_of, started, torchrun
 
@@ -28,7 +29,11 @@ WORDS = [
 
 def make_stand_in(pacs, share):
     """Hard links, so it takes no room."""
-    files = sorted(p for p in shutil.copytree(pacs, Path("pacs")).rglob("*") if p.is_file())
+    files = [
+        file
+        for name, images in pacs.domains.items()
+        for file in pacs.write_images(name, len(images), Path("pacs"))
+    ]
     Path("images/splits").mkdir(parents=True)
     made = 0
     for domain, described in benchmark_called("domainnet").domains.items():
@@ -63,12 +68,11 @@ def stream_one_pass():
         grown = psutil.Process().memory_info().rss - before
         everyone = np.sort(np.concatenate(world.all_gather(ids)))
         expected = np.sort([sample.id for part in loader.splits.labelled for sample in part])
+        assert np.array_equal(everyone, expected), "An image did not come exactly once."
         figures = {
-            "images in a pass": total,
-            "each came once": bool(np.array_equal(everyone, expected)),
-            "seconds from opening the shards to the first batch": first,
-            "streamed images per second": total / (time.perf_counter() - began),
-            "MB that a rank grew by, with its list of ids": grown / 1e6,
+            "A pass over the sources, in which each image came once": f"{total:,}",
+            "What a rank grew by over that pass, MB": f"{grown / 1e6:.0f}",
+            "From opening the shards to the first batch, s": f"{first:.2f}",
         }
         world.on_rank_zero(lambda: Path("pass.json").write_text(json.dumps(figures)))
 
@@ -92,29 +96,29 @@ def start_and_resume():
         assert job.wait() == 0, job.output
     result = result_of()
     return {
-        "seconds from the command to the first step": first,
-        f"seconds from the command to step {result['resumed_from_step'] + 1}": resumed,
-        "images evaluated": result["target"]["count"],
-        "peak GB of a rank": result["peak_memory_gb"]["host"],
+        "From the command to the first step, s": f"{first:.1f}",
+        f"From the command to step {late + 1:,} of {STEPS:,}, on a resume, s": f"{resumed:.1f}",
+        "Images evaluated": f"{result['target']['count']:,}",
+        "Peak memory of a rank, GB": f"{result['peak_memory_gb']['host']:.2f}",
     }
 
 
 def main(pacs, scratch, share="1"):
-    pacs = Path(pacs).resolve()
+    pacs = DataSet(Path(pacs).resolve(), Path(scratch))
     Path(scratch).mkdir(parents=True)
     os.chdir(scratch)
     count, began = make_stand_in(pacs, float(share)), time.perf_counter()
     build = "msda_dist shards build images --benchmark domainnet --out shards"
     finish([sys.executable, "-m", *build.split()], seconds=7200)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     figures = {
-        "images": count,
-        "seconds to build": time.perf_counter() - began,
-        "peak GB of the build": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
-        "GB of shards": sum(path.stat().st_size for path in Path("shards").rglob("*.tar")) / 1e9,
+        "Images": f"{count:,}",
+        "The build, s": f"{time.perf_counter() - began:.0f}",
+        "The build's peak memory, GB": f"{peak:.2f}",
     }
     finish(torchrun(2, [], "benchmarks.domainnet"), seconds=7200)
     figures |= json.loads(Path("pass.json").read_text()) | start_and_resume()
-    print(json.dumps(figures, indent=2))
+    print_table([["", f"{float(share):.0%} of DomainNet"], *figures.items()])
 
 
 if __name__ == "__main__":

@@ -66,7 +66,6 @@ if __name__ == "__main__":
         sizes = (f"{each / 1e6:.0f}" for each in (counts.peak, peak))
         steps.append([f"`{' '.join(words)}`", *operations, *sizes])
     print_table(steps)
-    print()
     speeds = [["network", "GPU", "estimated images/s", "published"]]
     for (network, name), (speed, batch) in PUBLISHED.items():
         words = "method.name=source_only", f"model.backbone={network}", f"data.source_batch={batch}"

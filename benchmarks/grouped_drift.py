@@ -80,7 +80,6 @@ def main():
             shares = [100 * np.mean(found[case, is_same]) for found in sites.values()]
             rows.append([case, *(f"{share:.0f}" for share in (*shares, np.mean(shares)))])
         print_table([[title, *sites, "mean"], *rows])
-        print()
 
 
 if __name__ == "__main__":

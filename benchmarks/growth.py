@@ -8,7 +8,6 @@ Times are CPU seconds, without the imports.
 
 import contextlib
 import io
-import json
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +17,7 @@ import torch
 from PIL import Image
 
 from msda_dist.cli import main
+from msda_dist.cli.tables import print_table
 from msda_dist.data.building.pipeline import build_shards
 
 WARM_UP, SIZES = (4, 3), [(345, 3), (3450, 3), (7, 60), (7, 600)]
@@ -43,15 +43,15 @@ def measure(classes, domains):
         build_shards(Path("images"), Path("shards"))
         for words in COMMANDS.values():
             started = time.process_time()
-            with contextlib.redirect_stdout(said := io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()):
                 assert main(words.split()) == 0
-            yield f"{time.process_time() - started:.2f} s, {len(said.getvalue()) / 1e3:,.1f} kB"
-        yield json.dumps(json.loads(Path("run/result.json").read_text())["seconds"])
+            yield f"{time.process_time() - started:.2f}"
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     list(measure(*WARM_UP))
-    print(f"| classes | domains | {' | '.join(COMMANDS)} | the run's parts |\n" + "|---" * 6 + "|")
-    for size in SIZES:
-        print(f"| {size[0]:,} | {size[1]} | {' | '.join(measure(*size))} |", flush=True)
+    rows = [
+        [f"{classes:,}", str(domains), *measure(classes, domains)] for classes, domains in SIZES
+    ]
+    print_table([["classes", "domains", *COMMANDS], *rows])

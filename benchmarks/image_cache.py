@@ -11,11 +11,12 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import torch
 
+from benchmarks.figures import median_and_range
 from benchmarks.photos import draw_photos
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.loading.workers import loading
@@ -24,6 +25,11 @@ from msda_dist.engine.world import World
 from msda_dist.job.preparation import prepare
 
 IMAGES, FIRST_EPOCH, ROUNDS = 8192, 10, 5
+CASES = {  # `data.cache`, `data.workers`, and the steps of a round.
+    "Decoding": ("off", 0, 4),
+    "From the cache": ("memory", 0, 40),
+    "From the cache, through a worker that shares the core": ("memory", 1, 40),
+}
 
 
 def rates(shards, cache, workers, steps):
@@ -47,9 +53,5 @@ if __name__ == "__main__":
         draw_photos(Path(scratch, "images"), IMAGES)
         build_shards(Path(scratch, "images"), Path(scratch, "shards"))
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        for cache, workers, steps in ("off", 0, 4), ("memory", 0, 40), ("memory", 1, 40):
-            found = list(rates(Path(scratch, "shards"), cache, workers, steps))
-            print(
-                f"data.cache={cache} data.workers={workers}: {median(found):,.0f} images/s "
-                f"({min(found):,.0f} to {max(found):,.0f})"
-            )
+        found = {name: list(rates(f"{scratch}/shards", *case)) for name, case in CASES.items()}
+    print_table([["", "images/s"], *([name, median_and_range(found[name])] for name in CASES)])

@@ -19,6 +19,9 @@ import time
 from collections import deque
 from contextlib import ExitStack, suppress
 
+from benchmarks.figures import median_and_range
+from msda_dist.cli.tables import print_table
+
 ADDRESSES = "10.77.0.1", "10.77.0.2"
 DEVICE, LARGEST_PACKET = "wire", 65_000
 DELAY, ROUNDS = 0.001, 7
@@ -78,7 +81,7 @@ def run_hosts(words):
 
 def run_rank(words, switch):
     from msda_dist.bench.contenders import step_contender
-    from msda_dist.bench.timing import TurnTimer, spread
+    from msda_dist.bench.timing import TurnTimer
     from msda_dist.config.resolving import config_from_words
     from msda_dist.engine.stopping import Vote
     from msda_dist.engine.world import init_distributed
@@ -98,14 +101,15 @@ def run_rank(words, switch):
             switch[0] = delayed
             return watch.seconds(step)
 
+        table = [["`model.norm`", "seconds a step", "speed lost to the delay"]]
         for norm, config in configs.items():
             learn = step_contender(config, world).step
             pairs = [(seconds(learn, 0), seconds(learn, 1)) for _ in range(1 + ROUNDS)][1:]
-            plain = spread([without for without, _ in pairs])["median"]
-            lost = spread([1 - without / delayed for without, delayed in pairs])
-            if world.rank == 0:
-                text = "{median:.1%} ({min:.1%} to {max:.1%})".format(**lost)
-                print(f"{norm}: {plain:.2f} s a step; the delay takes {text} of its speed")
+            plain = median_and_range([without for without, _ in pairs], ".2f")
+            lost = median_and_range([1 - without / delayed for without, delayed in pairs], ".0%")
+            table.append([f"`{norm}`", plain, lost])
+        if world.rank == 0:
+            print_table(table)
 
 
 if __name__ == "__main__":

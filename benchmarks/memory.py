@@ -1,9 +1,15 @@
-"""A rank's peak memory and speed over a few steps, without the evaluation and saving of a run.
+"""A CPU rank's memory and speed under DDP and each stage of ZeRO, over a few steps on four ranks.
 
-torchrun --nproc_per_node=N -m benchmarks.memory [RECIPE] [key=value ...]
+python -m benchmarks.memory [RECIPE] [key=value ...]
+
+A run's evaluation and saving are left out.
 """
 
 import ctypes
+import json
+import os
+import re
+import subprocess
 import sys
 from itertools import count
 from statistics import median
@@ -11,20 +17,40 @@ from statistics import median
 import psutil
 
 from msda_dist.bench.timing import TurnTimer
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.hardware import peak_memory_gb
 from msda_dist.engine.world import init_distributed
-from tests.jobs import advance, learner_for
+from tests.jobs import advance, learner_for, torchrun
 
-if __name__ == "__main__":
-    with init_distributed(config_from_words(sys.argv[1:]).engine) as world:
-        learner, watch, steps = learner_for(sys.argv[1:], world), TurnTimer(world, 0), count()
+RANKS = 4
+STRATEGIES = {"DDP": ["engine.strategy=ddp"]} | {
+    f"ZeRO {stage}": ["engine.strategy=deepspeed", f"engine.zero_stage={stage}"]
+    for stage in range(4)
+}
+
+
+def run_rank(words):
+    """Rank 0 prints the cells of a row, as a line of JSON."""
+    with init_distributed(config_from_words(words).engine) as world:
+        learner, watch, steps = learner_for(words, world), TurnTimer(world, 0), count()
         seconds = [watch.seconds(lambda: advance(learner, [next(steps)])) for _ in range(7)][2:]
-        peaks = world.all_gather(peak_memory_gb(world.device))
+        peak = max(world.all_gather(peak_memory_gb(world.device)["host"]))
         ctypes.CDLL(None).malloc_trim(0)  # Or what a step has freed would count as held.
         held = max(world.all_gather(psutil.Process().memory_info().rss)) / 1e9
+        speed = learner.loader.images_per_step / median(seconds)
         if world.rank == 0:
-            print(f"{learner.loader.images_per_step / median(seconds):,.1f} images/s", end="")
-            for kind in peaks[0]:
-                print(f", {max(peak[kind] for peak in peaks):.2f} GB at most on the {kind}", end="")
-            print(f", {held:.2f} GB held on the host between steps")
+            print(json.dumps([f"{held:.2f}", f"{peak:.2f}", f"{speed:.1f}"]))
+
+
+def main(words):
+    table = [["a rank", "GB held between steps", "GB at the peak", "images/s, of all ranks"]]
+    for name, own in STRATEGIES.items():
+        job = torchrun(RANKS, [*words, *own, "engine.device=cpu"], __spec__.name)
+        (cells,) = re.findall(r'^\[".*', subprocess.check_output(job, text=True), re.M)
+        table.append([name, *json.loads(cells)])
+    print_table(table)
+
+
+if __name__ == "__main__":
+    (run_rank if "RANK" in os.environ else main)(sys.argv[1:])

@@ -8,6 +8,7 @@ import time
 
 import torch
 
+from msda_dist.cli.tables import print_table
 from tests.jobs import learner_for
 
 
@@ -21,9 +22,11 @@ def peak_bytes(learner, batch):
 
 
 if __name__ == "__main__":
+    table = [["`engine.micro_batches`", "MB at the peak", "seconds"]]
     for count in (1, 2, 4, 8):
         learner = learner_for([*sys.argv[1:], f"engine.micro_batches={count}"])
         peak = peak_bytes(learner, batch := learner.batch(0, learner.loader.load(0)))
         started = time.perf_counter()
         learner.learn(0, batch)
-        print(f"{count}: {peak / 1e6:,.0f} MB, {time.perf_counter() - started:.1f} s")
+        table.append([str(count), f"{peak / 1e6:,.0f}", f"{time.perf_counter() - started:.1f}"])
+    print_table(table)

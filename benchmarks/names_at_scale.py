@@ -7,7 +7,6 @@ Gaussians that form clusters, so that every step runs. Their accuracy means noth
 """
 
 import io
-import json
 import os
 import sys
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.building.pipeline import build_shards
 from msda_dist.data.sources.descriptions import benchmark_called
@@ -67,8 +67,8 @@ def main(scratch):
         seconds=3600,
     )
     seconds, result = time.perf_counter() - began, result_of()
-    figures = {"rows": rows, "seconds": seconds, "peak GB": result["peak_memory_gb"]["host"]}
-    print(json.dumps(figures | {"classifier": result["refit"]}, indent=2))
+    cells = [f"{rows:,}", f"{seconds:.0f}", f"{result['peak_memory_gb']['host']:.1f}"]
+    print_table([["images", "seconds", "GB"], cells])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections import OrderedDict
 
 import numpy as np
 
+from msda_dist.cli.tables import print_table
 from msda_dist.data.loading.sampler import Sampler
 from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.sources.descriptions import benchmark_called
@@ -49,22 +50,20 @@ def one_late_pass(sizes, batch=1024):
     total, started = sum(sizes), time.perf_counter()
     order, seen = Sampler(parts_of(sizes), batch, 0, "source", 1, 4), np.zeros(total, np.uint8)
     order.samples(first := 39 * total // batch, range(batch))
-    print(
-        f"{total:,} images: the first batch of pass 40 after {time.perf_counter() - started:.3f} s"
-    )
+    waited = time.perf_counter() - started
     for step in range(first, 40 * total // batch + 1):
         slots = [slot for slot in range(batch) if (step * batch + slot) // total == 39]
         np.add.at(seen, [sample.id for _, sample in order.samples(step, slots)], 1)
     grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1e3
-    print(
-        f"  each once: {(seen == 1).all()}; {total / (time.perf_counter() - started):,.0f} a second"
-    )
-    print(f"  memory, with this check's own byte per image: {grown:.0f} MB")
+    return [
+        ["Images", f"{total:,}"],
+        ["Those that came exactly once in pass 40", f"{(seen == 1).sum():,}"],
+        ["Seconds until that pass's first batch", f"{waited:.2f}"],
+        ["MB, with this check's own byte for each image", f"{grown:.0f}"],
+    ]
 
 
 if __name__ == "__main__":
-    one_late_pass([10 * size for size in SIZES])
-    shards = sum(-(-size // 1000) for size in SIZES)
-    for lanes in (1, 64):
-        print(f"64 nodes, {shards} shards, data.lanes={lanes}: ", end="")
-        print(f"{fetches_per_shard(SIZES, 64, lanes):.2f} fetches of a shard per pass")
+    print_table([["ten times DomainNet", ""], *one_late_pass([10 * size for size in SIZES])])
+    rows = [[str(lanes), f"{fetches_per_shard(SIZES, 64, lanes):.2f}"] for lanes in (1, 64)]
+    print_table([["`data.lanes`", "fetches of a shard in a pass"], *rows])

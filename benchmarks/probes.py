@@ -118,13 +118,46 @@ def with_labels(domain, seed):
             chosen += free[select_by_margin(features, head.probabilities(features), more)].tolist()
         found["chosen", count] = score(head := learnt(chosen))
         found["random", count] = score(learnt(range(count)))
-    found["sample", 100] = score(learnt(taken := sample[:100]))
+    taken = sample[:100]
     alone = LogisticRegression(C=100, max_iter=500).fit(site.features[taken], truth[taken])
-    return found | {("regression", 100): score(alone), ("none", 0): score(start)}
+    return found | {"regression": score(alone), "no labels": score(start)}
 
 
-def means(cases, keys):
-    return [f"{fmean(case[key] for case in cases):.1f}" for key in keys]
+def mean(cases, key):
+    return f"{fmean(case[key] for case in cases):.1f}"
+
+
+def by_target(cases):
+    table = [["target", "source-only", "chosen", *(f"at {ratio}:1" for ratio in RATIOS[1:])]]
+    for name, own in cases.items():
+        chosen = (mean(own[ratio], "chosen") for ratio in RATIOS)
+        table.append([name, mean(own[1], SOURCE_ONLY_RUN), *chosen])
+    return table
+
+
+def by_ratio(cases):
+    columns = [
+        [
+            *("", "Cases", "Mean gain over source-only", "Mean loss to the best classifier"),
+            *("Cases over 2 points worse than source-only", "The worst change from source-only"),
+        ]
+    ]
+    for ratio in RATIOS:
+        own = [case for each in cases.values() for case in each[ratio]]
+        gains = [case["gain"] for case in own]
+        means = mean(own, "gain"), mean(own, "regret")
+        losses = str(sum(gain < -2 for gain in gains)), f"{min(gains):.1f}"
+        columns.append([f"{ratio}:1" if ratio > 1 else "as it is", str(len(own)), *means, *losses])
+    return list(zip(*columns, strict=True))
+
+
+def by_labels(curves):
+    table = [["labels", "0", *map(str, BUDGETS), "regression"]]
+    everything = [curve for own in curves.values() for curve in own]
+    for name, own in (curves | {"mean": everything}).items():
+        pairs = (f"{mean(own, ('chosen', n))} / {mean(own, ('random', n))}" for n in BUDGETS)
+        table.append([name, mean(own, "no labels"), *pairs, mean(own, "regression")])
+    return table
 
 
 def main():
@@ -132,32 +165,20 @@ def main():
     parser.add_argument("shards", nargs="+")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--labels", action="store_true")
-    arguments, cases, curves = parser.parse_args(), defaultdict(list), {}
+    arguments, cases, curves = parser.parse_args(), defaultdict(dict), {}
     for word in arguments.shards:
         root, _, pixels = word.partition(":")
         for name in open_store(root).manifest.domains:
             domain, seeds = Domain(root, int(pixels or 224), name), range(arguments.draws)
             for ratio in RATIOS:
                 draws = (domain.thinned(ratio, seed) for seed in (seeds if ratio > 1 else [0]))
-                cases[name, ratio] = [without_labels(domain, rows) for rows in draws]
+                cases[name][ratio] = [without_labels(domain, rows) for rows in draws]
             if arguments.labels:
                 curves[name] = [with_labels(domain, seed) for seed in seeds]
-
-    keys = SOURCE_ONLY_RUN, *PROBES, "chosen"
-    body = ([f"{name} {ratio}:1", *means(own, keys)] for (name, ratio), own in cases.items())
-    print_table([["", *keys], *body])
-    keys = "gain", "regret"
-    table = [["", "cases", *keys, "least gain", "gain < -2"]]
-    for ratio in (*RATIOS, "all"):
-        own = [case for key, each in cases.items() if ratio in (key[1], "all") for case in each]
-        gains = [case["gain"] for case in own]
-        losses = f"{min(gains):.1f}", str(sum(gain < -2 for gain in gains))
-        table.append([str(ratio), str(len(own)), *means(own, keys), *losses])
-    print_table(table)
+    print_table(by_target(cases))
+    print_table(by_ratio(cases))
     if curves:
-        keys = sorted(next(iter(curves.values()))[0], key=lambda key: key[::-1])
-        body = ([name, *means(own, keys)] for name, own in curves.items())
-        print_table([["", *(f"{way} {count}" for way, count in keys)], *body])
+        print_table(by_labels(curves))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,16 @@
 
 python -m benchmarks.record [NAME ...] --data DIR --runs DIR [--records DIR]
 
-A command runs in a folder of its own below `--runs`, where `data` leads to `--data`. One that has a
-record is passed over. Start it from a clone that nobody edits, and time things on a quiet machine.
+A command runs in a folder of its own below `--runs`, where `data` leads to `--data`. Pictures that
+it leaves there are kept beside its record. One that has a record is passed over.
+
+Start it from a clone that nobody edits, and time things on a quiet machine.
 """
 
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,8 +27,9 @@ FOLDER = "commands"
 
 
 def tables_in(text):
-    """Each Markdown table, as lines without padding."""
-    blocks = re.findall(r"^(?:\|.*\|\n)+", text, re.M)
+    """Each Markdown table, as lines without padding. A table ends where the next header begins."""
+    row, rule = r"\|.*\|\n", r"(?:\| ?-{3,} ?)+\|\n"
+    blocks = re.findall(f"^{row}{rule}(?:{row}(?!{rule}))*", text, re.M)
     return [re.sub(r"-{4,}", "---", re.sub(r" +", " ", block)).splitlines() for block in blocks]
 
 
@@ -66,6 +70,8 @@ def main():
             (folder / "data").unlink(missing_ok=True)
             (folder / "data").symlink_to(given.data.resolve())
             write_record(path, record_of(COMMANDS[name].strip(), folder, this_commit()))
+            for picture in [*folder.glob("*.png"), *folder.glob("*.svg")]:
+                shutil.copy(picture, path.parent)
 
 
 if __name__ == "__main__":

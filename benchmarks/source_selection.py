@@ -1,10 +1,10 @@
 """Whether CMSS selects: beside source-only and DANN at several λ, where choosing should matter.
 
-python -m benchmarks.source_selection IMAGES UNRELATED SCRATCH RECIPE data.target=NAME [key=value …]
+python -m benchmarks.source_selection SHARDS UNRELATED SCRATCH RECIPE data.target=NAME [key=value …]
 
-IMAGES is a folder of domain/class/file, and UNRELATED one of other things. The cases are the data
-as it is, a target with a third of the classes, and a further source of unrelated images with random
-labels. Useless images are those of the missing classes, or of that source.
+UNRELATED is SHARDS:DOMAIN, a domain of other things. The cases are the data as it is, a target with
+a third of the classes, and a further source of the unrelated images with random labels.
+Useless images are those of the missing classes, or of that source.
 """
 
 import random
@@ -14,24 +14,26 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.data_sets import DataSet
 from msda_dist.api import build_shards
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.inference import predicting
 from msda_dist.losses import source_weights
 from msda_dist.runs.accuracy import accuracy
 from tests.jobs import learner_for
 
-CASES, UNRELATED = ("plain", "lacks classes", "unrelated source"), "unrelated"
-SEEDS, STRENGTHS = (0, 1, 2), (0.03, 0.1, 0.3, 1)
+CASES, UNRELATED = ("As it is", "Lacks classes", "An unrelated source"), "unrelated"
+SEEDS, STRENGTHS, CMSS_STRENGTH = (0, 1, 2), (0.01, 0.1, 0.3, 1), 0.1
 
 
 def build(case, images, unrelated, target, scratch):
     files = {path.relative_to(images): path for path in sorted(images.glob("*/*/*"))}
     classes = sorted({place.parts[1] for place in files})
-    if case == "lacks classes":
+    if case == "Lacks classes":
         kept = classes[::3]
         files = {p: f for p, f in files.items() if p.parts[0] != target or p.parts[1] in kept}
-    if case == "unrelated source":
+    if case == "An unrelated source":
         draws, sources = random.Random(0), sum(place.parts[0] != target for place in files)
         others = sorted(path for path in unrelated.rglob("*") if path.is_file())
         for number, path in enumerate(draws.sample(others, min(len(others), sources // 2))):
@@ -67,23 +69,42 @@ def trial(words):
     return 100 * accuracy(rows), variances, useless
 
 
-def row(words, seeds=SEEDS):
-    trials = (trial([*words, f"train.seed={seed}"]) for seed in seeds)
+def over_seeds(words):
+    trials = (trial([*words, f"train.seed={seed}"]) for seed in SEEDS)
     accuracies, variances, useless = zip(*trials, strict=True)
-    text = f"{np.mean(accuracies):.1f} ({', '.join(f'{each:.1f}' for each in accuracies)})"
-    if variances[0]:
-        thirds = np.array_split(np.mean(variances, 0), 3)
-        text += f"; variance by third {', '.join(f'{each.mean():.2f}' for each in thirds)}"
-    return text + (f"; useless {np.concatenate(useless).mean():.2f}" if useless[0] else "")
+    return f"{np.mean(accuracies):.1f}", np.mean(variances, 0), np.concatenate(useless)
+
+
+def row(words):
+    others = [["method.name=source_only"]]
+    others += [["method.name=dann", f"method.adversarial_weight={each}"] for each in STRENGTHS]
+    accuracies = [over_seeds([*words, *own])[0] for own in others]
+    cmss = ["method.name=cmss", f"method.adversarial_weight={CMSS_STRENGTH}"]
+    accuracy, variances, useless = over_seeds([*words, *cmss])
+    thirds = ", ".join(f"{third.mean():.2f}" for third in np.array_split(variances, 3))
+    return [*accuracies, accuracy, thirds, f"{useless.mean():.2f}" if len(useless) else ""]
+
+
+def written(shards, folder, domains=None):
+    data = DataSet(shards, folder)
+    for name in domains or data.domains:
+        data.write_images(name, len(data.domains[name]), folder)
+    return folder
+
+
+def main(shards, unrelated, scratch, *words):
+    target = config_from_words([*words, "data.root=any"]).data.target
+    other_shards, other_domain = unrelated.split(":")
+    images = written(shards, Path(scratch, "images"))
+    others = written(other_shards, Path(scratch, "others"), [other_domain])
+    header = ["", "source-only", *(f"DANN, λ = {each}" for each in STRENGTHS)]
+    header += [f"CMSS, λ = {CMSS_STRENGTH}", "variance of `w`, by third", "useless images' weight"]
+    table = [header]
+    for case in CASES:
+        root = build(case, images, others, target, Path(scratch, case))
+        table.append([case, *row([*words, f"data.root={root}"])])
+    print_table(table)
 
 
 if __name__ == "__main__":
-    (images, unrelated, scratch), words = map(Path, sys.argv[1:4]), sys.argv[4:]
-    target = config_from_words([*words, "data.root=any"]).data.target
-    rows = [["method.name=source_only"], ["method.name=cmss"]]
-    rows += [["method.name=dann", f"method.adversarial_weight={each}"] for each in STRENGTHS]
-    for case in CASES:
-        shards = build(case, images, unrelated, target, scratch / case)
-        for own in rows:
-            text = row([*words, f"data.root={shards}", *own])
-            print(f"{case} | {' '.join(own)} | {text}", flush=True)
+    main(*sys.argv[1:])

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from statistics import fmean
 
+from msda_dist.cli.tables import print_table
 from msda_dist.engine.hardware import cores
 
 if __name__ == "__main__":
@@ -30,5 +31,9 @@ if __name__ == "__main__":
     # A trial starts when another ends. The sum is the same whichever trials are paired.
     held = [end - before for before, end in zip(ends, ends[cores() :], strict=False)]
     beyond = fmean(held) - fmean(each["steps"] for each in seconds[cores() :])
-    print(f"The first result came after {ends[0]:.0f} s, and the study took {whole:.0f} s.")
-    print(f"A trial held its core for {beyond:.1f} s beyond its steps.")
+    rows = [
+        ["Until the first result", f"{ends[0]:.0f}"],
+        ["The whole study", f"{whole:.0f}"],
+        ["What a trial holds its core for, beyond its steps", f"{beyond:.1f}"],
+    ]
+    print_table([["", "seconds"], *rows])

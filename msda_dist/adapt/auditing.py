@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from msda_dist import devices
-from msda_dist.adapt.folder import SHARDS, SOURCE_ONLY_RUN, is_source_free, mark
+from msda_dist.adapt.folder import SHARDS, SOURCE_ONLY_RUN, check_outside, is_source_free, mark
 from msda_dist.adapt.labels import Labels
 from msda_dist.adapt.setup import Say, Setup
 from msda_dist.adapt.shards import holds_shards, up_to_date_shards
@@ -43,8 +43,7 @@ def audit_source(
     """`source` is anything that a build reads, or shards. `labels` is a table of corrections."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Give the folder of all the domains.")
-    if out.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
+    check_outside(out, source)
     ours = (SHARDS,) if (out / ownership.RECORDS / SHARDS).exists() else ()
     if out.is_file() or ownership.foreign_files(out, (*ours, TABLE, PAGE)):
         raise InputError(f"{out} is not empty, and is not an audit's. Give --out a new folder.")

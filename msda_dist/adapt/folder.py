@@ -40,10 +40,15 @@ _IN_A_RUN = (
 )
 
 
-def check_usable(out: Path, source: Path) -> None:
-    """Refuse a folder where we would overwrite the user's files, or ours be read as a domain."""
+def check_outside(out: Path, source: Path) -> None:
+    """A build would read our files as a domain."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{out} is inside {source}, which holds the images. Choose another --out.")
+
+
+def check_usable(out: Path, source: Path) -> None:
+    """Refuse a folder among the images, or one where we would overwrite the user's files."""
+    check_outside(out, source)
     refuse_links_out(out, [*_OURS, *(hidden.name for hidden in out.glob(".*"))])
     if not out.is_file() and "recipe" in (RunFolder(out).read(PLAN) or {}):
         return

@@ -8,12 +8,12 @@ rows:
   cmss: CMSS
   cmsda: CMSDA
   cmsda_plus: "`cmsda_plus`"
-runs:
-  source_only-art_painting: method.name=source_only data.target=art_painting
+runs:  # Two state the rate, because the recipe had another at their commits.
+  source_only-art_painting: method.name=source_only data.target=art_painting optim.lr=0.0003
   source_only-cartoon: method.name=source_only data.target=cartoon
   source_only-photo: method.name=source_only data.target=photo
   source_only-sketch: method.name=source_only data.target=sketch
-  cmss-art_painting: method.name=cmss data.target=art_painting
+  cmss-art_painting: method.name=cmss data.target=art_painting optim.lr=0.0003
   cmss-cartoon: method.name=cmss data.target=cartoon
   cmss-photo: method.name=cmss data.target=photo
   cmss-sketch: method.name=cmss data.target=sketch

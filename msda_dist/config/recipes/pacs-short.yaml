@@ -17,7 +17,7 @@ model:
   norm: sync  # ours
 optim:
   name: adamw  # ours: SGD is customary, and needs more steps
-  lr: 0.0001  # ours
+  lr: 0.0003  # ours
   weight_decay: 0.0005  # customary
   schedule: cosine  # customary
   warmup: 0.05  # ours

@@ -95,9 +95,10 @@ def start_and_resume():
         resumed = time.perf_counter() - began
         assert job.wait() == 0, job.output
     result = result_of()
+    step = result["resumed_from_step"] + 1
     return {
         "From the command to the first step, s": f"{first:.1f}",
-        f"From the command to step {late + 1:,} of {STEPS:,}, on a resume, s": f"{resumed:.1f}",
+        f"From the command to step {step:,} of {STEPS:,}, on a resume, s": f"{resumed:.1f}",
         "Images evaluated": f"{result['target']['count']:,}",
         "Peak memory of a rank, GB": f"{result['peak_memory_gb']['host']:.2f}",
     }

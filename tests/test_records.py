@@ -33,8 +33,9 @@ def test_a_commands_record_is_of_that_command():
         assert record["command"] == recording.COMMANDS[name].strip()
 
 
-def test_a_command_leaves_the_tables_that_it_printed_and_one_that_fails_leaves_none():
-    command = r"printf 'Working\n| a |   b |\n|-----|---|\n| 1 | -2 |\n| c |\n|---|\n'"
+@pytest.mark.parametrize("gap", [r"\n", ""], ids=["apart", "adjoining"])
+def test_a_command_leaves_the_tables_that_it_printed_and_one_that_fails_leaves_none(gap):
+    command = rf"printf 'Working\n| a |   b |\n|-----|---|\n| 1 | -2 |\n{gap}| c |\n|---|\n'"
     record = recording.record_of(command, Path(), "abc")
     assert tables.printed_by(record, 1).startswith(f"```sh\n{command}\n# Measured on ")
     assert tables.printed_by(record, 1).endswith("```\n\n| a | b |\n|---|---|\n| 1 | -2 |\n")

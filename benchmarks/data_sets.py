@@ -32,6 +32,14 @@ class DataSet:
             files[-1].write_bytes(content)
         return files
 
+    def write_domains(self, names, folder):
+        """All their images. Returns the files."""
+        return [
+            file
+            for name in names
+            for file in self.write_images(name, len(self.domains[name]), folder)
+        ]
+
     def features(self, domain):
         return Extractor.usual().features(self.store, self.domains[domain], torch.device("cpu"))
 

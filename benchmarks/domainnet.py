@@ -29,11 +29,7 @@ WORDS = [
 
 def make_stand_in(pacs, share):
     """Hard links, so it takes no room."""
-    files = [
-        file
-        for name, images in pacs.domains.items()
-        for file in pacs.write_images(name, len(images), Path("pacs"))
-    ]
+    files = pacs.write_domains(pacs.domains, Path("pacs"))
     Path("images/splits").mkdir(parents=True)
     made = 0
     for domain, described in benchmark_called("domainnet").domains.items():

@@ -85,18 +85,13 @@ def row(words):
     return [*accuracies, accuracy, thirds, f"{useless.mean():.2f}" if len(useless) else ""]
 
 
-def written(shards, folder, domains=None):
-    data = DataSet(shards, folder)
-    for name in domains or data.domains:
-        data.write_images(name, len(data.domains[name]), folder)
-    return folder
-
-
 def main(shards, unrelated, scratch, *words):
     target = config_from_words([*words, "data.root=any"]).data.target
     other_shards, other_domain = unrelated.split(":")
-    images = written(shards, Path(scratch, "images"))
-    others = written(other_shards, Path(scratch, "others"), [other_domain])
+    images, others = Path(scratch, "images"), Path(scratch, "others")
+    data = DataSet(shards, images)
+    data.write_domains(data.domains, images)
+    DataSet(other_shards, others).write_domains([other_domain], others)
     header = ["", "source-only", *(f"DANN, λ = {each}" for each in STRENGTHS)]
     header += [f"CMSS, λ = {CMSS_STRENGTH}", "variance of `w`, by third", "useless images' weight"]
     table = [header]

@@ -92,6 +92,8 @@ def cluster_index(folder):
 
 
 def record_of(folder, words, commits, shards):
+    from benchmarks.class_shares import mean_of_sources, overlaps
+
     result = json.loads((folder / "result.json").read_text())
     lines = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
     shown = lines[:: -max(1, len(lines) // CURVE_POINTS)][::-1]
@@ -109,6 +111,7 @@ def record_of(folder, words, commits, shards):
             "accuracy_with_target_statistics": accuracy_with_target_statistics(folder, shards),
             "cluster_index": cluster_index(folder),
         },
+        "overlaps": overlaps(mean_of_sources(folder, shards), result["target"]["classes"]),
         "curve": {
             name: [round(line[name], 4) for line in shown]
             for name in CURVES

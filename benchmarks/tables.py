@@ -4,6 +4,7 @@ python -m benchmarks.tables
 
 A table stands between `<!-- records: NAME -->` and `<!-- end -->`. NAME is a queue, which names its
 layout; `sites`; or a command of `commands.yaml`, whose later tables are `NAME/2` and so on.
+`QUEUE/shares` compares the classes' shares in a queue's runs.
 """
 
 import json
@@ -85,6 +86,19 @@ def beside_the_paper(queue, records):
     return markdown(["ours (the paper's)", *benchmark.columns], rows)
 
 
+def by_class_shares(queue, records):
+    """A row for each run `METHOD-TARGET` whose record has the overlaps of the classes' shares."""
+    pairs = "sources_and_target", "predictions_and_sources", "predictions_and_target"
+    rows = []
+    for name in queue["runs"]:
+        if found := records.get(name, {}).get("overlaps"):
+            result = records[name]["result"]
+            figures = map(percent, [*map(found.get, pairs), result["accuracy"]])
+            rows.append([result["domain"], queue["rows"][result["method"]], *figures])
+    header = ["target", "method", *(pair.replace("_", " ") for pair in pairs), "accuracy"]
+    return markdown(header, sorted(rows, key=lambda row: row[0]))
+
+
 def beside_the_baselines(records):
     """A row for each target of `benchmarks.sites`. The gain is over the better baseline."""
     rows, figures = [], []
@@ -129,13 +143,15 @@ def printed_by(record, number):
 
 
 def table_of(mark):
-    name, _, number = mark.partition("/")
+    name, _, part = mark.partition("/")
     if name in recording.COMMANDS:
-        return printed_by(records_of(recording.FOLDER)[name], int(number or 1))
+        return printed_by(records_of(recording.FOLDER)[name], int(part or 1))
     records = records_of(name)
     if name == "sites":
         return beside_the_baselines(records) + hardware_of(records)
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
+    if part == "shares":
+        return by_class_shares(queue, records)
     return LAYOUTS[queue["layout"]](queue, records) + hardware_of(records)
 
 

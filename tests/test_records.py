@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import measure, tables
+from benchmarks import class_shares, measure, tables
 from benchmarks import record as recording
 from msda_dist.config.resolving import config_from_words
 from tests.jobs import result_of, tiny, train
@@ -55,6 +55,18 @@ def test_a_record_has_the_runs_result_under_both_statistics(shards, monkeypatch)
     assert found == [result_of(run)["target"]["accuracy"] for run in ("run", "target")]
     assert found[0] != found[1]
     assert (record["commits"], record["curve"]["step"]) == (["abc"], [1, 2, 3, 4, 5, 6])
+    assert found[0] <= record["overlaps"]["predictions_and_target"] + 1e-9
+
+
+def test_predictions_that_follow_the_sources_shares_overlap_the_target_as_those_do():
+    sources = class_shares.shares_of({"cat": 5, "dog": 4, "fox": 1})
+    classes = {
+        "cat": {"count": 2, "predicted_as": {"cat": 2}},
+        "dog": {"count": 8, "predicted_as": {"dog": 4, "cat": 3, "fox": 1}},
+    }
+    assert class_shares.overlaps(sources, classes) == pytest.approx(
+        {"sources_and_target": 0.6, "predictions_and_sources": 1, "predictions_and_target": 0.6}
+    )
 
 
 def record(accuracy, shares=()):

@@ -24,7 +24,7 @@ runs:
   cmss-adamw-1e-4-manager-0.1: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 optim.rates.manager=0.1
   dann-adamw-1e-4-narrow: method.name=dann optim.name=adamw optim.lr=0.0001 method.discriminator_width=256
   cmss-adamw-1e-4-manager-96px: method.name=cmss optim.name=adamw optim.lr=0.0001
-  dann-adamw-1e-4-800: method.name=dann optim.name=adamw optim.lr=0.0001 train.steps=800
-  cmss-adamw-1e-4-800: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 train.steps=800
+  dann-adamw-3e-4-800: method.name=dann optim.name=adamw optim.lr=0.0003 train.steps=800
+  cmss-adamw-3e-4-800: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48 train.steps=800
   dann-adamw-3e-4-weaker: method.name=dann optim.name=adamw optim.lr=0.0003 method.adversarial_weight=0.3
   cmss-adamw-3e-4-unbounded: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48 method.score_bound=null

@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from msda_dist.cli.tables import print_table
+
 CASES = "resnet18:auto", "resnet18:blocks", "resnet101:auto"
 WORDS = (
     *("demo", "data.image_size=96", "data.source_batch=16", "data.target_batch=8"),
@@ -43,9 +45,10 @@ def measure(*words):
 
 
 if __name__ == "__main__":
-    print("| backbone | `engine.compile_scope` | CPU seconds |\n" + "|---" * 3 + "|")
+    table = [["backbone", "`engine.compile_scope`", "CPU seconds"]]
     for case in sys.argv[1:] or CASES:
         backbone, asked = case.split(":")
         _, eager = measure(model := f"model.backbone={backbone}")
         scope, compiled = measure(model, "engine.compile=true", f"engine.compile_scope={asked}")
-        print(f"| {backbone} | `{scope}` | {compiled - eager:.0f} |", flush=True)
+        table.append([backbone, f"`{scope}`", f"{compiled - eager:.0f}"])
+    print_table(table)

@@ -14,8 +14,8 @@ from msda_dist.job.frozen_features import Extractor
 
 
 class DataSet:
-    def __init__(self, root, folder):
-        self.root, self.folder, self.store = root, folder, open_store(str(root))
+    def __init__(self, root):
+        self.root, self.store = root, open_store(str(root))
         manifest = self.store.manifest
         self.domains = {name: whole_domain(manifest, name) for name in manifest.domains}
 
@@ -45,14 +45,14 @@ class DataSet:
 
 
 def data_set(word, runs):
-    """`word` is SHARDS[:IMAGES]. The set has a folder below `runs`."""
+    """`word` is SHARDS[:IMAGES]. Returns the set, and a folder for it below `runs`."""
     root, _, count = word.partition(":")
     (folder := runs / Path(root).name).mkdir(parents=True, exist_ok=True)
-    whole = DataSet(Path(root).resolve(), folder)
+    whole = DataSet(Path(root).resolve())
     if not count:
-        return whole
+        return whole, folder
     with FileLock(folder / "shards.lock"):
         for domain in whole.domains:
             whole.write_images(domain, int(count), folder / "images")
         api.build_shards(folder / "images", folder / "shards")
-    return DataSet(folder / "shards", folder)
+    return DataSet(folder / "shards"), folder

@@ -101,7 +101,7 @@ def start_and_resume():
 
 
 def main(pacs, scratch, share="1"):
-    pacs = DataSet(Path(pacs).resolve(), Path(scratch))
+    pacs = DataSet(Path(pacs).resolve())
     Path(scratch).mkdir(parents=True)
     os.chdir(scratch)
     count, began = make_stand_in(pacs, float(share)), time.perf_counter()

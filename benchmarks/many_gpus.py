@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from benchmarks.launches import BACKEND, count_collectives, count_launches
+from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.data.augment import views
 from msda_dist.data.loading.assembly import assemble
@@ -82,8 +83,8 @@ def seconds(gpus, device, collectives, host, gradient):
 if __name__ == "__main__":
     dist.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
     world, eager = World(0, 8, torch.device("cpu")), "engine.compile=false"
-    print("| recipe | with | compiled | collectives | launches | calls | 8 GPUs | 64 | 512 |")
-    print("|---" * 9 + "|")
+    header = ["recipe", "with", "compiled", "collectives", "launches", "calls"]
+    table = [[*header, *(f"{gpus} GPUs" for gpus in LATENCY)]]
     for recipe, speed in IMAGES_PER_SECOND.items():
         config = config_from_words([recipe, "data.root=any"])
         device = (config.data.source_batch + config.data.target_batch) / 8 / speed
@@ -93,14 +94,10 @@ if __name__ == "__main__":
             scope, collectives, launches, calls, gradient = count(recipe, words, steps, world)
             host = launches * LAUNCH + calls * GRAPH_CALL
             cells = [f"`{recipe}`", f"`{' '.join(words)}`" if words else "its defaults"]
-            cells += [
-                f"`{scope}`" if scope else "no",
-                f"{collectives}",
-                f"{launches:,}",
-                f"{calls}",
-            ]
+            cells += [f"`{scope}`" if scope else "no"]
+            cells += [f"{number:,}" for number in (collectives, launches, calls)]
             for gpus in LATENCY:
-                cells.append(
-                    f"{gpus * device / seconds(gpus, device, collectives, host, gradient):.1f}"
-                )
-            print(f"| {' | '.join(cells)} |", flush=True)
+                speed_up = gpus * device / seconds(gpus, device, collectives, host, gradient)
+                cells.append(f"{speed_up:.1f}")
+            table.append(cells)
+    print_table(table)

@@ -8,11 +8,11 @@ A run's evaluation and saving are left out.
 import ctypes
 import json
 import os
-import re
-import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 from statistics import median
+from tempfile import NamedTemporaryFile
 
 import psutil
 
@@ -21,7 +21,7 @@ from msda_dist.cli.tables import print_table
 from msda_dist.config.resolving import config_from_words
 from msda_dist.engine.hardware import peak_memory_gb
 from msda_dist.engine.world import init_distributed
-from tests.jobs import advance, learner_for, torchrun
+from tests.jobs import advance, finish, learner_for, torchrun
 
 RANKS = 4
 STRATEGIES = {"DDP": ["engine.strategy=ddp"]} | {
@@ -30,8 +30,8 @@ STRATEGIES = {"DDP": ["engine.strategy=ddp"]} | {
 }
 
 
-def run_rank(words):
-    """Rank 0 prints the cells of a row, as a line of JSON."""
+def run_rank(path, *words):
+    """Rank 0 writes the cells of a row to `path`."""
     with init_distributed(config_from_words(words).engine) as world:
         learner, watch, steps = learner_for(words, world), TurnTimer(world, 0), count()
         seconds = [watch.seconds(lambda: advance(learner, [next(steps)])) for _ in range(7)][2:]
@@ -39,18 +39,19 @@ def run_rank(words):
         ctypes.CDLL(None).malloc_trim(0)  # Or what a step has freed would count as held.
         held = max(world.all_gather(psutil.Process().memory_info().rss)) / 1e9
         speed = learner.loader.images_per_step / median(seconds)
-        if world.rank == 0:
-            print(json.dumps([f"{held:.2f}", f"{peak:.2f}", f"{speed:.1f}"]))
+        cells = [f"{held:.2f}", f"{peak:.2f}", f"{speed:.1f}"]
+        world.on_rank_zero(lambda: Path(path).write_text(json.dumps(cells)))
 
 
-def main(words):
+def main(*words):
     table = [["a rank", "GB held between steps", "GB at the peak", "images/s, of all ranks"]]
     for name, own in STRATEGIES.items():
-        job = torchrun(RANKS, [*words, *own, "engine.device=cpu"], __spec__.name)
-        (cells,) = re.findall(r'^\[".*', subprocess.check_output(job, text=True), re.M)
-        table.append([name, *json.loads(cells)])
+        with NamedTemporaryFile() as file:
+            job = torchrun(RANKS, [file.name, *words, *own, "engine.device=cpu"], __spec__.name)
+            finish(job, seconds=3600)
+            table.append([name, *json.load(file)])
     print_table(table)
 
 
 if __name__ == "__main__":
-    (run_rank if "RANK" in os.environ else main)(sys.argv[1:])
+    (run_rank if "RANK" in os.environ else main)(*sys.argv[1:])

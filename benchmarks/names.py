@@ -26,13 +26,13 @@ ROWS = {  # The method, and whether the classes are named by their numbers.
 }
 
 
-def accuracy(data, target, method, is_numbered, words):
-    folder = data.folder / target / (f"{method}-numbered" if is_numbered else method)
+def accuracy(data, runs, target, method, is_numbered, words):
+    folder = runs / target / (f"{method}-numbered" if is_numbered else method)
     words = [*words, f"data.root={data.root}", f"data.target={target}", "data.protocol=whole"]
     words += [f"method.name={method}", f"run.dir={folder}", "tracking.enabled=false"]
     if is_numbered:
         numbers = {name: str(n) for n, name in enumerate(data.store.manifest.classes)}
-        (path := data.folder / "numbers.yaml").write_text(yaml.safe_dump(numbers))
+        (path := runs / "numbers.yaml").write_text(yaml.safe_dump(numbers))
         words.append(f"model.descriptions={path}")
     with contextlib.redirect_stdout(sys.stderr):
         return 100 * train(["frozen-siglip", *words])["target"]["accuracy"]
@@ -45,9 +45,12 @@ def main():
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", dest="words")
     given = parser.parse_args()
     sets = [data_set(word, given.runs.resolve()) for word in given.shards]
-    table = [["mean over the targets", *(data.folder.name for data in sets)]]
+    table = [["mean over the targets", *(folder.name for _, folder in sets)]]
     for label, row in ROWS.items():
-        means = (fmean(accuracy(d, name, *row, given.words) for name in d.domains) for d in sets)
+        means = [
+            fmean(accuracy(data, folder, name, *row, given.words) for name in data.domains)
+            for data, folder in sets
+        ]
         table.append([label, *(f"{mean:.1f}" for mean in means)])
     print_table(table)
 

@@ -36,12 +36,12 @@ def scores(probabilities, truth):
     }
 
 
-def measure(data, target):
-    out, images = data.folder / target, data.domains[target]
+def measure(data, folder, target):
+    out, images = folder / target, data.domains[target]
     words = ["adapt", str(data.root), "--target", target, "--out", str(out)]
     subprocess.run([sys.executable, "-m", "msda_dist", *words], check=True)
     verdict, model = json.loads((out / "verdict.json").read_text()), api.load_model(out / "model")
-    files = data.write_images(target, len(images), data.folder / "scored")
+    files = data.write_images(target, len(images), folder / "scored")
     order = [model.classes.index(name) for name in data.store.manifest.classes]
     probabilities, truth = model.probabilities(files)[:, order], data.labels(images)
     with (out / "predictions.csv").open() as file:
@@ -79,12 +79,12 @@ def main():
     parser.add_argument("--target", action="append", help="only this domain; may be repeated")
     given = parser.parse_args()
     for word in given.shards:
-        data = data_set(word, given.runs.resolve() / "sites")
+        data, folder = data_set(word, given.runs.resolve() / "sites")
         for target in [name for name in data.domains if name in (given.target or data.domains)]:
-            path = given.records / "sites" / f"{data.folder.name}-{target}.json"
-            with suppress(Timeout), FileLock(data.folder / f"{target}.lock", timeout=0):
+            path = given.records / "sites" / f"{folder.name}-{target}.json"
+            with suppress(Timeout), FileLock(folder / f"{target}.lock", timeout=0):
                 if not path.exists():
-                    write_record(path, measure(data, target))
+                    write_record(path, measure(data, folder, target))
 
 
 if __name__ == "__main__":

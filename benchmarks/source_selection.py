@@ -89,9 +89,9 @@ def main(shards, unrelated, scratch, *words):
     target = config_from_words([*words, "data.root=any"]).data.target
     other_shards, other_domain = unrelated.split(":")
     images, others = Path(scratch, "images"), Path(scratch, "others")
-    data = DataSet(shards, images)
+    data = DataSet(shards)
     data.write_domains(data.domains, images)
-    DataSet(other_shards, others).write_domains([other_domain], others)
+    DataSet(other_shards).write_domains([other_domain], others)
     header = ["", "source-only", *(f"DANN, λ = {each}" for each in STRENGTHS)]
     header += [f"CMSS, λ = {CMSS_STRENGTH}", "variance of `w`, by third", "useless images' weight"]
     table = [header]

@@ -13,3 +13,6 @@ runs:
   cmsda-threshold-0.95: method.name=cmsda method.threshold=0.95
   cmsda-shared: method.name=cmsda method.threshold=0.8 method.passes=shared
   cmsda_plus: method.name=cmsda_plus
+  cmsda-threshold-0.95-1e-4: method.name=cmsda method.threshold=0.95 optim.lr=0.0001
+  cmss-1e-4: method.name=cmss method.adversarial_weight=1 optim.lr=0.0001
+  dann-1e-4: method.name=dann method.adversarial_weight=1 optim.lr=0.0001

@@ -20,6 +20,7 @@ runs:
   dann-adamw-3e-4: method.name=dann optim.name=adamw optim.lr=0.0003
   cmss-adamw-3e-4: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48
   cmsda-adamw-3e-4-threshold-0.8: method.name=cmsda optim.name=adamw optim.lr=0.0003 method.threshold=0.8
+  cmsda-adamw-3e-4: method.name=cmsda optim.name=adamw optim.lr=0.0003
   dann-adamw-1e-4-discriminator-1: method.name=dann optim.name=adamw optim.lr=0.0001 optim.rates.discriminator=1
   cmss-adamw-1e-4-manager-0.1: method.name=cmss optim.name=adamw optim.lr=0.0001 method.manager_image_size=48 optim.rates.manager=0.1
   dann-adamw-1e-4-narrow: method.name=dann optim.name=adamw optim.lr=0.0001 method.discriminator_width=256

@@ -45,7 +45,7 @@ def by_settings(queue, records):
         result, words = records[name]["result"], shlex.split(queue["runs"][name])
         settings = " ".join(word for word in words if not word.startswith("method.name="))
         figures = (percent(result[key]) for key in ("accuracy", "accuracy_with_target_statistics"))
-        rows.append([f"`{result['method']}`", f"`{settings}`", *figures])
+        rows.append([f"`{result['method']}`", settings and f"`{settings}`", *figures])
     return markdown(["method", "settings", "accuracy", "with the target's statistics"], rows)
 
 

@@ -9,3 +9,5 @@ runs:
   cmss-art_painting-as-in-paper: method.name=cmss data.target=art_painting optim.lr=0.0001 method.updates=in_turn method.manager_reversal=lambda method.discriminator_loss=unweighted method.score_bound=null
   cmss-art_painting-1200: method.name=cmss data.target=art_painting train.steps=1200
   cmss-art_painting-weaker: method.name=cmss data.target=art_painting method.adversarial_weight=0.3
+  cmss-sketch-1200: method.name=cmss data.target=sketch train.steps=1200
+  cmsda-sketch-threshold-0.95: method.name=cmsda data.target=sketch method.threshold=0.95

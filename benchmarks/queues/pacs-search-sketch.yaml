@@ -7,6 +7,8 @@ runs:
   cmss: method.name=cmss method.adversarial_weight=1
   dann-lambda-0.1: method.name=dann method.adversarial_weight=0.1
   cmss-lambda-0.1: method.name=cmss method.adversarial_weight=0.1
+  dann-lambda-0.01: method.name=dann method.adversarial_weight=0.01
+  cmss-lambda-0.01: method.name=cmss method.adversarial_weight=0.01
   dann-shared: method.name=dann method.adversarial_weight=1 method.passes=shared
   cmss-shared: method.name=cmss method.adversarial_weight=1 method.passes=shared
   cmsda: method.name=cmsda method.threshold=0.8

@@ -31,3 +31,5 @@ runs:
   cmss-adamw-3e-4-unbounded: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48 method.score_bound=null
   source_only-sgd-1e-3-30-epochs: method.name=source_only optim.lr=0.001 train.steps=4560
   source_only-adamw-3e-4-30-epochs: method.name=source_only optim.name=adamw optim.lr=0.0003 train.steps=4560
+  dann-adamw-3e-4-lambda-0.1: method.name=dann optim.name=adamw optim.lr=0.0003 method.adversarial_weight=0.1
+  cmss-adamw-3e-4-lambda-0.1: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48 method.adversarial_weight=0.1

@@ -115,16 +115,23 @@ def test_calibration_lowers_the_loss_on_fresh_source_images_and_changes_no_class
     assert log_loss(truth, after) < 0.8 * log_loss(truth, before)
 
 
-def test_a_student_gives_its_teachers_answers_on_fresh_images(words_for):
-    fresh = sorted(draw_domains(Path("fresh"), {"blue": 1, "green": 1, "red": 60}).glob("red/*/*"))
-    more = "train.steps=60", "method.name=cmsda", "train.refit=centred"
-    train(words_for("train", *more))
+def test_a_student_gives_its_teachers_answers_on_fresh_images(words_for, images):
+    """The teacher learns other names for the target's classes, which no source can give away."""
+    taught = {"cat": "dog", "dog": "eel", "eel": "cat"}
+    few = sorted(file.relative_to(images) for file in images.glob("red/*/?.png"))
+    rows = "".join(f"{file},{taught[file.parent.name]}\n" for file in few)
+    Path("labels.csv").write_text(f"path,label\n{rows}")
+    more = "train.steps=60", "data.target_labels=labels.csv"
+    train(words_for("train", *more, "train.stages=few_shot"))
     longer = "stages.distillation.steps=60", "stages.distillation.lr=0.003"
-    train(words_for("distillation", *more, *longer, "run.dir=student"))
+    both = "train.stages=few_shot,distillation"
+    train(words_for("distillation", *more, *longer, both, "run.dir=student"))
     teacher, student = map(api.load_model, ("run", "student"))
     assert student.height_width == (12, 12) != teacher.height_width
-    answers = [[each.class_name for each in model.predict(fresh)] for model in (teacher, student)]
-    assert len(set(answers[0])) > 1 and np.mean(np.equal(*answers)) > 0.9
+    fresh = sorted(draw_domains(Path("fresh"), {"blue": 1, "green": 1, "red": 60}).glob("red/*/*"))
+    for model in teacher, student:
+        answers = [each.class_name for each in model.predict(fresh)]
+        assert answers == [taught[file.parent.name] for file in fresh]
     assert main(["report", "student"]) == 0
 
 

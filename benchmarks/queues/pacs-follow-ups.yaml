@@ -7,7 +7,19 @@ runs:
   cmsda-art_painting-1e-4: method.name=cmsda data.target=art_painting optim.lr=0.0001
   cmss-art_painting-1e-4: method.name=cmss data.target=art_painting optim.lr=0.0001
   cmss-art_painting-as-in-paper: method.name=cmss data.target=art_painting optim.lr=0.0001 method.updates=in_turn method.manager_reversal=lambda method.discriminator_loss=unweighted method.score_bound=null
+  cmss-cartoon-as-in-paper: method.name=cmss data.target=cartoon method.updates=in_turn method.manager_reversal=lambda method.discriminator_loss=unweighted method.score_bound=null
+  cmss-photo-as-in-paper: method.name=cmss data.target=photo method.updates=in_turn method.manager_reversal=lambda method.discriminator_loss=unweighted method.score_bound=null
+  cmss-sketch-as-in-paper: method.name=cmss data.target=sketch method.updates=in_turn method.manager_reversal=lambda method.discriminator_loss=unweighted method.score_bound=null
   cmss-art_painting-1200: method.name=cmss data.target=art_painting train.steps=1200
-  cmss-art_painting-weaker: method.name=cmss data.target=art_painting method.adversarial_weight=0.3
+  cmss-cartoon-1200: method.name=cmss data.target=cartoon train.steps=1200
+  cmss-photo-1200: method.name=cmss data.target=photo train.steps=1200
   cmss-sketch-1200: method.name=cmss data.target=sketch train.steps=1200
+  cmss-art_painting-lambda-0.1: method.name=cmss data.target=art_painting method.adversarial_weight=0.1
+  cmss-cartoon-lambda-0.1: method.name=cmss data.target=cartoon method.adversarial_weight=0.1
+  cmss-photo-lambda-0.1: method.name=cmss data.target=photo method.adversarial_weight=0.1
+  cmss-sketch-lambda-0.1: method.name=cmss data.target=sketch method.adversarial_weight=0.1
+  cmss-art_painting-sgd: method.name=cmss data.target=art_painting optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
+  cmss-cartoon-sgd: method.name=cmss data.target=cartoon optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
+  cmss-photo-sgd: method.name=cmss data.target=photo optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
+  cmss-sketch-sgd: method.name=cmss data.target=sketch optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
   cmsda-sketch-threshold-0.95: method.name=cmsda data.target=sketch method.threshold=0.95

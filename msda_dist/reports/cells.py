@@ -1,7 +1,8 @@
 """The parts of a table of results: a row for each method, and a column for each target."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from msda_dist.runs.reader import RunReader
 
 NEGATIVE = "↓"
 MEAN = "mean"
+AFTER_THE_FIRST = range(1, sys.maxsize)
 
 Rename = Callable[[str], str]
 """Turns a row's label into the text that a table shows for it."""
@@ -24,6 +26,8 @@ class TextTable(NamedTuple):
     """The stem of the names of the table's files."""
     bold: frozenset[tuple[int, int]] = frozenset()
     """The row and the column of each bold cell, as indices into `rows`."""
+    number_columns: Container[int] = ()
+    """In these columns a bare number is a number. Elsewhere it is a name, such as `007`."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from msda_dist.reports.cells import Cell, TableRow, TextTable
@@ -25,6 +26,7 @@ _COLUMNS = (
     *("best", "row_name", "column_name"),
 )
 _MAX_PAIRS_IN_SUMMARY = 15
+_NUMBER = re.compile(r"[-+−]?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]{2})?")
 
 
 def write_tables(
@@ -91,7 +93,8 @@ def with_bold(table: TextTable, cells: list[list[str]]) -> list[list[str]]:
 def _each_alone(table: ResultsTable, more: Sequence[TextTable]) -> Iterator[tuple[str, str]]:
     for each in (*text_tables(table), *more):
         yield f"{each.name}.md", _markdown(each)
-        yield f"{each.name}.csv", _csv(_test_records(table) if each.name == TESTS else each.rows)
+        records = _test_records(table) if each.name == TESTS else _with_numbers(each)
+        yield f"{each.name}.csv", _csv(records)
     for each in (*text_tables(table, display_name), *more):
         yield f"{each.name}.tex", latex_file([each], table.source.name)
 
@@ -113,6 +116,16 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([as_text(v) if isinstance(v, str) else v for v in r] for r in rows)
     return text.getvalue()
+
+
+def _with_numbers(table: TextTable) -> Iterator[Sequence[str | Decimal]]:
+    def value(column: int, cell: str) -> str | Decimal:
+        is_number = column in table.number_columns and _NUMBER.fullmatch(cell)
+        return Decimal(cell.replace("−", "-")) if is_number else cell
+
+    yield table.rows[0]
+    for row in table.rows[1:]:
+        yield [value(column, cell) for column, cell in enumerate(row)]
 
 
 def _test_records(table: ResultsTable) -> Iterator[Sequence[object]]:

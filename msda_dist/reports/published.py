@@ -75,9 +75,10 @@ class Comparison:
                 caption = f"Difference from the {name} paper's figure for the method, in points."
                 text = tabulate(columns, rows, _difference_text, rename)
                 yield TextTable(caption, text, f"against-{paper}")
-            caption = f"Departures from the {name} paper. {_unstated_text(compared.unstated)}"
+            caption = f"Departures from the {name} paper are in the table. "
+            caption += _unstated_text(compared.unstated)
             text = _departure_rows(compared.departures, rename)
-            yield TextTable(caption, text, f"departures-{paper}")
+            yield TextTable(caption, text, f"departures-{paper}", number_columns=[1, 2])
 
 
 def compare_with_papers(rows: Sequence[TableRow], targets: list[str]) -> Comparison:
@@ -183,7 +184,7 @@ def _unstated_text(unstated: dict[str, set[str]]) -> str:
     """A key is followed by its value if all runs had the same one."""
     keys = [f"{key}={min(values)}" if len(values) == 1 else key for key, values in unstated.items()]
     listed = ", ".join([*keys, "and the other keys of augment and optim"])
-    return f"Settings that it does not state may differ too: {listed}."
+    return f"The paper does not state these settings, so they may differ too: {listed}."
 
 
 def _departure_rows(by_label: dict[str, list[Departure]], rename: Rename) -> list[list[str]]:

@@ -73,7 +73,8 @@ def _trials(results: StudyResults) -> TextTable:
         settings = [row.label, str(candidate), trial.target, str(trial.seed)]
         rows.append([*settings, remarks, *numbers, pace, trial.name])
     caption = "Each is a run under trials/, for which msda report draws a page of its own."
-    return TextTable(caption, rows, "trials")
+    numeric = range(rows[0].index("status") + 1, rows[0].index("folder"))
+    return TextTable(caption, rows, "trials", number_columns=numeric)
 
 
 def _provenance(results: StudyResults) -> TextTable | None:

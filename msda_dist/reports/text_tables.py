@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msda_dist.reports.cells import (
+    AFTER_THE_FIRST,
     NEGATIVE,
     Cell,
     Rename,
@@ -45,7 +46,8 @@ def _results(table: ResultsTable, rename: Rename) -> TextTable:
         for column, cell in enumerate(row.cells[: len(table.column_names)], 1)
         if cell.is_best
     )
-    return TextTable(" ".join(filter(None, _caption(table, rename))), rows, "results", bold)
+    caption = " ".join(filter(None, _caption(table, rename)))
+    return TextTable(caption, rows, "results", bold, AFTER_THE_FIRST)
 
 
 def _caption(table: ResultsTable, rename: Rename) -> Iterator[str]:
@@ -75,7 +77,8 @@ def _about_marks(table: ResultsTable, cells: list[Cell], rename: Rename) -> Iter
     has_bold = any(cell.is_best for cell in cells)
     if not any(table.tests):
         if has_bold:
-            yield "Bold is the highest measured figure, untested: a test takes two shared seeds."
+            yield "Bold is the highest measured figure."
+            yield "Its lead is untested, since a significance test needs two shared seeds."
         return
     marks = ["Bold: no other row is significantly better."] if has_bold else []
     if any(cell.is_negative_transfer for cell in cells):
@@ -114,8 +117,9 @@ def _gains(table: ResultsTable, measured: list[TableRow], rename: Rename) -> Ite
         if any(cell.margin is not None for row in gaining for cell in row.cells):
             interval = f"its {1 - LEVEL:.0%} confidence interval, uncorrected for other comparisons"
         caption = f"Gain over {rename(str(table.baseline))} in points, paired by seed, with "
+        caption += f"{interval}.{_oracle_mark(table)}"
         rows = tabulate(table.column_names, gaining, text, rename)
-        yield TextTable(f"{caption}{interval}.{_oracle_mark(table)}", rows, "gains")
+        yield TextTable(caption, rows, "gains", number_columns=AFTER_THE_FIRST)
 
 
 def _tests(table: ResultsTable, rename: Rename) -> Iterator[TextTable]:
@@ -153,7 +157,8 @@ def _settings(table: ResultsTable, measured: list[TableRow], rename: Rename) -> 
         for value, labels in by_value.items()
     ]:
         caption = "The settings in which the rows differ, beside their methods."
-        yield TextTable(caption, [["setting", "value", "rows"], *body], "differences")
+        rows = [["setting", "value", "rows"], *body]
+        yield TextTable(caption, rows, "differences", number_columns=[1])
 
 
 def _oracle_mark(table: ResultsTable) -> str:

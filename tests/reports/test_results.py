@@ -72,6 +72,19 @@ def test_one_seed_is_no_evidence():
     assert dict(rows[1:]) == {"source_only": "**60.0**", "mcd": "50.0"} and "untested" in caption
 
 
+def test_in_a_csv_file_figures_are_numbers_and_names_are_text():
+    record("source_only", 0, 60.0)
+    record("mcd", 0, 52.5, "optim.lr=0.00003")
+    record("cmss", 0, 61.5)
+    main_table("--row=source_only=007", "--row=mcd=-1", "--row=cmss=1.10", "--column=ward=0.50")
+    header = ["method", "'0.50"]
+    expected = [header, ["'007", "60.0"], ["'-1", "52.5"], ["'1.10", "61.5"]]
+    assert read("out/tables/results.csv") == expected
+    assert read("out/tables/gains.csv") == [header, ["'-1", "-7.5"], ["'1.10", "1.5"]]
+    rates = [value for key, value, _ in read("out/tables/differences.csv") if key == "optim.lr"]
+    assert len(rates) == 2 and min(map(float, rates)) == 0.00003
+
+
 def test_names_order_and_choose_rows_and_columns():
     for target, base in ("a", 50), ("b", 70):
         for gain, method in enumerate(["source_only", "dann", "cmss"]):

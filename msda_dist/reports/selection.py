@@ -29,13 +29,14 @@ def selection_table(results: StudyResults, targets: Mapping[str, str]) -> TextTa
     methods = {row.method for row in study.rows if not row.trains_on_target_labels}
     # The combined score compares only the settings of one method.
     in_use = results.among_settings if len(methods) == 1 else results.among_methods
+    mark = "in use" if in_use == results.among_settings else "in use among methods"
     for rule in [*MEANINGS, COMBINED] if len(methods) == 1 else MEANINGS:
         found = [
             correlation_and_regret(results, list(distinct.values()), rule, target)
             for target in columns
         ]
         if any(found):
-            rows.append([f"{rule} (in use)" if rule == in_use else rule, *map(_text, found)])
+            rows.append([f"{rule} ({mark})" if rule == in_use else rule, *map(_text, found)])
     caption = (
         "Each score's rank correlation (Spearman) with target accuracy over the candidates that "
         "can win, and its regret: the points by which its choice trails the oracle's."

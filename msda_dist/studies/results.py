@@ -25,8 +25,8 @@ Status = Literal[
 COMBINED = "combined"
 _MEANINGS = MEANINGS | {
     "oracle": "target accuracy",
-    COMBINED: "source accuracy and, where a method has three candidates or more, ClassAMI and "
-    "their agreement with each other",
+    COMBINED: "source accuracy and, where three or more of a method's candidates can win, "
+    "ClassAMI and their agreement with each other",
 }
 
 
@@ -52,10 +52,13 @@ class StudyResults:
         if rule == "oracle":
             return "ORACLE: settings were chosen by target accuracy, which needs target labels."
         name = f"the {rule} score" if rule == COMBINED else rule
-        return (
+        text = (
             f"Settings were chosen without target labels, by {name}: {_MEANINGS[rule]}, "
             "averaged over seeds and targets."
         )
+        if rule == COMBINED and (methods := ", ".join(self._chosen_by_source_accuracy())):
+            text += f" For {methods} only two can win, so source accuracy alone chose."
+        return text
 
     def run(self, trial: Trial) -> RunReader:
         if trial.name not in self._runs:
@@ -160,15 +163,29 @@ class StudyResults:
         )
         return self._agreements(finished, selection.ensemble_agreement)
 
-    @cached_property
-    def _combined(self) -> dict[str, float]:
+    def _competitors(self) -> dict[str, list[Candidate]]:
+        """Each method's candidates that can win. One that several rows share counts once."""
         by_method: dict[str, dict[str, Candidate]] = defaultdict(dict)
         for row in self.study.rows:
             for candidate in filter(self.competes, row.candidates):
                 by_method[row.method][candidate.trials[0].name] = candidate
+        return {method: list(found.values()) for method, found in by_method.items()}
+
+    def _chosen_by_source_accuracy(self) -> list[str]:
+        swept = {row.method for row in self.study.rows if len(row.candidates) > 1}
+        return [
+            method
+            for method, candidates in self._competitors().items()
+            if method in swept
+            and len(candidates) == 2
+            and all(self.parts(t).keys() - {"class_ami"} for c in candidates for t in c.trials)
+        ]
+
+    @cached_property
+    def _combined(self) -> dict[str, float]:
         combined: dict[str, float] = {}
-        for candidates in by_method.values():
-            trials = {trial.name: trial for c in candidates.values() for trial in c.trials}
+        for candidates in self._competitors().values():
+            trials = {trial.name: trial for c in candidates for trial in c.trials}
             parts = {name: self.parts(trial) for name, trial in trials.items()}
             unchanged = [trial for trial in trials.values() if not self._is_refitted(trial)]
             for name, value in self._agreements(unchanged, selection.pairwise_agreement).items():

@@ -112,6 +112,14 @@ def test_under_no_score_does_a_candidate_with_one_bad_trial_win(shards, rule, na
     assert winner.values == {"method.threshold": 0.9}
 
 
+@pytest.mark.parametrize(("target", "is_said"), [(LABELS * 0, True), (LABELS, False)])
+def test_the_caption_says_when_a_collapse_leaves_source_accuracy_to_choose(shards, target, is_said):
+    spec = write_spec(shards, methods=["cmsda"], grid=THRESHOLDS)
+    table = study_table(study_of(spec, [{"target": target}, {"score": 0.6}, {}]))
+    for text in as_markdown(table), as_latex(table):
+        assert ("only two can win, so source accuracy alone chose" in text) == is_said
+
+
 def test_every_output_marks_a_collapsed_candidate(shards, capsys, monkeypatch):
     spec = write_spec(shards, methods=["source_only", "cmsda"], grid=THRESHOLDS)
     collapsed = {"target": LABELS * 0, "score": 0.9}
@@ -133,6 +141,8 @@ def test_every_output_marks_a_collapsed_candidate(shards, capsys, monkeypatch):
     assert yaml.safe_load(best)["method"]["threshold"] == 0.9
     assert "per_method" not in yaml.safe_load(best)
     assert "2 collapsed, 2 finished" in Path("study/report.html").read_text()
+    trials = csv.DictReader(Path("study/tables/trials.csv").read_text().splitlines())
+    assert [float(trial["accuracy"]) for trial in trials] == [0.9, 0.9, 0.6, 0.5]
 
 
 def test_a_study_of_collapsed_trials_has_no_winner(shards):

@@ -26,6 +26,12 @@ def mistakes(outcome: Outcome) -> Iterator[Part]:
     names, paths = [*target.classes, OTHER], target.images.paths
     wrong = [row for row, label in labels.items() if answers[row] != label]
     summary = f"It gets {len(wrong):,} of your {len(labels):,} labelled images wrong."
+    scores, right = outcome.verdict.scores, 1 - len(wrong) / len(labels)
+    if scores and f"{scores.accuracy.value:.0%}" != f"{right:.0%}":
+        summary += (
+            f" Its accuracy is {scores.accuracy.value:.0%} and not {right:.0%}, because it counts "
+            "the sample's labels, weighted to stand for the whole site."
+        )
     if outcome.verdict.labels_trained_on:
         summary += " Each answer is by a model that had not learnt that image's label."
     if not wrong:

@@ -25,6 +25,23 @@ from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS
 from msda_dist.storage import ownership
 
 _TONES = {READY: "good", NEEDS_LABELS: "doubtful", NOT_USABLE: "bad"}
+_MODELS = {
+    "source_only": "trained without this site's images",
+    "adapted": "trained with this site's images, unlabelled",
+    "plain": "logistic regression on the features",
+    "centred": "logistic regression, with this site's features centred",
+    "mix_corrected": "logistic regression, centred for another class mix",
+    "self_trained": "logistic regression that also learnt from its surest answers",
+    "taught": "a classifier that also learnt from your labels",
+    "fine_tuned": "the network, fine-tuned on your labels",
+    "distilled": "a smaller network that learnt the model's answers",
+    "zero_shot": "a classifier made from the classes' names",
+}
+_WHY_NOT_THE_HIGHEST = (
+    "The highest score does not decide alone, since a small lead may be chance. Among a frozen "
+    "backbone's probes, the new site's own images choose, and a trial only rules out one that is "
+    "clearly worse than logistic regression."
+)
 _MAX_CLASSES_IN_A_MATRIX = 5
 """A phone has room for no more columns."""
 
@@ -79,14 +96,18 @@ def _trials(verdict: Verdict) -> Iterator[Part]:
     rows = [Row(t.name, [bar(t.balanced_accuracy)], t.description, role_of(t)) for t in trials]
     caption = f"Each was scored on {pretend_target(rehearsal)}. Lines are 95% intervals."
     yield Table(caption, ["trial", "balanced accuracy"], rows)
-    if uses := [f"{kind} {'on' if on else 'off'}" for kind, on in rehearsal.augmentation.items()]:
+    if not trials[0].is_chosen:
+        yield _WHY_NOT_THE_HIGHEST
+    tested = rehearsal.augmentation.items()
+    if uses := [f"{'with' if is_used else 'without'} {kind}" for kind, is_used in tested]:
         yield f"Augmentation, as tested on the sources: {', '.join(uses)}."
     yield from rehearsal.notes
 
 
 def _baseline(verdict: Verdict) -> Iterator[Part]:
     def row(name: str, scores: Scores, mark: str = "") -> Row:
-        return Row(name, [bar(scores.accuracy), bar(scores.balanced_accuracy)], mark=mark)
+        bars = [bar(scores.accuracy), bar(scores.balanced_accuracy)]
+        return Row(name, bars, _MODELS.get(name, ""), mark)
 
     for scores, images, others in (
         (verdict.scores, "labelled images of this site", verdict.measured),
@@ -112,7 +133,7 @@ def _confusion(outcome: Outcome) -> Iterator[Part]:
     counts = Counter((label, outcome.fair_predictions[row]) for row, label in labels.items())
     if all(label == answer for label, answer in counts):
         return
-    caveat = "The sample has more of the disputed images than the site does."
+    caveat = "The sample favours images on which two classifiers disagree."
     if len(columns := range(len(names) - 1)) <= _MAX_CLASSES_IN_A_MATRIX:
         rows = [
             Row(names[label], [f"{counts[label, answer]:,}" for answer in columns])
@@ -127,7 +148,7 @@ def _confusion(outcome: Outcome) -> Iterator[Part]:
         if label != answer
     ]
     header = ["your label", "was called", "images"]
-    yield Table(f"What your labels were taken for, the commonest first. {caveat}", header, rows)
+    yield Table(f"The model's mistakes, the commonest first. {caveat}", header, rows)
 
 
 def _classes(outcome: Outcome) -> Iterator[Part]:

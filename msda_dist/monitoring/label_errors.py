@@ -106,7 +106,7 @@ class _Judges:
     ) -> "_Judges":
         """The classifiers learn the rows `learnt`. Their weights and ε are fitted to `sample`."""
         classes, by_fold = labels.max() + 1, {}
-        for fold in track(np.unique(folds), len(np.unique(folds)), "Learning without each fold"):
+        for fold in track(np.unique(folds), len(np.unique(folds)), "Looking for wrong labels"):
             rows = learnt[folds[learnt] != fold]
             rows = rows if len(rows) else sample[folds[sample] != fold]
             known, weights = (directions[rows], labels[rows]), np.ones(len(rows))

@@ -168,14 +168,14 @@ def _by_target(
     candidates: Mapping[str, Candidate],
     read: Read,
 ) -> Figure | None:
-    """A panel for each target with a line for each candidate, unless no run has the series."""
+    """A panel for each target with a line for each candidate, unless none has two points."""
 
     def line(candidate: Candidate, target: str) -> Series:
         return _over_seeds([read(results.run(t)) for t in candidate.trials if t.target == target])
 
     shown = list(targets)[:_MAX_PANELS]
     found = {name: [line(c, target) for target in shown] for name, c in candidates.items()}
-    if not any(len(steps) for lines in found.values() for steps, *_ in lines):
+    if not any(len(steps) > 1 for lines in found.values() for steps, *_ in lines):
         return None
     across, height = 2 if len(shown) == 4 else 3, 3.8 if len(found) > 12 else 2.8
     figure, axes = panels(len(shown), across, height)

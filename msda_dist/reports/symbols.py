@@ -30,7 +30,7 @@ _LOSSES = {
 
 ACCURACY = "target accuracy (%)"
 CONFIDENT_SHARE = "share r of the target above τ"
-SEPARATION = "Calinski-Harabasz index of h"
+SEPARATION = "Calinski-Harabasz index of the features"
 WEIGHT_VARIANCE = "variance of the weights w"
 SCORES = {
     "source_validation": "held-out source accuracy",

@@ -98,7 +98,7 @@ def _figure(
             _draw(panel, results, on_target, key)
             panel.set(title=short(target), xlabel="step", ylabel=label)
     side_legend(figure, [handle for _, handle in legend], [label for label, _ in legend])
-    caption = f"All {len(lines):,} trials of {subject} that have logged a step, each as a line."
+    caption = f"A line for each trial of {subject} that has logged a step ({len(lines):,})."
     caption += (
         " Scores and accuracy are on a fixed sample. A mark is at a trial's last logged step."
     )

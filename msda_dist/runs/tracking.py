@@ -63,7 +63,7 @@ def how_to_open(uri: str, experiment_id: str) -> str:
     if uri.startswith("http"):
         return f"MLflow: open {place.rstrip('/')}/{page}"
     return (
-        f"Once MLflow has started, open {_LOCAL_UI}/{page}\n"
+        f"To browse the runs, start MLflow as below, and open {_LOCAL_UI}/{page}\n"
         f"MLflow: mlflow ui --backend-store-uri {shlex.quote(place)}"
     )
 

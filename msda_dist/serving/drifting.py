@@ -34,7 +34,7 @@ _ADVICE = {
 } | dict.fromkeys(APPEARANCE_STATISTICS, "Check the camera, its focus and the light.")
 _NAME_THE_GROUPS = (
     "If the images come from a few slides, patients or videos, this may be chance. Give a table "
-    "with the columns `path` and `group`."
+    "with the columns `path` and `group` in place of the folder."
 )
 
 

@@ -38,6 +38,13 @@ def test_a_curve_is_the_mean_over_seeds_in_a_band_of_their_deviation(shards):
     assert labels == ("step", "target accuracy (%)", "R", "Ours")
 
 
+def test_one_point_is_no_curve(shards):
+    results = invented(write_spec(shards), lambda *_: (0.5, 0.5))
+    for _, _, trial in results.study.trials():
+        write_log(results.folder.of(trial), [0.5])
+    assert not list(over_training(findings_of(), {"Ours": results.study.rows[0]}, TARGETS))
+
+
 def test_sensitivity_has_the_papers_symbols_and_a_band(shards):
     keys = {"method.contrastive_weight": [0.3], "method.threshold": [0.5]}
     spec = write_spec(shards, methods=["cmsda"], sensitivity=keys, seeds=[0, 1])

@@ -33,6 +33,12 @@ def streamed(shards, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def free_memory(monkeypatch):
+    """A cache rightly keeps nothing while other programs fill the machine's memory."""
+    monkeypatch.setattr(caching, "memory", lambda: Memory(total=10**10, available=10**10))
+
+
 @pytest.fixture
 def tally(monkeypatch, tmp_path):
     """Counts the calls of a function, in this process and in its forks."""

@@ -161,6 +161,19 @@ def test_the_mistakes_are_those_of_a_model_that_had_not_learnt_them_and_all_are_
     assert "149 of your 449 labelled images" in section
 
 
+def test_the_page_says_why_the_accuracy_is_not_the_share_of_right_labels():
+    outcome = outcome_of(list("abcd"), {2: 0}, labelled=40)
+    assert "weighted to stand" not in written(outcome)[0]
+    labels = Labels({row: row % 4 for row in range(40) if row % 8 != 0}, set(), 0)
+    assert "Its accuracy is 75% and not 71%" in written(replace(outcome, labels=labels))[0]
+
+
+def test_the_page_says_why_the_highest_trial_was_not_chosen():
+    for trials in TRIALS, [replace(t, is_chosen=t.is_baseline) for t in TRIALS]:
+        page, _ = written(outcome_of(list("ab"), rehearsal=Rehearsal(None, 80, trials, {}, [])))
+        assert ("does not decide alone" in page) == (trials is not TRIALS)
+
+
 def test_the_trials_are_ranked_on_the_page_and_summed_up_on_the_console():
     rehearsal = Rehearsal(None, 80, TRIALS, {"flips": False}, ["A note."])
     page, said = written(outcome_of(HOSTILE, {2: 0}, rehearsal=rehearsal))
@@ -169,7 +182,7 @@ def test_the_trials_are_ranked_on_the_page_and_summed_up_on_the_console():
         ("also_ran", ""),
         ("frozen", "baseline"),
     ]
-    assert "flips off" in page and "A note." in page
+    assert "without flips" in page and "A note." in page
     assert "`cmsda` (chosen) 72% (66% to 78%); `frozen` (baseline) 55% (50% to 60%)." in said
     assert all("cannot show a change of site" in text for text in (page, said))
     assert "evil" in said and not {"\x1b", "\u202e"} & set(page + said)

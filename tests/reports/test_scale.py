@@ -16,7 +16,8 @@ from msda_dist.studies.results import StudyResults
 
 def write_log(folder, line):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "metrics.jsonl").write_text(json.dumps({"step": 1} | line) + "\n")
+    lines = (json.dumps({"step": step} | line) + "\n" for step in (1, 2))
+    (folder / "metrics.jsonl").write_text("".join(lines))
 
 
 def test_the_confusion_of_3450_classes_is_drawn_in_blocks():

@@ -163,6 +163,7 @@ class StudyResults:
         )
         return self._agreements(finished, selection.ensemble_agreement)
 
+    @cached_property
     def _competitors(self) -> dict[str, list[Candidate]]:
         """Each method's candidates that can win. One that several rows share counts once."""
         by_method: dict[str, dict[str, Candidate]] = defaultdict(dict)
@@ -175,25 +176,31 @@ class StudyResults:
         swept = {row.method for row in self.study.rows if len(row.candidates) > 1}
         return [
             method
-            for method, candidates in self._competitors().items()
+            for method, candidates in self._competitors.items()
             if method in swept
             and len(candidates) == 2
-            and all(self.parts(t).keys() - {"class_ami"} for c in candidates for t in c.trials)
+            and self._combined_by_method[method].is_source_accuracy
         ]
 
     @cached_property
-    def _combined(self) -> dict[str, float]:
-        combined: dict[str, float] = {}
-        for candidates in self._competitors().values():
+    def _combined_by_method(self) -> dict[str, selection.CombinedScores]:
+        by_method = {}
+        for method, candidates in self._competitors.items():
             trials = {trial.name: trial for c in candidates for trial in c.trials}
             parts = {name: self.parts(trial) for name, trial in trials.items()}
             unchanged = [trial for trial in trials.values() if not self._is_refitted(trial)]
             for name, value in self._agreements(unchanged, selection.pairwise_agreement).items():
                 parts[name]["agreement"] = value
+            by_method[method] = selection.combined_scores(parts, len(candidates))
+        return by_method
+
+    @cached_property
+    def _combined(self) -> dict[str, float]:
+        combined: dict[str, float] = {}
+        for method, scores in self._combined_by_method.items():
+            trials = (trial for c in self._competitors[method] for trial in c.trials)
             # With no sources, no snapshots and no ClassAMI, only InfoMax is left.
-            combined |= selection.combined_scores(parts, len(candidates)) or {
-                name: self.value(trial, "infomax") or 0 for name, trial in trials.items()
-            }
+            combined |= scores.by_trial or {t.name: self.value(t, "infomax") or 0 for t in trials}
         return combined
 
     def _is_refitted(self, trial: Trial) -> bool:

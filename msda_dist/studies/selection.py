@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from msda_dist.runs import snapshots
 Scores = dict[str, float]
 SnapshotPaths = Mapping[str, Path]
 """The last snapshot of each trial, by the trial's name. The trials share a target and a seed."""
+
+_PARTS_ON_THE_TARGET = {"class_ami", "agreement"}
 
 
 def score_parts(scores: Mapping[str, float], snapshot: Path | None) -> Scores:
@@ -33,18 +36,29 @@ def score_parts(scores: Mapping[str, float], snapshot: Path | None) -> Scores:
     return parts
 
 
-def combined_scores(parts: Mapping[str, Scores], candidates: int) -> Scores:
+class CombinedScores(NamedTuple):
+    by_trial: Scores
+    counted: set[str]
+    """The parts of which each score is the mean."""
+
+    @property
+    def is_source_accuracy(self) -> bool:
+        return bool(self.counted) and not self.counted & _PARTS_ON_THE_TARGET
+
+
+def combined_scores(parts: Mapping[str, Scores], candidates: int) -> CombinedScores:
     """The mean of each trial's `parts`. A part that any trial lacks is left out for all.
 
     Two candidates agree with each other equally, so nothing would check their ClassAMI. Source
     accuracy alone compares two.
     """
-    shared = set.intersection(*map(set, parts.values()))
+    counted = set.intersection(*map(set, parts.values()))
     if candidates < 3:
-        shared = shared - {"class_ami", "agreement"} or shared
-    if not shared:
-        return {}
-    return {name: fmean(scores[key] for key in sorted(shared)) for name, scores in parts.items()}
+        counted = counted - _PARTS_ON_THE_TARGET or counted
+    if not counted:
+        return CombinedScores({}, counted)
+    means = {name: fmean(scores[key] for key in sorted(counted)) for name, scores in parts.items()}
+    return CombinedScores(means, counted)
 
 
 def pairwise_agreement(paths: SnapshotPaths) -> Scores:

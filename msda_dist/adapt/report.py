@@ -8,9 +8,10 @@ import numpy as np
 
 from msda_dist.adapt import galleries
 from msda_dist.adapt.answers import Answers, estimated, evidence_for
+from msda_dist.adapt.candidates import DISTILLED
 from msda_dist.adapt.charts import Bar, Curve, Curves, Link, Part, Row, Table, bar
 from msda_dist.adapt.closing import closing_lines, pretend_target, reasons, role_of
-from msda_dist.adapt.folder import LABELLING_PAGE
+from msda_dist.adapt.folder import ADAPTED_RUN, FINE_TUNED, LABELLING_PAGE, SOURCE_ONLY_RUN
 from msda_dist.adapt.outcome import Background, Outcome
 from msda_dist.adapt.ranking import RECALLS
 from msda_dist.adapt.scores import Scores
@@ -22,20 +23,23 @@ from msda_dist.reports.audit import PAGE as AUDIT_PAGE
 from msda_dist.reports.drawing import short
 from msda_dist.reports.page import FIGURES, REPORT, fill_page
 from msda_dist.serving.card import NEEDS_LABELS, NOT_USABLE, READY, STATUS_WORDS
+from msda_dist.stages.few_shot import TAUGHT
+from msda_dist.stages.linear_probe import Centred, MixCorrected, Plain, SelfTrained
+from msda_dist.stages.zero_shot import ZeroShot
 from msda_dist.storage import ownership
 
 _TONES = {READY: "good", NEEDS_LABELS: "doubtful", NOT_USABLE: "bad"}
 _MODELS = {
-    "source_only": "trained without this site's images",
-    "adapted": "trained with this site's images, unlabelled",
-    "plain": "logistic regression on the features",
-    "centred": "logistic regression, with this site's features centred",
-    "mix_corrected": "logistic regression, centred for another class mix",
-    "self_trained": "logistic regression that also learnt from its surest answers",
-    "taught": "a classifier that also learnt from your labels",
-    "fine_tuned": "the network, fine-tuned on your labels",
-    "distilled": "a smaller network that learnt the model's answers",
-    "zero_shot": "a classifier made from the classes' names",
+    SOURCE_ONLY_RUN: "trained without this site's images",
+    ADAPTED_RUN: "trained with this site's images, unlabelled",
+    Plain.name: "logistic regression on the features",
+    Centred.name: "logistic regression, with this site's features centred",
+    MixCorrected.name: "logistic regression, centred for another class mix",
+    SelfTrained.name: "logistic regression that also learnt from its surest answers",
+    TAUGHT: "a classifier that also learnt from your labels",
+    FINE_TUNED: "the network, fine-tuned on your labels",
+    DISTILLED: "a smaller network that learnt the model's answers",
+    ZeroShot.name: "a classifier made from the classes' names",
 }
 _WHY_NOT_THE_HIGHEST = (
     "The highest score does not decide alone, since a small lead may be chance. Among a frozen "

@@ -1,7 +1,6 @@
 """The parts of a table of results: a row for each method, and a column for each target."""
 
 import math
-import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
@@ -12,7 +11,6 @@ from msda_dist.runs.reader import RunReader
 
 NEGATIVE = "↓"
 MEAN = "mean"
-AFTER_THE_FIRST = range(1, sys.maxsize)
 
 Rename = Callable[[str], str]
 """Turns a row's label into the text that a table shows for it."""

@@ -2,16 +2,7 @@
 
 from collections.abc import Iterator
 
-from msda_dist.reports.cells import (
-    AFTER_THE_FIRST,
-    NEGATIVE,
-    Cell,
-    Rename,
-    TableRow,
-    TextTable,
-    signed,
-    tabulate,
-)
+from msda_dist.reports.cells import NEGATIVE, Cell, Rename, TableRow, TextTable, signed, tabulate
 from msda_dist.reports.results_table import SOURCE_ONLY, ResultsTable
 from msda_dist.reports.significance import LEVEL, Difference
 
@@ -47,7 +38,7 @@ def _results(table: ResultsTable, rename: Rename) -> TextTable:
         if cell.is_best
     )
     caption = " ".join(filter(None, _caption(table, rename)))
-    return TextTable(caption, rows, "results", bold, AFTER_THE_FIRST)
+    return TextTable(caption, rows, "results", bold, range(1, len(rows[0])))
 
 
 def _caption(table: ResultsTable, rename: Rename) -> Iterator[str]:
@@ -119,7 +110,7 @@ def _gains(table: ResultsTable, measured: list[TableRow], rename: Rename) -> Ite
         caption = f"Gain over {rename(str(table.baseline))} in points, paired by seed, with "
         caption += f"{interval}.{_oracle_mark(table)}"
         rows = tabulate(table.column_names, gaining, text, rename)
-        yield TextTable(caption, rows, "gains", number_columns=AFTER_THE_FIRST)
+        yield TextTable(caption, rows, "gains", number_columns=range(1, len(rows[0])))
 
 
 def _tests(table: ResultsTable, rename: Rename) -> Iterator[TextTable]:

@@ -64,7 +64,8 @@ def training(run: RunReader) -> Iterator[Picture]:
             curves(panel, label, series)
             panel.set_ylim(bottom=min(0, panel.dataLim.y0), top=panel.get_ylim()[1] * 1.05)
         gpu = "" if run.logged("gpu/") else " The run recorded no use of a GPU."
-        yield Picture("training", "The run over time." + gpu, figure)
+        sample = " The label-free scores are on the snapshots' sample, so the result's can differ."
+        yield Picture("training", f"The run over time.{sample if scores else ''}{gpu}", figure)
 
 
 def classes(run: RunReader, snapshots: list[Snapshot]) -> Iterator[Picture]:

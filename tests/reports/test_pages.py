@@ -88,12 +88,14 @@ def test_an_unfinished_cmsda_run_without_target_labels_has_a_report(images):
         training.run(config_from_words(tiny("shards", "method.name=cmsda", "run.snapshots=3")), 2)
     assert main(["report", "run"]) == 0
     assert figures("run") == EVERY_RUN | {"pseudo-labels"}
-    assert "it has logged step 2 of 6" in Path("run/report.html").read_text()
+    page = Path("run/report.html").read_text()
+    assert "it has logged step 2 of 6" in page and "label-free scores are on the snap" in page
 
 
 def test_a_run_without_snapshots_has_a_report_and_another_folder_a_message(shards, capsys):
     train(tiny(shards, "run.snapshots=0", "method.name=source_only"))
     assert main(["report", "run"]) == 0 and figures("run") == {"training", "classes"}
+    assert "label-free scores are on the snap" not in Path("run/report.html").read_text()
     assert main(["report", "."]) == 2 and "neither a run nor a study" in capsys.readouterr().err
 
 

@@ -71,7 +71,7 @@ def load_run_at(
         data = replace(data, zero_shot_weights=zero_shot_weights(config, splits, network, world))
 
     # All ranks fill the cache's files together. The model that is returned reads them alone.
-    shared.keep(splits.target + held_out_sample(splits))
+    shared.keep(joined([splits.target, held_out_sample(splits)]))
     if splits.sources:
         rows = config.stages.probe.max_rows(len(splits.classes))
         shared.keep(data.source_sample(rows, shared.inference.inputs.reader.store))

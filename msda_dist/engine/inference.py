@@ -81,6 +81,7 @@ class Inference:
             with loading(load, starts, workers, devices.is_gpu(device)) as loaded:
                 found: list[Arrays] = []
                 title = f"Running the network on {len(subset):,} images"
+                title += f" of {subset.domain}" if subset.domain else ""
                 for batch in track(loaded, len(starts), title):
                     if isinstance(batch, Failure):
                         raise batch

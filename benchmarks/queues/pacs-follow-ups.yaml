@@ -14,6 +14,8 @@ runs:
   cmss-cartoon-1200: method.name=cmss data.target=cartoon train.steps=1200
   cmss-photo-1200: method.name=cmss data.target=photo train.steps=1200
   cmss-sketch-1200: method.name=cmss data.target=sketch train.steps=1200
+  dann-sketch-1200: method.name=dann data.target=sketch train.steps=1200
+  source_only-sketch-1200: method.name=source_only data.target=sketch train.steps=1200
   cmss-art_painting-lambda-0.1: method.name=cmss data.target=art_painting method.adversarial_weight=0.1
   cmss-cartoon-lambda-0.1: method.name=cmss data.target=cartoon method.adversarial_weight=0.1
   cmss-photo-lambda-0.1: method.name=cmss data.target=photo method.adversarial_weight=0.1

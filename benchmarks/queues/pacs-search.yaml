@@ -33,3 +33,7 @@ runs:
   source_only-adamw-3e-4-30-epochs: method.name=source_only optim.name=adamw optim.lr=0.0003 train.steps=4560
   dann-adamw-3e-4-lambda-0.1: method.name=dann optim.name=adamw optim.lr=0.0003 method.adversarial_weight=0.1
   cmss-adamw-3e-4-lambda-0.1: method.name=cmss optim.name=adamw optim.lr=0.0003 method.manager_image_size=48 method.adversarial_weight=0.1
+  source_only-sgd-1e-3-no-warm-up: method.name=source_only optim.lr=0.001 optim.warmup=0
+  source_only-sgd-2e-3: method.name=source_only optim.lr=0.002
+  source_only-sgd-2e-3-no-warm-up: method.name=source_only optim.lr=0.002 optim.warmup=0
+  source_only-sgd-4e-3-heads-1: method.name=source_only optim.lr=0.004 optim.rates.heads=1

@@ -37,3 +37,4 @@ runs:
   source_only-sgd-2e-3: method.name=source_only optim.lr=0.002
   source_only-sgd-2e-3-no-warm-up: method.name=source_only optim.lr=0.002 optim.warmup=0
   source_only-sgd-4e-3-heads-1: method.name=source_only optim.lr=0.004 optim.rates.heads=1
+  source_only-sgd-4e-3-heads-1-30-epochs: method.name=source_only optim.lr=0.004 optim.rates.heads=1 train.steps=4560

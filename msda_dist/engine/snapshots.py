@@ -63,7 +63,7 @@ class Snapshots:
     @property
     def images(self) -> Subset:
         """All that a snapshot passes through the model."""
-        return self._sample + self._held_out
+        return joined([self._sample, self._held_out])
 
     def take(self, model: ModelState, step: int) -> tuple[dict[str, float], dict[str, str]]:
         """Write the snapshot. Returns what to log of it, and any warnings of a collapse."""

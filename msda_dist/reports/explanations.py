@@ -12,7 +12,7 @@ from msda_dist.data.images import UnreadableImage, to_stored
 from msda_dist.data.libraries import MissingLibrary
 from msda_dist.data.loading.label_files import StoredImages
 from msda_dist.data.loading.splits import fingerprint, stored_splits
-from msda_dist.data.loading.subsets import Subset
+from msda_dist.data.loading.subsets import Subset, joined
 from msda_dist.data.store import Store, open_store
 from msda_dist.errors import Failure, InputError
 from msda_dist.progress import track
@@ -115,7 +115,7 @@ def _target_of_snapshot(store: Store, run: RunReader, snapshot: Snapshot) -> Sub
     if any(n not in manifest.domains or fingerprint(manifest, n) != stored[n] for n in stored):
         return None
     splits = (each for name in manifest.domains for each in stored_splits(manifest, name).values())
-    images = sum(splits, Subset(run.result["target"]["domain"], ()))
+    images = joined(splits, run.result["target"]["domain"])
     found = images.where(np.isin(images.sample_ids(), snapshot.target("ids")))
     return found if len(found) == len(snapshot.target("ids")) else None
 

@@ -21,7 +21,7 @@ from msda_dist.data.loading.splits import (
     target_subsets,
     whole_domain,
 )
-from msda_dist.data.loading.subsets import Subset, stored_splits
+from msda_dist.data.loading.subsets import Subset, joined, stored_splits
 from msda_dist.data.manifest import NO_LABEL, Manifest
 from msda_dist.data.names import parse_domain_names
 from msda_dist.data.settings import DataSettings
@@ -70,7 +70,7 @@ def score(
     is_trained_here = record and _has_same_shards(record["identity"], manifest)
     splits = _run_splits(model, settings, store) if is_trained_here else None
     by_site = {site: _subset(store, site, split, splits) for site in sites}
-    subset = sum(by_site.values(), Subset(domain, ()))
+    subset = joined(by_site.values(), domain)
     scored = subset.where(store.rows(subset)["label"] != NO_LABEL)
     if not len(scored):
         raise InputError(f"'{domain}' has no labels to score with there. Use `msda predict`.")

@@ -54,7 +54,7 @@ def test_kept_outputs_equal_those_of_a_plain_pass_in_any_order(shards, seed, on_
     learner, random = learner_for(tiny(shards, f"train.seed={seed}")), np.random.default_rng(seed)
     parts = learner.method.eval(), learner.inference, learner.splits
     whole, cache = (
-        learner.splits.test + learner.splits.labelled[0],
+        joined([learner.splits.test, learner.splits.labelled[0]]),
         OutputCache(*parts, True, on_disk),
     )
     for _ in range(2):
@@ -74,6 +74,19 @@ def test_kept_outputs_equal_those_of_a_plain_pass_in_any_order(shards, seed, on_
     torch.testing.assert_close(
         [*map(torch.tensor, (found.logits, found.features))], [logits, features]
     )
+
+
+def test_a_pass_names_its_domain_only_if_it_has_one(shards):
+    learner, titles = learner_for(tiny(shards)), []
+    source, target = learner.splits.labelled[0], learner.splits.test
+    for subset in source, joined([source, target]):
+        learner.inference.over(
+            subset, lambda _: {}, lambda items, _, title: titles.append(title) or items
+        )
+    assert titles == [
+        f"Running the network on {len(source)} images of {learner.splits.sources[0]}",
+        f"Running the network on {len(source) + len(target)} images",
+    ]
 
 
 def test_outputs_on_the_disk_write_each_shard_once_and_leave_no_file_open(shards, monkeypatch):

@@ -80,9 +80,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
     manifest = store.manifest
     targets = _targets(manifest, settings)
     sites = [target_subsets(manifest, name, settings.protocol) for name in targets]
-    adapt_on, test = (
-        sum(parts, Subset(",".join(targets), ())) for parts in zip(*sites, strict=True)
-    )
+    adapt_on, test = (joined(parts, ",".join(targets)) for parts in zip(*sites, strict=True))
     sources = _sources(manifest, settings, targets)
     in_use = (each for n in (*sources, *targets) for each in stored_splits(manifest, n).values())
     groups = Groups(store, joined(in_use), settings.group_copies)
@@ -118,7 +116,7 @@ def make_splits(store: Store, settings: DataSettings, seed: int, oracle: bool = 
         fingerprints={name: fingerprint(manifest, name) for name in (*sources, *targets)},
         groups=groups,
         target_shares=tuple((site, len(site)) for site, _ in sites if len(sites) > 1),
-        sites={name: (site + rest).ids for name, (site, rest) in zip(targets, sites, strict=True)},
+        sites={name: joined(parts).ids for name, parts in zip(targets, sites, strict=True)},
     )
     if settings.target_guesses:
         by_guess = guessed_classes(store, adapt_on, Path(settings.target_guesses), classes)
@@ -162,7 +160,7 @@ def target_subsets(
 def whole_domain(manifest: Manifest, name: str) -> Subset:
     """Return each image of a domain once, though lists may put one in several splits."""
     splits, count = stored_splits(manifest, name).values(), manifest.domains[name].count
-    for subset in (sum(splits, Subset(name, ())), *splits):
+    for subset in (joined(splits, name), *splits):
         if len(subset) == count:
             return subset
     raise InputError(f"The splits of '{name}' overlap, so they cannot be joined. Choose one.")
@@ -294,8 +292,8 @@ def _hold_out(
 def _hold_out_a_range(subset: Subset, count: int, seed: int) -> tuple[Subset, Subset]:
     """Consecutive samples are a fair sample, because the build shuffled them."""
     start = key(seed, "hold-out", subset.domain) % (len(subset) - count + 1)
-    rest = subset.between(0, start) + subset.between(start + count, len(subset))
-    return rest, subset.between(start, start + count)
+    before, after = subset.between(0, start), subset.between(start + count, len(subset))
+    return joined([before, after], subset.domain), subset.between(start, start + count)
 
 
 def _hold_out_groups(

@@ -38,9 +38,6 @@ class Subset:
             for row in map(int, rows):
                 yield Sample(shard, row, first_id + row)
 
-    def __add__(self, other: "Subset") -> "Subset":
-        return Subset(self.domain, self.segments + other.segments)
-
     @property
     def ids(self) -> range:
         """A range that holds all its samples' ids."""
@@ -78,9 +75,9 @@ class Subset:
         return Subset(self.domain, tuple(kept))
 
 
-def joined(subsets: Iterable[Subset]) -> Subset:
-    """The samples of several subsets in turn, under no domain's name."""
-    return Subset("", tuple(segment for subset in subsets for segment in subset.segments))
+def joined(subsets: Iterable[Subset], domain: str = "") -> Subset:
+    """The samples of several subsets in turn, under the name `domain`."""
+    return Subset(domain, tuple(segment for subset in subsets for segment in subset.segments))
 
 
 def stored_splits(manifest: Manifest, domain: str) -> dict[str, Subset]:

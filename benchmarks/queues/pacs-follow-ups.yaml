@@ -16,12 +16,6 @@ runs:
   cmss-sketch-1200: method.name=cmss data.target=sketch train.steps=1200
   dann-sketch-1200: method.name=dann data.target=sketch train.steps=1200
   source_only-sketch-1200: method.name=source_only data.target=sketch train.steps=1200
-  cmss-art_painting-lambda-0.1: method.name=cmss data.target=art_painting method.adversarial_weight=0.1
-  cmss-cartoon-lambda-0.1: method.name=cmss data.target=cartoon method.adversarial_weight=0.1
   cmss-photo-lambda-0.1: method.name=cmss data.target=photo method.adversarial_weight=0.1
-  cmss-sketch-lambda-0.1: method.name=cmss data.target=sketch method.adversarial_weight=0.1
-  cmss-art_painting-sgd: method.name=cmss data.target=art_painting optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
-  cmss-cartoon-sgd: method.name=cmss data.target=cartoon optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
   cmss-photo-sgd: method.name=cmss data.target=photo optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
   cmss-sketch-sgd: method.name=cmss data.target=sketch optim.name=sgd optim.lr=0.002 optim.rates.heads=5 optim.rates.discriminator=5
-  cmsda-sketch-threshold-0.95: method.name=cmsda data.target=sketch method.threshold=0.95

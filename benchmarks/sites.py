@@ -1,6 +1,7 @@
 """`msda adapt` against two plain baselines, with each domain of some labelled shards as the target.
 
 python -m benchmarks.sites SHARDS[:IMAGES] ... --runs DIR [--records DIR] [--target NAME]
+    [--only PART]
 
 IMAGES keeps so many random images of each domain. A target that has a record is passed over, and
 one that was stopped continues. Start it once for each core, with OMP_NUM_THREADS=1.
@@ -12,6 +13,7 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,7 @@ def scores(probabilities, truth):
     }
 
 
-def measure(data, folder, target):
+def adapted(data, folder, target):
     out, images = folder / target, data.domains[target]
     words = ["adapt", str(data.root), "--target", target, "--out", str(out)]
     subprocess.run([sys.executable, "-m", "msda_dist", *words], check=True)
@@ -46,28 +48,42 @@ def measure(data, folder, target):
     probabilities, truth = model.probabilities(files)[:, order], data.labels(images)
     with (out / "predictions.csv").open() as file:
         confidence = np.mean([float(row["confidence"]) for row in csv.DictReader(file)])
-
-    sources = [name for name in data.domains if name != target]
-    learnt = joined(data.domains[name] for name in sources)
-    minutes, labels = default_minutes(len(learnt) + len(images)), data.labels(learnt)
-    features = np.concatenate([data.features(name) for name in sources])
-    frozen = plain_baselines.logistic_regression(features, labels, data.features(target))
-    trained = plain_baselines.fine_tuned(data.store, learnt, labels, images, 60 * minutes)
     return {
-        "format_version": FORMAT_VERSION,
         "command": f"msda adapt SHARDS --target {target} --out OUT",
-        "commits": [this_commit()],
-        "hardware": {"processor": processor()},
-        "data": {name: len(subset) for name, subset in data.domains.items()},
-        "minutes": minutes,
         "result": scores(probabilities, truth) | {"mean_confidence": float(confidence)},
         "verdict": {key: verdict[key] for key in ("status", "candidate", "training")},
         "estimate": {key: verdict["estimate"][key] for key in ("accuracy", "low", "high")},
         "trials": {
             t["name"]: t["balanced_accuracy"]["value"] for t in verdict["rehearsal"]["trials"]
         },
-        "frozen_baseline": scores(frozen, truth),
-        "fine_tuned_baseline": scores(trained, truth),
+    }
+
+
+def baselines(data, folder, target):
+    images, sources = data.domains[target], [name for name in data.domains if name != target]
+    learnt = joined(data.domains[name] for name in sources)
+    labels, truth = data.labels(learnt), data.labels(images)
+    features = np.concatenate([data.features(name) for name in sources])
+    frozen = plain_baselines.logistic_regression(features, labels, data.features(target))
+    trained = plain_baselines.fine_tuned(data.store, learnt, labels, images, 60 * minutes_for(data))
+    return {"frozen": scores(frozen, truth), "fine_tuned": scores(trained, truth)}
+
+
+PARTS = {"sites": adapted, "site-baselines": baselines}
+"""By the folder of their records. A change to `msda adapt` outdates only the first."""
+
+
+def minutes_for(data):
+    return default_minutes(sum(map(len, data.domains.values())))
+
+
+def conditions(data):
+    return {
+        "format_version": FORMAT_VERSION,
+        "commits": [this_commit()],
+        "hardware": {"processor": processor()},
+        "data": {name: len(subset) for name, subset in data.domains.items()},
+        "minutes": minutes_for(data),
     }
 
 
@@ -77,14 +93,16 @@ def main():
     parser.add_argument("--runs", type=Path, required=True, help="where the folders go")
     parser.add_argument("--records", type=Path, default=RECORDS)
     parser.add_argument("--target", action="append", help="only this domain; may be repeated")
+    parser.add_argument("--only", choices=PARTS, help="only `msda adapt`, or only the baselines")
     given = parser.parse_args()
     for word in given.shards:
         data, folder = data_set(word, given.runs.resolve() / "sites")
-        for target in [name for name in data.domains if name in (given.target or data.domains)]:
-            path = given.records / "sites" / f"{folder.name}-{target}.json"
-            with suppress(Timeout), FileLock(folder / f"{target}.lock", timeout=0):
+        targets = [name for name in data.domains if name in (given.target or data.domains)]
+        for part, target in product([given.only] if given.only else PARTS, targets):
+            path = given.records / part / f"{folder.name}-{target}.json"
+            with suppress(Timeout), FileLock(folder / f"{target}-{part}.lock", timeout=0):
                 if not path.exists():
-                    write_record(path, measure(data, folder, target))
+                    write_record(path, conditions(data) | PARTS[part](data, folder, target))
 
 
 if __name__ == "__main__":

@@ -99,13 +99,18 @@ def by_class_shares(queue, records):
     return markdown(header, sorted(rows, key=lambda row: row[0]))
 
 
-def beside_the_baselines(records):
+def beside_the_baselines(records, baselines):
     """A row for each target of `benchmarks.sites`. The gain is over the better baseline."""
     rows, figures = [], []
-    for name, record in sorted(records.items()):
+    for name in sorted(records.keys() & baselines.keys()):
+        record = records[name]
         frozen, trained, ours = (
-            record[key]["balanced_accuracy"]
-            for key in ("frozen_baseline", "fine_tuned_baseline", "result")
+            scores["balanced_accuracy"]
+            for scores in (
+                baselines[name]["frozen"],
+                baselines[name]["fine_tuned"],
+                record["result"],
+            )
         )
         accuracy, estimate = record["result"]["accuracy"], record["estimate"]["accuracy"]
         figures.append([frozen, trained, ours, ours - max(frozen, trained), accuracy, estimate])
@@ -148,7 +153,7 @@ def table_of(mark):
         return printed_by(records_of(recording.FOLDER)[name], int(part or 1))
     records = records_of(name)
     if name == "sites":
-        return beside_the_baselines(records) + hardware_of(records)
+        return beside_the_baselines(records, records_of("site-baselines")) + hardware_of(records)
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
     if part == "shares":
         return by_class_shares(queue, records)

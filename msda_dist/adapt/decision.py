@@ -7,12 +7,14 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from msda_dist.adapt.budget import Budget
+from msda_dist.adapt.folder import SOURCE_ONLY_RUN
 from msda_dist.adapt.networks import Network
 from msda_dist.adapt.planning import Plan
 from msda_dist.adapt.scores import Interval
 from msda_dist.methods.cmsda_plus import CmsdaPlus
 from msda_dist.methods.source_only import SourceOnly
 from msda_dist.settings import Values
+from msda_dist.stages.linear_probe import PROBES, Plain
 
 FLIPS, TURNS, COLOUR, FOURIER = "flips", "turns", "colour", "fourier"
 _COLOUR_OPERATIONS = "autocontrast,equalize,invert,solarize,posterize,color"
@@ -34,6 +36,8 @@ class TrialScore:
     is_chosen: bool = False
     is_baseline: bool = False
     """Whether it is one of the two plain things that a user might do instead."""
+    recall: Mapping[str, Interval | None] = field(default_factory=dict)
+    """By class."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,25 @@ class Rehearsal:
     augmentation: Mapping[str, bool]
     """Whether each kind of augmentation that was tested is used."""
     notes: Sequence[str]
-    recall: Mapping[str, Interval | None] = field(default_factory=dict)
-    """The chosen trial's, by class."""
+
+    @property
+    def recall(self) -> Mapping[str, Interval | None]:
+        """The chosen trial's."""
+        return next((trial.recall for trial in self.trials if trial.is_chosen), {})
+
+    def with_chosen(self, name: str) -> "Rehearsal":
+        return replace(self, trials=[replace(t, is_chosen=t.name == name) for t in self.trials])
 
     def to_json(self) -> Values:
+        def by_class(recall: Mapping[str, Interval | None]) -> Values:
+            return {name: found and found._asdict() for name, found in recall.items()}
+
         trials = [
-            asdict(trial) | {"balanced_accuracy": trial.balanced_accuracy._asdict()}
-            for trial in self.trials
+            asdict(t)
+            | {"balanced_accuracy": t.balanced_accuracy._asdict(), "recall": by_class(t.recall)}
+            for t in self.trials
         ]
-        recall = {name: found and found._asdict() for name, found in self.recall.items()}
-        return asdict(self) | {"trials": trials, "recall": recall}
+        return asdict(self) | {"trials": trials, "recall": by_class(self.recall)}
 
 
 class Start(BaseModel):
@@ -76,6 +89,18 @@ class Decision(BaseModel):
     rehearsal: Rehearsal
     seconds: float
     """What the trials cost, by the stored speeds."""
+
+    def rehearsal_of(self, candidate: str) -> Rehearsal:
+        """The real target can overrule the trials. The chosen one is then that of the export."""
+        if candidate in PROBES:
+            return self.rehearsal.with_chosen(trial_of_probe(self.network, candidate))
+        if candidate == SOURCE_ONLY_RUN and self.start and self.start.network == self.network:
+            return self.rehearsal.with_chosen(self.start.trial)
+        return self.rehearsal
+
+
+def trial_of_probe(network: str, probe: str) -> str:
+    return network if probe == Plain.name else f"{network}-{probe}"
 
 
 def with_augmentation(plan: Plan, used: Mapping[str, bool]) -> Plan:

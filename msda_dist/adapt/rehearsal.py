@@ -16,6 +16,7 @@ from msda_dist.adapt.decision import (
     Start,
     TrialScore,
     going_on,
+    trial_of_probe,
     with_augmentation,
 )
 from msda_dist.adapt.folder import ADAPTED_RUN, SOURCE_ONLY_RUN
@@ -87,22 +88,14 @@ class _Rehearsing:
             start, chosen, adapts = self._further_trials(winner, start)
         self._note_any_upset(winner)
 
-        shown = self.likely_probes.get(chosen, chosen)
-        self.scores[shown] = replace(self.scores[shown], is_chosen=True)
-        rehearsal = Rehearsal(
-            source,
-            len(labels),
-            list(self.scores.values()),
-            self.augmentation,
-            self.notes,
-            self._scores_of(shown).recall,
-        )
+        scores = list(self.scores.values())
+        rehearsal = Rehearsal(source, len(labels), scores, self.augmentation, self.notes)
         decision = Decision(
             network=winner.name,
             start=Start(network=best_trained.name, trial=start) if best_trained and start else None,
             adapts=adapts,
             harmful_probes=harmful_probes[winner.name],
-            rehearsal=rehearsal,
+            rehearsal=rehearsal.with_chosen(self.likely_probes.get(chosen, chosen)),
             seconds=self.seconds,
         )
         others = [self.logits[network.name] for network in networks if network is not winner]
@@ -126,11 +119,12 @@ class _Rehearsing:
         self.scores[name] = replace(self.scores[name], is_baseline=True)
         self.seconds += length.seconds
         for probe, logits in probes.items():
-            self._record(f"{name}-{probe}", f"{name}, frozen, with the probe {probe}", logits)
-            if self._hurts(f"{name}-{probe}", name, _CLEARLY):
+            trial = trial_of_probe(name, probe)
+            self._record(trial, f"{name}, frozen, with the probe {probe}", logits)
+            if self._hurts(trial, name, _CLEARLY):
                 yield probe
             elif probe == automatic:
-                self.likely_probes[name] = f"{name}-{probe}"
+                self.likely_probes[name] = trial
 
     def _further_trials(self, network: Network, start: str) -> tuple[str, str, bool | None]:
         """Try colour, adapting and Fourier mixing in turn, and keep each that does no harm.
@@ -239,9 +233,10 @@ class _Rehearsing:
 
     def _record(self, name: str, description: str, logits: Logits) -> None:
         self.logits[name] = logits
-        balanced = self._scores_of(name).balanced_accuracy
+        scores = self._scores_of(name)
+        balanced = scores.balanced_accuracy
         assert balanced
-        self.scores[name] = TrialScore(name, description, balanced)
+        self.scores[name] = TrialScore(name, description, balanced, recall=scores.recall)
         self.say(f"  {description}: {balanced.value:.0%} balanced accuracy.")
 
     def _scores_of(self, name: str) -> Scores:

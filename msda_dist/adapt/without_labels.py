@@ -53,7 +53,7 @@ def verdict_without_labels(
             verdict,
             warnings=[*verdict.warnings, *_short_of_time(setup, evidence)],
             resemblance=dict(zip(sources, evidence.resemblance.tolist(), strict=True)),
-            rehearsal=decision.rehearsal if decision else None,
+            rehearsal=decision.rehearsal_of(name) if decision else None,
             is_pinned=bool(pinned),
         )
         if decision and not decision.rehearsal.held_out_source:

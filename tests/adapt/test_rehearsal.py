@@ -251,6 +251,23 @@ def test_the_chosen_trial_and_its_recalls_are_of_the_probe_that_would_be_exporte
     )
 
 
+@pytest.mark.parametrize(
+    ("distances", "exported", "shown"),
+    [
+        ({"frozen": 3, "frozen-centred": 4, "net": 1}, "plain", "frozen"),
+        ({"frozen": 3, "frozen-self_trained": 2, "net": 1}, "self_trained", "frozen-self_trained"),
+        ({"frozen": 1.5, "net": 3, "net-colour": 2}, "source_only", "net-longer"),
+        ({"frozen": 1.5, "net": 3}, "adapted", "net-fourier"),
+    ],
+)
+def test_the_chosen_trial_follows_what_the_target_leads_to_export(distances, exported, shown):
+    rehearsal = decided(distances)[0].rehearsal_of(exported)
+    (chosen,) = (trial for trial in rehearsal.trials if trial.is_chosen)
+    assert chosen.name == shown
+    recalls = [recall.value for recall in rehearsal.recall.values()]
+    assert np.mean(recalls) == pytest.approx(chosen.balanced_accuracy.value)
+
+
 def test_an_independent_network_sees_mistakes_that_the_models_own_confidence_hides():
     trials = ScriptedTrials({"frozen": 3, "net": 3})
     winner, other = map(trials.logits, ("frozen", "net"))

@@ -182,7 +182,7 @@ class Monitor:
         of_method = [text for text in self._concerns.values() if "collapsed" in text]
         if of_method:
             found, is_everywhere = of_method[0], True
-        arguments = found, is_everywhere, bool(self.method.needs.target)
+        arguments = found, is_everywhere, self.method.adapts_from if self.method.needs.target else 1
         reason = self.run_state.guards.collapse(step, self.learner.steps, *arguments)
         return self._stop("collapse", step, reason) if reason else None
 

@@ -88,6 +88,8 @@ class Method(nn.Module):
     """The children that `predict` uses; the final model keeps these alone."""
     surveys: Sequence[float] = ()
     """The fractions of training at which the whole target passes through `survey`."""
+    adapts_from: float = 0
+    """The fraction of training that is a warm start on the sources alone."""
 
     def __init__(self, options: MethodOptions, task: Task) -> None:
         super().__init__()

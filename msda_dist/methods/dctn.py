@@ -59,7 +59,7 @@ class Dctn(OneView):
         self.discriminator = discriminators(width, options.discriminator_width, count)
         self.pseudo_labels = PseudoLabels(task.target_ids)
         self.rounds = Rounds(options.warm_start, options.rounds)
-        self.surveys = self.rounds.starts
+        self.surveys, self.adapts_from = self.rounds.starts, self.rounds.warm_start
 
     def _describe_head(self, task: Task) -> Head:
         return ExpertsHead(count=len(task.domains))

@@ -58,7 +58,7 @@ class Shot(OneView):
         self.needs = Needs(source=(self.view,) if task.domains else (), target=(self.view,))
         self.pseudo_labels = PseudoLabels(task.target_ids)
         self.rounds = Rounds(options.warm_start if task.domains else 0, options.rounds)
-        self.surveys = self.rounds.starts
+        self.surveys, self.adapts_from = self.rounds.starts, self.rounds.warm_start
 
     def _describe_head(self, task: Task) -> Head:
         return task.start.head if task.start else LinearHead()

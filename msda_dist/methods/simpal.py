@@ -44,7 +44,7 @@ class Simpal(OneView):
         super().__init__(options, task)
         self.pseudo_labels = PseudoLabels(task.target_ids)
         self.rounds = Rounds(options.warm_start, options.rounds)
-        self.surveys = self.rounds.starts
+        self.surveys, self.adapts_from = self.rounds.starts, self.rounds.warm_start
 
     def _describe_head(self, task: Task) -> Head:
         return NeckHead(count=max(2, len(task.domains)))

@@ -33,7 +33,7 @@ class Guards:
     diverging_since: int | None = None
     collapsing_since: int | None = None
     was_varied: bool = False
-    """Whether some look has found no collapse."""
+    """Whether some look has found no collapse, since the method began to adapt."""
 
     @property
     def trouble_since(self) -> int | None:
@@ -65,17 +65,18 @@ class Guards:
         return reason
 
     def collapse(
-        self, step: int, steps: int, found: str | None, is_everywhere: bool, adapts: bool
+        self, step: int, steps: int, found: str | None, is_everywhere: bool, adapts_from: float
     ) -> str | None:
         """Take in what a look has `found` on the target. Returns why the run has collapsed.
 
         A collapse that `is_everywhere` shows on the sources too. One on the target alone may be
-        the gap between the domains: it is then the result of a method that never sees the target,
-        and a method that `adapts` gets half the run to close it.
+        the gap between the domains: it is then the result of not having seen the target yet. A
+        method `adapts_from` some fraction of the run, and gets half of the rest to close the gap.
         """
-        counts = is_everywhere or (adapts and (self.was_varied or step >= steps / 2))
+        has_begun, has_had_time = step > adapts_from * steps, step >= (1 + adapts_from) * steps / 2
+        counts = is_everywhere or (has_begun and (self.was_varied or has_had_time))
         is_second = self.collapsing_since is not None
-        self.was_varied |= not found
+        self.was_varied |= has_begun and not found
         if not (found and counts):
             self.collapsing_since = None
             return None

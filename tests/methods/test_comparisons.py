@@ -112,6 +112,13 @@ def test_a_run_has_the_methods_stages_and_surveys(name, expected, monkeypatch):
     assert [(step, ids.tolist()) for step, ids in surveyed] == wanted
 
 
+@pytest.mark.parametrize("name", ["simpal", "dctn", "shot"])
+def test_the_guards_know_when_a_warm_start_ends(name):
+    objective = demo_learner(f"{name} warm_start=0.25").objective
+    first = next(n for n in range(8) if objective.phases_at(n / 8) != objective.phases_at(0))
+    assert objective.method.adapts_from == first / 8 == 0.25
+
+
 def test_a_survey_keeps_what_simpals_heads_agree_on_and_what_dctn_is_sure_of():
     images = torch.rand(60, 3, 16, 16, dtype=torch.float64, generator=torch.manual_seed(0))
     learner = demo_learner("simpal", "train.steps=60")

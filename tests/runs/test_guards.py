@@ -42,21 +42,27 @@ def test_a_huge_term_is_divergence_at_once(loss):
 
 
 @pytest.mark.parametrize(
-    ("looks", "adapts", "expected"),
+    ("looks", "adapts_from", "expected"),
     [
-        ("..EE.....", False, 160),
-        ("E.E.E.E.E", True, None),
-        ("TTTTTTTTT", False, None),
-        ("..TTTTTTT", False, None),
-        ("..TTTTTTT", True, 160),
-        ("TTTT.....", True, None),
-        ("TTTTTTTTT", True, 240),
+        ("..EE.....", 1, 160),
+        ("E.E.E.E.E", 0, None),
+        ("TTTTTTTTT", 1, None),
+        ("..TTTTTTT", 1, None),
+        ("..TTTTTTT", 0, 160),
+        ("TTTT.....", 0, None),
+        ("TTTTTTTTT", 0, 240),
+        (".TTTTTT..", 0.5, None),
+        (".TTTTTTTT", 0.5, 360),
+        ("TTTTT.TT.", 0.5, 320),
+        ("EE.......", 0.5, 80),
     ],
 )
-def test_a_collapse_counts_unless_it_may_be_the_gap_between_domains(looks, adapts, expected):
+def test_a_collapse_counts_unless_it_may_be_the_gap_between_domains(looks, adapts_from, expected):
     """At every 40th of 400 steps: none (.), on the Target alone, or Everywhere."""
     guards, ends = Guards(), []
     for step, look in zip(range(40, 400, 40), looks, strict=True):
-        if guards.collapse(step, 400, None if look == "." else "collapsed", look == "E", adapts):
+        if guards.collapse(
+            step, 400, None if look == "." else "collapsed", look == "E", adapts_from
+        ):
             ends.append(step)
     assert min(ends, default=None) == expected

@@ -81,8 +81,9 @@ class _Rehearsing:
         best_frozen = next((network for network in ranked if network.is_frozen), None)
         best_trained = next((network for network in ranked if not network.is_frozen), None)
         winner, start = self._winner(ranked[0], best_frozen), best_trained and best_trained.name
-        if best_trained and winner.is_frozen and self._misses_the_classes(winner):
-            winner, start = self._second_chance(best_trained, winner)
+        where = winner.is_frozen and self._where_weak(winner, expected[winner.name])
+        if best_trained and where:
+            winner, start = self._second_chance(best_trained, winner, where)
         chosen, adapts = winner.name, None
         if start and not winner.is_frozen:
             start, chosen, adapts = self._further_trials(winner, start)
@@ -178,13 +179,17 @@ class _Rehearsing:
             return best_frozen if self._hurts(leader.name, probe, _CLEARLY) else leader
         return leader
 
-    def _misses_the_classes(self, frozen: Network) -> bool:
-        """Whether its probe is weak even on the sites that it learnt from."""
+    def _where_weak(self, frozen: Network, on_target: float) -> str | None:
+        """Where its probe gets less than half of the way from chance to perfect, if anywhere."""
         labels, chance = self.trials.labels(self.trials.validation), 1 / self.trials.budget.classes
         is_right = self.logits[frozen.name].validation.argmax(1) == labels
-        return bool(balanced_weights(labels) @ is_right < (1 + chance) / 2)
+        scores = {
+            "even on the sites that it learnt from": balanced_weights(labels) @ is_right,
+            "on the target, to judge by its confidence there": on_target,
+        }
+        return next((where for where, score in scores.items() if score < (1 + chance) / 2), None)
 
-    def _second_chance(self, trained: Network, frozen: Network) -> tuple[Network, str]:
+    def _second_chance(self, trained: Network, frozen: Network, where: str) -> tuple[Network, str]:
         """Fine-tuning gains from more time, so it wins unless a longer trial is clearly behind.
 
         Returns the winner, and the longest trial of the trained network.
@@ -199,8 +204,8 @@ class _Rehearsing:
             if self._hurts(trial, frozen.name, _CLEARLY):
                 return frozen, trial
         self.notes.append(
-            f"The frozen {frozen.name} is weak even on the sites that it learnt from, and not "
-            "clearly ahead. Only fine-tuning can gain from the time that is left."
+            f"The frozen {frozen.name} is weak {where}, and not clearly ahead. Only fine-tuning "
+            "can gain from the time that is left."
         )
         return trained, trial
 

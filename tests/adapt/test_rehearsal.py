@@ -213,6 +213,8 @@ def decided(distances, **more):
         ({"frozen": 1, "net": 0.95}, "net", 5),  # Frozen features miss the classes.
         ({"frozen": 1, "net": 0.2, "net-again": 1.2}, "net", 6),
         ({"frozen": 1, "net": 0.2}, "frozen", 2),
+        ({"frozen": 1.5, "net": (1.45, 1.5, 0)}, "frozen", 1),
+        ({"frozen": (1.5, 1.5, 0), "net": (1.45, 1.5, 0)}, "net", 5),  # Both are lost there.
     ],
 )
 def test_the_winner(distances, winner, trained):

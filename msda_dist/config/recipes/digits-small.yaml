@@ -40,6 +40,7 @@ per_method:
   mcc: *strong
   wbn: *strong
   simpal: *strong
+  shot: *strong
   m3sda: *strong
   m3sda_beta: *strong
   mfsan: *strong

@@ -5,6 +5,7 @@ python -m benchmarks.tables
 A table stands between `<!-- records: NAME -->` and `<!-- end -->`. NAME is a queue, which names its
 layout; `sites`; or a command of `commands.yaml`, whose later tables are `NAME/2` and so on.
 `QUEUE/shares` compares the classes' shares in a queue's runs.
+`sites/estimates` has the verdicts.
 """
 
 import json
@@ -101,27 +102,34 @@ def by_class_shares(queue, records):
 
 def beside_the_baselines(records, baselines):
     """A row for each target of `benchmarks.sites`. The gain is over the better baseline."""
-    rows, figures = [], []
-    for name in sorted(records.keys() & baselines.keys()):
-        record = records[name]
-        frozen, trained, ours = (
-            scores["balanced_accuracy"]
-            for scores in (
-                baselines[name]["frozen"],
-                baselines[name]["fine_tuned"],
-                record["result"],
-            )
-        )
-        accuracy, estimate = record["result"]["accuracy"], record["estimate"]["accuracy"]
-        figures.append([frozen, trained, ours, ours - max(frozen, trained), accuracy, estimate])
-        verdict, area = record["verdict"], f"{record['result']['auroc']:.2f}"
+    rows, compared = [], []
+    for name, record in sorted(records.items()):
+        ours, verdict = record["result"]["balanced_accuracy"], record["verdict"]
+        cells = ["–", "–", percent(ours), "–"]
+        if found := baselines.get(name):
+            plain = [found[key]["balanced_accuracy"] for key in ("frozen", "fine_tuned")]
+            compared.append([*plain, ours, ours - max(plain)])
+            cells = list(map(percent, compared[-1]))
         network = "frozen" if "frozen" in verdict["training"] else "fine-tuned"
-        chosen = f"{network}, `{verdict['candidate']}`"
-        rows.append([name, *map(percent, figures[-1]), area, chosen, f"`{verdict['status']}`"])
-    if len(figures) > 1:
-        rows.append(["mean", *(percent(fmean(c)) for c in zip(*figures, strict=True)), "", "", ""])
-    header = ["target", "frozen", "fine-tuned", "`msda adapt`", "gain", "accuracy", "its estimate"]
-    return markdown([*header, "AUROC", "model", "status"], rows)
+        area = f"{record['result']['auroc']:.2f}"
+        rows.append([name, *cells, area, f"{network}, `{verdict['candidate']}`"])
+    means = [percent(fmean(column)) for column in zip(*compared, strict=True)]
+    rows.append([f"mean of the {len(compared)} with baselines", *means, "", ""])
+    header = ["target", "frozen", "fine-tuned", "`msda adapt`", "gain", "AUROC", "model"]
+    return markdown(header, rows)
+
+
+def beside_the_estimates(records):
+    """A row for each target of `benchmarks.sites`. A positive error is a promise not kept."""
+    rows, errors = [], []
+    for name, record in sorted(records.items()):
+        truth, estimate = record["result"]["accuracy"], record["estimate"]
+        errors.append(estimate["accuracy"] - truth)
+        span = f"{100 * estimate['low']:.0f} to {100 * estimate['high']:.0f}"
+        figures = percent(truth), percent(estimate["accuracy"]), span, percent(errors[-1])
+        rows.append([name, *figures, f"`{record['verdict']['status']}`"])
+    rows.append(["mean size", "", "", "", percent(fmean(map(abs, errors))), ""])
+    return markdown(["target", "accuracy", "estimate", "its range", "error", "status"], rows)
 
 
 LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}
@@ -152,6 +160,8 @@ def table_of(mark):
     if name in recording.COMMANDS:
         return printed_by(records_of(recording.FOLDER)[name], int(part or 1))
     records = records_of(name)
+    if mark == "sites/estimates":
+        return beside_the_estimates(records)
     if name == "sites":
         return beside_the_baselines(records, records_of("site-baselines")) + hardware_of(records)
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())

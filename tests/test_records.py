@@ -90,3 +90,24 @@ def test_the_papers_figures_stand_beside_ours_and_a_mean_needs_every_target():
         "| CMSS | 80.0 (88.6) | 80.0 (90.4) | 80.0 (96.9) | 60.0 (82.0) | 75.0 (89.5) |",
         "| CMSDA | – | – | 90.0 | – | – |",
     ]
+
+
+def test_a_sites_gain_is_over_its_better_baseline_and_errors_of_either_sign_add_up():
+    def site(truth, estimate):
+        return {
+            "result": {"accuracy": truth, "balanced_accuracy": truth, "auroc": 0.9},
+            "estimate": {"accuracy": estimate, "low": 0.5, "high": 1},
+            "verdict": {"training": "frozen", "candidate": "plain", "status": "ready"},
+        }
+
+    records = {"a": site(0.8, 0.9), "b": site(0.6, 0.56)}
+    plain = {"frozen": {"balanced_accuracy": 0.7}, "fine_tuned": {"balanced_accuracy": 0.75}}
+    assert tables.beside_the_baselines(records, {"a": plain}).splitlines()[2:] == [
+        "| a | 70.0 | 75.0 | 80.0 | 5.0 | 0.90 | frozen, `plain` |",
+        "| b | – | – | 60.0 | – | 0.90 | frozen, `plain` |",
+        "| mean of the 1 with baselines | 70.0 | 75.0 | 80.0 | 5.0 |  |  |",
+    ]
+    assert tables.beside_the_estimates(records).splitlines()[3:] == [
+        "| b | 60.0 | 56.0 | 50 to 100 | -4.0 | `ready` |",
+        "| mean size |  |  |  | 7.0 |  |",
+    ]

@@ -43,6 +43,8 @@ def choose(
         return SOURCE_ONLY_RUN, [sign]
     if decision and wanted in decision.harmful_probes:
         return Plain.name, [f"In the trials, `{wanted}` did clearly worse than `{Plain.name}`."]
+    if decision and wanted == Plain.name and (helpful := decision.helpful_probe):
+        return helpful, [f"In the trials, `{helpful}` did clearly better than `{Plain.name}`."]
     if not prefers_run:
         return wanted, [_WHY[wanted]]
     if decision and decision.adapts is False:

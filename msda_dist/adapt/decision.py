@@ -86,6 +86,8 @@ class Decision(BaseModel):
     adapts: bool | None
     """Whether the adapted run is to be exported. None if that was not tried."""
     harmful_probes: list[str]
+    helpful_probe: str | None = None
+    """One that clearly beat the plain probe on a source that was held out whole."""
     rehearsal: Rehearsal
     seconds: float
     """What the trials cost, by the stored speeds."""

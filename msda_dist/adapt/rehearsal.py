@@ -28,7 +28,7 @@ from msda_dist.adapt.trials import Logits, Trials
 from msda_dist.adapt.witnesses import Witnesses, expected_on_target
 from msda_dist.features.grouping import balanced_weights
 from msda_dist.methods.cmsda_plus import CmsdaPlus
-from msda_dist.stages.linear_probe import Plain
+from msda_dist.stages.linear_probe import PROBES, Plain
 
 _KEYS_OF = {
     FLIPS: "augment.flip",
@@ -96,6 +96,7 @@ class _Rehearsing:
             start=Start(network=best_trained.name, trial=start) if best_trained and start else None,
             adapts=adapts,
             harmful_probes=harmful_probes[winner.name],
+            helpful_probe=self._helpful_probe(winner) if source else None,
             rehearsal=rehearsal.with_chosen(self.likely_probes.get(chosen, chosen)),
             seconds=self.seconds,
         )
@@ -126,6 +127,16 @@ class _Rehearsing:
                 yield probe
             elif probe == automatic:
                 self.likely_probes[name] = trial
+
+    def _helpful_probe(self, network: Network) -> str | None:
+        """The best of the probes that the plain one is clearly behind."""
+        trials = {probe: trial_of_probe(network.name, probe) for probe in PROBES}
+        ahead = {
+            probe: self.scores[trial].balanced_accuracy.value
+            for probe, trial in trials.items()
+            if network.is_frozen and self._hurts(network.name, trial, _CLEARLY)
+        }
+        return max(ahead, key=ahead.__getitem__, default=None)
 
     def _further_trials(self, network: Network, start: str) -> tuple[str, str, bool | None]:
         """Try colour, adapting and Fourier mixing in turn, and keep each that does no harm.

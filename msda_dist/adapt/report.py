@@ -43,8 +43,8 @@ _MODELS = {
 }
 _WHY_NOT_THE_HIGHEST = (
     "The highest score does not decide alone, since a small lead may be chance. Among a frozen "
-    "backbone's probes, the new site's own images choose, and a trial only rules out one that is "
-    "clearly worse than logistic regression."
+    "backbone's probes, the new site's own images choose, and a trial counts only if it is clearly "
+    "worse or better than logistic regression."
 )
 _MAX_CLASSES_IN_A_MATRIX = 5
 """A phone has room for no more columns."""

@@ -243,6 +243,14 @@ def test_gentle_tries_no_colour_and_a_probe_that_does_harm_is_noted():
     assert decided({"frozen": 3, "frozen-centred": 2, "net": 1})[0].harmful_probes == ["centred"]
 
 
+def test_only_a_clear_lead_on_another_site_makes_a_probe_helpful():
+    leads = {"frozen": 2, "frozen-centred": 3, "frozen-self_trained": 4, "net": 1}
+    assert decided(leads)[0].helpful_probe == "self_trained"
+    assert decided({"frozen": 2, "frozen-centred": 2.01, "net": 1})[0].helpful_probe is None
+    (one_site := ScriptedTrials(leads)).held_out_source = None
+    assert rehearse(one_site, lambda text: None)[0].helpful_probe is None
+
+
 @pytest.mark.parametrize(("distance", "shown"), [(4, "frozen-centred"), (1, "frozen")])
 def test_the_chosen_trial_and_its_recalls_are_of_the_probe_that_would_be_exported(distance, shown):
     rehearsal = decided({"frozen": 3, "frozen-centred": distance, "net": 1})[0].rehearsal

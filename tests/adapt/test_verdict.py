@@ -105,6 +105,19 @@ def test_what_did_harm_in_the_trials_is_not_exported():
     assert judged(evidence, True, decision)["candidate"] == "source_only"
 
 
+def test_a_probe_that_helped_in_the_trials_replaces_only_the_plain_one():
+    decision = SimpleNamespace(harmful_probes=[], helpful_probe="centred")
+    for site, without, with_it in (
+        ({"mix": (1, 1), "noise": 0.55}, "plain", "centred"),
+        ({}, "self_trained", "self_trained"),
+    ):
+        evidence = evidence_of(gaussian_site(**site)[0])
+        assert [judged(evidence, decision=d)["candidate"] for d in (None, decision)] == [
+            without,
+            with_it,
+        ]
+
+
 def test_overlapping_classes_get_an_estimate_near_the_truth_and_are_not_ready():
     site, truth = gaussian_site((1, 1), noise=1.2, count=3000)
     found = judged(evidence := evidence_of(site))

@@ -35,7 +35,7 @@ def commands(block):
     for line in block.replace("\\\n", " ").splitlines():
         line = re.sub(r"^torchrun .*-m msda_dist\.?", "msda ", line).partition("  #")[0]
         if line.startswith("msda ") and not re.search(r"[…$[]|RECIPE", line):
-            yield shlex.split(line)[1:]
+            yield shlex.split(line.removesuffix(">&2"))[1:]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

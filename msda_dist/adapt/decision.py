@@ -51,25 +51,24 @@ class Rehearsal:
     augmentation: Mapping[str, bool]
     """Whether each kind of augmentation that was tested is used."""
     notes: Sequence[str]
-
-    @property
-    def recall(self) -> Mapping[str, Interval | None]:
-        """The chosen trial's."""
-        return next((trial.recall for trial in self.trials if trial.is_chosen), {})
+    recall: Mapping[str, Interval | None] = field(default_factory=dict)
+    """The chosen trial's, by class."""
 
     def with_chosen(self, name: str) -> "Rehearsal":
-        return replace(self, trials=[replace(t, is_chosen=t.name == name) for t in self.trials])
+        (chosen,) = (trial for trial in self.trials if trial.name == name)
+        if chosen.is_chosen:
+            return self
+        trials = [replace(trial, is_chosen=trial is chosen) for trial in self.trials]
+        return replace(self, trials=trials, recall=chosen.recall)
 
     def to_json(self) -> Values:
-        def by_class(recall: Mapping[str, Interval | None]) -> Values:
-            return {name: found and found._asdict() for name, found in recall.items()}
-
         trials = [
-            asdict(t)
-            | {"balanced_accuracy": t.balanced_accuracy._asdict(), "recall": by_class(t.recall)}
-            for t in self.trials
+            {key: value for key, value in asdict(trial).items() if key != "recall"}
+            | {"balanced_accuracy": trial.balanced_accuracy._asdict()}
+            for trial in self.trials
         ]
-        return asdict(self) | {"trials": trials, "recall": by_class(self.recall)}
+        recall = {name: found and found._asdict() for name, found in self.recall.items()}
+        return asdict(self) | {"trials": trials, "recall": recall}
 
 
 class Start(BaseModel):

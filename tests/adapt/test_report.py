@@ -104,7 +104,7 @@ def test_a_required_figure_is_the_bar_of_its_class():
 
 def test_without_labels_weak_classes_come_from_the_rehearsal_and_the_shares():
     recall = {"a": Interval(0.9, 0.8, 1), "b": Interval(0.4, 0.3, 0.5), "c": None}
-    rehearsal = Rehearsal("paris", 80, [replace(t, recall=recall) for t in TRIALS], {}, [])
+    rehearsal = Rehearsal("paris", 80, TRIALS, {}, [], recall=recall)
     outcome = outcome_of(list("abcd"), {2: 3}, rehearsal=rehearsal)
     assert list(weak(outcome).items()) == [
         ("c", "0 found, 20 expected"),

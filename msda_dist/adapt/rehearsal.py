@@ -96,7 +96,7 @@ class _Rehearsing:
             start=Start(network=best_trained.name, trial=start) if best_trained and start else None,
             adapts=adapts,
             harmful_probes=harmful_probes[winner.name],
-            helpful_probe=self._helpful_probe(winner) if source else None,
+            helpful_probe=self._helpful_probe(winner) if source and winner.is_frozen else None,
             rehearsal=rehearsal.with_chosen(self.likely_probes.get(chosen, chosen)),
             seconds=self.seconds,
         )
@@ -128,13 +128,13 @@ class _Rehearsing:
             elif probe == automatic:
                 self.likely_probes[name] = trial
 
-    def _helpful_probe(self, network: Network) -> str | None:
+    def _helpful_probe(self, frozen: Network) -> str | None:
         """The best of the probes that the plain one is clearly behind."""
-        trials = {probe: trial_of_probe(network.name, probe) for probe in PROBES}
+        trials = {probe: trial_of_probe(frozen.name, probe) for probe in PROBES}
         ahead = {
             probe: self.scores[trial].balanced_accuracy.value
             for probe, trial in trials.items()
-            if network.is_frozen and self._hurts(network.name, trial, _CLEARLY)
+            if self._hurts(frozen.name, trial, _CLEARLY)
         }
         return max(ahead, key=ahead.__getitem__, default=None)
 

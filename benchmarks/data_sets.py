@@ -40,8 +40,9 @@ class DataSet:
             for file in self.write_images(name, len(self.domains[name]), folder)
         ]
 
-    def features(self, domain):
-        return Extractor.usual().features(self.store, self.domains[domain], torch.device("cpu"))
+    def features(self, domain, backbone=None):
+        extractor = Extractor.usual(backbone)
+        return extractor.features(self.store, self.domains[domain], torch.device("cpu"))
 
 
 def data_set(word, runs):

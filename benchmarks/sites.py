@@ -25,6 +25,8 @@ from benchmarks.data_sets import data_set
 from benchmarks.measure import FORMAT_VERSION, RECORDS, processor, this_commit, write_record
 from msda_dist import api
 from msda_dist.adapt.budget import default_minutes
+from msda_dist.adapt.networks import SIGLIP
+from msda_dist.config.recipe_files import read_recipe
 from msda_dist.data.loading.subsets import joined
 
 
@@ -48,7 +50,7 @@ def adapted(data, folder, target):
     probabilities, truth = model.probabilities(files)[:, order], data.labels(images)
     with (out / "predictions.csv").open() as file:
         confidence = np.mean([float(row["confidence"]) for row in csv.DictReader(file)])
-    return {
+    record = {
         "command": f"msda adapt SHARDS --target {target} --out OUT",
         "result": scores(probabilities, truth) | {"mean_confidence": float(confidence)},
         "verdict": {key: verdict[key] for key in ("status", "candidate", "training")},
@@ -57,14 +59,26 @@ def adapted(data, folder, target):
             t["name"]: t["balanced_accuracy"]["value"] for t in verdict["rehearsal"]["trials"]
         },
     }
+    if SIGLIP in record["trials"]:  # Its features are in the cache, and a script could use them.
+        backbone = read_recipe("frozen-siglip")["model"]["backbone"]
+        record["frozen_siglip"] = scores(regression(data, target, backbone), truth)
+    return record
+
+
+def sources_of(data, target):
+    return [name for name in data.domains if name != target]
+
+
+def regression(data, target, backbone=None):
+    sources = sources_of(data, target)
+    labels = data.labels(joined(data.domains[name] for name in sources))
+    features = np.concatenate([data.features(name, backbone) for name in sources])
+    return plain_baselines.logistic_regression(features, labels, data.features(target, backbone))
 
 
 def baselines(data, folder, target):
-    images, sources = data.domains[target], [name for name in data.domains if name != target]
-    learnt = joined(data.domains[name] for name in sources)
-    labels, truth = data.labels(learnt), data.labels(images)
-    features = np.concatenate([data.features(name) for name in sources])
-    frozen = plain_baselines.logistic_regression(features, labels, data.features(target))
+    images, learnt = data.domains[target], joined(map(data.domains.get, sources_of(data, target)))
+    labels, truth, frozen = data.labels(learnt), data.labels(images), regression(data, target)
     trained = plain_baselines.fine_tuned(data.store, learnt, labels, images, 60 * minutes_for(data))
     return {"frozen": scores(frozen, truth), "fine_tuned": scores(trained, truth)}
 

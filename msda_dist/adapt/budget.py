@@ -20,8 +20,9 @@ _FIXED_SECONDS = 45
 _TRIAL_SECONDS = 3
 """The time that a trial takes beside its steps and its passes over images."""
 _FROZEN_TRIAL, _FIRST_TRIAL, _FURTHER_TRIALS = 0.08, 0.1, 0.15
-_FEATURES_OF_NAMES, _ON_LABELS, _AUDIT = 0.55, 0.3, 0.15
-"""Shares of the budget. The last two come on top of it."""
+"""Shares of the budget."""
+_ON_LABELS, _AUDIT = 0.3, 0.15
+"""Shares that come on top of it."""
 _MIN_AUDIT_SECONDS = 30
 _ADAPTING_COST = 2.3
 """A step that adapts takes this many times as long as one on the sources alone."""
@@ -66,20 +67,37 @@ class Budget(BaseModel):
         return next(network for network in self.networks if network.name == name)
 
     @property
+    def larger_backbone(self) -> Network | None:
+        """A second frozen one. Its trial computes every image's features, which its runs reuse."""
+        frozen = [network for network in self.networks if network.is_frozen]
+        return frozen[1] if len(frozen) > 1 else None
+
+    @property
+    def first_networks(self) -> list[Network]:
+        """Those that are always tried."""
+        return [network for network in self.networks if network is not self.larger_backbone]
+
+    @property
     def trial_images(self) -> int:
         """How many images a frozen trial reads: to learn from, to be scored on, and to predict."""
         fewest, most = _TRIAL_IMAGES
-        costs = [n.image_seconds(n.measured_size) for n in self.networks if n.is_frozen]
+        costs = [n.image_seconds(n.measured_size) for n in self.first_networks if n.is_frozen]
         afforded = _FROZEN_TRIAL * self.seconds * self.ranks / max(costs) if costs else fewest
         needed = max(fewest, _TRIAL_IMAGES_OF_A_CLASS * self.classes)
         return max(needed, int(min(afforded, most)))
 
     def frozen_trial(self, network: Network) -> Length:
+        if network is self.larger_backbone:
+            size = network.sizes[-1]
+            return Length(size, 0, self._images * network.image_seconds(size) / self.ranks)
         images = min(self.trial_images, self._images) / self.ranks
         seconds = _FROZEN_TRIAL * self.seconds
         size = network.largest_size(lambda size: images * network.image_seconds(size) <= seconds)
         size = max(size, network.sizes[len(network.sizes) // 3])
         return Length(size, 0, images * network.image_seconds(size))
+
+    def is_quick_to_try(self, frozen: Network) -> bool:
+        return self.frozen_trial(frozen).seconds <= _FROZEN_TRIAL * self.seconds
 
     def first_trial(self, network: Network) -> Length:
         """Fine-tuning on the sources alone. The winner's final run goes on from its trials."""
@@ -143,7 +161,8 @@ class Budget(BaseModel):
         both_runs = 2 * network.speed.step_seconds
 
         def for_features(size: int) -> float:
-            return self._images * network.image_seconds(size) / self.ranks
+            missing = 0 if network is self.larger_backbone else self._images
+            return missing * network.image_seconds(size) / self.ranks
 
         size = network.largest_size(lambda s: for_features(s) + _MIN_STEPS * both_runs <= seconds)
         steps = min(_MAX_FROZEN_STEPS, int((seconds - for_features(size)) / both_runs))
@@ -197,7 +216,7 @@ def make_budget(
     source_images = sum(map(len, (*splits.labelled, *splits.validation)))
     images = source_images + len(splits.target)
     seconds = 60 * (minutes or default_minutes(images)) - _FIXED_SECONDS
-    per_image = _FEATURES_OF_NAMES * seconds * ranks / (images + min(images, _TRIAL_IMAGES[0]))
+    per_image = (1 - _FROZEN_TRIAL - _FIRST_TRIAL) * seconds * ranks / images
     networks = networks_for(store, splits, plan, fixed, gentle, per_image, say)
 
     validation = _VALIDATION

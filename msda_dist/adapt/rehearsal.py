@@ -1,6 +1,5 @@
 """Choosing a network, its augmentation and whether to adapt, by trials on held-out labels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -58,12 +57,15 @@ class _Rehearsing:
     scores: dict[str, TrialScore] = field(default_factory=dict)
     likely_probes: dict[str, str] = field(default_factory=dict)
     """For each frozen network, the trial of the probe that it would be exported with."""
+    harmful_probes: dict[str, list[str]] = field(default_factory=dict)
+    """For each frozen network, the probes that did clearly worse than the plain one."""
     augmentation: dict[str, bool] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0
 
     def decide(self) -> tuple[Decision, Witnesses]:
-        trials, networks = self.trials, self.trials.budget.networks
+        trials, budget = self.trials, self.trials.budget
+        networks, larger = budget.first_networks, budget.larger_backbone
         if source := trials.held_out_source:
             self.say(f"Rehearsing, with '{source}' as a pretend target.")
         else:
@@ -73,60 +75,95 @@ class _Rehearsing:
         if trained:
             symmetries = zip((FLIPS, TURNS), trials.symmetries(), strict=True)
             self.augmentation = {kind: holds for kind, holds in symmetries if self._may_test(kind)}
-        harmful_probes = {network.name: list(self._first_trial(network)) for network in networks}
+        for network in networks:
+            self.seconds += self._first_trial(network)
+        if larger and budget.is_quick_to_try(larger):
+            networks = [self._better_backbone(n, larger) if n.is_frozen else n for n in networks]
 
-        labels = trials.labels(trials.held_out)
-        expected = {n.name: expected_on_target(self.logits[n.name], labels) for n in networks}
-        ranked = sorted(networks, key=lambda network: -expected[network.name])
-        best_frozen = next((network for network in ranked if network.is_frozen), None)
-        best_trained = next((network for network in ranked if not network.is_frozen), None)
-        winner, start = self._winner(ranked[0], best_frozen), best_trained and best_trained.name
-        where = winner.is_frozen and self._where_weak(winner, expected[winner.name])
-        if best_trained and where:
-            winner, start = self._second_chance(best_trained, winner, where)
+        winner, start = self._winner_among(networks)
+        self._note_any_upset(winner, networks)
+        if larger and winner.is_frozen and not budget.is_quick_to_try(larger):
+            winner = self._better_backbone(winner, larger)
         chosen, adapts = winner.name, None
         if start and not winner.is_frozen:
-            start, chosen, adapts = self._further_trials(winner, start)
-        self._note_any_upset(winner)
+            start.trial, chosen, adapts = self._further_trials(winner, start.trial)
 
-        scores = list(self.scores.values())
-        rehearsal = Rehearsal(source, len(labels), scores, self.augmentation, self.notes)
+        scores, held_out = list(self.scores.values()), len(trials.labels(trials.held_out))
+        rehearsal = Rehearsal(source, held_out, scores, self.augmentation, self.notes)
         decision = Decision(
             network=winner.name,
-            start=Start(network=best_trained.name, trial=start) if best_trained and start else None,
+            start=start,
             adapts=adapts,
-            harmful_probes=harmful_probes[winner.name],
+            harmful_probes=self.harmful_probes.get(winner.name, []),
             helpful_probe=self._helpful_probe(winner) if source and winner.is_frozen else None,
             rehearsal=rehearsal.with_chosen(self.likely_probes.get(chosen, chosen)),
             seconds=self.seconds,
         )
-        others = [self.logits[network.name] for network in networks if network is not winner]
+        losers = [n.name for n in budget.networks if n is not winner and n.name in self.logits]
+        others = [self.logits[name] for name in losers]
         return decision, Witnesses.fit(trials, self.logits[chosen], others)
 
-    def _first_trial(self, network: Network) -> Iterator[str]:
-        """Yields those probes of a frozen backbone that did clearly worse than the plain one."""
+    def _first_trial(self, network: Network) -> float:
+        """Returns the seconds that it costs."""
         name, budget = network.name, self.trials.budget
-        if not network.is_frozen:
+        if network.is_frozen:
+            self._try_probes(network, length := budget.frozen_trial(network))
+        else:
             length = budget.first_trial(network)
             plan = with_augmentation(self._plan(network), self.augmentation)
             self._train(name, f"{name}, fine-tuned", plan, SOURCE_ONLY_RUN, length, None)
-            self.scores[name] = replace(self.scores[name], is_baseline=True)
-            self.seconds += length.seconds
-            return
-        length = budget.frozen_trial(network)
-        self.say(f"Trial: {name}, frozen.")
-        probes, automatic = self.trials.frozen(network, length)
-        self.likely_probes[name] = name
-        self._record(name, f"{name}, frozen, with logistic regression", probes.pop(Plain.name))
         self.scores[name] = replace(self.scores[name], is_baseline=True)
-        self.seconds += length.seconds
+        return length.seconds
+
+    def _try_probes(self, frozen: Network, length: Length) -> None:
+        self.say(f"Trial: {(name := frozen.name)}, frozen.")
+        probes, automatic = self.trials.frozen(frozen, length)
+        self.likely_probes[name], self.harmful_probes[name] = name, []
+        self._record(name, f"{name}, frozen, with logistic regression", probes.pop(Plain.name))
         for probe, logits in probes.items():
             trial = trial_of_probe(name, probe)
             self._record(trial, f"{name}, frozen, with the probe {probe}", logits)
             if self._hurts(trial, name, _CLEARLY):
-                yield probe
+                self.harmful_probes[name].append(probe)
             elif probe == automatic:
                 self.likely_probes[name] = trial
+
+    def _better_backbone(self, smaller: Network, larger: Network) -> Network:
+        """The larger one wins unless it is clearly behind, since an easy source shows no gain.
+
+        If it loses, its time is not counted. The smaller one would be left with tiny images.
+        """
+        budget = self.trials.budget
+        if self.seconds + budget.frozen_trial(larger).seconds > budget.seconds:
+            self.notes.append(f"There was no time to try {larger.name}.")
+            return smaller
+        self.say(f"There is time for the larger {larger.name}, which reads every image once.")
+        seconds = self._first_trial(larger)
+        of_larger, of_smaller = (self.likely_probes[each.name] for each in (larger, smaller))
+        if self._hurts(of_larger, of_smaller, _CLEARLY):
+            return smaller
+        if self._hurts(of_larger, of_smaller, 0):
+            self.notes.append(
+                f"{smaller.name} scored higher than {larger.name}, but not clearly, so the larger "
+                "backbone was taken."
+            )
+        self.seconds += seconds
+        return larger
+
+    def _winner_among(self, networks: list[Network]) -> tuple[Network, Start | None]:
+        """Also returns the trial from which the best fine-tuned network can go on."""
+        labels = self.trials.labels(self.trials.held_out)
+        expected = {n.name: expected_on_target(self.logits[n.name], labels) for n in networks}
+        ranked = sorted(networks, key=lambda network: -expected[network.name])
+        best_frozen = next((network for network in ranked if network.is_frozen), None)
+        best_trained = next((network for network in ranked if not network.is_frozen), None)
+        winner = self._leader(ranked[0], best_frozen)
+        if not best_trained:
+            return winner, None
+        trial = best_trained.name
+        if where := winner.is_frozen and self._where_weak(winner, expected[winner.name]):
+            winner, trial = self._second_chance(best_trained, winner, where)
+        return winner, Start(network=best_trained.name, trial=trial)
 
     def _helpful_probe(self, frozen: Network) -> str | None:
         """The best of the probes that the plain one is clearly behind."""
@@ -179,7 +216,7 @@ class _Rehearsing:
         adapts = self.trials.setup.names_a_method or not self._hurts(adapted, alone)
         return alone, adapted if adapts else alone, adapts
 
-    def _winner(self, most_promising: Network, best_frozen: Network | None) -> Network:
+    def _leader(self, most_promising: Network, best_frozen: Network | None) -> Network:
         """Frozen features travel further between sites, so fine-tuning must lead on both counts.
 
         Nor does it win if a probe that adapts is clearly ahead of it.
@@ -220,8 +257,8 @@ class _Rehearsing:
         )
         return trained, trial
 
-    def _note_any_upset(self, winner: Network) -> None:
-        best = max(winner, *self.trials.budget.networks, key=self._first_score)
+    def _note_any_upset(self, winner: Network, networks: list[Network]) -> None:
+        best = max(winner, *networks, key=self._first_score)
         probe = self.scores[self.likely_probes.get(winner.name, winner.name)]
         is_ahead = self._first_score(best) > probe.balanced_accuracy.value
         if best is not winner and is_ahead and (winner.is_frozen or not best.is_frozen):

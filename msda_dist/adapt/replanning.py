@@ -18,6 +18,7 @@ from msda_dist.runs.folder import RECORD, RunFolder
 
 _REHEARSES_AGAIN = 2
 """Added time of this many times the last budget pays for new, longer trials."""
+_TOO_FEW_MINUTES = "So few more minutes change nothing: they would not pay for larger images."
 
 
 def new_plan(setup: Setup, store: Store, ranks: int, say: Say) -> Setup:
@@ -69,15 +70,19 @@ def with_more_time(setup: Setup, minutes: float, ranks: int, say: Say) -> Setup 
         return None
     added = minutes if folder.is_source_free(setup.out) else minutes - before
     budget, decision = _budget(setup, open_data(config), added, ranks, say), stored.decision
-    names = [network.name for network in budget.networks]
-    if decision and (added >= _REHEARSES_AGAIN * before or decision.network not in names):
+    if decision and added >= _REHEARSES_AGAIN * before:
+        decision = None
+    if decision and decision.network not in (network.name for network in budget.networks):
+        if config.model.frozen:  # Shorter trials than the last must not replace their winner.
+            say(_TOO_FEW_MINUTES)
+            return None
         decision = None
     first = RunFolder(setup.out / folder.runs_in(setup.out)[0]).read(RECORD) or {}
     options = stored.options.model_copy(update={"minutes": minutes})
     longer = _planned(setup.changed(options=options, superseded=first["id"]), budget, decision, 0)
     size = longer.plan.config(SOURCE_ONLY_RUN, setup.fixed).data.height_width
     if config.model.frozen and not longer.needs_trials and size <= config.data.height_width:
-        say("So few more minutes change nothing: they would not pay for larger images.")
+        say(_TOO_FEW_MINUTES)
         return None
     say(f"Going on for {added:g} more minute(s).")
     longer.save()
@@ -132,7 +137,7 @@ def _announcement(setup: Setup) -> str:
     assert budget
     allowed, minutes = budget.minutes_for(budget.seconds), setup.stored.minutes
     if setup.needs_trials:
-        names = ", ".join(network.name for network in budget.networks)
+        names = ", ".join(network.name for network in budget.first_networks)
         return f"The budget is {allowed:.3g} minute(s). Short trials come first, of: {names}."
     least = ", the least that these settings allow" if minutes > 1.1 * allowed else ""
     return f"{setup.description} That should take about {max(1, round(minutes))} minute(s){least}."

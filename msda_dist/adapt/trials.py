@@ -1,5 +1,6 @@
 """Short trials, in which held-out labelled images stand in for the target."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,9 +34,10 @@ from msda_dist.features.sources import SourceFeatures
 from msda_dist.features.symmetry import has_orientation
 from msda_dist.features.target import TargetFeatures
 from msda_dist.job import training
-from msda_dist.job.building import zero_shot_weights
-from msda_dist.job.preparation import open_data, prepare
+from msda_dist.job.building import cache_features, zero_shot_weights
+from msda_dist.job.preparation import Prepared, open_data, prepare
 from msda_dist.models.backbone import main_backbone
+from msda_dist.runs.display import Display
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.predicting import prediction_writer
 from msda_dist.settings import Values
@@ -134,7 +136,7 @@ class Trials:
         config = self._config(plan, SOURCE_ONLY_RUN, {})
         with init_distributed(config.engine) as world:
             found = self._stored(network.name, world) or self._keep(
-                network.name, self._probes(config, world), world
+                network.name, self._probes(network, config, world), world
             )
         plain = Logits(*(found[name] for name in Logits._fields))
         probes = {name: plain._replace(held_out=found[f"{name} probe"]) for name in PROBES}
@@ -204,20 +206,31 @@ class Trials:
         count = int(share * self.budget.trial_images / len(subsets)) + 1
         return joined(subset.between(0, count) for subset in subsets)
 
-    def _probes(self, config: Config, world: World) -> Arrays:
+    def _extractor(
+        self, network: Network, prepared: Prepared, world: World
+    ) -> Callable[[Subset], np.ndarray]:
+        """The larger backbone fills the cache for its final runs. Another sees only a sample."""
+        backbone, inputs = main_backbone(prepared.method).to(world.device), prepared.loader.inputs
+        inference = Inference(inputs, None, world, torch.float32, _FROZEN_BATCH, 0)
+        if network is self.budget.larger_backbone:
+            display = Display(shown=world.rank == 0)
+            cache_features(prepared.method, inference, prepared.config, self.splits, display)
+            return lambda subset: inference.over(subset, lambda rows: {"rows": rows})["rows"]
+        pixels = inference.of_pixels()
+
+        def features(subset: Subset) -> np.ndarray:
+            with predicting(backbone, world, full_precision=True):
+                return pixels.over(subset, lambda x: {"rows": features_of(backbone, x)})["rows"]
+
+        return features
+
+    def _probes(self, network: Network, config: Config, world: World) -> Arrays:
         prepared = world.together(lambda: prepare(config, world))
-        backbone, splits = main_backbone(prepared.method).to(world.device), prepared.splits
+        features, splits = self._extractor(network, prepared, world), prepared.splits
         sources = [s for s in self.splits.labelled if s.domain != self.held_out_source]
         cells = len(splits.classes) * len(sources)
         per_cell = max(2, round(_TRAINING * self.budget.trial_images / cells))
         samples = [some_of_each_class([source], per_cell, self._store) for source in sources]
-        pixels = Pixels(prepared.loader.inputs.reader)
-        inference = Inference(pixels, None, world, torch.float32, _FROZEN_BATCH, 0)
-
-        def features(subset: Subset) -> np.ndarray:
-            with predicting(backbone, world, full_precision=True):
-                return inference.over(subset, lambda x: {"rows": features_of(backbone, x)})["rows"]
-
         learnt, held_out, target = map(features, (joined(samples), self.held_out, self.target))
         validation = held_out if self.validation is self.held_out else features(self.validation)
         text_head = zero_shot_weights(config, splits, prepared.method, world)

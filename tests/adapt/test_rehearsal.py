@@ -44,9 +44,16 @@ TRAINED = Network(
 )
 
 
-def budget_of(seconds=900, images=2000):
+def larger_at(image_seconds):
+    speed = Speed(step_seconds=0.025, image_seconds=image_seconds)
+    own = {"name": "large", "sizes": [224], "measured_size": 224, "speed": speed}
+    return FROZEN.model_copy(update=own)
+
+
+def budget_of(seconds=900, images=2000, larger=()):
     counts = {"classes": 2, "source_images": images, "target_images": images // 4}
-    return Budget(seconds=seconds, networks=[FROZEN, TRAINED], ranks=1, given_steps=None, **counts)
+    offered = [FROZEN, *larger, TRAINED]
+    return Budget(seconds=seconds, networks=offered, ranks=1, given_steps=None, **counts)
 
 
 @given(st.integers(600, 20_000), st.integers(100, 5000), st.sampled_from([0.1, 0.35, 0.6]))
@@ -107,6 +114,21 @@ def test_keys_narrow_the_networks_and_weights_out_of_reach_leave_the_rest(
     assert len(said) == (2 if unreachable == "/" else 0)
 
 
+@pytest.mark.parametrize(("share", "is_offered"), [(0.8, True), (0.85, False)])
+def test_siglip_is_offered_if_its_pass_fits_beside_the_first_trials(
+    shards, monkeypatch, share, is_offered
+):
+    monkeypatch.setattr(networks, "speed_of", lambda config: FROZEN.speed)
+    monkeypatch.setattr(networks, "_MAX_SIDE_FROM_SCRATCH", 0)
+    monkeypatch.setattr(networks.vision_language, "is_installed", lambda: True)
+    first = planned(shards, {})
+    images = first.source_images + first.target_images
+    its_pass = 3.2 * images * first.networks[0].image_seconds(224)
+    budget = planned(shards, {}, minutes=first.minutes_for(its_pass / share))
+    assert [network.name for network in budget.first_networks] == ["dinov2", "resnet18"]
+    assert bool(budget.larger_backbone) == is_offered
+
+
 def drawn(shape, seed, count=40):
     """Shapes at random places and sizes, on noise."""
     random, images = np.random.default_rng(seed), []
@@ -163,8 +185,8 @@ class ScriptedTrials:
     splits = SimpleNamespace(classes=("a", "b"), target=target)
     truth = np.arange(2000) % 2
 
-    def __init__(self, distances, gentle=False):
-        self.distances, self.budget, self.plans = distances, budget_of(), {}
+    def __init__(self, distances, gentle=False, larger=()):
+        self.distances, self.budget, self.plans = distances, budget_of(larger=larger), {}
         plan = Plan(TRAINED.recipe, {})
         self.setup = SimpleNamespace(
             plan=plan,
@@ -221,6 +243,38 @@ def test_the_winner(distances, winner, trained):
     decision, trials = decided(distances)
     assert (decision.network, len(trials.plans)) == (winner, trained)
     assert sum(trial.is_chosen for trial in decision.rehearsal.trials) == 1
+
+
+@pytest.mark.parametrize(
+    ("distances", "image_seconds", "winner", "is_tried"),
+    [
+        ({"frozen": 3, "large": 4, "net": 2}, 0.25, "large", True),
+        ({"frozen": 6, "large": 5.9, "net": 2}, 0.25, "large", True),  # Both are nearly perfect.
+        ({"frozen": 3, "large": 2, "net": 2}, 0.25, "frozen", True),
+        ({"frozen": 3, "large": 4, "net": 2}, 0.35, "frozen", False),  # It would overrun.
+        ({"frozen": 2, "large": 4, "net": 3}, 0.25, "net", False),  # Fine-tuning needs the time.
+        ({"frozen": 2, "large": 4, "net": 3}, 0.02, "large", True),
+        ({"frozen": 2, "large": 2.5, "net": 3}, 0.02, "net", True),
+    ],
+)
+def test_a_larger_backbone_gets_the_time_that_a_frozen_winner_leaves(
+    distances, image_seconds, winner, is_tried
+):
+    decision, trials = decided(distances, larger=[larger_at(image_seconds)])
+    assert decision.network == winner
+    assert ("large" in [trial.name for trial in decision.rehearsal.trials]) == is_tried
+    budget = trials.budget
+    plan, left = final_plan(
+        trials.setup.plan, budget, budget.network(winner), decision, decision.seconds
+    )
+    assert decision.seconds + left <= 1.001 * budget.seconds
+    if winner == "large":
+        assert decision.seconds > 2500 * image_seconds and left == 2 * 600 * 0.025
+    elif not is_tried or winner == "frozen":  # Its offer costs the others nothing.
+        alone, without = decided(distances)
+        network = without.budget.network(winner)
+        assert budget.trial_images == without.budget.trial_images
+        assert plan == final_plan(trials.setup.plan, budget_of(), network, alone, alone.seconds)[0]
 
 
 @pytest.mark.parametrize("harmful", [None, "colour", "fourier", "adapted"])

@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file
 
 from msda_dist import api
-from msda_dist.adapt import networks
+from msda_dist.adapt import networks, rehearsal, trials
 from msda_dist.adapt.preparing import Request, set_up
 from msda_dist.adapt.rehearsal import rehearse
 from msda_dist.adapt.trials import Trials
@@ -208,8 +208,9 @@ def test_lora_changes_each_matrix_by_its_rank_and_is_merged(named, tower):
     )
 
 
-@pytest.mark.parametrize(("minutes", "expected"), [(9, ["dinov2", "siglip"]), (0.76, ["dinov2"])])
-def test_adapt_tries_the_names_if_there_is_time(shards, tower, monkeypatch, minutes, expected):
+@pytest.fixture
+def small_backbones(tower, monkeypatch):
+    """`msda adapt` finds these in the places of DINOv2 and SigLIP."""
     recipes, read = {"pacs-dinov2": "small_cnn", "frozen-siglip": str(tower)}, networks.read_recipe
 
     def small(name):
@@ -220,12 +221,38 @@ def test_adapt_tries_the_names_if_there_is_time(shards, tower, monkeypatch, minu
     monkeypatch.setattr(networks, "_FROZEN_SIZES", (16,))
     speed = networks.Speed(step_seconds=0.01, image_seconds=0.01)
     monkeypatch.setattr(networks, "speed_of", lambda config: speed)
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(9, ["dinov2", "siglip"]), (0.76, ["dinov2"])])
+def test_adapt_tries_the_names_if_there_is_time(shards, small_backbones, minutes, expected):
     request = Request(shards, "red", Path("out"), {"model.frozen": True}, minutes=minutes)
     Path("out").mkdir()
     decision, _ = rehearse(Trials(setup := set_up(request, 1, no_progress, print)), print)
     assert [trial.name for trial in decision.rehearsal.trials if trial.is_baseline] == expected
     has_names = ["model.text_head" in each.recipe for each in setup.stored.budget.networks]
     assert has_names == [name == "siglip" for name in expected]
+
+
+def test_the_names_features_are_computed_once_and_a_few_more_minutes_keep_their_model(
+    shards, small_backbones, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    monkeypatch.setattr(rehearsal, "_CLEARLY", 1000)  # So the larger backbone wins.
+    seen, features_of = [], feature_cache.features_of
+
+    def counted(backbone, images):
+        seen.append(len(images) if backbone.tower else 0)
+        return features_of(backbone, images)
+
+    for module in feature_cache, trials:
+        monkeypatch.setattr(module, "features_of", counted)
+    settings = {"model.frozen": True, "train.steps": 4}
+    api.adapt(shards, "red", "out", settings, minutes=9)
+    plan = json.loads(Path("out/plan.json").read_text())
+    images = plan["budget"]["source_images"] + plan["budget"]["target_images"]
+    assert plan["decision"]["network"] == "siglip" and sum(seen) == images
+    api.adapt(shards, "red", "out", minutes=9.76)
+    assert json.loads(Path("out/plan.json").read_text()) == plan
 
 
 def test_labels_score_zero_shot_among_adapts_candidates(images, tower):

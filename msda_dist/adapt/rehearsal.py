@@ -139,7 +139,7 @@ class _Rehearsing:
             return smaller
         self.say(f"There is time for the larger {larger.name}, which reads every image once.")
         seconds = self._first_trial(larger)
-        of_larger, of_smaller = (self.likely_probes[each.name] for each in (larger, smaller))
+        of_larger, of_smaller = map(self._best_probe_trial, (larger, smaller))
         if self._hurts(of_larger, of_smaller, _CLEARLY):
             return smaller
         if self._hurts(of_larger, of_smaller, 0):
@@ -149,6 +149,11 @@ class _Rehearsing:
             )
         self.seconds += seconds
         return larger
+
+    def _best_probe_trial(self, frozen: Network) -> str:
+        """Backbones are compared by this, since one unlucky probe says little of the features."""
+        names = (trial_of_probe(frozen.name, probe) for probe in PROBES)
+        return max(names, key=lambda name: self.scores[name].balanced_accuracy.value)
 
     def _winner_among(self, networks: list[Network]) -> tuple[Network, Start | None]:
         """Also returns the trial from which the best fine-tuned network can go on."""

@@ -251,6 +251,7 @@ def test_the_winner(distances, winner, trained):
         ({"frozen": 3, "large": 4, "net": 2}, 0.25, "large", True),
         ({"frozen": 6, "large": 5.9, "net": 2}, 0.25, "large", True),  # Both are nearly perfect.
         ({"frozen": 3, "large": 2, "net": 2}, 0.25, "frozen", True),
+        ({"frozen": 3, "large": 2, "large-self_trained": 4, "net": 2}, 0.25, "large", True),
         ({"frozen": 3, "large": 4, "net": 2}, 0.35, "frozen", False),  # It would overrun.
         ({"frozen": 2, "large": 4, "net": 3}, 0.25, "net", False),  # Fine-tuning needs the time.
         ({"frozen": 2, "large": 4, "net": 3}, 0.02, "large", True),

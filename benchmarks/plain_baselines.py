@@ -30,22 +30,27 @@ def logistic_regression(features, labels, of_target):
 
 
 def fine_tuned(store, sources, labels, target, seconds):
-    """All of ResNet-18 under AdamW and a cosine, for so many seconds of this process's CPU time."""
+    """All of ResNet-18 under AdamW and a cosine, for so many seconds of this process's CPU time.
+
+    Returns the target's probabilities, and how many passes over the sources that time paid for.
+    """
     torch.manual_seed(0)
     started, name = time.process_time(), read_recipe("fine-tune")["model"]["backbone"]
     backbone = build_backbone(name, True, (TRAINED_SIZE, TRAINED_SIZE))
     network = torch.nn.Sequential(backbone, torch.nn.Linear(backbone.width, labels.max() + 1))
     optimiser = torch.optim.AdamW(network.train().parameters(), RATE, fused=True)
     images, chances = pixels(store, sources, TRAINED_SIZE), 1 / np.bincount(labels)[labels]
+    passes = 0
     while (progress := (time.process_time() - started) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = RATE * (1 + math.cos(math.pi * progress)) / 2
         rows = torch.multinomial(torch.from_numpy(chances), BATCH, replacement=True)
         optimiser.zero_grad()
         F.cross_entropy(network(augmented(images[rows])), torch.from_numpy(labels)[rows]).backward()
         optimiser.step()
+        passes += BATCH / len(labels)
     with torch.no_grad():
         batches = pixels(store, target, TRAINED_SIZE).split(64)
-        return torch.cat([network.eval()(batch) for batch in batches]).softmax(1).numpy()
+        return torch.cat([network.eval()(batch) for batch in batches]).softmax(1).numpy(), passes
 
 
 def augmented(images):

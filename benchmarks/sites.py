@@ -79,8 +79,12 @@ def regression(data, target, backbone=None):
 def baselines(data, folder, target):
     images, learnt = data.domains[target], joined(map(data.domains.get, sources_of(data, target)))
     labels, truth, frozen = data.labels(learnt), data.labels(images), regression(data, target)
-    trained = plain_baselines.fine_tuned(data.store, learnt, labels, images, 60 * minutes_for(data))
-    return {"frozen": scores(frozen, truth), "fine_tuned": scores(trained, truth)}
+    seconds = 60 * minutes_for(data)
+    trained, passes = plain_baselines.fine_tuned(data.store, learnt, labels, images, seconds)
+    return {
+        "frozen": scores(frozen, truth),
+        "fine_tuned": scores(trained, truth) | {"passes": passes},
+    }
 
 
 PARTS = {"sites": adapted, "site-baselines": baselines}

@@ -20,7 +20,13 @@ from msda_dist.models.network import Architecture, Network
 from msda_dist.serving.heat_maps import heat_maps
 
 LEARNT, SCORED, CELLS = 160, 60, 4
-BACKBONES = "microsoft/resnet-18:224", "microsoft/resnet-18:96", "facebook/dinov2-small:224"
+BACKBONES = (
+    "microsoft/resnet-18:224",
+    "microsoft/resnet-18:96",
+    "facebook/dinov2-small:224",
+    "google/siglip-base-patch16-224:224",
+    "swin_tiny_patch4_window7_224.ms_in1k:224",
+)
 
 
 def with_cues(store, side):

@@ -64,20 +64,27 @@ def overlaid(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
 
 def _layers(seen: list[tuple[nn.Module, Tensor]], size: torch.Size) -> list[Tensor]:
     """A transformer's last normalised tokens, or else the last feature map that is fine enough."""
-    tokens = [
-        output
-        for module, output in seen
-        if isinstance(module, nn.LayerNorm) and output.dim() == 3 and _grid(output.shape[1], size)
-    ]
-    if tokens:
-        return [each for each in tokens[-_LAST_NORMS:] if each.shape == tokens[-1].shape]
-    maps = [output for _, output in seen if output.dim() == 4 and _sides(output, size)]
+    norms = [output for module, output in seen if isinstance(module, nn.LayerNorm)]
+    norms = [each for each in norms if _is_map(each, size) or _are_tokens(each, size)]
+    if norms and _are_tokens(last := norms[-1], size):  # Swin has tokens too, but ends in a map.
+        if last.shape[1] == math.prod(_grid(last.shape[1], size)):
+            return [last]  # There is no class token, so these are pooled.
+        return [each for each in norms if each.shape == last.shape][-_LAST_NORMS:]
+    maps = [output for _, output in seen if _is_map(output, size)]
     if not maps:
         raise InputError(
             "This backbone has no feature map or tokens from which to draw a heat map."
         )
     finest = min(_MIN_CELLS, max(min(_sides(each, size)) for each in maps))
     return [each for each in maps if min(_sides(each, size)) >= finest][-1:]
+
+
+def _is_map(output: Tensor, size: torch.Size) -> bool:
+    return output.dim() == 4 and bool(_sides(output, size))
+
+
+def _are_tokens(output: Tensor, size: torch.Size) -> bool:
+    return output.dim() == 3 and bool(_grid(output.shape[1], size))
 
 
 def _sides(output: Tensor, size: torch.Size) -> tuple[int, ...]:

@@ -37,12 +37,16 @@ def hits(network, images, masks):
 
 
 # Chance is 0.14. So small a transformer knows some classes by the cues that are absent.
-@pytest.mark.parametrize(("kind", "least"), [("convolutional", 0.9), ("transformer", 0.5)])
+@pytest.mark.parametrize(
+    ("kind", "least"), [("convolutional", 0.9), ("class token", 0.5), ("attention pool", 0.5)]
+)
 def test_the_map_is_on_a_planted_cue_once_the_network_has_learnt_it(kind, least):
     torch.manual_seed(0)
     network = Network(Architecture(backbone="small_cnn", classes=6, height_width=(32, 48)))
-    if kind == "transformer":
+    if kind != "convolutional":
         sizes = {"embed_dim": network.backbone.width, "depth": 2, "num_heads": 4, "mlp_ratio": 1}
+        if kind == "attention pool":
+            sizes |= {"class_token": False, "global_pool": "map"}
         network.backbone.net = VisionTransformer((32, 48), 4, num_classes=0, **sizes)
     images, labels, masks = with_cues(40)
     untrained, optimiser = hits(network, images, masks), torch.optim.Adam(network.parameters())
@@ -55,14 +59,20 @@ def test_the_map_is_on_a_planted_cue_once_the_network_has_learnt_it(kind, least)
     assert hits(network, images, masks) > max(least, 2 * untrained)
 
 
+def test_swin_pools_a_feature_map_so_its_heat_is_the_class_activation_map():
+    torch.manual_seed(0)
+    swin = Architecture(backbone="swin_tiny_patch4_window7_224", classes=3, height_width=(224, 224))
+    network, pooled = Network(swin).eval().requires_grad_(False), []
+    network.backbone.net.head.register_forward_pre_hook(lambda _, given: pooled.extend(given))
+    logits, _, heat = heat_maps(network, torch.rand(1, 3, 224, 224))
+    weights = network.classifier.weight
+    activation = (pooled[0].detach() @ (weights[logits.argmax()] - weights.mean(0))).relu()
+    expected = torch.nn.functional.interpolate(activation[None], 224, mode="bilinear")[0]
+    assert torch.allclose(heat, expected / expected.max(), atol=1e-4)
+
+
 @pytest.mark.parametrize(
-    ("backbone", "side"),
-    [
-        ("resnet10t", 64),
-        ("convnext_atto", 64),
-        ("test_vit", 160),
-        ("swin_tiny_patch4_window7_224", 224),
-    ],
+    ("backbone", "side"), [("resnet10t", 64), ("convnext_atto", 64), ("test_vit", 160)]
 )
 def test_other_families_get_a_map_that_varies(backbone, side):
     network = Network(Architecture(backbone=backbone, classes=3, height_width=(side, side)))

@@ -24,6 +24,12 @@ from msda_dist.reports.published import published
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 _PLACE = re.compile(r"(<!-- records: (\S+) -->\n).*?(<!-- end -->)", re.S)
+_NETWORKS = {
+    "dinov2": "DINOv2",
+    "siglip": "SigLIP",
+    "resnet-18": "ResNet-18",
+    "small_cnn": "`small_cnn`",
+}
 
 
 def records_of(queue):
@@ -101,16 +107,18 @@ def by_class_shares(queue, records):
 
 
 def beside_the_baselines(records, baselines):
-    """A row for each target of `benchmarks.sites`. The gain is over the better baseline."""
+    """A row for each target of `benchmarks.sites`. The gain is over the best baseline."""
     rows, compared = [], []
     for name, record in sorted(records.items()):
         ours, verdict = record["result"]["balanced_accuracy"], record["verdict"]
         cells = ["–", "–", percent(ours), "–"]
         if found := baselines.get(name):
-            plain = [found[key]["balanced_accuracy"] for key in ("frozen", "fine_tuned")]
-            compared.append([*plain, ours, ours - max(plain)])
+            regressions = filter(None, [found["frozen"], record.get("frozen_siglip")])
+            frozen = max(each["balanced_accuracy"] for each in regressions)
+            trained = found["fine_tuned"]["balanced_accuracy"]
+            compared.append([frozen, trained, ours, ours - max(frozen, trained)])
             cells = list(map(percent, compared[-1]))
-        network = "frozen" if "frozen" in verdict["training"] else "fine-tuned"
+        network = next(label for key, label in _NETWORKS.items() if key in verdict["training"])
         area = f"{record['result']['auroc']:.2f}"
         rows.append([name, *cells, area, f"{network}, `{verdict['candidate']}`"])
     means = [percent(fmean(column)) for column in zip(*compared, strict=True)]

@@ -97,16 +97,18 @@ def test_a_sites_gain_is_over_its_better_baseline_and_errors_of_either_sign_add_
         return {
             "result": {"accuracy": truth, "balanced_accuracy": truth, "auroc": 0.9},
             "estimate": {"accuracy": estimate, "low": 0.5, "high": 1},
-            "verdict": {"training": "frozen", "candidate": "plain", "status": "ready"},
+            "verdict": {"training": "dinov2", "candidate": "plain", "status": "ready"},
         }
 
     records = {"a": site(0.8, 0.9), "b": site(0.6, 0.56)}
     plain = {"frozen": {"balanced_accuracy": 0.7}, "fine_tuned": {"balanced_accuracy": 0.75}}
     assert tables.beside_the_baselines(records, {"a": plain}).splitlines()[2:] == [
-        "| a | 70.0 | 75.0 | 80.0 | 5.0 | 0.90 | frozen, `plain` |",
-        "| b | – | – | 60.0 | – | 0.90 | frozen, `plain` |",
+        "| a | 70.0 | 75.0 | 80.0 | 5.0 | 0.90 | DINOv2, `plain` |",
+        "| b | – | – | 60.0 | – | 0.90 | DINOv2, `plain` |",
         "| mean of the 1 with baselines | 70.0 | 75.0 | 80.0 | 5.0 |  |  |",
     ]
+    records["a"]["frozen_siglip"] = {"balanced_accuracy": 0.82}
+    assert "| a | 82.0 | 75.0 | 80.0 | -2.0 |" in tables.beside_the_baselines(records, {"a": plain})
     assert tables.beside_the_estimates(records).splitlines()[3:] == [
         "| b | 60.0 | 56.0 | 50 to 100 | -4.0 | `ready` |",
         "| mean size |  |  |  | 7.0 |  |",

@@ -21,6 +21,7 @@ from msda_dist.job.cost import measure
 from msda_dist.job.preparation import prepare
 from msda_dist.models.backbone import main_backbone
 from msda_dist.models.network import Network, predict_images
+from msda_dist.models.onednn import fastest_linear_layers
 from msda_dist.storage.cache import cache_home
 from msda_dist.storage.files import json_sha256, write_json
 
@@ -62,7 +63,7 @@ def milliseconds_per_image(network: Any) -> float:
         return float(json.loads(path.read_bytes())["milliseconds"])
     alike, image = Network(architecture).eval(), torch.rand(1, 3, *architecture.height_width)
     seconds = []
-    with threadpool_limits(1):
+    with threadpool_limits(1), fastest_linear_layers(image):
         for _ in range(_TIMED_IMAGES):
             started = time.thread_time()
             predict_images(alike, image)

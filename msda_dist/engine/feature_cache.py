@@ -1,7 +1,7 @@
 """Choosing a run's kind of input, and passing each image through a frozen backbone once."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -19,7 +19,7 @@ from msda_dist.data.loading.subsets import Segment, Subset
 from msda_dist.data.manifest import Shard
 from msda_dist.engine.inference import Inference, predicting
 from msda_dist.models.backbone import Backbone
-from msda_dist.models.onednn import OneDnnLinear, is_faster_for
+from msda_dist.models.onednn import fastest_linear_layers
 from msda_dist.progress import Wait, no_progress, waiting
 from msda_dist.storage.upgrades import feature_cache as upgrades
 from msda_dist.storage.work_lock import show_progress, work_lock
@@ -55,7 +55,7 @@ def uncached(inputs: Inputs, shards: Iterable[Shard]) -> list[Shard]:
 
 def features_of(backbone: Backbone, images: Tensor) -> Tensor:
     """What the cache holds of `images`. Call it without gradient."""
-    with OneDnnLinear() if is_faster_for(images) else nullcontext():
+    with fastest_linear_layers(images):
         return backbone.inputs_from(images)
 
 

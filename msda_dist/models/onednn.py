@@ -5,6 +5,7 @@ of the rate of oneDNN, which already does the convolutions.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -30,11 +31,19 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return torch.ops.mkldnn._linear_pointwise(inputs, weight.contiguous(), bias, "none", [], "")
 
 
+def fastest_linear_layers(images: Tensor) -> AbstractContextManager:
+    """A context for a pass over `images`. A pass with gradient keeps torch's own layers."""
+    helps = is_faster_for(images) and not torch.is_grad_enabled()
+    return OneDnnLinear() if helps else nullcontext()
+
+
 class OneDnnLinear(TorchFunctionMode):
-    """A context in which linear layers use `linear`: for fp32 on a CPU, without gradient."""
+    """A context in which linear layers use `linear`, if it takes their operands."""
 
     def __torch_function__(
         self, function: Callable, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
         is_linear = function is F.linear and not named
-        return linear(*arguments) if is_linear else function(*arguments, **named or {})
+        if is_linear and all(a.dtype == torch.float32 and a.dim() >= 2 for a in arguments[:2]):
+            return linear(*arguments)
+        return function(*arguments, **named or {})

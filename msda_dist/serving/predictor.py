@@ -16,6 +16,7 @@ from msda_dist.engine.inference import Inference, infer
 from msda_dist.engine.outputs import plain_features
 from msda_dist.errors import InputError
 from msda_dist.models.backbone import main_backbone
+from msda_dist.models.onednn import fastest_linear_layers
 from msda_dist.progress import ProgressBar
 from msda_dist.runs.snapshots import Arrays
 from msda_dist.serving.familiarity import Familiarity
@@ -151,7 +152,8 @@ def over_images(
 
 @exact_fp32()
 def model_outputs(model: LoadedModel, images: Tensor) -> dict[str, Tensor]:
-    return network_outputs(model.network, model.scorer, images)
+    with fastest_linear_layers(images):
+        return network_outputs(model.network, model.scorer, images)
 
 
 def network_outputs(network: Any, scorer: Familiarity | None, images: Tensor) -> dict[str, Tensor]:

@@ -53,6 +53,18 @@ def test_onednns_linear_is_torchs():
     assert linear.call_count == 2
 
 
+@pytest.mark.parametrize("with_gradient", [False, True])
+def test_linear_layers_that_onednn_cannot_run_stay_torchs(with_gradient, monkeypatch):
+    monkeypatch.setattr(onednn, "beats_mkl", lambda: True)
+    rows, weight = torch.randn(4, 7), torch.randn(5, 7, requires_grad=True)
+    cases = (rows, weight), (rows.double(), weight.double()), (rows[0], weight), (rows, weight[0])
+    for inputs, weights in cases:
+        with torch.set_grad_enabled(with_gradient), onednn.fastest_linear_layers(rows):
+            ours = nn.functional.linear(inputs, weights)
+        torch.testing.assert_close(ours, inputs @ weights.t())
+        assert ours.requires_grad == with_gradient
+
+
 def test_it_compiles():
     layer = nn.Conv2d(512, 512, 3, padding=1, bias=False)
     use_winograd(ours := copy.deepcopy(layer))

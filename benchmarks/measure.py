@@ -9,6 +9,8 @@ core or GPU, from a clone that nobody edits, and give `--records` the checkout's
 
 import argparse
 import json
+import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -47,9 +49,12 @@ def this_commit():
     return git("rev-parse", "--short", "HEAD")
 
 
-def processor():
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), "")
+def processor(cpuinfo=Path("/proc/cpuinfo")):
+    """A cloud gives one name to processors of very different speeds, so the model is added."""
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", cpuinfo.read_text(), re.M))
+    if "cpu family" not in facts:
+        return facts.get("model name", platform.machine())
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
 
 
 def accuracy_with_target_statistics(folder, shards):

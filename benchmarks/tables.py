@@ -107,12 +107,15 @@ def by_class_shares(queue, records):
 
 
 def beside_the_baselines(records, baselines):
-    """A row for each target of `benchmarks.sites`. The gain is over the best baseline."""
+    """A row for each target of `benchmarks.sites`. The gain is over the best baseline.
+
+    Both sides train for so many minutes, so a baseline from another processor is left out.
+    """
     rows, compared = [], []
     for name, record in sorted(records.items()):
         ours, verdict = record["result"]["balanced_accuracy"], record["verdict"]
         cells = ["–", "–", percent(ours), "–"]
-        if found := baselines.get(name):
+        if (found := baselines.get(name)) and found["hardware"] == record["hardware"]:
             regressions = filter(None, [found["frozen"], record.get("frozen_siglip")])
             frozen = max(each["balanced_accuracy"] for each in regressions)
             trained = found["fine_tuned"]["balanced_accuracy"]

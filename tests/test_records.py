@@ -92,17 +92,26 @@ def test_the_papers_figures_stand_beside_ours_and_a_mean_needs_every_target():
     ]
 
 
+def test_processors_of_one_name_are_told_apart(tmp_path):
+    core = "processor\t: 0\ncpu family\t: 26\nmodel\t\t: 2\nmodel name\t: AMD EPYC\n\n"
+    (cpuinfo := tmp_path / "cpuinfo").write_text(2 * core)
+    assert measure.processor(cpuinfo) == "AMD EPYC (family 26, model 2)"
+
+
 def test_a_sites_gain_is_over_its_better_baseline_and_errors_of_either_sign_add_up():
     def site(truth, estimate):
         return {
             "result": {"accuracy": truth, "balanced_accuracy": truth, "auroc": 0.9},
             "estimate": {"accuracy": estimate, "low": 0.5, "high": 1},
             "verdict": {"training": "dinov2", "candidate": "plain", "status": "ready"},
+            "hardware": {"processor": "fast"},
         }
 
     records = {"a": site(0.8, 0.9), "b": site(0.6, 0.56)}
     plain = {"frozen": {"balanced_accuracy": 0.7}, "fine_tuned": {"balanced_accuracy": 0.75}}
-    assert tables.beside_the_baselines(records, {"a": plain}).splitlines()[2:] == [
+    plain["hardware"] = {"processor": "fast"}
+    elsewhere = plain | {"hardware": {"processor": "slow"}}
+    assert tables.beside_the_baselines(records, {"a": plain, "b": elsewhere}).splitlines()[2:] == [
         "| a | 70.0 | 75.0 | 80.0 | 5.0 | 0.90 | DINOv2, `plain` |",
         "| b | – | – | 60.0 | – | 0.90 | DINOv2, `plain` |",
         "| mean of the 1 with baselines | 70.0 | 75.0 | 80.0 | 5.0 |  |  |",

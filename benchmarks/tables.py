@@ -3,7 +3,8 @@
 python -m benchmarks.tables
 
 A table stands between `<!-- records: NAME -->` and `<!-- end -->`. NAME is a queue, which names its
-layout; `sites`; or a command of `commands.yaml`, whose later tables are `NAME/2` and so on.
+layout; `sites`; `students`; or a command of `commands.yaml`, whose later tables are `NAME/2` and so
+on.
 `QUEUE/shares` compares the classes' shares in a queue's runs.
 `sites/estimates` has the verdicts.
 """
@@ -143,6 +144,20 @@ def beside_the_estimates(records):
     return markdown(["target", "accuracy", "estimate", "its range", "error", "status"], rows)
 
 
+def beside_the_teachers(records):
+    """A row for each target of `benchmarks.students`."""
+    rows = []
+    for name, record in sorted(records.items()):
+        result, found = record["result"], record["verdict"]["distilled"]
+        teacher, student = result["teacher"], result["student"]
+        figures = map(percent, [teacher, student, student - teacher])
+        times = (f"{ms:.0f}" for ms in (found["before"]["ms"], result["dinov2_ms"]))
+        network = f"`{found['backbone'].rpartition('/')[2]}` at {found['image_size']} px"
+        rows.append([name, *figures, *times, f"{found['after']['ms']:.1f}", network])
+    header = ["target", "teacher", "student", "change", "teacher, ms", "DINOv2, ms", "student, ms"]
+    return markdown([*header, "the student"], rows)
+
+
 LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}
 
 
@@ -175,6 +190,8 @@ def table_of(mark):
         return beside_the_estimates(records)
     if name == "sites":
         return beside_the_baselines(records, records_of("site-baselines")) + hardware_of(records)
+    if name == "students":
+        return beside_the_teachers(records) + hardware_of(records)
     queue = yaml.safe_load((QUEUES / f"{name}.yaml").read_text())
     if part == "shares":
         return by_class_shares(queue, records)

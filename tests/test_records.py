@@ -98,6 +98,16 @@ def test_processors_of_one_name_are_told_apart(tmp_path):
     assert measure.processor(cpuinfo) == "AMD EPYC (family 26, model 2)"
 
 
+def test_a_students_change_is_from_its_teacher_and_its_time_stands_beside_dinov2s():
+    found = {"backbone": "microsoft/resnet-18", "image_size": 128}
+    found |= {"before": {"ms": 200.2}, "after": {"ms": 9.0}}
+    result = {"teacher": 0.9, "student": 0.875, "dinov2_ms": 60.0}
+    table = tables.beside_the_teachers({"a": {"result": result, "verdict": {"distilled": found}}})
+    assert table.splitlines()[2:] == [
+        "| a | 90.0 | 87.5 | -2.5 | 200 | 60 | 9.0 | `resnet-18` at 128 px |"
+    ]
+
+
 def test_a_sites_gain_is_over_its_better_baseline_and_errors_of_either_sign_add_up():
     def site(truth, estimate):
         return {

@@ -150,12 +150,12 @@ def beside_the_teachers(records):
     for name, record in sorted(records.items()):
         result, found = record["result"], record["verdict"]["distilled"]
         teacher, student = result["teacher"], result["student"]
-        figures = map(percent, [teacher, student, student - teacher])
+        figures = map(percent, [teacher, student, student - teacher, found["agreement"]["value"]])
         times = (f"{ms:.0f}" for ms in (found["before"]["ms"], result["dinov2_ms"]))
         network = f"`{found['backbone'].rpartition('/')[2]}` at {found['image_size']} px"
         rows.append([name, *figures, *times, f"{found['after']['ms']:.1f}", network])
-    header = ["target", "teacher", "student", "change", "teacher, ms", "DINOv2, ms", "student, ms"]
-    return markdown([*header, "the student"], rows)
+    header = ["target", "teacher", "student", "change", "agreement on unseen images"]
+    return markdown([*header, "teacher, ms", "DINOv2, ms", "student, ms", "the student"], rows)
 
 
 LAYOUTS = {"settings": by_settings, "seeds": over_seeds, "paper": beside_the_paper}

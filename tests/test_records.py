@@ -100,11 +100,11 @@ def test_processors_of_one_name_are_told_apart(tmp_path):
 
 def test_a_students_change_is_from_its_teacher_and_its_time_stands_beside_dinov2s():
     found = {"backbone": "microsoft/resnet-18", "image_size": 128}
-    found |= {"before": {"ms": 200.2}, "after": {"ms": 9.0}}
+    found |= {"before": {"ms": 200.2}, "after": {"ms": 9.0}, "agreement": {"value": 0.8}}
     result = {"teacher": 0.9, "student": 0.875, "dinov2_ms": 60.0}
     table = tables.beside_the_teachers({"a": {"result": result, "verdict": {"distilled": found}}})
     assert table.splitlines()[2:] == [
-        "| a | 90.0 | 87.5 | -2.5 | 200 | 60 | 9.0 | `resnet-18` at 128 px |"
+        "| a | 90.0 | 87.5 | -2.5 | 80.0 | 200 | 60 | 9.0 | `resnet-18` at 128 px |"
     ]
 
 

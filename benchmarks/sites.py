@@ -105,23 +105,24 @@ def conditions(data):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def record_each_target(parts, usage):
+    """A command line that measures `parts`, which are functions by the folder of their records."""
+    parser = argparse.ArgumentParser(description=usage.splitlines()[0])
     parser.add_argument("shards", nargs="+")
     parser.add_argument("--runs", type=Path, required=True, help="where the folders go")
     parser.add_argument("--records", type=Path, default=RECORDS)
     parser.add_argument("--target", action="append", help="only this domain; may be repeated")
-    parser.add_argument("--only", choices=PARTS, help="only `msda adapt`, or only the baselines")
+    parser.add_argument("--only", choices=parts, help="only the records of this folder")
     given = parser.parse_args()
     for word in given.shards:
         data, folder = data_set(word, given.runs.resolve() / "sites")
         targets = [name for name in data.domains if name in (given.target or data.domains)]
-        for part, target in product([given.only] if given.only else PARTS, targets):
+        for part, target in product([given.only] if given.only else parts, targets):
             path = given.records / part / f"{folder.name}-{target}.json"
             with suppress(Timeout), FileLock(folder / f"{target}-{part}.lock", timeout=0):
                 if not path.exists():
-                    write_record(path, conditions(data) | PARTS[part](data, folder, target))
+                    write_record(path, conditions(data) | parts[part](data, folder, target))
 
 
 if __name__ == "__main__":
-    main()
+    record_each_target(PARTS, __doc__)

@@ -5,7 +5,6 @@ python -m benchmarks.students SHARDS ... --runs DIR [--records DIR] [--target NA
 It goes on from a copy of the folder that `benchmarks.sites` left in the same DIR, if there is one.
 """
 
-import argparse
 import csv
 import json
 import shutil
@@ -15,9 +14,7 @@ from pathlib import Path
 
 from sklearn.metrics import balanced_accuracy_score
 
-from benchmarks.data_sets import data_set
-from benchmarks.measure import RECORDS, write_record
-from benchmarks.sites import conditions
+from benchmarks.sites import record_each_target
 from msda_dist.adapt.machine import milliseconds_per_image
 from msda_dist.config.recipe_files import read_recipe
 from msda_dist.models.network import Architecture, Network
@@ -56,19 +53,5 @@ def distilled(data, folder, target):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("shards", nargs="+")
-    parser.add_argument("--runs", type=Path, required=True, help="where the folders go")
-    parser.add_argument("--records", type=Path, default=RECORDS)
-    parser.add_argument("--target", action="append", help="only this domain; may be repeated")
-    given = parser.parse_args()
-    for word in given.shards:
-        data, folder = data_set(word, given.runs.resolve() / "sites")
-        for target in (name for name in data.domains if name in (given.target or data.domains)):
-            if not (path := given.records / "students" / f"{folder.name}-{target}.json").exists():
-                write_record(path, conditions(data) | distilled(data, folder, target))
-
-
 if __name__ == "__main__":
-    main()
+    record_each_target({"students": distilled}, __doc__)

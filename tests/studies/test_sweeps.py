@@ -36,11 +36,11 @@ def survivors(monkeypatch):
         everyone = psutil.process_iter(["environ"])
         return [p for p in everyone if (p.info["environ"] or {}).get("MSDA_TEST_MARK") == mark]
 
-    def after(seconds):
+    def after(seconds, but=()):
         deadline = time.monotonic() + seconds
-        while marked() and time.monotonic() < deadline:
+        while set(marked()) - set(but) and time.monotonic() < deadline:
             time.sleep(0.3)
-        return marked()
+        return set(marked()) - set(but)
 
     monkeypatch.setenv("MSDA_TEST_MARK", mark)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
@@ -61,6 +61,14 @@ def has_checkpoint():
     return any(Path("study/trials").glob("*/checkpoints/step-*/*.json"))
 
 
+def running_trial(job):
+    def has_the_log(process):
+        with suppress(psutil.NoSuchProcess):
+            return any(file.path.endswith("log.txt") for file in process.open_files())
+
+    return next(filter(has_the_log, psutil.Process(job.process.pid).children(recursive=True)))
+
+
 def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(
     shards, survivors, capsys
 ):
@@ -68,7 +76,12 @@ def test_a_killed_study_goes_on_past_a_failure_and_then_runs_only_what_is_new(
     spec = write_spec(shards, settings=settings, grid={"optim.lr": [0.02]})
     with started(tune_command(spec)) as job:
         job.until(has_checkpoint)
+        # Ray takes seconds to notice the kill, in which so short a trial could finish.
+        (trial := running_trial(job)).suspend()
         job.process.kill()
+        job.wait()
+    assert not survivors(90, but=[trial, trial.parent()])
+    trial.resume()
     assert not survivors(90)
     (first,) = trial_folders()
     assert not (first / "result.json").exists()

@@ -28,6 +28,9 @@ from msda_dist.stages.data import Data
 
 RESNET_18 = "microsoft/resnet-18@65a5785d9156231087c481e0c7dd33a5ff6f7e3e"
 _WARM_UP, _WEIGHT_DECAY, _MIN_CROP = 0.05, 0.05, 0.75
+_CROPS_UNTIL = 0.75
+"""Later steps show whole images, as prediction does. A crop is resampled, which blurs it, and a
+student that has seen only crops misjudges sharp textures (Touvron et al., 2019)."""
 
 
 class DistillationOptions(Settings):
@@ -118,8 +121,10 @@ class Distillation(Stage):
             done = (step + 0.5) / options.steps
             rate = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
             optimiser.param_groups[0]["lr"] = options.lr * rate
-            pixels = reader.images([samples[row] for row in rows])
-            logits, _ = student.predict(self._cropped(Pixels.for_model(pixels.to(like))))
+            pixels = Pixels.for_model(reader.images([samples[row] for row in rows]).to(like))
+            logits, _ = student.predict(
+                self._cropped(pixels, _MIN_CROP if done < _CROPS_UNTIL else 1)
+            )
             loss = F.cross_entropy(
                 logits / options.temperature, torch.from_numpy(answers[rows]).to(logits)
             )
@@ -127,9 +132,9 @@ class Distillation(Stage):
             loss.backward()
             optimiser.step()
 
-    def _cropped(self, images: Tensor) -> Tensor:
+    def _cropped(self, images: Tensor, min_side: float) -> Tensor:
         """A random window of each image, at the image's size."""
-        sides = _MIN_CROP + (1 - _MIN_CROP) * torch.rand(len(images), 2)
+        sides = min_side + (1 - min_side) * torch.rand(len(images), 2)
         shifts = (1 - sides) * (2 * torch.rand(len(images), 2) - 1)
         if self.options.flip:
             sides[:, 0] *= 2 * torch.randint(2, (len(images),)) - 1

@@ -43,7 +43,7 @@ def markdown(header, rows):
 
 
 def percent(share):
-    return f"{100 * share:.1f}"
+    return f"{100 * share:z.1f}"
 
 
 def by_settings(queue, records):

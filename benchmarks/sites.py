@@ -40,16 +40,22 @@ def scores(probabilities, truth):
     }
 
 
+def run_adapt(data, target, out, *options):
+    """The real command's verdict, and the rows of its predictions."""
+    words = ["adapt", str(data.root), "--target", target, "--out", str(out), *options]
+    subprocess.run([sys.executable, "-m", "msda_dist", *words], check=True)
+    with (out / "predictions.csv").open() as file:
+        return json.loads((out / "verdict.json").read_text()), list(csv.DictReader(file))
+
+
 def adapted(data, folder, target):
     out, images = folder / target, data.domains[target]
-    words = ["adapt", str(data.root), "--target", target, "--out", str(out)]
-    subprocess.run([sys.executable, "-m", "msda_dist", *words], check=True)
-    verdict, model = json.loads((out / "verdict.json").read_text()), api.load_model(out / "model")
+    verdict, rows = run_adapt(data, target, out)
+    model = api.load_model(out / "model")
     files = data.write_images(target, len(images), folder / "scored")
     order = [model.classes.index(name) for name in data.store.manifest.classes]
     probabilities, truth = model.probabilities(files)[:, order], data.labels(images)
-    with (out / "predictions.csv").open() as file:
-        confidence = np.mean([float(row["confidence"]) for row in csv.DictReader(file)])
+    confidence = np.mean([float(row["confidence"]) for row in rows])
     record = {
         "command": f"msda adapt SHARDS --target {target} --out OUT",
         "result": scores(probabilities, truth) | {"mean_confidence": float(confidence)},

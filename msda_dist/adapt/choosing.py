@@ -22,8 +22,8 @@ _SCARCE, _FILLED = 0.5, 1.5
 _WHY = {
     SelfTrained.name: "The sources' classes form clusters, so the model also learnt from its "
     "surest target images.",
-    Centred.name: "No mix of the classes explains what a classifier of the sources says of the "
-    "target, so the target's features were centred on the sources'.",
+    Centred.name: "What a classifier of the sources says of the target looks more like a bias than "
+    "like another class mix, so the target's features were centred on the sources'.",
     MixCorrected.name: "A classifier of the sources finds another class mix in the target, so the "
     "target's features were centred for a mix halfway to that.",
     Plain.name: "The sources' classes form no clusters, and a classifier of the sources shows no "

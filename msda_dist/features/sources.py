@@ -110,12 +110,12 @@ class SourceFeatures:
     @cached_property
     def logit_scale(self) -> float:
         """The factor that calibrates the probes, by cross-validation."""
-        return fit_logit_scale(self._validation_logits, self.labels, self.weights)
+        return fit_logit_scale(self.validation_logits, self.labels, self.weights)
 
     @cached_property
     def confusion(self) -> np.ndarray:
         """The cross-validated confusion matrix. A class's row sums to 1."""
-        predicted = one_hot(self._validation_logits.argmax(1), self.classes)
+        predicted = one_hot(self.validation_logits.argmax(1), self.classes)
         return normalize(
             sums_by(self.labels, predicted, self.classes).astype(float), "l1"
         ).toarray()
@@ -193,7 +193,8 @@ class SourceFeatures:
         return stratified_folds(self.labels, self.options.folds, self._groups_to_keep_apart)
 
     @cached_property
-    def _validation_logits(self) -> np.ndarray:
+    def validation_logits(self) -> np.ndarray:
+        """Each row's logits, uncalibrated, from a probe that has not seen it."""
         logits = self._out_of_fold_logits(self.features, self._folds)
         if self.zero_shot:
             return logits + self.zero_shot_trust * self.zero_shot.logits(self.features)

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.stats import wasserstein_distance
 
 from msda_dist.features.grouping import class_shares, total_variation
 from msda_dist.features.linear import Linear
@@ -57,6 +58,16 @@ class TargetFeatures:
         return self.bias > max(self.sources.options.min_bias, noise)
 
     @property
+    def has_the_sources_shape(self) -> bool:
+        """Whether its logits' distribution fits the sources' prior better than the estimate.
+
+        An offset moves the logits and leaves their shape alone. Label shift changes it: the
+        commoner class makes the peak, and the rarer one the tail.
+        """
+        unchanged, shifted = self.sources.class_prior, self.estimated_prior
+        return self._distance_in_shape(unchanged) < self._distance_in_shape(shifted)
+
+    @property
     def likely_prior(self) -> np.ndarray:
         """A biased probe cannot estimate label shift, so the sources' prior then stands."""
         return self.sources.class_prior if self.is_biased else self.estimated_prior
@@ -75,3 +86,19 @@ class TargetFeatures:
         sums_to_one = np.full(len(shares), 100)
         prior = nnls(np.vstack([self.sources.confusion.T, sums_to_one]), [*shares, 100])[0]
         return prior / prior.sum()
+
+    def _distance_in_shape(self, class_prior: np.ndarray) -> float:
+        """From the target's standardised logits to those of the sources, mixed by this prior."""
+        sources = self.sources
+        weights = sources.weights * class_prior[sources.labels]
+        expected = _standardised(sources.validation_logits, weights)
+        found = _standardised(sources.probe.logits(self.features), np.ones(len(self.features)))
+        pairs = zip(expected.T, found.T, strict=True)
+        return float(np.mean([wasserstein_distance(*pair, u_weights=weights) for pair in pairs]))
+
+
+def _standardised(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each class's lead over a row's mean logit, with a weighted mean of 0 and variance of 1."""
+    leads = logits - logits.mean(1, keepdims=True)
+    leads = leads - np.average(leads, 0, weights)
+    return leads / np.sqrt(np.average(leads**2, 0, weights) + 1e-12)

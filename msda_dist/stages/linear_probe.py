@@ -105,7 +105,9 @@ def choose_probe(target: TargetFeatures) -> type[LinearProbe]:
     if target.is_biased:
         return Centred
     shift = total_variation(target.predicted_shares(sources.probe), sources.class_prior)
-    return MixCorrected if shift > sources.options.min_label_shift else Plain
+    if shift <= sources.options.min_label_shift:
+        return Plain
+    return Centred if target.has_the_sources_shape else MixCorrected
 
 
 class Auto(LinearProbe):

@@ -54,8 +54,17 @@ def test_a_bias_that_no_mix_explains_is_centred_away():
     assert choose_probe(site).name == "centred" and found["centred"] > 0.88 > 0.7 > found["plain"]
 
 
-def test_a_changed_mix_is_not_taken_for_a_bias():
-    site, truth = gaussian_site((20, 1), noise=0.55, count=3000)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bias_that_a_mix_could_explain_is_known_by_the_shape_of_the_logits(seed):
+    site, truth = gaussian_site((1, 1), 0.8, 0.55, sizes=(900, 900), count=3000, seed=seed)
+    found = scores(site, truth)
+    assert not site.is_biased and choose_probe(site).name == "centred"
+    assert found["centred"] > found["mix_corrected"] + 0.02
+
+
+@pytest.mark.parametrize("mix", [(20, 1), (1, 20), (8, 1)])
+def test_a_changed_mix_is_not_taken_for_a_bias(mix):
+    site, truth = gaussian_site(mix, noise=0.55, count=3000)
     found = scores(site, truth)
     assert choose_probe(site).name == "mix_corrected" and not site.is_biased
     assert found["plain"] - 0.04 < found["mix_corrected"] > found["centred"] + 0.03

@@ -165,8 +165,11 @@ def _estimate(
 ) -> Estimate:
     margin = _MIN_MARGIN + (1 - accuracy)
     low = accuracy - margin
-    if doubts:  # If the model is biased, the images that moved its shares are errors too.
-        low -= evidence.shift(candidate) / 2
+    if doubts:
+        # If the model is biased, the images that moved its shares are errors too. Up to half of
+        # them may be in the margin already.
+        shift = evidence.shift(candidate)
+        low -= shift - min(shift / 2, margin)
     if any(doubt.kind in ("undertrained", "unfamiliar") for doubt in doubts):
         low = 0
     return Estimate(accuracy, max(0.0, low), min(1.0, accuracy + margin))

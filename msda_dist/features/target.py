@@ -64,8 +64,9 @@ class TargetFeatures:
         An offset moves the logits and leaves their shape alone. Label shift changes it: the
         commoner class makes the peak, and the rarer one the tail.
         """
+        found = _standardised(self.sources.probe.logits(self.features), np.ones(len(self.features)))
         unchanged, shifted = self.sources.class_prior, self.estimated_prior
-        return self._distance_in_shape(unchanged) < self._distance_in_shape(shifted)
+        return self._distance_in_shape(found, unchanged) < self._distance_in_shape(found, shifted)
 
     @property
     def likely_prior(self) -> np.ndarray:
@@ -87,12 +88,11 @@ class TargetFeatures:
         prior = nnls(np.vstack([self.sources.confusion.T, sums_to_one]), [*shares, 100])[0]
         return prior / prior.sum()
 
-    def _distance_in_shape(self, class_prior: np.ndarray) -> float:
+    def _distance_in_shape(self, found: np.ndarray, class_prior: np.ndarray) -> float:
         """From the target's standardised logits to those of the sources, mixed by this prior."""
         sources = self.sources
         weights = sources.weights * class_prior[sources.labels]
         expected = _standardised(sources.validation_logits, weights)
-        found = _standardised(sources.probe.logits(self.features), np.ones(len(self.features)))
         pairs = zip(expected.T, found.T, strict=True)
         return float(np.mean([wasserstein_distance(*pair, u_weights=weights) for pair in pairs]))
 

@@ -55,8 +55,8 @@ def test_the_verdict_and_a_range_that_holds_the_truth(site, verdict, expected):
 
 def test_the_range_holds_the_truth_of_a_model_that_is_sure_and_biased():
     site, truth = gaussian_site((1, 1), noise=0.4)
-    biased = head_of(site, "plain").logits(site.features)
-    predictions = (biased[:, 1] - biased[:, 0] > np.quantile(np.diff(biased), 0.95)).astype(int)
+    margins = np.diff(head_of(site, "plain").logits(site.features))[:, 0]
+    predictions = (margins > np.quantile(margins, 0.95)).astype(int)
     evidence, sure = evidence_of(site, source_only=predictions), np.full(len(truth), 0.97)
     estimate = judge(evidence, "ab", "source_only", [], sure).estimate
     assert 0.4 < estimate.low <= (predictions == truth).mean() < 0.6

@@ -30,7 +30,7 @@ class ProbeOptions(Settings):
     min_bias: Annotated[Fraction, Added(before=0.03)] = 0.03
     """`auto` centres if label shift cannot explain this share of the target's predictions."""
     min_label_shift: Annotated[Fraction, Added(before=0.25)] = LARGE_SHIFT
-    """`auto` corrects for label shift if the class shares have moved by this total variation."""
+    """`auto` considers label shift if the class shares have moved by this total variation."""
     rounds: Annotated[NonNegativeInt, Added(before=3)] = 3
     """Of self-training."""
     pseudo_label_share: Annotated[Fraction, Added(before=0.9)] = 0.9

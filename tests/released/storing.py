@@ -180,6 +180,27 @@ def rounds():
         Path(page).unlink()
 
 
+def tuned():
+    """A folder of `adapt` whose labels have fine-tuned the network, fold by fold."""
+    shutil.rmtree("shards")
+    draw_domains(Path("in"), {"blue": 15, "green": 15, "red": 60})
+    assert main(ROUNDS) == 0
+    rows = [f"red/{p.parent.name}/{p.name},{p.parent.name}" for p in Path().glob("in/red/*/*")]
+    Path("mine.csv").write_text("\n".join(["path,label", *rows]))
+    assert main([*ROUNDS, "--labels", "mine.csv"]) == 0
+    for page in "mine.csv", "adapt/report.html":
+        Path(page).unlink()
+
+
+def students():
+    """A run whose model is a distilled student, and what that says of some images."""
+    keys = "backbone=small_cnn", "image_size=12", "steps=80", "lr=0.003"
+    student = "train.stages=distillation", *(f"stages.distillation.{key}" for key in keys)
+    train(tiny("shards", "method.name=source_only", "train.steps=40", *student))
+    shutil.copytree("images/red", "red")
+    assert main(["predict", "run", "red", "--out", "predictions.csv"]) == 0
+
+
 def branches():
     """A run that a guard has ended, and a branch of it: stopped at step 4, and finished."""
     for name, text in SPIKING.items():
@@ -205,6 +226,8 @@ KINDS = {
         features,
         defaults,
         rounds,
+        tuned,
+        students,
         branches,
     )
 }

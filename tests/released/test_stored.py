@@ -42,6 +42,7 @@ studies, adapted = map(unpacking, ("studies", "adapt"))
 remembering, towers = map(unpacking, ("remembering", "towers"))
 labelled, features, defaults = map(unpacking, ("labelled", "features", "defaults"))
 rounds, branches = map(unpacking, ("rounds", "branches"))
+tuned, students = map(unpacking, ("tuned", "students"))
 
 
 def rows_of(path):
@@ -203,6 +204,20 @@ def test_a_model_hands_the_same_images_to_review_as_it_did_then(rounds):
     for column in "p:fox", "familiarity":
         found, stored = ([float(row[column]) for row in rows] for rows in (now, then))
         assert found == pytest.approx(stored, abs=0.02)
+
+
+def test_a_folder_keeps_its_fine_tuned_network_and_the_folds_that_judge_it(tuned, monkeypatch):
+    then = verdict_of("adapt")["measured"]["candidates"]["fine_tuned"]
+    Path("adapt/verdict.json").unlink()
+    monkeypatch.setattr(training, "run", lambda config: pytest.fail("It trained again."))
+    assert main(ROUNDS) == 0
+    now = verdict_of("adapt")["measured"]["candidates"]["fine_tuned"]
+    assert now["balanced_accuracy"] == pytest.approx(then["balanced_accuracy"])
+
+
+def test_a_student_predicts_what_it_predicted_then(students):
+    assert api.load_model("run").height_width == (12, 12)
+    predicts_as_then("run")
 
 
 def test_a_failed_run_gives_its_reason_and_its_last_checkpoint(branches):

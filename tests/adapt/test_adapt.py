@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -394,19 +395,19 @@ def test_a_kill_during_a_labelling_round_leaves_a_usable_folder(out, images):
 
 @pytest.mark.slow
 def test_photographs_take_the_default_path_to_a_good_model(real_data):
-    """No key is given, so it chooses the frozen DINOv2. The budget sets the images' size."""
+    """No key and no budget is given. The trials find that a frozen backbone serves best here."""
     for site in "aid", "ucm", "rsscn":
         for folder in sorted((real_data / "aerial" / site).iterdir()):
             (place := Path("in", site, folder.name)).mkdir(parents=True)
             for file in sorted(folder.iterdir())[:20]:
                 shutil.copy(file, place)
-    assert main(["adapt", "in", "--target", "ucm", "--out", "out", "--minutes", "3"]) == 0
+    assert main(["adapt", "in", "--target", "ucm", "--out", "out"]) == 0
     verdict, rows = verdict_of("out"), rows_of("out/predictions.csv")
-    assert "dinov2" in verdict["training"] and "frozen" in verdict["training"]
+    assert re.search("dinov2|siglip", verdict["training"]) and "frozen" in verdict["training"]
     assert verdict["candidate"] in PROBES and verdict["usable"]
     predicted = load_model("out/model").predict(Path("in", row["path"]) for row in rows)
     assert [row["class"] for row in rows] == [each.class_name for each in predicted]
-    assert np.mean([row["class"] == true_class(row["path"]) for row in rows]) > 0.7
+    assert np.mean([row["class"] == true_class(row["path"]) for row in rows]) > 0.9
     fill_in(Path("out"))
     assert (
         main(["adapt", "in", "--target", "ucm", "--out", "out", "--require", "accuracy=0.6"]) == 0

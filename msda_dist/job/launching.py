@@ -17,15 +17,20 @@ from msda_dist.job import failure_reports
 from msda_dist.job.failure_reports import Report
 
 _STOPPED = "Stopped on request. Run the same command again to continue."
-_SHUTDOWN_SECONDS = 90
+_SHUTDOWN_SECONDS, _CHECKING_SECONDS = 90, 20
 _LOG_LEVEL = "TORCH_CPP_LOG_LEVEL"
 _TERMINATION_LOG = Path("/dev/termination-log")
 _TORCHRUNS_OWN = "module", "no_python", "run_path", "training_script", "training_script_args"
 
 
 def launch(arguments: Sequence[str]) -> int:
-    """Return the exit status."""
+    """Return the exit status. This is the last thing that its process does.
+
+    When one node fails, a scheduler sends SIGTERM to the others, and Slurm reports the highest
+    status. So that signal neither cuts the check of the config short, nor replaces a known status.
+    """
     options = argparse.Namespace(termination_log=None, outage_status=RunStopped.exit_status)
+    checked = threading.Event()
 
     def end(cause: Report) -> int:
         cause.show()
@@ -34,15 +39,21 @@ def launch(arguments: Sequence[str]) -> int:
                 log.write_text(cause.message, "utf-8", "backslashreplace")
         return options.outage_status if cause.is_outage else cause.status
 
-    _until_ranks_start(lambda: os._exit(end(Report.of(RunStopped(_STOPPED)))))
+    def stop(number: int) -> None:
+        if number == signal.SIGTERM:
+            checked.wait(_CHECKING_SECONDS)
+        os._exit(end(Report.of(RunStopped(_STOPPED))))
+
+    _until_ranks_start(stop)
     try:
-        cause = _run(options, _parse(arguments, options))
+        cause = _run(options, _parse(arguments, options), checked)
     except (Failure, OSError) as error:
         cause = Report.of(as_failure(error))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return end(cause) if cause else 0
 
 
-def _until_ranks_start(stop: Callable[[], Any]) -> None:
+def _until_ranks_start(stop: Callable[[int], Any]) -> None:
     """Have a signal call `stop`, until the launcher puts its own handlers in place.
 
     A container's first process ignores a signal that it does not handle, and no handler of Python's
@@ -56,8 +67,8 @@ def _until_ranks_start(stop: Callable[[], Any]) -> None:
         pass
 
     def watch() -> None:
-        if signal.getsignal(os.read(reading, 1)[0]) is handler:
-            stop()
+        if signal.getsignal(number := os.read(reading, 1)[0]) is handler:
+            stop(number)
 
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, handler)
@@ -91,7 +102,7 @@ def _parse(arguments: Sequence[str], options: argparse.Namespace) -> list[str]:
     return words[:-1]
 
 
-def _run(options: argparse.Namespace, words: list[str]) -> Report | None:
+def _run(options: argparse.Namespace, words: list[str], checked: threading.Event) -> Report | None:
     from torch.distributed import DistError
     from torch.distributed.elastic.multiprocessing import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -103,6 +114,7 @@ def _run(options: argparse.Namespace, words: list[str]) -> Report | None:
 
     _choose_devices(options)
     config = config_from_words(words)  # A misspelt key fails before the nodes are waited for.
+    checked.set()
     options.module, options.training_script = True, "msda_dist.train"
     options.training_script_args = words
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SHUTDOWN_SECONDS))

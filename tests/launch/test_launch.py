@@ -1,9 +1,11 @@
 """`msda launch`, with real ranks."""
 
 import json
+import re
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -131,3 +133,19 @@ def test_a_signal_ends_the_wait_for_other_nodes(shards):
         job.process.send_signal(signal.SIGTERM)
         job.wait(10)
         assert ending(job)[0] == 3
+
+
+def test_a_signal_for_a_peers_failure_does_not_hide_that_the_input_is_invalid(shards):
+    """Slurm signals this node at any time from its imports to its exit."""
+
+    def handles_the_signal():
+        status = Path(f"/proc/{job.process.pid}/status").read_text()
+        return int(re.search(r"SigCgt:\s+(\w+)", status)[1], 16) >> signal.SIGTERM - 1 & 1
+
+    with started(launch(*tiny(shards, "optim.lrr=1")), env={"OMP_NUM_THREADS": "1"}) as job:
+        job.until(handles_the_signal)
+        while job.process.poll() is None:
+            job.process.send_signal(signal.SIGTERM)
+            time.sleep(0.02)
+        status, message = ending(job)
+    assert status == 2 and "Did you mean 'optim.lr'?" in message

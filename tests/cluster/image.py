@@ -9,10 +9,14 @@ IMAGE, BASE_IMAGE, PAUSE = (f"localhost/{name}:check" for name in ("msda-dist", 
 _STORE = "--root", WORK / "buildah", "--runroot", "/run/buildah", "--storage-driver", "overlay"
 _RUN = "--isolation", "oci", "--network", "host"
 """The host's network is the check's own, which leads nowhere."""
+_CONFIG = '[network]\nnetwork_config_dir = "/run/buildah/networks"\n'
+"""By default buildah makes that folder in /etc, which is read-only here."""
 
 
 def buildah(*words):
-    env = os.environ | {"TMPDIR": str(LATEST)}  # Layers are too large for memory.
+    (config := LATEST / "containers.conf").write_text(_CONFIG)
+    env = os.environ | {"CONTAINERS_CONF": str(config)}
+    env["TMPDIR"] = str(LATEST)  # Layers are too large for memory.
     done = subprocess.run(["buildah", *_STORE, *words], capture_output=True, text=True, env=env)
     with (LATEST / "buildah.log").open("a") as log:
         print("$ buildah", *words, f"\n{done.stdout}{done.stderr}", file=log)

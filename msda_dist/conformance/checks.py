@@ -245,7 +245,11 @@ class _Checks:
 class _CostlyChecks:
     @rule("A method learns on the demo.")
     def test_it_learns_on_the_demo(self, brief: Settings, name: str, tmp_path: Path) -> None:
-        _check_learning(brief(name, "demo", _LEARNING | {"train.steps": 240}), tmp_path, 0.8)
+        settings = brief(name, "demo", _LEARNING | {"train.steps": 240})
+        if getattr(learner_for(settings).method, "passes", None) == "per_domain":
+            # Its running statistics mix every domain's, and no pass was normalised by such a mix.
+            settings |= {"train.final_statistics": "target"}
+        _check_learning(settings, tmp_path, 0.8)
 
     @pytest.mark.parametrize("stage", [2, 3])
     @rule("ZeRO makes DDP's updates, or the run says why it cannot.")
@@ -275,7 +279,8 @@ class _CostlyChecks:
     ) -> None:
         torch._dynamo.reset()
         counters.clear()
-        compiling = {"engine.compile": True, "engine.compile_backend": "aot_eager"}
+        compiling: Values = {"engine.compile": True, "engine.compile_backend": "aot_eager"}
+        compiling["engine.compile_scope"] = "step"  # A transformer would be compiled by blocks.
         compiled = in_one_process(brief(name, "few", _EXACT | compiling), "compiled")
         phases = learner_for(brief(name)).objective.phases
         graphs, losses = counters["stats"]["unique_graphs"], len({phase.loss for phase in phases})

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import PurePosixPath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -86,8 +86,8 @@ class Domain(BaseModel, frozen=True):
     splits: dict[Literal["train", "val", "test"], Split] = Field(min_length=1)
 
     @field_serializer("pixels")
-    def _stored_pixels(self, rule: PixelRule) -> PixelRule | None:
-        return None if rule.top_byte else rule
+    def _stored_pixels(self, rule: PixelRule) -> dict[str, Any] | None:
+        return rule.to_json()
 
     @property
     def labelled(self) -> int:

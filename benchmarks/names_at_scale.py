@@ -45,12 +45,11 @@ def build():
 def fill_the_cache():
     prepared, random = prepare(config_from_words(WORDS), ALONE), np.random.default_rng(0)
     cache, means = prepared.loader.inputs, random.normal(0, 0.5, (CLASSES, WIDTH))
-    cache.folder.mkdir(parents=True)
     for domain in prepared.store.manifest.domains.values():
         offset = random.normal(0, 0.3, WIDTH)
         for shard in domain.shards:
             noise = 0.8 * random.standard_normal((shard.count, WIDTH), np.float32)
-            cache.keep(shard, means[cache.reader.index(shard)["label"]] + offset + noise)
+            cache.files.keep(shard, means[cache.reader.index(shard)["label"]] + offset + noise)
     return sum(domain.count for domain in prepared.store.manifest.domains.values())
 
 
